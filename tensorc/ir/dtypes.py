@@ -1,0 +1,112 @@
+"""Element types, and how each is held in a register and in memory."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+
+class DType:
+    """An element type. It compares equal to the NumPy dtype of the same name, and NumPy accepts it as one."""
+
+    __slots__ = ("_hash", "dtype", "itemsize", "kind", "name")
+
+    def __init__(self, name: str, kind: str, held_as: Any = None) -> None:
+        self.name = name
+        self.kind = kind  # NumPy's letter: b, i, u, f or c
+        self.dtype: np.dtype[Any] = np.dtype(held_as or name)
+        self.itemsize = self.dtype.itemsize
+        self._hash = hash(self.dtype)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_dtype, (self.name,)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, DType):
+            return self is other
+        try:
+            return self is as_dtype(other)
+        except TypeError:
+            return False
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.itemsize
+
+    @property
+    def parts(self) -> int:
+        """How many real numbers make one element."""
+        return 2 if self.kind == "c" else 1
+
+    @property
+    def real(self) -> DType:
+        """The type of one part."""
+        return _REAL.get(self, self)
+
+    @property
+    def register(self) -> DType:
+        """The type that one part is computed in: bool, or a 32- or 64-bit integer or float."""
+        if self.kind in "fc":
+            return float64 if self.real is float64 else float32
+        return int32 if self.kind != "b" and self.itemsize < 4 else self
+
+    @property
+    def storage(self) -> DType:
+        """The plain C type that one part lies in memory as."""
+        return _STORAGE.get(self, self.real)
+
+    @property
+    def accumulator(self) -> DType:
+        """The type that sums and products of such elements are carried in."""
+        return float32 if self in (float16, bfloat16, tfloat32) else self
+
+
+bool_ = DType("bool", "b")
+int8, int16, int32, int64 = (DType(f"int{bits}", "i") for bits in (8, 16, 32, 64))
+uint8, uint16, uint32, uint64 = (DType(f"uint{bits}", "u") for bits in (8, 16, 32, 64))
+float16, float32, float64 = (DType(f"float{bits}", "f") for bits in (16, 32, 64))
+bfloat16 = DType("bfloat16", "f", ml_dtypes.bfloat16)
+tfloat32 = DType("tfloat32", "f", np.float32)
+complex64, complex128 = DType("complex64", "c"), DType("complex128", "c")
+
+INDEX = DType("index", "i", np.int64)
+"""Positions inside a kernel. They never overflow, and lowering gives them 32 bits where that is enough."""
+
+ALL = (
+    *(bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64),
+    *(float16, bfloat16, tfloat32, float32, float64, complex64, complex128),
+)
+_BY_NAME = {dtype.name: dtype for dtype in ALL}
+_REAL = {complex64: float32, complex128: float64}
+_STORAGE = {bool_: uint8, float16: uint16, bfloat16: uint16, tfloat32: float32}
+
+
+def as_dtype(spec: Any) -> DType:
+    """The dtype that `spec` names: ours, NumPy's, a Python type or a string."""
+    if isinstance(spec, DType):
+        return spec
+    if spec is None:
+        raise TypeError("None is not a dtype")
+    name = spec if isinstance(spec, str) and spec in _BY_NAME else np.dtype(spec).name
+    if name not in _BY_NAME:
+        raise TypeError(f"dtype {name} is not supported; tensors hold {', '.join(_BY_NAME)}")
+    return _BY_NAME[name]
+
+
+def round_to(values: Any, dtype: DType) -> np.ndarray[Any, Any]:
+    """`values` cast to `dtype`, as a NumPy array. TF32 keeps 10 bits of fraction, ties going to even."""
+    with np.errstate(all="ignore"):
+        array = np.asarray(values).astype(dtype.dtype, copy=False)
+        if dtype is not tfloat32:
+            return array
+        bits = array.view(np.uint32)
+        rounded = np.asarray((bits + np.uint32(0xFFF) + (bits >> 13 & 1)) & np.uint32(0xFFFFE000))
+        return np.where(np.isnan(array), array, rounded.view(np.float32))

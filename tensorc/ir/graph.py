@@ -1,0 +1,265 @@
+"""The graph: immutable, interned nodes that say what a tensor is, and nothing about how to compute it.
+
+| kind | args | attr |
+|---|---|---|
+| input | | what holds the elements: a buffer, or a `Parameter` that stands for one |
+| scalar | | a `Parameter`: one number, given to the kernels by value |
+| argument | | its place among the parameters of a `Function` |
+| constant | | the bytes of the one value that every element has |
+| iota | | an index expression over `index.axes(shape)`, as int64 |
+| map | operands, each of the node's shape or 0-d | `Apply` |
+| view | source | the source's index, over `index.axes(shape)`; outside the source it reads zero |
+| concat | pieces | the axis |
+| gather | source, then an int64 position of the node's shape for each of its axes | |
+| contract | (batch, m, k) and (batch, k, n) | |
+| reduce | operands, as many identities, then the values that `combine` captured | `Reduction` |
+| pick | a node with several results | which of them |
+
+The constructors here trust their callers: the tensor API words the errors, and `verify` checks the passes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .dtypes import DType, int64, round_to
+from .index import Index, Shape
+from .ops import OPS
+from .scalar import Expr
+from .walk import Interned, transform, walk
+
+
+class Origin(NamedTuple):
+    """The line of the user's code that built a node."""
+
+    file: str
+    line: int
+
+
+class Node:
+    """One tensor, or for the kinds that `pick` reads, several of one shape."""
+
+    __slots__ = ("__weakref__", "args", "attr", "depth", "dtype", "kind", "origin", "serial", "shape")
+    kind: str
+    args: tuple[Node, ...]
+    attr: Any
+    shape: Shape
+    dtype: DType
+    depth: int
+    """The longest chain of nodes below it."""
+    serial: int
+    """Grows with each new node, so it tells what existed before a trace began."""
+    origin: Origin | None
+    """For dumps alone: no part of the node's identity."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def op(self) -> str:
+        """A map's operation, a reduction's name, or else the kind."""
+        return str(self.attr.name) if self.kind in ("map", "reduce") else self.kind
+
+    @property
+    def value(self) -> Any:
+        """A constant's value, as a NumPy scalar."""
+        return np.frombuffer(self.attr, self.dtype.dtype)[0]
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype}{list(self.shape)}>"
+
+
+class Parameter:
+    """Stands for a buffer or a number that each call supplies."""
+
+    __slots__ = ()
+
+
+class Apply(NamedTuple):
+    name: str
+    fast: bool = False
+    """Built under `math="fast"`."""
+
+
+@dataclass(frozen=True)
+class Function:
+    """Elementwise code on 0-d `argument` nodes."""
+
+    parameters: tuple[Node, ...]
+    results: tuple[Node, ...]
+
+    def __call__(self, *values: Node) -> tuple[Node, ...]:
+        """The same code on other nodes, which are 0-d or share one shape."""
+        bound = dict(zip(self.parameters, values))
+
+        def visit(node: Node, args: tuple[Node, ...]) -> Node:
+            if node.kind == "map":
+                return elementwise(node.op, *args, dtype=node.dtype, fast=node.attr.fast)
+            return bound.get(node, node)
+
+        done = transform(self.results, visit)
+        return tuple(done[result] for result in self.results)
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Fold `axes` away in row-major order. `combine` takes the earlier values, the later ones, then its captures."""
+
+    name: str
+    axes: tuple[int, ...]
+    combine: Function
+    commutative: bool
+
+    @property
+    def count(self) -> int:
+        return len(self.combine.results)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """The nodes to compute."""
+
+    outputs: tuple[Node, ...]
+
+    def nodes(self) -> list[Node]:
+        """Every node, arguments first."""
+        return walk(self.outputs)
+
+    def rewrite(self, rule: Callable[[Node], Node | None]) -> Graph:
+        """The graph with `rule(node)` in the place of each node that it accepts, from the inputs up."""
+
+        def visit(node: Node, args: tuple[Node, ...]) -> Node:
+            node = rebuild(node, args)
+            replacement = rule(node) or node
+            replacement.origin = replacement.origin or node.origin
+            return replacement
+
+        done = transform(self.outputs, visit)
+        return Graph(tuple(done[output] for output in self.outputs))
+
+    def __str__(self) -> str:
+        names = {node: f"%{number}" for number, node in enumerate(self.nodes())}
+        lines = []
+        for node, name in names.items():
+            detail = {"view": node.attr, "iota": node.attr, "concat": node.attr, "pick": node.attr}.get(node.kind)
+            detail = node.value if node.kind == "constant" else getattr(node.attr, "axes", detail)
+            operands = [names[arg] for arg in node.args] + [str(detail)] * (detail is not None)
+            lines.append(f"{name}: {node.dtype}{list(node.shape)} = {node.op}({', '.join(operands)})")
+        return "\n".join([*lines, f"return {', '.join(names[output] for output in self.outputs)}"])
+
+
+_interned: Interned[Node] = Interned()
+next_serial = itertools.count().__next__
+
+
+def make(kind: str, args: tuple[Node, ...], attr: Any, shape: Shape, dtype: DType) -> Node:
+    key = (kind, args, attr, shape, dtype.name)
+    found = _interned.get(key)
+    if found is not None:
+        return found
+    node = Node()
+    node.kind, node.args, node.attr, node.shape, node.dtype = kind, args, attr, shape, dtype
+    node.depth = 1 + max([arg.depth for arg in args]) if args else 0
+    node.serial, node.origin = next_serial(), None
+    return _interned.add(key, node)
+
+
+def rebuild(node: Node, args: tuple[Node, ...]) -> Node:
+    """The same node on other arguments of the same shapes and dtypes."""
+    if args == node.args:
+        return node
+    fresh = make(node.kind, args, node.attr, node.shape, node.dtype)
+    fresh.origin = fresh.origin or node.origin
+    return fresh
+
+
+def replace(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> tuple[Node, ...]:
+    """`roots` with the given nodes exchanged, all at once."""
+    done: dict[Node, Node] = {}
+    for node in walk(roots, stop=replacements.__contains__):
+        done[node] = replacements.get(node) or rebuild(node, tuple([done[arg] for arg in node.args]))
+    return tuple([done[root] for root in roots])
+
+
+def input_(holder: object, shape: Shape, dtype: DType) -> Node:
+    """The dense, row-major elements of `holder`."""
+    return make("input", (), holder, shape, dtype)
+
+
+def scalar(parameter: Parameter, dtype: DType) -> Node:
+    return make("scalar", (), parameter, (), dtype)
+
+
+def argument(place: int, dtype: DType) -> Node:
+    return make("argument", (), place, (), dtype)
+
+
+def constant(value: Any, dtype: DType, shape: Shape = ()) -> Node:
+    return make("constant", (), round_to(value, dtype).tobytes(), shape, dtype)
+
+
+def iota(value: Expr, shape: Shape) -> Node:
+    """An index expression as data. With a literal and no axes it is a size: kernels take it as an argument."""
+    return make("iota", (), value, shape, int64)
+
+
+def elementwise(op: str, *operands: Node, dtype: DType | None = None, fast: bool = False) -> Node:
+    """A map. Only the conversions need `dtype`."""
+    shape = max([operand.shape for operand in operands], key=len)
+    return make("map", operands, Apply(op, fast), shape, dtype or OPS[op].result_dtype(operands[-1].dtype))
+
+
+def cast(x: Node, dtype: DType, op: str = "cast") -> Node:
+    return x if x.dtype is dtype else elementwise(op, x, dtype=dtype)
+
+
+def view(source: Node, index: Index, shape: Shape) -> Node:
+    return make("view", (source,), index, shape, source.dtype)
+
+
+def concat(pieces: Sequence[Node], axis: int) -> Node:
+    first = pieces[0]
+    shape = (*first.shape[:axis], sum(piece.shape[axis] for piece in pieces), *first.shape[axis + 1 :])
+    pieces = [piece for piece in pieces if piece.shape[axis]] or [first]
+    return pieces[0] if len(pieces) == 1 else make("concat", tuple(pieces), axis, shape, first.dtype)
+
+
+def gather(source: Node, positions: Sequence[Node]) -> Node:
+    """A negative position counts from the end; one out of range is an `IndexError` when the result is read."""
+    return make("gather", (source, *positions), None, positions[0].shape, source.dtype)
+
+
+def contract(a: Node, b: Node) -> Node:
+    """Batched matrix products, in the accumulator's dtype."""
+    return make("contract", (a, b), None, (*a.shape[:2], b.shape[2]), a.dtype.accumulator)
+
+
+def pick(node: Node, place: int) -> Node:
+    return make("pick", (node,), place, node.shape, node.attr.combine.results[place].dtype)
+
+
+def reduce(
+    reduction: Reduction, operands: Sequence[Node], identities: Sequence[Node], captures: Sequence[Node] = ()
+) -> tuple[Node, ...]:
+    """The operands share one shape. Identities and captures are 0-d, or have the shape of the results."""
+    shape = tuple(n for axis, n in enumerate(operands[0].shape) if axis not in reduction.axes)
+    node = make("reduce", (*operands, *identities, *captures), reduction, shape, operands[0].dtype)
+    return tuple(pick(node, place) for place in range(reduction.count))
+
+
+def reduce_with(op: str, name: str, x: Node, axes: tuple[int, ...], identity: Any) -> Node:
+    """Reduce one tensor with a commutative operation of the table, such as "add" under the name "sum"."""
+    pair = argument(0, x.dtype), argument(1, x.dtype)
+    reduction = Reduction(name, axes, Function(pair, (elementwise(op, *pair),)), commutative=True)
+    return reduce(reduction, [x], [constant(identity, x.dtype)])[0]

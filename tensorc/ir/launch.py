@@ -1,0 +1,44 @@
+"""What a renderer hands to a device: source text, and how to call it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .dtypes import DType
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A strided window on one of the kernel's buffers, for CUDA's copy engine. Axes run from the innermost."""
+
+    array: int
+    dtype: DType
+    offset: int
+    """Elements from the buffer's start."""
+    extents: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements, for every axis but the innermost."""
+    box: tuple[int, ...]
+    """The tile that one copy moves, with the 128-byte swizzle."""
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One kernel at one size. Launches that differ only in their numbers share a compiled `source`.
+
+    The function `name` takes, in order: `arrays` pointers, the `scalars` that each call supplies, the `sizes`,
+    and the `tensor_maps`. On a CPU, `blocks` counts tasks, and any number of threads may share them.
+    """
+
+    name: str
+    source: str
+    arrays: int
+    scalars: tuple[DType, ...]
+    """Each a 32- or 64-bit integer or float."""
+    sizes: tuple[int, ...]
+    size_dtype: DType
+    blocks: int
+    threads: int = 1
+    scratch_bytes: int = 0
+    """Working memory whose size is not in the source: a CPU thread's own, or a CUDA block's shared memory."""
+    tensor_maps: tuple[TensorMap, ...] = ()

@@ -1,0 +1,64 @@
+"""What a kernel is compiled for: a renderer's name and the capabilities that passes may count on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .dtypes import DType
+
+
+@dataclass(frozen=True)
+class MatrixInstruction:
+    """One way that the hardware multiplies tiles."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int, int, int]
+    """The m, n and k of one instruction."""
+    flops: float
+    """The device's rate with it, in operations a second."""
+    needs_tensor_maps: bool = False
+    """The operands arrive by TMA, so each must be a plain strided buffer, aligned to 16 bytes."""
+    k_major_only: bool = False
+
+
+@dataclass(frozen=True)
+class DeviceCapabilities:
+    """Features and limits. The rates are nominal: they rank schedules, and never change from run to run."""
+
+    gpu: bool
+    """Work runs as blocks of threads with shared memory, not as tasks on cores."""
+    vector_bytes: int
+    """A SIMD register, or on a GPU the widest load."""
+    units: int
+    """Multiprocessors. For a CPU it is a fixed number, so that no sum's grouping depends on the thread count."""
+    bandwidth: float
+    flops: float
+    vector_registers: int = 16
+    max_threads: int = 1
+    """Threads in one block."""
+    shared_bytes: int = 0
+    """Shared memory that a block may declare."""
+    shuffle_width: int = 0
+    """Threads that can exchange registers directly; 0 where the language cannot."""
+    max_buffers: int = 48
+    """Buffers that one kernel may take."""
+    float64: bool = True
+    half_precision: bool = False
+    """The hardware computes in float16. Every device can store it."""
+    compute_capability: tuple[int, int] | None = None
+    tensor_core_generation: int = 0
+    matrix_instructions: tuple[MatrixInstruction, ...] = ()
+    """The best first."""
+    features: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    """As `tc.source` takes it: "c", "opencl", "cuda:sm_90"."""
+    capabilities: DeviceCapabilities
+
+    @property
+    def renderer(self) -> str:
+        return self.name.partition(":")[0]

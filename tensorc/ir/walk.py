@@ -1,0 +1,65 @@
+"""Interning and iterative walks, shared by graph nodes and scalar expressions."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterable
+from typing import Generic, Protocol, Self, TypeVar
+
+
+class _HasArgs(Protocol):
+    @property
+    def args(self) -> tuple[Self, ...]: ...
+
+
+T = TypeVar("T", bound=_HasArgs)
+K = TypeVar("K", bound=Hashable)
+
+
+class Interned(Generic[T]):
+    """A weak table that keeps one object for each key, so that equality is identity."""
+
+    def __init__(self) -> None:
+        self._table: weakref.WeakValueDictionary[Hashable, T] = weakref.WeakValueDictionary()
+        self._lock = threading.RLock()
+        self.get = self._table.get
+
+    def add(self, key: Hashable, fresh: T) -> T:
+        with self._lock:
+            return self._table.setdefault(key, fresh)
+
+
+def post_order(roots: Iterable[K], children: Callable[[K], Iterable[K]]) -> list[K]:
+    """Everything that `roots` reach, once each, children first and from left to right."""
+    order: list[K] = []
+    seen: set[K] = set()
+    for root in roots:
+        if root in seen:
+            continue
+        seen.add(root)
+        stack = [(root, iter(children(root)))]
+        while stack:
+            for child in stack[-1][1]:
+                if child not in seen:
+                    seen.add(child)
+                    stack.append((child, iter(children(child))))
+                    break
+            else:
+                order.append(stack.pop()[0])
+    return order
+
+
+def walk(roots: Iterable[T], stop: Callable[[T], bool] | None = None) -> list[T]:
+    """`roots` and their arguments, arguments first. An item that `stop` accepts is listed but not entered."""
+    if stop is None:
+        return post_order(roots, lambda item: item.args)
+    return post_order(roots, lambda item: () if stop(item) else item.args)
+
+
+def transform(roots: Iterable[T], visit: Callable[[T, tuple[T, ...]], T]) -> dict[T, T]:
+    """Map every item to `visit(item, its arguments already mapped)`."""
+    done: dict[T, T] = {}
+    for item in walk(roots):
+        done[item] = visit(item, tuple([done[arg] for arg in item.args]))
+    return done

@@ -1,0 +1,101 @@
+"""What every device offers: memory, and a way to run a graph."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ir.dtypes import DType, int32
+from ..ir.graph import Graph, Node
+from ..ir.index import Shape
+from ..ir.target import DeviceCapabilities, Target
+
+Array = np.ndarray[Any, Any]
+Runner = Callable[[Sequence[Any]], list["Buffer"]]
+"""Takes a buffer for each input and a number for each scalar; launches, and returns a buffer for each output."""
+
+
+class Buffer:
+    """Memory on a device. Once it is filled it never changes, unless it is `borrowed` and its owner writes to it."""
+
+    __slots__ = ("__weakref__", "borrowed", "device", "faults", "handle", "memory", "nbytes", "release")
+
+    def __init__(
+        self,
+        device: Device,
+        nbytes: int,
+        handle: Any,
+        memory: Any,
+        release: Callable[[Any], None] | None = None,
+        borrowed: bool = False,
+    ) -> None:
+        self.device = device
+        self.nbytes = nbytes
+        self.handle = handle  # what a kernel is given: an address, or the driver's object
+        self.memory = memory  # what keeps the handle alive
+        self.release = release  # is handed `memory` when the buffer dies
+        self.borrowed = borrowed
+        self.faults: tuple[Buffer, ...] = ()  # flags that the kernels behind it set on an index out of range
+
+    def __del__(self) -> None:
+        if self.release is not None:
+            self.release(self.memory)
+
+    def check(self) -> None:
+        """Wait for the kernels that gathered on the way here, and raise what they found."""
+        if any(self.device.download(flag, (), int32) for flag in self.faults):
+            raise IndexError("an index that this result was computed with is out of range for its axis")
+        self.faults = ()
+
+    def read(self, shape: Shape, dtype: DType, own: bool = True) -> Array:
+        """The elements on the host: the caller's `own` array, or else perhaps a read-only view."""
+        self.check()
+        return self.device.download(self, shape, dtype, own)
+
+
+class Device(ABC):
+    """Where tensors live and kernels run. There is one object for each device, and it compares equal to its name."""
+
+    name: str
+    """Such as cpu or cuda:0."""
+    description: str
+    """The hardware, in its maker's words."""
+    target: Target
+
+    @property
+    def capabilities(self) -> DeviceCapabilities:
+        return self.target.capabilities
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<device {self.name}: {self.description}>"
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, str) and self.name in (other, f"{other}:0"))
+
+    def __hash__(self) -> int:
+        return hash(self.name.removesuffix(":0"))
+
+    @abstractmethod
+    def upload(self, array: Array) -> Buffer:
+        """A dense row-major copy of `array`, which is in native byte order and has any strides."""
+
+    @abstractmethod
+    def download(self, buffer: Buffer, shape: Shape, dtype: DType, own: bool = True) -> Array:
+        """See `Buffer.read`."""
+
+    def borrow(self, array: Array) -> Buffer | None:
+        """A buffer over the array's own memory, or None where this device or the array's layout rules that out."""
+        return None
+
+    def synchronize(self) -> None:  # noqa: B027 - a device that runs as it is called has nothing to wait for
+        """Wait for every kernel launched so far."""
+
+    @abstractmethod
+    def prepare(self, graph: Graph, parameters: Sequence[Node]) -> Runner:
+        """Get ready to compute `graph` many times. `parameters` are its inputs and scalars, in the runner's order."""

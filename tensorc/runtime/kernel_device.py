@@ -1,0 +1,31 @@
+"""The devices that run generated kernels: what a driver must supply, and the plan runner built on that."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..ir.graph import Graph, Node
+from ..ir.launch import Launch
+from .device import Buffer, Device, Runner
+
+Launcher = Callable[..., None]
+"""Takes the `handle` of each array and then the value of each scalar, and launches without waiting."""
+
+
+class KernelDevice(Device):
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Buffer:
+        """Uninitialised memory, aligned to at least 64 bytes, or `MemoryError`. `nbytes` may be 0."""
+
+    @abstractmethod
+    def clear(self, buffer: Buffer) -> None:
+        """Fill with zero bytes, in order with the kernels."""
+
+    @abstractmethod
+    def load(self, launches: Sequence[Launch]) -> list[Launcher]:
+        """Compile what the caches lack, side by side, and bind each kernel to its sizes."""
+
+    def prepare(self, graph: Graph, parameters: Sequence[Node]) -> Runner:
+        raise NotImplementedError
