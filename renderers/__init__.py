@@ -1,0 +1,1 @@
+"""The built-in targets: each folder holds a printer, a compiler call and a device."""

@@ -1,0 +1,123 @@
+"""The host as a device: NumPy's memory, and kernels run by a pool of threads."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorc.ir.dtypes import DType
+from tensorc.ir.index import Shape
+from tensorc.ir.launch import Launch
+from tensorc.runtime.cache import KernelCache
+from tensorc.runtime.device import Array, Buffer
+from tensorc.runtime.kernel_device import KernelDevice, Launcher
+from tensorc.runtime.pool import Block, Pool, format_bytes
+
+from . import toolchain
+from .target import target
+
+_ALIGNMENT = 64
+_IDLE_LIMIT = 1 << 30
+_POOLED_COPY_BYTES = 1 << 17  # from here up, malloc may map new pages for each array
+_MAX_THREADS = 1024
+
+
+def count() -> int:
+    return 1
+
+
+class CpuDevice(KernelDevice):
+    def __init__(self, number: int = 0) -> None:
+        self.name = "cpu"
+        self.description = toolchain.processor().get("model name", platform.machine())
+        self.target = target("c")
+        self.threads = _thread_count()
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self._pool = Pool(self, _aligned_block, capacity=memory, idle_limit=min(_IDLE_LIMIT, memory // 8))
+        self._kernels = KernelCache(toolchain.identity, toolchain.compile_library, toolchain.load_library)
+        self._thread_pool_source = Path(__file__).with_name("threads.c").read_text()
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return self._pool.allocate(nbytes)
+
+    def clear(self, buffer: Buffer) -> None:
+        ctypes.memset(buffer.handle, 0, buffer.nbytes)
+
+    def upload(self, array: Array) -> Buffer:
+        buffer = self._pool.allocate(array.nbytes)
+        np.ndarray(array.shape, array.dtype, buffer.memory.owner)[...] = array
+        return buffer
+
+    def download(self, buffer: Buffer, shape: Shape, dtype: DType, own: bool = True) -> Array:
+        view = _view(buffer, shape, dtype, writable=False)
+        if not own:
+            return view
+        if view.nbytes < _POOLED_COPY_BYTES:
+            return view.copy()
+        return _view(self.upload(view), shape, dtype, writable=True)
+
+    def borrow(self, array: Array) -> Buffer | None:
+        flags = array.flags
+        if flags.c_contiguous and flags.aligned and array.dtype.isnative:
+            return Buffer(self, array.nbytes, array.ctypes.data, array, None, True)
+        return None
+
+    def load(self, launches: Sequence[Launch]) -> list[Launcher]:
+        if not launches:
+            return []
+        sources = [launch.source for launch in launches]
+        *libraries, thread_pool = self._kernels.fetch(sources, helpers=[self._thread_pool_source])
+        return [self._bind(launch, library, thread_pool) for launch, library in zip(launches, libraries)]
+
+    def _bind(self, launch: Launch, library: ctypes.CDLL, thread_pool: ctypes.CDLL) -> Launcher:
+        function = ctypes.cast(library[f"{launch.name}_tasks"], ctypes.c_void_p).value
+        kernel = struct.pack("Plll", function, launch.blocks, launch.scratch_bytes, self.threads)
+        scalars = "".join(f"{dtype.dtype.char}{8 - dtype.itemsize}x" for dtype in launch.scalars)
+        pack = struct.Struct(f"{launch.arrays}P{scalars}").pack
+        sizes = struct.pack(f"{len(launch.sizes)}q", *launch.sizes)
+        run = thread_pool.tensorc_launch
+
+        def launcher(*arguments: Any) -> None:
+            if run(kernel, pack(*arguments) + sizes):
+                raise MemoryError(f"cannot allocate {format_bytes(launch.scratch_bytes)} of scratch for {launch.name}")
+
+        return launcher
+
+
+def _thread_count() -> int:
+    setting = os.environ.get("TENSORC_THREADS", "").strip()
+    if not setting:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not (setting.isdecimal() and 1 <= int(setting) <= _MAX_THREADS):
+        raise ValueError(f"TENSORC_THREADS must be a whole number from 1 to {_MAX_THREADS}, not {setting!r}")
+    return int(setting)
+
+
+def _aligned_block(size: int) -> Block:
+    """Memory from NumPy, which asks the system for huge pages."""
+    padded = np.empty(size + _ALIGNMENT, np.uint8)
+    address = padded.ctypes.data
+    skipped = -address % _ALIGNMENT
+    return Block(size, address + skipped, padded[skipped:])
+
+
+class _Bytes:
+    """Shows a buffer to NumPy, whose arrays then keep it out of the pool for as long as any of them lives."""
+
+    __slots__ = ("__array_interface__", "buffer")
+
+    def __init__(self, buffer: Buffer, writable: bool) -> None:
+        self.buffer = buffer
+        data = (buffer.handle, not writable)
+        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (buffer.nbytes,), "data": data}
+
+
+def _view(buffer: Buffer, shape: Shape, dtype: DType, writable: bool) -> Array:
+    return np.ndarray(shape, dtype.dtype, np.asarray(_Bytes(buffer, writable)))

@@ -1,0 +1,173 @@
+// A pool of threads that share one kernel's tasks with the thread that launched it.
+//
+// The launcher opens a job, works on it, closes it, and then waits only for the workers that joined in time. A worker
+// that wakes late, or never starts, therefore costs nothing but its help.
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+enum {
+    CACHE_LINE = 64,
+    SPINS = 4096,             // about 100 microseconds: longer than Python takes between two launches
+    KEPT_SCRATCH = 32 << 20,  // a thread keeps this much scratch for its next kernel, and frees more
+    STACK_BYTES = 8 << 20,
+};
+
+union argument;
+
+struct kernel {
+    void (*run)(const union argument* arguments, long first, long last, char* scratch);
+    long tasks;
+    long scratch_bytes;
+    long threads;
+};
+
+struct job {
+    const struct kernel* kernel;
+    const union argument* arguments;
+};
+
+static struct pool {
+    atomic_int busy;  // whoever sets it owns `workers` and `job`
+    long workers;
+    struct job job;
+    _Alignas(CACHE_LINE) atomic_ulong phase;  // odd while a job is open
+    _Alignas(CACHE_LINE) atomic_long next_task;
+    _Alignas(CACHE_LINE) atomic_long joined;
+    atomic_long sleepers;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+} pool;
+
+struct scratch {
+    long capacity;
+    _Alignas(CACHE_LINE) char bytes[];
+};
+
+static pthread_key_t own_scratch;
+
+// The calling thread's scratch, grown to `bytes`; NULL if there is no memory for it.
+static struct scratch* take_scratch(long bytes) {
+    struct scratch* scratch = pthread_getspecific(own_scratch);
+    if (scratch && scratch->capacity >= bytes) return scratch;
+    free(scratch);
+    scratch = aligned_alloc(CACHE_LINE, sizeof *scratch + (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE);
+    if (scratch) scratch->capacity = bytes;
+    pthread_setspecific(own_scratch, scratch);
+    return scratch;
+}
+
+static void return_scratch(struct scratch* scratch) {
+    if (scratch->capacity <= KEPT_SCRATCH) return;
+    pthread_setspecific(own_scratch, NULL);
+    free(scratch);
+}
+
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+// Claim runs of tasks until none is left. The runs shrink, so that the threads finish together.
+static void run_tasks(char* scratch) {
+    const struct job job = pool.job;
+    const long tasks = job.kernel->tasks;
+    long first = pool.next_task;
+    while (first < tasks) {
+        const long last = first + 1 + (tasks - first - 1) / (2 * job.kernel->threads);
+        if (atomic_compare_exchange_weak(&pool.next_task, &first, last)) {
+            job.kernel->run(job.arguments, first, last, scratch);
+            first = pool.next_task;
+        }
+    }
+}
+
+static unsigned long await_change(unsigned long seen) {
+    for (int spin = 0; spin < SPINS && pool.phase == seen; spin++) relax();
+    if (pool.phase == seen) {
+        pthread_mutex_lock(&pool.lock);
+        pool.sleepers++;
+        while (pool.phase == seen) pthread_cond_wait(&pool.wake, &pool.lock);
+        pool.sleepers--;
+        pthread_mutex_unlock(&pool.lock);
+    }
+    return pool.phase;
+}
+
+static void* worker(void* unused) {
+    for (unsigned long phase = 0;;) {
+        phase = await_change(phase);
+        if (phase % 2 == 0) continue;
+        pool.joined++;
+        // If the job is still open now, its launcher will see the count above and wait.
+        struct scratch* scratch = pool.phase == phase ? take_scratch(pool.job.kernel->scratch_bytes) : NULL;
+        if (scratch) run_tasks(scratch->bytes);
+        pool.joined--;
+        if (scratch) return_scratch(scratch);
+    }
+    return unused;
+}
+
+static void start_workers(long wanted) {
+    pthread_t thread;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    while (pool.workers < wanted && pthread_create(&thread, &attributes, worker, NULL) == 0) pool.workers++;
+    pthread_attr_destroy(&attributes);
+}
+
+static void wake_workers(long wanted) {
+    pthread_mutex_lock(&pool.lock);
+    const long sleepers = pool.sleepers;
+    pthread_mutex_unlock(&pool.lock);
+    if (wanted >= pool.workers) {
+        pthread_cond_broadcast(&pool.wake);
+    } else {
+        for (long awake = pool.workers - sleepers; awake < wanted; awake++) pthread_cond_signal(&pool.wake);
+    }
+}
+
+static void share(struct job job, long helpers, char* scratch) {
+    if (pool.workers < helpers) start_workers(helpers);
+    pool.job = job;
+    pool.next_task = 0;
+    pool.phase++;
+    if (pool.sleepers) wake_workers(helpers);
+    run_tasks(scratch);
+    pool.phase++;
+    for (long spin = 0; pool.joined; spin++) spin < SPINS ? relax() : (void)sched_yield();
+}
+
+// Run every task of a kernel. Returns 0, or 1 if there is no memory for its scratch.
+int tensorc_launch(const struct kernel* kernel, const union argument* arguments) {
+    if (kernel->tasks == 0) return 0;
+    struct scratch* scratch = take_scratch(kernel->scratch_bytes);
+    if (!scratch) return 1;
+    const long helpers = (kernel->tasks < kernel->threads ? kernel->tasks : kernel->threads) - 1;
+    if (helpers > 0 && !atomic_exchange(&pool.busy, 1)) {
+        share((struct job){kernel, arguments}, helpers, scratch->bytes);
+        pool.busy = 0;
+    } else {
+        kernel->run(arguments, 0, kernel->tasks, scratch->bytes);
+    }
+    return_scratch(scratch);
+    return 0;
+}
+
+// A forked child has none of its parent's threads, so it starts afresh.
+static void reset(void) {
+    pool = (struct pool){.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+}
+
+__attribute__((constructor)) static void initialise(void) {
+    reset();
+    pthread_key_create(&own_scratch, free);
+    pthread_atfork(NULL, NULL, reset);
+}

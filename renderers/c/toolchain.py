@@ -1,0 +1,94 @@
+"""The user's C compiler: from source to a shared library, and from that into this process."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tensorc.errors import CompileError, DeviceError
+from tensorc.runtime.cache import compile_error
+
+from .target import target
+
+# None of these changes a result: NumPy's answers rule out fast math, and fusing a multiply with an add.
+_FLAGS = "-O2 -march=native -ffp-contract=off -fno-math-errno -fno-trapping-math -fPIC -shared -pipe -pthread"
+_PROCESSOR_FIELDS = ("model name", "model", "flags", "CPU implementer", "CPU part", "Features")
+
+
+def command() -> list[str]:
+    """The compiler that `CC` names, and its flags."""
+    setting = os.environ.get("CC", "").strip() or "cc"
+    try:
+        words = shlex.split(setting)
+    except ValueError as error:
+        raise CompileError(f"CC={setting!r} is not a command: {error}") from None
+    if shutil.which(words[0]) is None:
+        raise CompileError(
+            f'device "cpu" needs a C compiler, and {words[0]!r} was not found. Install gcc or clang, or set CC to one. '
+            'tc.source(y, target="c") works without it.'
+        )
+    wide = ["-mprefer-vector-width=512"] if "avx512f" in target("c").capabilities.features else []
+    return [*words, *_FLAGS.split(), *wide]
+
+
+def identity() -> str:
+    """What a library depends on besides its source. A program is known by its file, which saves running it."""
+    words = command()
+    programs = [os.path.realpath(path) for path in map(shutil.which, words) if path]
+    versions = [(path, os.path.getsize(path), os.path.getmtime(path)) for path in programs]
+    features = sorted(target("c").capabilities.features)
+    return repr((words, versions, platform.machine(), platform.libc_ver(), features, processor()))
+
+
+@functools.cache
+def processor() -> dict[str, str]:
+    """What Linux says of the first core's model and instructions; on other systems, nothing."""
+    try:
+        with open("/proc/cpuinfo") as lines:
+            pairs = [line.partition(":") for line in itertools.takewhile(str.strip, lines)]
+    except OSError:
+        return {}
+    return {name.strip(): value.strip() for name, _, value in pairs if name.strip() in _PROCESSOR_FIELDS}
+
+
+def compile_library(source: str) -> bytes:
+    words = command()
+    try:
+        with tempfile.TemporaryDirectory(prefix="tensorc-") as folder:
+            text, library = Path(folder, "kernel.c"), Path(folder, "kernel.so")
+            text.write_bytes(source.encode())
+            result = subprocess.run(
+                [*words, "-o", library, text, "-lm"],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            )
+            if result.returncode == 0:
+                return library.read_bytes()
+            log = result.stdout.decode(errors="replace").replace(str(text), text.name)
+            log += f"(exit status {result.returncode})"
+    except OSError as error:
+        log = str(error)
+    raise compile_error(f"`{shlex.join(words)}`", log, source, ".c")
+
+
+def load_library(binary: bytes) -> ctypes.CDLL:
+    """Map a private copy, so that nothing done to the cache later can reach running code."""
+    try:
+        with tempfile.NamedTemporaryFile(prefix="tensorc-", suffix=".so") as file:
+            file.write(binary)
+            file.flush()
+            return ctypes.CDLL(file.name)
+    except OSError as error:
+        raise DeviceError(
+            f'device "cpu" cannot load a compiled kernel: {error}. If the temporary folder is full, or programs may '
+            "not run from it, set TMPDIR to another."
+        ) from None
