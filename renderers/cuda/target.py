@@ -1,0 +1,86 @@
+"""NVIDIA's architectures, as the passes see them."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import NamedTuple
+
+from tensorc.ir.dtypes import bfloat16, float16, tfloat32
+from tensorc.ir.target import DeviceCapabilities, MatrixInstruction, Target
+
+OLDEST = 70
+SHARED_BYTES = 48 << 10
+"""What a block may use without asking the driver for more."""
+_DEFAULT = 80
+_HOPPER = 90
+
+
+class _Generation(NamedTuple):
+    """Round figures for a typical card."""
+
+    tensor_cores: int
+    units: int
+    bandwidth: float
+    flops: float
+    wmma_flops: float
+    """In float16."""
+
+
+_GENERATIONS = {
+    70: _Generation(1, 80, 0.9e12, 15e12, 100e12),
+    75: _Generation(2, 40, 0.3e12, 8e12, 50e12),
+    80: _Generation(3, 108, 1.6e12, 19e12, 250e12),
+    86: _Generation(3, 84, 0.7e12, 35e12, 140e12),
+    89: _Generation(4, 142, 0.9e12, 80e12, 300e12),
+    90: _Generation(4, 132, 3e12, 60e12, 400e12),
+    100: _Generation(5, 148, 7e12, 75e12, 500e12),
+    120: _Generation(5, 170, 1.7e12, 100e12, 300e12),
+}
+
+
+def target(name: str) -> Target:
+    if name == "cuda":
+        return describe(_DEFAULT)
+    match = re.fullmatch(r"cuda:sm_([1-9][0-9]{1,2})a?", name)
+    if match is None or int(match[1]) < OLDEST:
+        raise ValueError(f'unknown target {name!r}; write "cuda:sm_NN" with NN from {OLDEST} up, such as "cuda:sm_90"')
+    return describe(int(match[1]))
+
+
+@functools.cache
+def describe(architecture: int, units: int | None = None) -> Target:
+    """The target for sm_`architecture`, with a typical number of multiprocessors unless `units` is given."""
+    generation = _GENERATIONS[max(first for first in _GENERATIONS if first <= architecture)]
+    capabilities = DeviceCapabilities(
+        gpu=True,
+        vector_bytes=16,
+        units=units or generation.units,
+        bandwidth=generation.bandwidth,
+        flops=generation.flops,
+        max_threads=1024,
+        shared_bytes=SHARED_BYTES,
+        shuffle_width=32,
+        half_precision=True,
+        compute_capability=divmod(architecture, 10),
+        tensor_core_generation=generation.tensor_cores,
+        matrix_instructions=_matrix_instructions(architecture, generation.wmma_flops),
+        features=frozenset({"tensor_maps"} if architecture == _HOPPER else ()),
+    )
+    return Target(f"cuda:sm_{architecture}", capabilities)
+
+
+def _matrix_instructions(architecture: int, flops: float) -> tuple[MatrixInstruction, ...]:
+    wgmma = (
+        MatrixInstruction("wgmma", float16, (64, 256, 16), 2 * flops, needs_tensor_maps=True),
+        MatrixInstruction("wgmma", bfloat16, (64, 256, 16), 2 * flops, needs_tensor_maps=True),
+        MatrixInstruction("wgmma", tfloat32, (64, 256, 8), flops, needs_tensor_maps=True, k_major_only=True),
+    )
+    wmma = (
+        MatrixInstruction("wmma", float16, (16, 16, 16), flops),
+        MatrixInstruction("wmma", bfloat16, (16, 16, 16), flops),
+        MatrixInstruction("wmma", tfloat32, (16, 16, 8), flops / 2),
+    )
+    if architecture == _HOPPER:
+        return wgmma + wmma
+    return wmma if architecture >= 80 else wmma[:1]
