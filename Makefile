@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# NVIDIA publishes no NVRTC for macOS.
+EXTRAS_demo :=
+EXTRAS_lint := [lint]
+EXTRAS_test := [test,opencl,examples$(shell [ "$$(uname -s)" = Darwin ] || echo ,cuda)]
+OPENCL_STARTS := $(BIN)/python -c "from tensorc.renderers.opencl.device import count; count()"
+
+.PHONY: demo test lint opencl
+
+demo: $(VENV)/installed-demo
+	$(BIN)/tensorc demo
+
+# Where OpenCL cannot be had, the tests that need it are skipped and the rest still run.
+test: $(VENV)/installed-test
+	-@$(MAKE) --no-print-directory opencl
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_FLAGS)
+
+lint: $(VENV)/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict tensorc renderers suggesters
+
+# PyPI's PoCL is for x86-64 Linux alone, and cannot compile for its newest processors. Debian's can, but needs root.
+opencl: $(VENV)/installed-test
+	@if ! $(OPENCL_STARTS) 2>/dev/null && [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+	    echo "Installing pocl-opencl-icd"; \
+	    apt-get update -qq && apt-get install -qq --no-install-recommends pocl-opencl-icd >/dev/null; \
+	fi
+	@$(OPENCL_STARTS)
+
+$(VENV)/installed-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".$(EXTRAS_$*)"
+	@touch $@
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
