@@ -1,0 +1,10 @@
+"""What each elementwise operation means in the scalar language, for every dtype, with NumPy's answers.
+
+Everything here is branch-free, so that a renderer may run it on all the lanes of a vector at once. A routine that
+has a C library function's name means that function, and a renderer may spell its own built-in instead.
+"""
+
+from .conversions import Value, decode, encode, literal, settle
+from .operations import apply, is_settled, multiply_add
+
+__all__ = ["Value", "apply", "decode", "encode", "is_settled", "literal", "multiply_add", "settle"]

@@ -1,0 +1,98 @@
+"""The complex exponential, and the hyperbolic and circular functions. Special values follow C's Annex G."""
+
+from __future__ import annotations
+
+import math
+
+from ..ir.dtypes import float32
+from ..ir.scalar import Expr, fma, routine, select
+from . import exponential, trigonometry
+from .complex_arithmetic import either, mirrored
+from .toolkit import Pair, at_most, bits_of, choose, copysign, exact_product, flip_sign, isfinite, isinf
+
+
+def _ceiling(x: Expr) -> int:
+    """Just under the point where exp overflows."""
+    return 88 if x.dtype is float32 else 709
+
+
+def _exp_in_two(x: Expr) -> Pair:
+    """Two factors of exp(x), which a sine or a cosine may bring back into range. The first is 1 unless x is large."""
+    ceiling = _ceiling(x)
+    large = x > ceiling
+    return choose(large, math.exp(ceiling), 1, x.dtype), exponential.exp(select(large, x - ceiling, x))
+
+
+def _direction(y: Expr) -> Pair:
+    return trigonometry.cos(y), trigonometry.sin(y)
+
+
+def _has_no_direction(x: Expr, y: Expr) -> Expr:
+    """Whether exp(x + i y) is zero or infinite, at an unknown angle."""
+    return isinf(x) & ~isfinite(y)
+
+
+def exp(z: Pair) -> Pair:
+    x, y = z
+    boost, size = _exp_in_two(x)
+    cosine, sine = _direction(y)
+    rotated = cosine * boost * size, sine * boost * size
+    real, imag = either(_has_no_direction(x, y), (size, flip_sign(size * 0, bits_of(y))), rotated)
+    return real, select(y.eq(0), y, imag)
+
+
+def expm1(z: Pair) -> Pair:
+    """Near the zeros, the real part is expm1(x) cos y + (cos y - 1), and cos y - 1 comes from the sine."""
+    x, y = z
+    real, imag = exp(z)
+    cosine, sine = _direction(y)
+    dip = select(cosine > 0.75, -(sine * sine) / (1 + cosine), cosine - 1)
+    return select(abs(x) < 1, fma(exponential.expm1(x), cosine, dip), real - 1), imag
+
+
+@routine
+def product_or_zero(a: Expr, b: Expr) -> Expr:
+    """a b, where a zero outweighs infinity and NaN."""
+    return select(a.eq(0) | b.eq(0), flip_sign(a.lift(0), bits_of(a) ^ bits_of(b)), a * b)
+
+
+def _hyperbolic(z: Pair, odd: bool) -> Pair:
+    """sinh x cos y + i cosh x sin y if the function is `odd`; otherwise sinh x and cosh x change places."""
+    x, y = z
+    large = abs(x) > _ceiling(x)
+    boost, size = choose(large, math.exp(_ceiling(x)) / 2, 1, x.dtype), exponential.exp(abs(x) - _ceiling(x))
+    sinh_x, cosh_x = either(large, (copysign(size, x), size), (exponential.sinh(x), exponential.cosh(x)))
+    along, across = (sinh_x, cosh_x) if odd else (cosh_x, sinh_x)
+    cosine, sine = _direction(y)
+    cosine = select(_has_no_direction(x, y), 1, cosine)
+    return product_or_zero(along, cosine * boost), product_or_zero(across, sine * boost)
+
+
+def sinh(z: Pair) -> Pair:
+    return _hyperbolic(z, odd=True)
+
+
+def cosh(z: Pair) -> Pair:
+    return _hyperbolic(z, odd=False)
+
+
+def tanh(z: Pair) -> Pair:
+    """(e (e + 2) + i w cos y sin y) / (e^2 + w cos^2 y), with e = expm1(2 |x|) and w = 4 (e + 1): nothing cancels."""
+    x, y = z
+    doubled, flat = abs(x + x), exponential.saturation(x)
+    cosine, sine = either(_has_no_direction(x, y), (y.lift(1), copysign(y.lift(0), y)), _direction(y))
+    grown = exponential.expm1(at_most(doubled, flat))
+    weighted = fma(grown, 4 * cosine, 4 * cosine)
+    square, square_low = exact_product(grown, grown)
+    divisor = square + fma(weighted, cosine, square_low)
+    near = fma(grown, grown, grown + grown) / divisor, weighted / divisor * sine
+    far = fma(sine, 0, 1), 4 * cosine * sine * exponential.exp(-doubled)
+    real, imag = either(doubled > flat, far, near)
+    return select(x.eq(0), x, copysign(real, x)), select(y.eq(0), y, imag)
+
+
+sin, tan = mirrored(sinh), mirrored(tanh)
+
+
+def cos(z: Pair) -> Pair:
+    return cosh((-z[1], z[0]))
