@@ -8,7 +8,21 @@ from ..ir.dtypes import float32
 from ..ir.scalar import Expr, fma, routine, select
 from . import exponential, trigonometry
 from .complex_arithmetic import either, mirrored
-from .toolkit import Pair, at_most, bits_of, choose, copysign, exact_product, flip_sign, isfinite, isinf
+from .toolkit import (
+    Pair,
+    at_most,
+    bits_of,
+    choose,
+    copysign,
+    exact_product,
+    exact_sum,
+    flip_sign,
+    isfinite,
+    isinf,
+    long_product,
+    long_quotient,
+    long_sum,
+)
 
 
 def _ceiling(x: Expr) -> int:
@@ -17,7 +31,10 @@ def _ceiling(x: Expr) -> int:
 
 
 def _exp_in_two(x: Expr) -> Pair:
-    """Two factors of exp(x), which a sine or a cosine may bring back into range. The first is 1 unless x is large."""
+    """Two factors of exp(x), which a sine or a cosine may bring back into range. The first is 1 unless x is large.
+
+    They overflow at twice the ceiling, where only a subnormal sine could still have given a finite product.
+    """
     ceiling = _ceiling(x)
     large = x > ceiling
     return choose(large, math.exp(ceiling), 1, x.dtype), exponential.exp(select(large, x - ceiling, x))
@@ -82,10 +99,10 @@ def tanh(z: Pair) -> Pair:
     doubled, flat = abs(x + x), exponential.saturation(x)
     cosine, sine = either(_has_no_direction(x, y), (y.lift(1), copysign(y.lift(0), y)), _direction(y))
     grown = exponential.expm1(at_most(doubled, flat))
-    weighted = fma(grown, 4 * cosine, 4 * cosine)
-    square, square_low = exact_product(grown, grown)
-    divisor = square + fma(weighted, cosine, square_low)
-    near = fma(grown, grown, grown + grown) / divisor, weighted / divisor * sine
+    square, weighted = exact_product(grown, grown), long_product(exact_sum(grown, x.lift(1)), 4 * cosine)
+    divisor = long_sum(square, long_product(weighted, cosine))
+    dividends = long_product(exact_sum(grown, x.lift(2)), grown), long_product(weighted, sine)
+    near = long_quotient(dividends[0], divisor), long_quotient(dividends[1], divisor)
     far = fma(sine, 0, 1), 4 * cosine * sine * exponential.exp(-doubled)
     real, imag = either(doubled > flat, far, near)
     return select(x.eq(0), x, copysign(real, x)), select(y.eq(0), y, imag)

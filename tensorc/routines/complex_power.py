@@ -5,6 +5,8 @@ As there, a general power is exp(exponent log base), whose error grows with the 
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 
 from ..ir.dtypes import int32
@@ -24,12 +26,11 @@ def _one(like: Expr) -> Pair:
 
 
 def _known_power(base: Pair, count: int) -> Pair:
-    if count < 0:
-        return divide(_one(base[0]), _known_power(base, -count))
-    if count < 2:
-        return base if count else _one(base[0])
-    rest = _known_power(multiply(base, base), count // 2)
-    return multiply(base, rest) if count % 2 else rest
+    """`_whole_power` with only the products that this count needs, in the same order."""
+    squares = itertools.accumulate(range(_MOST_FACTORS.bit_length()), lambda z, _: multiply(z, z), initial=base)
+    factors = [square for place, square in enumerate(squares) if abs(count) >> place & 1]
+    result = functools.reduce(multiply, factors or [_one(base[0])])
+    return divide(_one(base[0]), result) if count < 0 else result
 
 
 def _whole_power(base: Pair, count: Expr) -> Pair:

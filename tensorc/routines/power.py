@@ -17,17 +17,13 @@ from .toolkit import (
     isfinite,
     isinf,
     layout,
+    long_product,
     ordered_sum,
     polynomial,
     power_of_two,
     signbit,
     sqrt,
 )
-
-
-def _long_product(a: Pair, b: Pair) -> Pair:
-    high, low = exact_product(a[0], b[0])
-    return high, fma(a[0], b[1], fma(a[1], b[0], low))
 
 
 def _long_log(x: Expr) -> Pair:
@@ -37,12 +33,11 @@ def _long_log(x: Expr) -> Pair:
     reciprocal = 1 / divisor
     s = f * reciprocal
     s_low = fma(-s, divisor_low, fma(-s, divisor, f)) * reciprocal
-    square, square_low = exact_product(s, s)
-    cube = _long_product((square, square_low), (s, s.lift(0)))
+    square, cube = s * s, long_product(exact_product(s, s), s)
     third, third_low = THIRD[x.dtype]
-    term, term_low = _long_product(cube, (s.lift(third), s.lift(third_low)))
+    term, term_low = long_product(cube, third)
     series, series_low = ordered_sum(s, term)
-    small = fma(s_low, square + 1, series_low + term_low)
+    small = fma(s_low, square + 1, series_low + fma(cube[0], third_low, term_low))
     small = fma(cube[0] * square, polynomial(square, ATANH_TAIL[x.dtype]), small)
     octaves, octaves_low = exact_product(exponent, LN2[x.dtype][0])
     total, total_low = ordered_sum(octaves, series + series)
@@ -70,9 +65,8 @@ def is_whole(x: Expr) -> Expr:
 def pow_(base: Expr, exponent: Expr) -> Expr:
     """exp(exponent log |base|) in doubled precision, with the sign of an odd power."""
     magnitude = abs(base)
-    logarithm, logarithm_low = _long_log(magnitude)
-    high, low = exact_product(exponent, within_domain(magnitude, logarithm))
-    value = _long_exp(high, fma(exponent, logarithm_low, low))
+    high, low = _long_log(magnitude)
+    value = _long_exp(*long_product((within_domain(magnitude, high), low), exponent))
     value = select(signbit(base) & is_whole(exponent) & ~is_whole(exponent * 0.5), -value, value)
     value = select((base < 0) & isfinite(base) & ~is_whole(exponent), math.nan, value)
     return select(exponent.eq(0) | base.eq(1) | (magnitude.eq(1) & isinf(exponent)), 1, value)

@@ -135,3 +135,22 @@ def exact_product(a: Expr, b: Operand) -> Pair:
     """The rounded product, and what the rounding lost."""
     product = a * b
     return product, fma(a, b, -product)
+
+
+def long_product(a: Pair, b: Operand) -> Pair:
+    """`exact_product` of a number that is itself the sum of two floats, nearly without error."""
+    high, low = exact_product(a[0], b)
+    return high, fma(a[1], b, low)
+
+
+def long_sum(a: Pair, b: Pair) -> Pair:
+    """`exact_sum` of two such numbers, nearly without error unless they cancel."""
+    high, low = exact_sum(a[0], b[0])
+    return high, low + (a[1] + b[1])
+
+
+def long_quotient(a: Pair, b: Pair) -> Expr:
+    """The quotient of two such numbers, all but correctly rounded."""
+    reciprocal = 1 / b[0]
+    rough = a[0] * reciprocal
+    return fma(fma(-rough, b[0], a[0]) + fma(-rough, b[1], a[1]), reciprocal, rough)
