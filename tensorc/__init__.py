@@ -1,6 +1,194 @@
 """A small tensor compiler: lazy NumPy-style expressions become a few readable kernels."""
 
+from math import e, inf, nan, pi
 from pathlib import Path as _Path
+
+from . import nn
+from .api.conversion import array, asarray, astype
+from .api.creation import (
+    arange,
+    empty,
+    empty_like,
+    eye,
+    full,
+    full_like,
+    linspace,
+    meshgrid,
+    ones,
+    ones_like,
+    tril,
+    triu,
+    zeros,
+    zeros_like,
+)
+from .api.elementwise import (
+    abs,
+    acos,
+    acosh,
+    add,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    bitwise_and,
+    bitwise_invert,
+    bitwise_left_shift,
+    bitwise_or,
+    bitwise_right_shift,
+    bitwise_xor,
+    ceil,
+    clip,
+    conj,
+    copysign,
+    cos,
+    cosh,
+    divide,
+    equal,
+    erf,
+    exp,
+    expm1,
+    floor,
+    floor_divide,
+    fma,
+    greater,
+    greater_equal,
+    hypot,
+    imag,
+    isclose,
+    isfinite,
+    isinf,
+    isnan,
+    less,
+    less_equal,
+    log,
+    log1p,
+    log2,
+    log10,
+    logaddexp,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    maximum,
+    minimum,
+    multiply,
+    negative,
+    nextafter,
+    not_equal,
+    positive,
+    pow,
+    real,
+    reciprocal,
+    remainder,
+    round,
+    sign,
+    signbit,
+    sin,
+    sinh,
+    sqrt,
+    square,
+    subtract,
+    tan,
+    tanh,
+    trunc,
+    where,
+)
+from .api.indexing import take, take_along_axis
+from .api.jit import jit
+from .api.manipulation import (
+    broadcast_arrays,
+    broadcast_shapes,
+    broadcast_to,
+    concat,
+    expand_dims,
+    flip,
+    matrix_transpose,
+    moveaxis,
+    permute_dims,
+    ravel,
+    repeat,
+    reshape,
+    roll,
+    split,
+    squeeze,
+    stack,
+    swapaxes,
+    tile,
+    transpose,
+    unstack,
+)
+from .api.padding import pad
+from .api.products import dot, einsum, matmul, outer, tensordot, vecdot
+from .api.promotion import can_cast, isdtype, result_type
+from .api.reductions import all, allclose, any, argmax, argmin, count_nonzero, max, mean, min, prod, std, sum, var
+from .api.tensor import Tensor, realize
+from .errors import CompileError, DeviceError, SuggesterError, TensorcError, TraceError, VerificationError
+from .ir.dtypes import (
+    DType,
+    bfloat16,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    tfloat32,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from .ir.dtypes import bool_ as bool
+from .ir.target import DeviceCapabilities
+from .registry import Suggester, Suggestion, register_renderer, register_suggester, unregister_suggester
+from .runtime.counters import stats
+from .runtime.devices import devices, synchronize
+from .settings import options
+
+newaxis = None
+
+# NumPy's spellings of the standard's names.
+absolute, concatenate, conjugate, mod, power = abs, concat, conj, remainder, pow
+arccos, arcsin, arctan, arctan2 = acos, asin, atan, atan2
+arccosh, arcsinh, arctanh = acosh, asinh, atanh
+
+__all__ = [  # noqa: RUF022 - grouped by subject
+    # Tensors, and running them
+    "Tensor", "realize", "jit", "nn", "options", "stats", "devices", "synchronize",
+    # Extending the compiler
+    "Suggester", "Suggestion", "register_renderer", "register_suggester", "unregister_suggester", "DeviceCapabilities",
+    # Errors
+    "CompileError", "DeviceError", "SuggesterError", "TensorcError", "TraceError", "VerificationError",
+    # Dtypes and constants
+    "DType", "bfloat16", "complex64", "complex128", "float16", "float32", "float64", "int8", "int16", "int32", "int64",
+    "tfloat32", "uint8", "uint16", "uint32", "uint64", "bool", "can_cast", "isdtype", "result_type", "e", "inf", "nan",
+    "newaxis", "pi",
+    # Creation
+    "array", "asarray", "astype", "full", "zeros", "ones", "empty", "full_like", "zeros_like", "ones_like",
+    "empty_like", "arange", "linspace", "eye", "tril", "triu", "meshgrid",
+    # Elementwise
+    "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert",
+    "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "clip", "conj", "copysign", "cos",
+    "cosh", "divide", "equal", "erf", "exp", "expm1", "floor", "floor_divide", "fma", "greater", "greater_equal",
+    "hypot", "imag", "isclose", "isfinite", "isinf", "isnan", "less", "less_equal", "log", "log10", "log1p", "log2",
+    "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "multiply",
+    "negative", "nextafter", "not_equal", "positive", "pow", "real", "reciprocal", "remainder", "round", "sign",
+    "signbit", "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "trunc", "where",
+    # Views and gathers
+    "reshape", "ravel", "permute_dims", "transpose", "matrix_transpose", "swapaxes", "moveaxis", "expand_dims",
+    "squeeze", "broadcast_to", "broadcast_shapes", "broadcast_arrays", "flip", "roll", "concat", "stack", "unstack",
+    "split", "tile", "repeat", "pad", "take", "take_along_axis",
+    # Reductions and products
+    "sum", "prod", "any", "all", "count_nonzero", "allclose", "max", "min", "mean", "var", "std", "argmax", "argmin",
+    "matmul", "tensordot", "vecdot", "dot", "outer", "einsum",
+    # NumPy's spellings
+    "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "concatenate", "conjugate",
+    "mod", "power",
+]  # fmt: skip
 
 # In a checkout, `suggesters/` and `renderers/` lie beside this folder; a wheel has them inside it.
 _root = _Path(__file__).resolve().parent.parent

@@ -1,0 +1,57 @@
+"""Where an expression is being built: on which line of the user's code, and whether inside a trace."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from collections.abc import Iterable
+from contextvars import ContextVar
+
+from ..errors import TraceError
+from ..ir import graph
+from ..ir.dtypes import DType
+from ..ir.graph import Node, Origin, Parameter
+from ..ir.index import Shape
+from ..ir.walk import walk
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_placeholders: weakref.WeakSet[Node] = weakref.WeakSet()
+
+tracing: ContextVar[bool] = ContextVar("tensorc_tracing", default=False)
+
+
+def user_line() -> Origin:
+    """The innermost frame that is not tensorc's."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back is not None:
+        frame = frame.f_back
+    return Origin(frame.f_code.co_filename, frame.f_lineno)
+
+
+def placeholder(shape: Shape, dtype: DType, kind: str = "input") -> Node:
+    """A new "input" or "scalar" that has no value."""
+    return mark_traced(graph.make(kind, (), Parameter(), shape, dtype))
+
+
+def mark_traced(leaf: Node) -> Node:
+    """Make it a `TraceError` to read whatever is computed from `leaf`."""
+    _placeholders.add(leaf)
+    return leaf
+
+
+def is_traced(nodes: Iterable[Node]) -> bool:
+    """Whether any of `nodes` is computed from a placeholder."""
+    return bool(_placeholders) and any(node in _placeholders for node in walk(nodes) if not node.args)
+
+
+def require_values(nodes: Iterable[Node]) -> None:
+    if not is_traced(nodes):
+        return
+    file, line = user_line()
+    if tracing.get():
+        raise TraceError(
+            f"{file}:{line} asks for the value of a traced tensor, which has only a shape and a dtype. To branch on "
+            "it, write tc.where(condition, a, b); for a size or an axis, pass a Python int; to read it, return it."
+        )
+    raise TraceError(f"{file}:{line} uses a tensor that escaped from a traced function; return it from there instead")

@@ -1,0 +1,182 @@
+"""Scalars as nodes: constants, and under `jit`, arguments whose arithmetic is replayed on the host at each call."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ir import graph
+from ..ir.dtypes import DType, float32, float64, round_to
+from ..ir.graph import Node
+from .context import placeholder
+from .promotion import NUMBERS, integer_range
+
+
+def convert(dtype: DType, number: Any) -> Any:
+    """The Python number that `number` is once it has `dtype`. An integer out of range is an `OverflowError`."""
+    if type(number) is float and (dtype is float32 or dtype is float64):
+        return ctypes.c_float(number).value if dtype is float32 else number
+    if dtype.kind in "iuf" and isinstance(number, complex):
+        raise TypeError(f"the complex number {number} cannot become {dtype}")
+    if dtype.kind in "iu" and not isinstance(number, np.generic):
+        lowest, highest = integer_range(dtype)
+        if not lowest <= int(number) <= highest:
+            raise OverflowError(f"the Python number {number} is out of bounds for {dtype}")
+        return int(number)
+    return round_to(float(number) if isinstance(number, int) else number, dtype).item()
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _constant(dtype: DType, number: Any) -> Node:
+    return graph.constant(np.array(convert(dtype, number), dtype.dtype), dtype)
+
+
+def number_node(number: Any, dtype: DType) -> Node:
+    """A 0-d node that holds a scalar."""
+    if type(number) is TracedNumber:
+        return number.tape.node(number, dtype)
+    equality_hides_signs = type(number) is not int and not (type(number) is float and number)
+    return (_constant.__wrapped__ if equality_hides_signs else _constant)(dtype, number)
+
+
+class GuardFailed(Exception):
+    """The scalars of this call would have taken the traced function another way."""
+
+
+class Tape:
+    """What a traced function did with its scalar arguments. Each step's result takes the next slot."""
+
+    def __init__(self, numbers: Sequence[Any]) -> None:
+        self.arguments = [TracedNumber(self, slot, number) for slot, number in enumerate(numbers)]
+        self.steps: list[tuple[Callable[..., Any], list[int]]] = []
+        self.slots: dict[Node, int] = {}
+        """Where `replay` leaves the value of each scalar node."""
+        self._nodes: dict[tuple[int, str], Node] = {}
+
+    def record(self, function: Callable[..., Any], *operands: Any) -> TracedNumber:
+        traced = [x if type(x) is TracedNumber else self.record(functools.partial(_same, x)) for x in operands]
+        value = function(*[x.value for x in traced])
+        self.steps.append((function, [x.slot for x in traced]))
+        return TracedNumber(self, len(self.arguments) + len(self.steps) - 1, value)
+
+    def node(self, number: TracedNumber, dtype: DType) -> Node:
+        key = number.slot, dtype.name
+        if key not in self._nodes:
+            slot = self.record(functools.partial(convert, dtype), number).slot
+            self._nodes[key] = placeholder((), dtype, "scalar")
+            self.slots[self._nodes[key]] = slot
+        return self._nodes[key]
+
+
+def replay(steps: Sequence[tuple[Callable[..., Any], list[int]]], numbers: list[Any]) -> list[Any]:
+    """Every slot's value for other arguments, or `GuardFailed`."""
+    values = numbers.copy()
+    for function, slots in steps:
+        values.append(function(*[values[slot] for slot in slots]))
+    return values
+
+
+def _same(x: Any) -> Any:
+    return x
+
+
+def _guard(expected: str, value: Any) -> None:
+    if repr(value) != expected:  # unlike ==, this tells the zeros apart and matches NaN
+        raise GuardFailed
+
+
+class TracedNumber:
+    """A scalar argument of `jit`, or arithmetic on some. Code that needs its value gets it, under a guard."""
+
+    __slots__ = ("slot", "tape", "value")
+
+    def __init__(self, tape: Tape, slot: int, value: Any) -> None:
+        self.tape, self.slot, self.value = tape, slot, value
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` takes it for the number that it stands for."""
+        return type(self.value)
+
+    def specialise(self) -> Any:
+        """The value, which the trace then holds for alone."""
+        self.tape.record(functools.partial(_guard, repr(self.value)), self)
+        return self.value
+
+    def __pow__(self, other: Any) -> Any:
+        return self._power(self, other) if isinstance(other, NUMBERS) else NotImplemented
+
+    def __rpow__(self, other: Any) -> Any:
+        return self._power(other, self) if isinstance(other, NUMBERS) else NotImplemented
+
+    def _power(self, base: Any, exponent: Any) -> TracedNumber:
+        result = self.tape.record(operator.pow, base, exponent)
+        self.tape.record(type, result).specialise()  # 2 ** -1 is a float, and (-1.0) ** 0.5 is complex
+        return result
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return operator.floordiv(self, other), operator.mod(self, other)
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return operator.floordiv(other, self), operator.mod(other, self)
+
+    def __round__(self, digits: int | None = None) -> TracedNumber:
+        return self.tape.record(round, self, digits)
+
+    def __format__(self, specification: str) -> str:
+        return format(self.specialise(), specification)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self.specialise(), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if method == "__call__" and ufunc.nout == 1 and not keywords and all(isinstance(x, NUMBERS) for x in inputs):
+            return self.tape.record(ufunc, *inputs)
+        return getattr(ufunc, method)(*map(concrete, inputs), **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in ("real", "imag"):
+            return self.tape.record(operator.attrgetter(name), self)
+        found = getattr(self.value, name)
+        return found if name in ("dtype", "shape", "ndim") else getattr(self.specialise(), name)
+
+
+def concrete(x: Any) -> Any:
+    """`x`, or if it is a traced number, its value."""
+    return x.specialise() if type(x) is TracedNumber else x
+
+
+def _replayed(function: Callable[..., Any], reflected: bool = False, decided: bool = False) -> Callable[..., Any]:
+    def method(self: TracedNumber, *others: Any) -> Any:
+        if not all(isinstance(other, NUMBERS) for other in others):
+            return NotImplemented
+        result = self.tape.record(function, *((*others, self) if reflected else (self, *others)))
+        return result.specialise() if decided else result
+
+    return method
+
+
+def _define_operators() -> None:
+    """Arithmetic stays traced. Comparisons and conversions give plain values, and guard those, not the operands."""
+    methods = {}
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "lshift", "rshift", "and", "or", "xor"):
+        methods[name] = _replayed(getattr(operator, f"__{name}__"))
+        methods[f"r{name}"] = _replayed(getattr(operator, f"__{name}__"), reflected=True)
+    for function in (operator.neg, operator.pos, operator.abs, operator.invert, math.floor, math.ceil, math.trunc):
+        methods[function.__name__] = _replayed(function)
+    comparisons = (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+    for decision in (*comparisons, operator.index, bool, int, float, complex, hash, str, repr):
+        methods[decision.__name__] = _replayed(decision, decided=True)
+    for name, method in methods.items():
+        setattr(TracedNumber, f"__{name}__", method)
+
+
+_define_operators()

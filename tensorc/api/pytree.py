@@ -1,0 +1,53 @@
+"""Nests of tuples, lists and dicts, taken apart into leaves and a hashable structure. None holds no leaf."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+Structure: TypeAlias = "tuple[type, tuple[Any, ...], tuple[Structure, ...]] | None"
+"""A container's type, its keys and its children's structures; or None, for a leaf."""
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    """The leaves from left to right, and what `unflatten` needs to put others in their places.
+
+    >>> leaves, structure = flatten({"a": (1, 2), "b": None})
+    >>> leaves, unflatten(structure, "xy")
+    ([1, 2], {'a': ('x', 'y'), 'b': None})
+    """
+    leaves: list[Any] = []
+    return leaves, _take_apart(tree, leaves)
+
+
+def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
+    kind = type(tree)
+    if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        return kind, (), tuple([_take_apart(child, leaves) for child in tree])
+    if issubclass(kind, dict):
+        children = tuple([_take_apart(child, leaves) for child in tree.values()])
+        return kind if kind is OrderedDict else dict, tuple(tree), children
+    if tree is None:
+        return kind, (), ()
+    leaves.append(tree)
+    return None
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    return _put_together(structure, iter(leaves))
+
+
+def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    kind, keys, parts = structure
+    children = [_put_together(part, leaves) for part in parts]
+    if kind is tuple or kind is list:
+        return kind(children)
+    return kind(zip(keys, children)) if issubclass(kind, dict) else kind(*children)
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    leaves, structure = flatten(tree)
+    return unflatten(structure, [function(leaf) for leaf in leaves])

@@ -1,0 +1,150 @@
+"""What a graph means, in NumPy: the oracle behind the `reference` device and constant folding."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import index
+from .dtypes import DType, round_to
+from .graph import Function, Node
+from .index import Shape
+from .ops import CONVERSIONS, OPS
+from .scalar import Expr
+from .walk import walk
+
+Array = np.ndarray[Any, Any]
+_NEEDS_OWN_DTYPE = (*CONVERSIONS, "nextafter")
+
+
+def evaluate(outputs: Sequence[Node], values: Mapping[Node, Any]) -> list[Array]:
+    """The elements of `outputs`, given `values` for their inputs and scalars. Results may be read-only views."""
+    nodes = walk(outputs, stop=values.__contains__)
+    last_reader = {arg: node for node in nodes if node not in values for arg in node.args}
+    kept = set(outputs)
+    done: dict[Node, Any] = {}
+    with np.errstate(all="ignore"):
+        for node in nodes:
+            if node in values:
+                done[node] = round_to(values[node], node.dtype)
+                continue
+            done[node] = _RULES[node.kind](node, [done[arg] for arg in node.args])
+            for arg in set(node.args) - kept:
+                if last_reader[arg] is node:
+                    del done[arg]
+    return [done[output] for output in outputs]
+
+
+def evaluate_map(node: Node, operands: Sequence[Any]) -> Array:
+    """One map on NumPy arrays or scalars of its arguments' dtypes. Math functions are rounded from float64."""
+    arrays = [np.asarray(operand) for operand in operands]
+    dtype = node.args[-1].dtype
+    with np.errstate(all="ignore"):
+        if node.op == "bitcast":
+            return arrays[0].view(node.dtype.dtype)
+        if node.op in CONVERSIONS:
+            drops_imaginary = dtype.kind == "c" and node.dtype.kind in "iuf"
+            return round_to(arrays[0].real if drops_imaginary else arrays[0], node.dtype)
+        if OPS[node.op].libm is not None:
+            arrays = [_widen(array, dtype) for array in arrays]
+        elif dtype.kind == "f" and dtype.bits == 16 and node.op not in ("where", "nextafter"):
+            arrays = [array.astype(np.float32) for array in arrays]
+        result = _apply(node.op, arrays)
+        return round_to(result.astype(np.float64) if result.dtype == np.longdouble else result, node.dtype)
+
+
+def _apply(op: str, arrays: Sequence[Array]) -> Array:
+    if op == "pow" and arrays[1].dtype.kind == "i":
+        base, exponent = arrays  # a negative power is the quotient rounded toward zero
+        reciprocal = np.where(np.abs(base) == 1, np.power(base, exponent & 1), 0)
+        return np.where(exponent < 0, reciprocal, np.power(base, np.maximum(exponent, 0)))
+    return np.asarray(OPS[op].numpy(*arrays))
+
+
+def _widen(array: Array, dtype: DType) -> Array:
+    return array.astype({"f": np.float64, "c": np.complex128}.get(dtype.kind, array.dtype), copy=False)
+
+
+def _evaluate_index(exprs: Sequence[Expr], shape: Shape) -> list[Array]:
+    """Index expressions over `index.axes(shape)`, as arrays that broadcast to `shape`."""
+    done: dict[Expr, Any] = dict(zip(index.axes(shape), np.indices(shape, np.int64, sparse=True)))
+    for x in walk(exprs):
+        args = [done[arg] for arg in x.args]
+        if x.op == "constant":
+            done[x] = x.attr
+        elif x.op == "affine":
+            done[x] = sum((arg * factor for arg, factor in zip(args, x.attr[0])), x.attr[1])
+        elif x.op != "variable":
+            done[x] = {"div": np.floor_divide, "mod": np.remainder}[x.op](args[0], x.attr)
+    return [np.asarray(done[x], np.int64) for x in exprs]
+
+
+def _view(node: Node, args: list[Array]) -> Array:
+    (source,) = args
+    if source.size == 0 or node.size == 0:
+        return np.zeros(node.shape, source.dtype)
+    wanted = _evaluate_index(node.attr, node.shape)
+    nearest = [np.clip(at, 0, size - 1) for at, size in zip(wanted, source.shape)]
+    result = np.asarray(source[tuple(nearest)])
+    for at, inside in zip(wanted, nearest):
+        if (at != inside).any():
+            result = np.where(at == inside, result, np.zeros((), source.dtype))
+    return np.broadcast_to(result, node.shape)
+
+
+def _gather(node: Node, args: list[Array]) -> Array:
+    source, *positions = args
+    return np.asarray(source[tuple(positions)])
+
+
+def _contract(node: Node, args: list[Array]) -> Array:
+    a, b = (_widen(arg, node.dtype) for arg in args)
+    return round_to(a @ b, node.dtype)
+
+
+def _call_widened(function: Function, values: Sequence[Array]) -> list[Array]:
+    """`function` on values whose floats are held, and stay, in double precision."""
+    done = dict(zip(function.parameters, values))
+    for node in walk(function.results):
+        operands = [done[arg] for arg in node.args]
+        if node.kind == "constant":
+            done[node] = _widen(np.asarray(node.value), node.dtype)
+        elif node.op in _NEEDS_OWN_DTYPE:
+            narrowed = [round_to(operand, arg.dtype) for operand, arg in zip(operands, node.args)]
+            done[node] = _widen(evaluate_map(node, narrowed), node.dtype)
+        elif node.kind == "map":
+            done[node] = _widen(_apply(node.op, operands), node.dtype)
+    return [done[result] for result in function.results]
+
+
+def _reduce(node: Node, args: list[Array]) -> list[Array]:
+    """Join neighbours until one element is left, which keeps their order."""
+    reduction, count = node.attr, node.attr.count
+    args = [_widen(array, arg.dtype) for array, arg in zip(args, node.args)]
+    identities, captures = args[count : 2 * count], args[2 * count :]
+    axes = sorted(reduction.axes)
+    length = math.prod(args[0].shape[axis] for axis in axes)
+    rows = [np.moveaxis(x, axes, range(len(axes))).reshape(length, *node.shape) for x in args[:count]]
+    rows = [np.concatenate([np.broadcast_to(first, (1, *node.shape)), x]) for first, x in zip(identities, rows)]
+    while len(rows[0]) > 1:
+        paired = len(rows[0]) // 2 * 2
+        earlier, later = [x[0:paired:2] for x in rows], [x[1:paired:2] for x in rows]
+        joined = _call_widened(reduction.combine, [*earlier, *later, *captures])
+        rows = [np.concatenate([np.broadcast_to(y, earlier[0].shape), x[paired:]]) for y, x in zip(joined, rows)]
+    return [x[0] for x in rows]
+
+
+_RULES: dict[str, Callable[[Node, list[Any]], Any]] = {
+    "constant": lambda node, args: np.broadcast_to(node.value, node.shape),
+    "iota": lambda node, args: np.broadcast_to(_evaluate_index([node.attr], node.shape)[0], node.shape),
+    "map": evaluate_map,
+    "view": _view,
+    "concat": lambda node, args: np.concatenate(args, axis=node.attr),
+    "gather": _gather,
+    "contract": _contract,
+    "reduce": _reduce,
+    "pick": lambda node, args: round_to(args[0][node.attr], node.dtype),
+}

@@ -1,0 +1,66 @@
+"""From a device's name to the one object that stands for it. Nothing here falls back to another device."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+
+from .. import registry, settings
+from ..errors import DeviceError, TensorcError
+from .device import Device
+from .reference import ReferenceDevice
+
+REFERENCE = ReferenceDevice()
+_started: dict[str, Device] = {"reference": REFERENCE, "reference:0": REFERENCE}
+_lock = threading.RLock()
+
+
+def resolve(device: Device | str | None = None) -> Device:
+    """The device with this name, started. None asks `tc.options`, then `TENSORC_DEVICE`, and then means "cpu"."""
+    if device is None:
+        device = settings.current().device or os.environ.get("TENSORC_DEVICE", "").strip() or "cpu"
+    if isinstance(device, str):
+        return _started.get(device) or _start(device)
+    if not isinstance(device, Device):
+        raise TypeError(f'a device is a name such as "cpu", or one of tc.devices(), not {device!r}')
+    return device
+
+
+def _start(name: str) -> Device:
+    kind, colon, suffix = name.partition(":")
+    if kind not in registry.device_kinds or (colon and not suffix.isdecimal()):
+        known = ", ".join([*registry.device_kinds, "reference"])
+        raise ValueError(f"unknown device {name!r}; the devices are {known}, with :N to choose one of several")
+    number = int(suffix or 0)
+    full_name = f"{kind}:{number}"
+    with _lock:
+        if full_name not in _started:
+            renderer = registry.renderer(registry.device_kinds[kind])
+            count = renderer.device_count()
+            if number >= count:
+                raise DeviceError(f'there is no device "{name}": this machine has {count} of the kind "{kind}"')
+            _started[full_name] = renderer.open(number)
+        return _started.setdefault(name, _started[full_name])
+
+
+def devices() -> list[Device]:
+    """Every device that starts on this machine. To learn why one is missing, ask for it by name.
+
+    >>> import tensorc as tc
+    >>> "reference" in tc.devices()
+    True
+    """
+    found = []
+    for kind, renderer in list(registry.device_kinds.items()):
+        with contextlib.suppress(TensorcError):
+            for number in range(registry.renderer(renderer).device_count()):
+                with contextlib.suppress(TensorcError):
+                    found.append(resolve(f"{kind}:{number}"))
+    return [*found, REFERENCE]
+
+
+def synchronize(device: Device | str | None = None) -> None:
+    """Wait for the kernels launched so far, on one device or on all that have started."""
+    for each in set(_started.values()) if device is None else [resolve(device)]:
+        each.synchronize()
