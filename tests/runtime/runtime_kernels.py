@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tensorc.renderers.c.device import CpuDevice
-from tensorc.renderers.cuda.device import CudaDevice
-from tensorc.renderers.opencl.device import OpenCLDevice
 
 from tensorc.errors import DeviceError
 from tensorc.ir.dtypes import float32, float64, int32, int64, uint32, uint64
 from tensorc.ir.launch import Launch
+from tensorc.renderers.c.device import CpuDevice
+from tensorc.renderers.cuda.device import CudaDevice
+from tensorc.renderers.opencl.device import OpenCLDevice
 
 DEVICES = {"cpu": CpuDevice, "opencl": OpenCLDevice, "cuda": CudaDevice}
 THREADS = 64

@@ -5,11 +5,11 @@ import shutil
 import numpy as np
 import pytest
 from runtime_kernels import c_launch, check_scale, shared_device
-from tensorc.renderers.c import toolchain
-from tensorc.renderers.c.device import CpuDevice
 
 from tensorc.errors import CompileError
 from tensorc.ir.dtypes import float32, int32, int64
+from tensorc.renderers.c import toolchain
+from tensorc.renderers.c.device import CpuDevice
 
 
 @pytest.fixture

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 from runtime_kernels import check_scale, shared_device
-from tensorc.renderers.cuda import device as cuda_device
-from tensorc.renderers.cuda import driver, nvrtc
-from tensorc.renderers.cuda.target import target
 
 from tensorc.errors import CompileError, DeviceError
 from tensorc.ir.dtypes import bfloat16, float16, float32, int32, tfloat32, uint8
 from tensorc.ir.launch import Launch, TensorMap
+from tensorc.renderers.cuda import device as cuda_device
+from tensorc.renderers.cuda import driver, nvrtc
+from tensorc.renderers.cuda.target import target
 
 pytest.importorskip("cuda.bindings")
 

@@ -8,9 +8,9 @@ import threading
 
 import pytest
 from runtime_kernels import check_scale, output_of, start_python
-from tensorc.renderers.c.device import CpuDevice
 
 from tensorc.errors import TensorcError
+from tensorc.renderers.c.device import CpuDevice
 from tensorc.runtime import cache
 from tensorc.runtime.cache import KernelCache
 from tensorc.runtime.counters import stats

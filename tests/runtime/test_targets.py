@@ -2,11 +2,11 @@
 
 import pytest
 from runtime_kernels import shared_device
+
+from tensorc.ir.dtypes import bfloat16, float16, tfloat32
 from tensorc.renderers.c.target import target as c_target
 from tensorc.renderers.cuda.target import target as cuda_target
 from tensorc.renderers.opencl.target import target as opencl_target
-
-from tensorc.ir.dtypes import bfloat16, float16, tfloat32
 
 WMMA = [("wmma", float16), ("wmma", bfloat16), ("wmma", tfloat32)]
 WGMMA = [("wgmma", float16), ("wgmma", bfloat16), ("wgmma", tfloat32)]
