@@ -1,0 +1,1 @@
+"""Times tensorc beside its peers. Run `python -m benchmarks --help` in the checkout."""

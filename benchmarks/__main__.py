@@ -1,0 +1,68 @@
+"""Time tensorc beside its peers, on the same data, after checking that the answers agree."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from . import cases, cold, contenders, machine, report, steady
+from .results import Failure, Measurement
+from .worker import Worker
+
+
+def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(cases.NAMES)} (default: all)")
+    parser.add_argument("--device", default="cpu", help="cpu or cuda; others meet the CPU's peers (default: cpu)")
+    parser.add_argument("--tiny", action="store_true", help="small sizes, to check the answers; times mean nothing")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also save the time of every round")
+    parser.add_argument("--timeout", type=float, default=90, metavar="SECONDS", help="for one row (default: 90)")
+    options = parser.parse_intermixed_args(arguments)
+    if unknown := [name for name in options.names if name not in cases.NAMES]:
+        parser.error(f"there is no workload {unknown[0]!r}; choose from {', '.join(cases.NAMES)}")
+    if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
+        parser.error(f"--json takes a file in a folder that exists, not {options.json}")
+    return options
+
+
+def run(case: cases.Case, options: argparse.Namespace, worker: Worker) -> Measurement | Failure:
+    try:
+        if case.cold:
+            return cold.measure(case, options.device, options.tiny, options.timeout)
+        return worker.call(steady.measure, case, options.device, options.tiny)
+    except Exception as error:
+        return Failure(case, f"{type(error).__name__}: {error}")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = parse(arguments)
+    chosen = cases.select(options.device, options.names, options.tiny)
+    missing = sorted({case.peer for case in chosen if not contenders.is_installed(case.peer)})
+    chosen = [replace(case, peer="numpy") if case.peer in missing else case for case in chosen]
+    results = []
+    with Worker(options.timeout) as worker:
+        try:
+            facts = worker.call(machine.describe, options.device)
+        except Exception as error:
+            sys.exit(f"the benchmarks cannot start: {error}")
+        for name, fact in facts.items():
+            print(f"{name}: {fact}")
+        if missing:
+            print(f'NumPy stands in for {" and ".join(missing)}; for the real peers: pip install ".[benchmarks]"')
+        print(f"\n{report.HEADER}", flush=True)
+        for case in chosen:
+            results.append(run(case, options, worker))
+            print(report.row(results[-1]), flush=True)
+            if options.json:
+                options.json.write_text(report.as_json(facts, results))
+    print(f"\n{report.LEGEND}")
+    if options.device == "cpu":
+        print(report.PAGE_FAULTS)
+    return int(any(isinstance(result, Failure) for result in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

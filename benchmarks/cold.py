@@ -1,0 +1,48 @@
+"""The time of the first call in a new process with empty caches, once the library is imported and the device is up."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from typing import Any
+
+from numpy.typing import NDArray
+
+from . import data
+from .cases import Case
+from .contenders import CONTENDERS
+from .results import Measurement, Timing
+from .worker import Worker
+from .workloads import WORKLOADS
+
+ROUNDS = 5
+PATIENCE_SECONDS = 5.0
+"""A contender whose processes have lasted this long in all takes no more turns."""
+_CACHES = ("TENSORC_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
+
+
+def measure(case: Case, device: str, tiny: bool, timeout: float) -> Measurement:
+    names = ("tensorc", case.peer)
+    seconds: dict[str, list[float]] = {name: [] for name in names}
+    spent = dict.fromkeys(names, 0.0)
+    answers = {}
+    for _ in range(1 if tiny else ROUNDS):
+        for name in [name for name in names if spent[name] < PATIENCE_SECONDS]:
+            start = time.perf_counter()
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty:
+                environment = {**dict.fromkeys(_CACHES, empty), "JAX_ENABLE_COMPILATION_CACHE": "false"}
+                with Worker(timeout, environment) as worker:
+                    taken, answers[name] = worker.call(_first_call, name, case, device)
+            seconds[name].append(taken)
+            spent[name] += time.perf_counter() - start
+        difference = data.compare(*answers.values())
+    return Measurement(case, Timing(seconds["tensorc"]), Timing(seconds[case.peer]), difference)
+
+
+def _first_call(name: str, case: Case, device: str) -> tuple[float, NDArray[Any]]:
+    contender = CONTENDERS[name](device)
+    call = contender.bind(WORKLOADS[case.workload], data.inputs(case))
+    start = time.perf_counter()
+    result = call()
+    contender.synchronize()
+    return time.perf_counter() - start, contender.download(result)

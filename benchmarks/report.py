@@ -1,0 +1,40 @@
+"""Results as lines of a table, and as JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+
+from .results import Failure, Measurement, Timing
+
+_CASE = "{:<14} {:<10} {:<19}"
+_FIGURES = " {:>17}  {:<14}{:>17} {:>8} {:>11}"
+HEADER = (_CASE + _FIGURES).format("workload", "dtype", "size", "tensorc", "peer", "", "ratio", "difference")
+LEGEND = """\
+Times are medians, +- half the distance between the quartiles. A ratio above 1 means that tensorc is the faster.
+The difference is the largest between the two answers, relative to the element's size plus the typical size."""
+PAGE_FAULTS = "On a CPU, part of a lead is page faults: tensorc reuses its buffers, and the peers take new memory."
+
+
+def row(result: Measurement | Failure) -> str:
+    case = result.case
+    label = _CASE.format(case.name, case.dtype, " x ".join(map(str, case.size)))
+    if isinstance(result, Failure):
+        return f"{label} FAILED: {result.error}"
+    ours, theirs = _duration(result.tensorc), _duration(result.peer)
+    return label + _FIGURES.format(ours, case.peer, theirs, f"{result.ratio:.2f}x", f"{result.difference:.1e}")
+
+
+def as_json(machine: Mapping[str, str], results: Sequence[Measurement | Failure]) -> str:
+    rows = [
+        dataclasses.asdict(result) | ({"ratio": result.ratio} if isinstance(result, Measurement) else {})
+        for result in results
+    ]
+    return json.dumps({"machine": machine, "results": rows}, indent=1) + "\n"
+
+
+def _duration(timing: Timing) -> str:
+    scale, unit = (1, "s ") if timing.median >= 1 else (1e3, "ms") if timing.median >= 1e-3 else (1e6, "us")
+    spread = "once" if timing.spread is None else f"+-{timing.spread:.1%}"
+    return f"{timing.median * scale:.4g} {unit} {spread:>7}"
