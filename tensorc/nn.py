@@ -135,7 +135,7 @@ def attention(
         visible = tc.tril(tc.ones(scores.shape[-2:], tc.bool, device=q.device))
         scores = tc.where(visible, scores, -math.inf)
     weights = softmax(scores) if mask is None else _masked_softmax(scores, mask)
-    return tc.astype(weights, tc.tfloat32 if v.dtype == tc.tfloat32 and dtype == tc.float32 else dtype) @ v
+    return tc.matmul(tc.astype(weights, v.dtype if v.dtype == tc.tfloat32 and dtype == tc.float32 else dtype), v)
 
 
 def _masked_softmax(scores: tc.Tensor, mask: Any) -> tc.Tensor:

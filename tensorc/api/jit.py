@@ -84,10 +84,10 @@ def _is_argument(leaf: Any) -> bool:
     return type(leaf) in (float, int, complex) or (isinstance(leaf, np.generic) and isinstance(leaf, NUMBERS))
 
 
-def _describe(leaves: Sequence[Any]) -> tuple[list[Hashable], list[Buffer], list[Any], Device]:
+def _describe(leaves: Sequence[Any]) -> tuple[list[Any], list[Buffer], list[Any], Device]:
     """What a trace depends on, the arrays' buffers, the scalars, and the device that the call runs on."""
     device = common_device("jit", leaves)
-    signature: list[Hashable] = []
+    signature: list[Any] = []
     buffers, numbers = [], []
     for leaf in leaves:
         if type(leaf) is Tensor:

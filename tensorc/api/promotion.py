@@ -34,7 +34,7 @@ def type_of(x: Any) -> DType | type:
     if type(x) is Tensor:
         return x.node.dtype
     if x.__class__ in _WEAK:
-        return x.__class__  # type: ignore[no-any-return]
+        return x.__class__
     if isinstance(x, (np.ndarray, np.generic)):
         return as_dtype(x.dtype)
     return next((kind for kind in _WEAK if isinstance(x, kind)), None) or as_dtype(x)

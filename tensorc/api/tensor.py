@@ -43,10 +43,10 @@ def _operators(name: str) -> tuple[_Operator, _Operator, _Operator]:
         result = forward(self, other)
         if result is NotImplemented:
             return result
-        if result.shape != self.shape:
-            raise ValueError(f"{name} in place: a result of shape {result.shape} does not fit in {self.shape}")
         if "buifc".index(result.dtype.kind) > "buifc".index(self.dtype.kind):
             raise TypeError(f"{name} in place: a result of dtype {result.dtype} does not fit in {self.dtype}")
+        if result.shape != self.shape:
+            raise ValueError(f"{name} in place: a result of shape {result.shape} does not fit in {self.shape}")
         self.node = result.node if result.dtype is self.dtype else result.astype(self.dtype).node
         return self
 
