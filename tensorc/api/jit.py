@@ -81,7 +81,7 @@ def _own_tensor(leaf: Any) -> Any:
 
 def _is_argument(leaf: Any) -> bool:
     """Whether `leaf` is a number that changes from call to call, unlike a flag or a member of an enum."""
-    return type(leaf) in (float, int, complex) or (isinstance(leaf, np.generic) and isinstance(leaf, NUMBERS))
+    return type(leaf) in (float, int, complex) or (isinstance(leaf, np.generic) and not isinstance(leaf, np.flexible))
 
 
 def _describe(leaves: Sequence[Any]) -> tuple[list[Any], list[Buffer], list[Any], Device]:

@@ -6,14 +6,13 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ..ir import dtypes
 from ..ir.dtypes import DType, as_dtype, bfloat16, float16, float32, tfloat32
 from .tensor import Tensor
 
-NUMBERS = (bool, int, float, complex, np.number, np.bool_, ml_dtypes.bfloat16)
+NUMBERS = (bool, int, float, complex, np.generic)
 """Python's scalars, which are weak, and NumPy's, which have a dtype."""
 
 _WEAK = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64, complex: dtypes.complex128}
