@@ -7,6 +7,7 @@ comparisons reach the rules below, so a reshape and its inverse cancel as they a
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -32,6 +33,7 @@ def position(name: str, extent: int) -> Expr:
     return ZERO if extent == 1 else variable(name, INDEX, extent)
 
 
+@functools.lru_cache(4096)
 def axes(shape: Shape) -> Index:
     """The variables that a view's expressions are written in: one for each axis of its result."""
     return tuple([position(f"i{axis}", extent) for axis, extent in enumerate(shape)])
@@ -147,6 +149,7 @@ def flatten(index: Sequence[Expr], shape: Shape) -> Expr:
     return combine((x, math.prod(shape[axis + 1 :])) for axis, x in enumerate(index))
 
 
+@functools.lru_cache(4096)
 def unflatten(flat: Expr, shape: Shape) -> Index:
     """The index at a row-major position, which must be in range."""
     if 0 in shape:
@@ -181,6 +184,14 @@ def stride(x: Expr, var: Expr) -> int | None:
     """How far `x` moves when `var` grows by one, or None where that is not a constant."""
     parts = terms(x)[0]
     return None if any(var in atom.free and atom is not var for atom in parts) else parts.get(var, 0)
+
+
+def in_vectors(x: Expr, var: Expr, lanes: int) -> tuple[int | None, bool]:
+    """With `var` cut into vectors of `lanes`: the stride of `x` in one, and whether `lanes` divides its start."""
+    lane, vector = variable("#lane", INDEX, lanes), variable("#vector", INDEX, -(-extent(var) // lanes))
+    (cut,) = substitute([x], {var: vector * lanes + lane})
+    parts, offset = terms(cut)
+    return stride(cut, lane), all(c % lanes == 0 for atom, c in [*parts.items(), (ZERO, offset)] if atom is not lane)
 
 
 def digits(x: Expr) -> Index | None:

@@ -1,1 +1,230 @@
-class Kernel: ...
+"""Kernels: fused groups of nodes, written as scalar expressions over an index space.
+
+Every point of `axes` is a row, and rows are independent. A row runs its `stages` in order. A map is a kernel
+whose one stage is `Once`, and a contraction is a map whose stores also read the accumulators of a `Product`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from . import index
+from .dtypes import DType
+from .index import Index
+from .scalar import TRUE, Expr, make, raw
+from .schedule import Schedule
+from .walk import walk
+
+Value = tuple[Expr, ...]
+"""One element: a real part and, if it is complex, an imaginary one."""
+
+
+@dataclass(frozen=True)
+class Array:
+    """Memory that a kernel names. Complex elements are interleaved."""
+
+    name: str
+    dtype: DType
+    size: int
+    space: str = "global"
+    """Or "shared" by a GPU block, "scratch" of a CPU thread, or "private" and meant for registers."""
+    written: bool = False
+    lanes: int = 1
+    """Elements of a private array that are read and written together, as one vector."""
+
+
+def load(array: Array, at: Expr, part: int = 0, guard: Expr = TRUE) -> Expr:
+    """One part of an element, as it is stored. Where `guard` is false nothing is read, and the value is 0."""
+    return make("load", (at, guard), array.dtype.storage.register, (array, part))
+
+
+def check(value: Expr, failed: Expr, flag: Array) -> Expr:
+    """`value`. Computing it sets `flag` where `failed` holds."""
+    return make("check", (value, failed), value.dtype, flag)
+
+
+@dataclass(frozen=True)
+class Store:
+    array: Array
+    at: Expr
+    value: Value
+    guard: Expr = TRUE
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (*self.value, self.at, self.guard)
+
+
+@dataclass(frozen=True)
+class Combiner:
+    """A function in the scalar language with several results."""
+
+    parameters: tuple[Expr, ...]
+    results: tuple[Expr, ...]
+
+    def __call__(self, *values: Expr) -> tuple[Expr, ...]:
+        return index.substitute(self.results, dict(zip(self.parameters, values)))
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Reduces over `position`. Its expression's args are the values, as many identities, then the captures."""
+
+    name: str
+    position: Expr
+    combine: Combiner
+    commutative: bool
+
+    def split(self, args: Sequence[Expr]) -> tuple[Index, Index, Index]:
+        count = len(self.combine.results)
+        return tuple(args[:count]), tuple(args[count : 2 * count]), tuple(args[2 * count :])
+
+    def __call__(self, *args: Expr) -> tuple[Expr, ...]:
+        """The results of folding `args`."""
+        return results(raw("fold", args, args[0].dtype, self))
+
+
+def results(fold: Expr) -> tuple[Expr, ...]:
+    return tuple(make("pick", (fold,), part.dtype, place) for place, part in enumerate(fold.attr.combine.results))
+
+
+@dataclass(frozen=True)
+class Once:
+    """A stage that stores one value a row."""
+
+    stores: tuple[Store, ...]
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return tuple(x for store in self.stores for x in store.exprs)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A stage that passes over the row once. Later stages may use the results of its folds."""
+
+    position: Expr
+    folds: tuple[Expr, ...] = ()
+    stores: tuple[Store, ...] = ()
+
+    @property
+    def length(self) -> int:
+        return index.extent(self.position)
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (*(x for fold in self.folds for x in fold.args), *Once(self.stores).exprs)
+
+
+Stage = Once | Sweep
+
+
+@dataclass(frozen=True)
+class Product:
+    """`total` is the sum over `k` of `a * b`, where `a` does not depend on `n`, nor `b` on `m`."""
+
+    batch: Expr
+    m: Expr
+    n: Expr
+    k: Expr
+    a: Value
+    b: Value
+    dtype: DType
+    """The operands'."""
+    total: Value
+    """The variables through which the stores read the sum."""
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        """The batch, m, n and k."""
+        return index.extent(self.batch), index.extent(self.m), index.extent(self.n), index.extent(self.k)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    operations: tuple[str, ...]
+    """What was fused, in the graph's words."""
+    arrays: tuple[Array, ...]
+    scalars: tuple[Expr, ...]
+    axes: Index
+    stages: tuple[Stage, ...]
+    product: Product | None = None
+    schedule: Schedule = dataclasses.field(default_factory=Schedule)
+
+    def scheduled(self, **changes: Any) -> Kernel:
+        """The same kernel, with these fields of its schedule changed."""
+        changed = dataclasses.replace(self, schedule=dataclasses.replace(self.schedule, **changes))
+        changed.__dict__["exprs"] = self.exprs
+        return changed
+
+    @property
+    def form(self) -> str:
+        return "contraction" if self.product else "row" if self.sweeps else "map"
+
+    @property
+    def sweeps(self) -> list[Sweep]:
+        return [stage for stage in self.stages if isinstance(stage, Sweep)]
+
+    @property
+    def stores(self) -> list[Store]:
+        return [store for stage in self.stages for store in stage.stores]
+
+    @property
+    def rows(self) -> int:
+        return math.prod(map(index.extent, self.axes))
+
+    @property
+    def length(self) -> int:
+        """The longest sweep."""
+        return max((sweep.length for sweep in self.sweeps), default=1)
+
+    @property
+    def commutes(self) -> bool:
+        """Whether the folds of its sweeps may take their elements in any order."""
+        return all(fold.attr.commutative for sweep in self.sweeps for fold in sweep.folds)
+
+    @cached_property
+    def exprs(self) -> list[Expr]:
+        """Every expression in it, arguments first."""
+        operands = self.product.a + self.product.b if self.product else ()
+        return walk([*operands, *(x for stage in self.stages for x in stage.exprs)])
+
+    @property
+    def accesses(self) -> list[tuple[Array, Expr]]:
+        """The array and position of each load and store."""
+        loads = [(x.attr[0], x.args[0]) for x in self.exprs if x.op == "load"]
+        return list(dict.fromkeys(loads + [(store.array, store.at) for store in self.stores]))
+
+    @property
+    def bytes(self) -> int:
+        """The least that it moves to and from memory."""
+        touched = dict.fromkeys(self.arrays, 0)
+        for array, at in self.accesses:
+            touched[array] += trips(at.free)
+        return sum(min(count, array.size) * array.dtype.itemsize for array, count in touched.items())
+
+    @property
+    def flops(self) -> int:
+        """Floating-point operations, with a math function counted as one."""
+        count = sum(trips(x.free) for x in self.exprs if x.dtype.kind == "f" and x.op not in _NOT_ARITHMETIC)
+        count += sum(trips(x.free | {x.attr.position}) for x in self.exprs if x.op == "fold")
+        return count + (2 * math.prod(self.product.shape) * self.product.dtype.parts**2 if self.product else 0)
+
+
+_NOT_ARITHMETIC = ("load", "constant", "variable", "fold", "pick", "select", "cast", "bitcast")
+
+
+def trips(variables: Iterable[Expr]) -> int:
+    """How many values these variables take together."""
+    return math.prod(var.attr[1] or 1 for var in variables)
+
+
+def runs_along(value: Value, var: Expr) -> bool:
+    """Whether `value` reads adjacent elements of some array as `var` steps."""
+    return any(x.op == "load" and index.in_vectors(x.args[0], var, 2)[0] in (1, -1) for x in walk(value))

@@ -42,3 +42,11 @@ class Launch:
     scratch_bytes: int = 0
     """Working memory whose size is not in the source: a CPU thread's own, or a CUDA block's shared memory."""
     tensor_maps: tuple[TensorMap, ...] = ()
+    size_names: tuple[str, ...] = ()
+    helpers: tuple[str, ...] = ()
+    """The definitions that `source` opens with, so that a file of several kernels can hold each once."""
+
+    @property
+    def body(self) -> str:
+        """The source after its helpers."""
+        return self.source[sum(map(len, self.helpers)) :]

@@ -97,12 +97,13 @@ _TABLE = (
     *(_function(name, 14) for name in ("exp", "expm1")),
     *(_function(name, 20) for name in ("log", "log1p", "log2", "log10", "sin", "cos", "tanh")),
     *(_function(name, 28) for name in ("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")),
-    # `where` takes a bool first. The last three take the result's dtype from their node: `narrow` is the cast
-    # that ends an accumulation, which a fused epilogue may put off.
+    # `where` takes a bool first. The rest take the result's dtype from their node: `narrow` is the cast that ends
+    # an accumulation, which a fused epilogue may put off, and `materialise` is a copy that is always stored.
     Op("where", np.where, 3),
     Op("cast", np.asarray, 1),
     Op("narrow", np.asarray, 1, "f"),
+    Op("materialise", np.asarray, 1, cost=0),
     Op("bitcast", np.asarray, 1, "iuf", cost=0),
 )
 OPS = {op.name: op for op in _TABLE}
-CONVERSIONS = ("cast", "narrow", "bitcast")
+CONVERSIONS = ("cast", "narrow", "materialise", "bitcast")

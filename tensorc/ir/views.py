@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from . import graph, index
 from .graph import Node
 from .index import Index, Shape
-from .scalar import TRUE
+from .scalar import TRUE, Expr
 
 
 def reindex(x: Node, source: Index, shape: Shape) -> Node:
@@ -24,6 +24,11 @@ def is_padded(view: Node) -> bool:
 def look_through(view: Node, at: Index) -> Index:
     """Where the element `at` of a view lies in its source."""
     return index.substitute(view.attr, dict(zip(index.axes(view.shape), at)))
+
+
+def iota_value(iota: Node, at: Index) -> Expr:
+    """The element `at` of an iota."""
+    return index.substitute([iota.attr], dict(zip(index.axes(iota.shape), at)))[0]
 
 
 def reshape(x: Node, shape: Shape) -> Node:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, Protocol, Self, TypeVar
 
 
-class _HasArgs(Protocol):
+class _HasArgs(Hashable, Protocol):
     @property
     def args(self) -> tuple[Self, ...]: ...
 

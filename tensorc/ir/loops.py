@@ -1,0 +1,132 @@
+"""The loop AST: the statements of one kernel, with nothing left to decide but their spelling.
+
+Expressions are the scalar language's, without folds or checks, and with these besides:
+
+| op | meaning |
+|---|---|
+| smaller | the lesser of two indices |
+| shuffle | `args[0]` as another thread of the warp has it: `attr` is "xor", "up" or "down", by `args[1]` |
+| permute | `args[0]` as SIMD lane `attr[lane]` has it |
+| first | `args[0]` as the first lane has it; it is always the whole value of a `Let` |
+
+A CPU procedure runs on all of its SIMD lanes at once. A value differs between them if `Procedure.lane` is among
+its free variables; conditions and loop bounds never do.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from .dtypes import INDEX, DType
+from .kernel import Array, Store
+from .scalar import Expr, make, raw, variable
+
+BLOCK = variable("block")
+"""Which block of threads this is, or on a CPU which task."""
+THREAD = variable("thread")
+
+
+@dataclass(frozen=True)
+class Let:
+    """Define a variable. Only a `mutable` one is assigned again."""
+
+    name: Expr
+    value: Expr
+    mutable: bool = False
+
+
+@dataclass(frozen=True)
+class Assign:
+    name: Expr
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Declare:
+    """Make room for a local array. A scratch one starts `offset` bytes into its thread's scratch."""
+
+    array: Array
+    offset: Expr | None = None
+    zeroed: bool = False
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Move `count` adjacent elements in wide accesses; both ends are aligned to the run, or to 16 bytes."""
+
+    target: Array
+    target_at: Expr
+    source: Array
+    source_at: Expr
+    count: int
+
+
+@dataclass(frozen=True)
+class For:
+    name: Expr
+    start: Expr
+    stop: Expr
+    step: Expr
+    body: Block
+    unroll: int = 1
+    """How many iterations the compiler is asked to lay side by side."""
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    body: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """Wait for the block's threads, and see what they wrote."""
+
+
+@dataclass(frozen=True)
+class Comment:
+    text: str
+
+
+Statement: TypeAlias = Let | Assign | Declare | Store | Copy | For | If | Barrier | Comment
+Block: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Procedure:
+    """A whole kernel. Its parameters are the arrays, the scalars and then the sizes."""
+
+    name: str
+    arrays: tuple[Array, ...]
+    scalars: tuple[Expr, ...]
+    sizes: dict[Expr, int]
+    """Extents, strides and offsets, with their values in this launch."""
+    index_dtype: DType
+    body: Block
+    blocks: int
+    threads: int
+    scratch_bytes: int
+    lane: Expr | None = None
+
+
+def varying(name: str, dtype: DType, lane: Expr) -> Expr:
+    """A variable that holds a value for each lane."""
+    return raw("variable", (lane,), dtype, (name, None))
+
+
+def smaller(a: Expr, b: Expr) -> Expr:
+    return a if a is b else make("smaller", (a, b), INDEX)
+
+
+def shuffle(value: Expr, direction: str, by: Expr) -> Expr:
+    return make("shuffle", (value, by), value.dtype, direction)
+
+
+def permute(value: Expr, sources: tuple[int, ...]) -> Expr:
+    return make("permute", (value,), value.dtype, sources)
+
+
+def first(value: Expr) -> Expr:
+    return make("first", (value,), value.dtype)

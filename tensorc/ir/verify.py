@@ -1,0 +1,149 @@
+"""The checker that runs between passes: it finds a broken graph or schedule before a kernel is built from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..errors import VerificationError
+from . import index
+from .dtypes import INDEX, bool_, int64
+from .graph import Graph, Node
+from .kernel import Kernel
+from .ops import CONVERSIONS, OPS
+from .target import Target
+
+Checks = Iterator[tuple[bool, str]]
+
+
+def verify_graph(graph: Graph, before: Graph | None = None) -> None:
+    """Check every node, and that `graph` computes tensors like those of `before` from nothing new."""
+    nodes = graph.nodes()
+    for node in nodes:
+        for holds, rule in _CHECKS[node.kind](node):
+            if not holds:
+                raise VerificationError(f"{node} of {list(node.args)}: {rule}")
+    if before is None:
+        return
+    was, now = ([f"{x.dtype}{list(x.shape)}" for x in each.outputs] for each in (before, graph))
+    if was != now:
+        raise VerificationError(f"the results were {', '.join(was)} and became {', '.join(now)}")
+    known = set(before.nodes())
+    for node in nodes:
+        if node.kind in ("input", "scalar", "argument") and node not in known:
+            raise VerificationError(f"{node} is no input of the program")
+
+
+def _leaf(node: Node) -> Checks:
+    yield not node.args, "a leaf takes no arguments"
+
+
+def _iota(node: Node) -> Checks:
+    yield node.attr.dtype is INDEX and node.attr.free <= set(index.axes(node.shape)), "not an index over its axes"
+
+
+def _map(node: Node) -> Checks:
+    op = OPS[node.op]
+    yield len(node.args) == op.arity, f"{op.name} takes {op.arity} operands"
+    yield all(arg.shape in ((), node.shape) for arg in node.args), "each operand is 0-d or has the node's shape"
+    yield any(arg.shape == node.shape for arg in node.args), "no operand has the node's shape"
+    operands = node.args[1:] if op.name == "where" else node.args
+    yield op.name != "where" or node.args[0].dtype is bool_, "the condition is not bool"
+    yield all(arg.dtype is operands[0].dtype for arg in operands), "the operands' dtypes differ"
+    yield operands[0].dtype.kind in op.kinds, f"{op.name} does not take {operands[0].dtype}"
+    yield op.name in CONVERSIONS or node.dtype is op.result_dtype(operands[0].dtype), "the result's dtype is wrong"
+
+
+def _view(node: Node) -> Checks:
+    (source,) = node.args
+    yield len(node.attr) == len(source.shape), "it needs one index for each axis of the source"
+    yield all(x.free <= set(index.axes(node.shape)) for x in node.attr), "an index uses a foreign variable"
+    yield node.dtype is source.dtype, "a view keeps the dtype"
+
+
+def _concat(node: Node) -> Checks:
+    def others(x: Node) -> tuple[int, ...]:
+        return x.shape[: node.attr] + x.shape[node.attr + 1 :]
+
+    yield all(others(arg) == others(node) and arg.dtype is node.dtype for arg in node.args), "the pieces do not fit"
+    yield sum(arg.shape[node.attr] for arg in node.args) == node.shape[node.attr], "the lengths do not add up"
+
+
+def _gather(node: Node) -> Checks:
+    source, *positions = node.args
+    yield len(positions) == len(source.shape), "it needs one position for each axis of the source"
+    yield all(x.shape == node.shape and x.dtype is int64 for x in positions), "positions are int64, of its shape"
+    yield node.dtype is source.dtype, "a gather keeps the dtype"
+
+
+def _contract(node: Node) -> Checks:
+    a, b = node.args
+    yield len(a.shape) == len(b.shape) == 3 and a.dtype is b.dtype, "operands are 3-d, of one dtype"
+    yield a.shape[::2] == b.shape[:2] and node.shape == (*a.shape[:2], b.shape[2]), "the sizes do not fit"
+    yield node.dtype is a.dtype.accumulator, "the result's dtype is wrong"
+
+
+def _reduce(node: Node) -> Checks:
+    count, combine, shape = node.attr.count, node.attr.combine, node.args[0].shape
+    yield all(arg.shape == shape for arg in node.args[:count]), "the operands' shapes differ"
+    yield node.shape == tuple(n for axis, n in enumerate(shape) if axis not in node.attr.axes), "the shape is wrong"
+    yield all(arg.shape in ((), node.shape) for arg in node.args[count:]), "an identity or capture has a wrong shape"
+    dtypes = [arg.dtype for arg in node.args]
+    yield [x.dtype for x in combine.parameters] == dtypes, "combine takes other dtypes"
+    yield [x.dtype for x in combine.results] == dtypes[:count], "combine returns other dtypes"
+
+
+def _pick(node: Node) -> Checks:
+    (source,) = node.args
+    yield source.kind == "reduce" and node.attr < source.attr.count, "there is no such result"
+    yield node.shape == source.shape and node.dtype is source.attr.combine.results[node.attr].dtype, "it differs"
+
+
+_CHECKS = {
+    **dict.fromkeys(("input", "scalar", "argument", "constant"), _leaf),
+    **{check.__name__[1:]: check for check in (_iota, _map, _view, _concat, _gather, _contract, _reduce, _pick)},
+}
+
+
+def verify_schedule(kernel: Kernel, target: Target) -> None:
+    for holds, rule in _schedule(kernel, target):
+        if not holds:
+            raise VerificationError(f"{kernel.name} cannot run as {kernel.schedule!r}: {rule}")
+
+
+def _schedule(kernel: Kernel, target: Target) -> Checks:
+    schedule, device = kernel.schedule, target.capabilities
+    counts = (schedule.unroll, schedule.threads, schedule.pipeline, schedule.cluster, *schedule.tile)
+    yield min(*counts, *schedule.registers) >= 1 and schedule.grain >= 0, "counts are positive"
+    yield schedule.lanes.bit_count() == schedule.row_threads.bit_count() == 1, "lanes and row_threads are powers of two"
+    yield 0 < schedule.lanes <= 16, "a vector has at most 16 lanes"
+    yield not device.gpu or schedule.threads <= device.max_threads, f"a block has at most {device.max_threads} threads"
+    yield device.gpu or schedule.threads == 1, "a CPU has tasks, not blocks of threads"
+    yield schedule.threads % schedule.row_threads == 0, "row_threads divides threads"
+    yield kernel.form == "row" or (schedule.across and schedule.row_threads == 1), "only a row can be run along"
+    shares_rows = schedule.row_threads > 1 or (not schedule.across and schedule.lanes * schedule.unroll > 1)
+    yield kernel.commutes or not shares_rows, "a fold that does not commute takes its elements in order"
+    if kernel.form == "row" and device.gpu:
+        capacity = schedule.row_threads * schedule.lanes * schedule.unroll
+        yield not schedule.staged or kernel.length <= capacity, "a staged row fits in its threads' registers"
+        yield not schedule.across or schedule.lanes == 1, "GPU threads that lie across rows have one lane"
+        warps = schedule.threads % max(device.shuffle_width, 1) == 0
+        yield schedule.row_threads == 1 or warps, "threads that share rows come in whole warps"
+    if kernel.product is None:
+        yield len(schedule.tile) in (0, 2), "a map's tile is its lines and columns"
+        yield schedule.instruction == "fma", "only a product has a matrix instruction"
+    elif schedule.instruction != "fma":
+        offered = [each.name for each in device.matrix_instructions if each.dtype is kernel.product.dtype]
+        yield schedule.instruction in offered, f"{target.name} has no such instruction for {kernel.product.dtype}"
+        yield len(schedule.tile) == 3, "a product's tile is its m, n and k"
+        (m, n, _), (rows, columns) = schedule.tile, schedule.registers
+        yield m % rows == n % columns == rows % 16 == columns % 16 == 0, "registers are 16s that divide the tile"
+    elif schedule.tile:
+        yield len(schedule.tile) == 3, "a product's tile is its m, n and k"
+        (m, n, depth), (rows, columns) = schedule.tile, schedule.registers
+        yield m % rows == n % columns == columns % schedule.lanes == 0, "lanes divide registers, which divide the tile"
+        yield not device.gpu or schedule.threads == m * n // (rows * columns), "the threads' registers cover the tile"
+        yield not device.gpu or rows % schedule.lanes == 0, "lanes divide registers"
+        shares = [size * depth / schedule.threads for size in (m, n)]
+        even = all(share >= 1 and share.is_integer() and int(share).bit_count() == 1 for share in shares)
+        yield not (device.gpu and schedule.staged) or even, "each thread stages a power of two of each tile's elements"
+        yield device.gpu or depth % schedule.lanes == 0, "lanes divide the tile's k"

@@ -1,0 +1,1 @@
+"""From a graph to scheduled kernels: run the suggesters, group the nodes, and write each group as a kernel."""

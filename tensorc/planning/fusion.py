@@ -1,0 +1,178 @@
+"""The choices of loop fusion: which readers compute a node in place, and which kernel stores it for the others."""
+
+from __future__ import annotations
+
+import itertools
+import math
+
+from ..ir import index
+from ..ir.graph import Graph, Node
+from ..ir.kernel import trips
+from ..ir.target import Target
+from .lookahead import LOAD, epilogue_ends, weights
+from .merging import align, can_have_rows, counting_order
+from .partition import LONG_ROW, SHORT, Group, Partitioner, in_operand, reduced_length, variables
+
+MOST_OPERATIONS = 400
+"""In one kernel: compilers slow down faster than their input grows."""
+MOST_SCALARS = 48
+_ROUND_TRIP = 4 * LOAD
+"""What writing an element to memory, or reading it back from there, is worth in instructions."""
+_SMALL = 1 << 16
+"""Elements whose recomputation costs less than a launch."""
+_LARGE_PRODUCT = 1 << 27
+
+
+class Fuser(Partitioner):
+    def __init__(self, graph: Graph, target: Target) -> None:
+        super().__init__(graph, target)
+        self.weights, self.ends = weights(self.nodes), epilogue_ends(self.nodes)
+        self.serial: set[tuple[Node, Group]] = set()
+
+    def is_stage(self, node: Node, group: Group) -> bool:
+        return reduced_length(node) > 1 and (node, group) not in self.serial
+
+    def place(self, node: Node, is_output: bool) -> None:
+        if node.kind == "reduce":
+            for group in self.readers[node]:
+                group.refine(node)
+        self._merge_readers(node, as_rows=node.kind == "reduce" and reduced_length(node) > SHORT)
+        readers = list(self.readers[node])
+        if is_output or not all(self._has_room(group, node) for group in readers):
+            self._store(node, readers, is_output)
+        elif node.kind == "reduce":
+            self._place_reduction(node, readers)
+        elif node.kind == "contract" or node in self.ends:
+            self._place_product(node, readers)
+        elif self._is_worth_repeating(node, readers):
+            for group in readers:
+                self.compute(node, group)
+        else:
+            self._store(node, readers)
+
+    def finish(self) -> None:
+        for node in self.nodes:
+            if node.size > 1:
+                self._merge_readers(node, as_rows=False)
+
+    def _has_room(self, group: Group, node: Node) -> bool:
+        return self._fits(len(group.computed), len(group.roots), [*group.reads, *node.args])
+
+    def _fits(self, operations: int, roots: int, reads: list[Node]) -> bool:
+        """A read may turn out to be a buffer, or a reduction's several."""
+        kinds = [node.kind for node in dict.fromkeys(reads)]
+        buffers = roots + sum(kind not in ("constant", "iota", "scalar") for kind in kinds) + kinds.count("reduce") + 1
+        limit = self.target.capabilities.max_buffers
+        return operations < MOST_OPERATIONS and buffers <= limit and kinds.count("scalar") <= MOST_SCALARS
+
+    def _is_worth_repeating(self, node: Node, readers: list[Group]) -> bool:
+        """Whether every reader should compute `node` wherever it needs it."""
+        instructions, follows_reduction = self.weights[node]
+        uses = [use for group in readers for use in group.reads[node].items()]
+        if node.op == "materialise" or any(in_operand(at) and not self._suits_operand(node, readers) for at, _ in uses):
+            return False
+        evaluations = sum(count for _, count in uses)
+        times = evaluations / node.size
+        if (times - 1) * instructions <= _ROUND_TRIP * (times + 1) and (len(uses) <= 4 or instructions <= _ROUND_TRIP):
+            return True
+        if len(uses) > 4:
+            return False
+        is_broadcast = all(count > node.size for _, count in uses)
+        in_few_steps = len(readers) == 1 and evaluations <= _SMALL * len(uses)
+        return follows_reduction or in_few_steps or (is_broadcast and instructions <= 2 * _ROUND_TRIP)
+
+    def _suits_operand(self, node: Node, readers: list[Group]) -> bool:
+        """Each tile of a product computes its operands anew, and the fastest instructions take only plain buffers."""
+        products = [group.product for group in readers if group.product]
+        needs_buffers = any(
+            each.needs_tensor_maps and each.dtype is product.args[0].dtype
+            for product in products
+            if product.size * product.args[0].shape[2] >= _LARGE_PRODUCT
+            for each in self.target.capabilities.matrix_instructions
+        )
+        instructions, follows_reduction = self.weights[node]
+        return instructions <= 3 * LOAD and not follows_reduction and not needs_buffers and node not in self.ends
+
+    def _place_reduction(self, node: Node, readers: list[Group]) -> None:
+        length = reduced_length(node)
+        if len(readers) == 1 and self._can_be_stage(node, readers[0]):
+            rows = variables(next(iter(readers[0].reads[node])))
+            widest = max(root.node.size for root in readers[0].roots) // trips(rows)
+            if length > SHORT or readers[0].rows is not None or 1 < widest <= SHORT**2:
+                return self.compute(node, readers[0])
+        if length > SHORT or not self._is_worth_repeating(node, readers):
+            return self._store(node, readers)
+        for group in readers:
+            self.serial.add((node, group))
+            self.compute(node, group)
+
+    def _can_be_stage(self, node: Node, group: Group) -> bool:
+        """Whether the group's rows can be the reduction's, without leaving most of the device idle."""
+        (at, *others), device = group.reads[node], self.target.capabilities
+        rows = variables(at)
+        if others or trips(rows) > node.size or not can_have_rows(group, rows):
+            return False
+        widest = max(trips(variables(root.at)) for root in group.roots) // trips(rows)
+        return trips(rows) >= device.units or widest <= LONG_ROW
+
+    def _place_product(self, node: Node, readers: list[Group]) -> None:
+        """Go on with the reader as the product's epilogue if it can be one; otherwise the epilogue ends here."""
+        product, group = self.ends.get(node, node), readers[0]
+        order = counting_order(group, node)
+        fits = len(readers) == 1 and order is not None and set(order) == set(group.axes)
+        if fits and group.rows is None and group.product is None and group.awaits in (None, product):
+            group.awaits = product
+            self.compute(node, group)
+        else:
+            self._store(node, readers)
+
+    def _store(self, node: Node, readers: list[Group], is_output: bool = False) -> None:
+        """Store `node` from a kernel of its own, or from a reader that needs nothing from the other readers."""
+        home = self.start(node)
+        home.awaits = self.ends.get(node)
+        if node.kind == "reduce" and reduced_length(node) <= SHORT:
+            self.serial.add((node, home))
+        if node.kind != "reduce" and node.op != "materialise":
+            for group in readers:
+                independent = not any(group.reaches(other) for other in readers if other is not group)
+                suits = node.kind != "contract" or (group.rows is None and group.awaits in (None, node))
+                if independent and suits and self._has_room(group, node) and self._merge(group, home, node, False):
+                    home = group
+                    break
+        if is_output and node.kind == "map" and self.weights[node].follows_reduction:
+            # A row's statistic that is also a result: its readers compute it too, and join where they reduce.
+            for group in [group for group in readers if group is not home and self._has_room(group, node)]:
+                if not any(map(in_operand, group.reads[node])):
+                    self.compute(node, group)
+        self.store(node, home)
+
+    def _merge_readers(self, node: Node, as_rows: bool) -> None:
+        candidates = [group for group in self.readers[node] if counting_order(group, node) is not None]
+        candidates.sort(key=lambda group: -math.prod(map(index.extent, group.axes)))
+        for first, second in itertools.combinations(candidates[:MOST_OPERATIONS], 2):
+            if first in self.readers[node] and second in self.readers[node]:
+                self._merge(first, second, node, as_rows)
+
+    def _merge(self, first: Group, second: Group, node: Node, as_rows: bool) -> bool:
+        """Make `second` part of `first`, if they fit together."""
+        operations, roots = len(first.computed) + len(second.computed), len(first.roots) + len(second.roots)
+        clash = not (first.computed.keys().isdisjoint(second.reads) and second.computed.keys().isdisjoint(first.reads))
+        if clash or not self._fits(operations, roots, [*first.reads, *second.reads]):
+            return False
+        alignment = align(first, second, node, as_rows)
+        if alignment is None or first.reaches(second) or second.reaches(first):
+            return False
+        second.rename(alignment.values, alignment.axes)
+        first.axes, first.rows, first.awaits = alignment.axes, alignment.rows, first.awaits or second.awaits
+        first.roots += second.roots
+        first.computed |= second.computed
+        first.needs |= second.needs
+        for read, uses in second.reads.items():
+            for at, count in uses.items():
+                self.read(first, read, at, count)
+        self.discard(second)
+        for group in self.groups:
+            if second in group.needs:
+                del group.needs[second]
+                group.needs[first] = None
+        return True

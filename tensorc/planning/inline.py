@@ -1,0 +1,180 @@
+"""Turns the nodes of a group into scalar expressions: "what is this node at this index?", asked all the way down."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Sequence
+
+from .. import routines
+from ..ir import index, views
+from ..ir.dtypes import INDEX, DType, bool_, int32, int64
+from ..ir.graph import Function, Node
+from ..ir.index import Index
+from ..ir.kernel import Array, Combiner, Fold, Product, Value, check, load
+from ..ir.ops import CONVERSIONS
+from ..ir.scalar import constant, select, variable
+from ..ir.walk import walk
+from .partition import Group, operand_index, piece_indices, product_axes, reduced_length, variables
+
+Request = tuple[Node, Index]
+Steps = Generator[Request, Value, Value]
+"""Yields what it needs, is sent the value of each, and returns its own: recursion without Python's stack."""
+
+FAULT = Array("fault", int32, 1, written=True)
+"""Set when an index that was read from data is out of range."""
+SWEEP = "j"
+"""The name of the position along a row."""
+
+
+def zero(dtype: DType) -> Value:
+    return (constant(0, dtype.register),) * dtype.parts
+
+
+def apply(node: Node, operands: Sequence[Value], exact: bool = True) -> Value:
+    """A map's value. Unless it is `exact`, a 16-bit float keeps the precision of its register."""
+    if node.op == "narrow" and not exact and node.args[0].dtype.register is node.dtype.register:
+        return operands[0]
+    value = routines.apply(node.op, operands, node.args[-1].dtype, node.dtype, node.attr.fast)
+    loose = node.dtype.kind == "f" and (node.attr.fast or not exact)
+    if node.op in CONVERSIONS or routines.is_settled(node.op) or loose:
+        return value
+    return routines.settle(value, node.dtype)
+
+
+def combiner(function: Function) -> Combiner:
+    """`function` in the scalar language, with each complex value as two."""
+    values: dict[Node, Value] = {}
+    for place, node in enumerate(function.parameters):
+        values[node] = tuple(variable(f"#{place}.{part}", node.dtype.register) for part in range(node.dtype.parts))
+    for node in walk(function.results):
+        if node.kind == "constant":
+            values[node] = routines.literal(node.value, node.dtype)
+        elif node not in values:
+            values[node] = apply(node, [values[arg] for arg in node.args])
+    parameters, results = (
+        [x for node in nodes for x in values[node]] for nodes in (function.parameters, function.results)
+    )
+    return Combiner(tuple(parameters), tuple(results))
+
+
+class Inliner:
+    def __init__(self, group: Group) -> None:
+        self.group = group
+        self.arrays: dict[Node, Array] = {}
+        self.scalars: dict[Node, Value] = {}
+        self.product: Product | None = None
+        self._values: dict[Request, Value] = {}
+
+    def value(self, node: Node, at: Index) -> Value:
+        """The element `at` of `node`. Past the node's ends it is some harmless number."""
+        stack = [((node, at), self._steps(node, at))]
+        answer: Value | None = None
+        while stack:
+            request, steps = stack[-1]
+            try:
+                needed = next(steps) if answer is None else steps.send(answer)
+            except StopIteration as done:
+                answer = self._values[request] = done.value
+                stack.pop()
+                continue
+            answer = self._values.get(needed)
+            if answer is None:
+                stack.append((needed, self._steps(*needed)))
+        return self._values[node, at]
+
+    def _steps(self, node: Node, at: Index) -> Steps:
+        if node.size == 0:
+            return zero(node.dtype)
+        if node.kind == "scalar":
+            return self._scalar(node)
+        if node not in self.group.computed:
+            return self._load(node, at)
+        if node.kind == "constant":
+            return routines.literal(node.value, node.dtype)
+        if node.kind == "iota":
+            return (views.iota_value(node, at).cast(int64),)
+        value: Value = yield from getattr(self, f"_{node.kind}")(node, at)
+        return value
+
+    def _load(self, node: Node, at: Index) -> Value:
+        array = self.arrays.setdefault(node, Array(f"x{len(self.arrays)}", node.dtype, node.size))
+        flat = index.flatten(at, node.shape)
+        guard = index.within([flat], (node.size,))
+        return tuple(routines.decode(load(array, flat, part, guard), node.dtype) for part in range(node.dtype.parts))
+
+    def _scalar(self, node: Node) -> Value:
+        name, dtype = f"scalar{len(self.scalars)}", int32 if node.dtype is bool_ else node.dtype.register
+        suffixes = ("_real", "_imag") if node.dtype.kind == "c" else ("",)
+        parts = self.scalars.setdefault(node, tuple(variable(name + suffix, dtype) for suffix in suffixes))
+        return (parts[0].ne(0),) if node.dtype is bool_ else parts
+
+    def _each(self, nodes: Sequence[Node], at: Index) -> Generator[Request, Value, list[Value]]:
+        values = []
+        for node in nodes:
+            values.append((yield node, at if node.shape else ()))
+        return values
+
+    def _map(self, node: Node, at: Index) -> Steps:
+        operands = yield from self._each(node.args, at)
+        in_epilogue = self.product and any(self.product.total[0] in x.free for value in operands for x in value)
+        return apply(node, operands, exact=not in_epilogue)
+
+    def _view(self, node: Node, at: Index) -> Steps:
+        source, source_at = node.args[0], views.look_through(node, at)
+        value = yield source, source_at
+        if not views.is_padded(node):
+            return value
+        return tuple(select(index.within(source_at, source.shape), part, 0) for part in value)
+
+    def _concat(self, node: Node, at: Index) -> Steps:
+        value: Value = ()
+        for piece, piece_at in piece_indices(node, at):
+            own = yield piece, piece_at
+            value = tuple(select(piece_at[node.attr] < 0, a, b) for a, b in zip(value, own)) if value else own
+        return value
+
+    def _gather(self, node: Node, at: Index) -> Steps:
+        source, *positions = node.args
+        source_at = []
+        for (position,), size in zip((yield from self._each(positions, at)), source.shape):
+            known = position.cast(INDEX)
+            if known.bounds[0] < 0 or known.bounds[1] >= size:
+                length = index.literal(size).cast(int64)
+                wrapped = select(position < 0, position + length, position)
+                outside = (wrapped < 0) | (wrapped >= length)
+                safe = check(select(outside, 0, wrapped), outside & index.within(at, node.shape), FAULT)
+                known = index.bounded(safe, size)
+            source_at.append(known)
+        return (yield source, tuple(source_at))
+
+    def _pick(self, node: Node, at: Index) -> Steps:
+        source = node.args[0]
+        start = sum(result.dtype.parts for result in source.attr.combine.results[: node.attr])
+        return (yield source, at)[start : start + node.dtype.parts]
+
+    def _reduce(self, node: Node, at: Index) -> Steps:
+        reduction, length, outer = node.attr, reduced_length(node), variables(at)
+        staged = self.group.rows is not None and outer <= self.group.rows
+        depth = max((int(var.attr[0][1:] or 0) + 1 for var in outer if var.attr[0].startswith("q")), default=0)
+        position = index.position(SWEEP if staged else f"q{depth or ''}", length)
+        rest = [x for value in (yield from self._each(node.args[reduction.count :], at)) for x in value]
+        combine = combiner(reduction.combine)
+        identities, captures = rest[: len(combine.results)], rest[len(combine.results) :]
+        if length == 0:
+            return tuple(identities)
+        extents = tuple(node.args[0].shape[axis] for axis in reduction.axes)
+        inside = operand_index(node, at, index.unflatten(position, extents))
+        values = [x for value in (yield from self._each(node.args[: reduction.count], inside)) for x in value]
+        if length == 1:
+            return combine(*identities, *values, *captures)
+        return Fold(reduction.name, position, combine, reduction.commutative)(*values, *rest)
+
+    def _contract(self, node: Node, at: Index) -> Steps:
+        if node.args[0].size == 0:
+            return zero(node.dtype)
+        axes = product_axes(node)
+        batch, m, n, k = (var if index.extent(var) > 1 else index.ZERO for var in axes)
+        a = yield node.args[0], (batch, m, k)
+        b = yield node.args[1], (batch, k, n)
+        total = tuple(variable(name, node.dtype.register) for name in ("total", "total_imag")[: node.dtype.parts])
+        self.product = Product(axes[0], axes[1], axes[2], axes[3], a, b, node.args[0].dtype, total)
+        return routines.settle(total, node.dtype)

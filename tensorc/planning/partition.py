@@ -1,0 +1,284 @@
+"""Which nodes are stored, and which kernel computes each.
+
+The walk runs from the outputs to the inputs. Each group remembers where it reads the nodes that are still
+undecided, as indices in its own variables. When a node's turn comes, all its readers are known, and each either
+computes it in place, which passes the reads on to its arguments, or loads it from the group that stores it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..ir import index, views
+from ..ir.dtypes import INDEX
+from ..ir.graph import Graph, Node
+from ..ir.index import Index
+from ..ir.kernel import trips
+from ..ir.scalar import Expr, raw, variable
+from ..ir.target import Target
+from ..ir.walk import post_order, walk
+
+FREE = ("constant", "iota", "view", "pick")
+"""Kinds that cost nothing to compute in place."""
+SHORT = 8
+"""A reduction this long may run as a plain loop inside one element's code."""
+LONG_ROW = 1 << 17
+"""The most elements that one block takes when there are too few blocks to fill the device."""
+
+
+class Root(NamedTuple):
+    """A store: element `at` of `node` is element `source_at` of `source`. The two differ for a piece of a concat."""
+
+    node: Node
+    at: Index
+    source: Node
+    source_at: Index
+
+
+@dataclass(eq=False)
+class Group:
+    """The makings of one kernel."""
+
+    axes: list[Expr]
+    """The variables of its roots, outermost first."""
+    roots: list[Root]
+    computed: dict[Node, None] = field(default_factory=dict)
+    reads: dict[Node, dict[Index, int]] = field(default_factory=dict)
+    """Every other node that it uses: at which indices, and how many times each is evaluated."""
+    rows: frozenset[Expr] | None = None
+    """The axes that its reductions share, once it has one."""
+    product: Node | None = None
+    awaits: Node | None = None
+    """The product whose epilogue it is to be."""
+    needs: dict[Group, None] = field(default_factory=dict)
+
+    def rename(self, values: Mapping[Expr, Expr], axes: Sequence[Expr]) -> None:
+        """Change to other variables."""
+        self.axes = list(axes)
+        self.roots = [
+            root._replace(at=index.substitute(root.at, values), source_at=index.substitute(root.source_at, values))
+            for root in self.roots
+        ]
+        for node, uses in self.reads.items():
+            self.reads[node] = {index.substitute(at, values): count for at, count in uses.items()}
+
+    def refine(self, node: Node) -> None:
+        """Split each axis that `node` is read at a quotient or remainder of, as after a reshape."""
+        while self.rows is None and (found := split_point(next(iter(self.reads[node])), self.axes)):
+            var, parts, value = found
+            place = self.axes.index(var)
+            self.rename({var: value}, [*self.axes[:place], *parts, *self.axes[place + 1 :]])
+
+    def reaches(self, other: Group) -> bool:
+        """Whether it needs `other`'s results, directly or not."""
+        return other in post_order(self.needs, lambda group: group.needs)
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A graph and its groups, in an order that they can run in. No groups yet means a kernel for each operation."""
+
+    graph: Graph
+    groups: tuple[Group, ...] | None = None
+
+
+def split_point(exprs: Sequence[Expr], axes: Sequence[Expr]) -> tuple[Expr, Index, Expr] | None:
+    """An axis that `exprs` divide evenly: the axis, the two to take its place, and its value in them."""
+    for x in walk(exprs):
+        if x.op in ("div", "mod") and (var := x.args[0]) in axes and index.extent(var) % x.attr == 0:
+            high = variable(f"{var.attr[0]}h", INDEX, index.extent(var) // x.attr)
+            low = variable(f"{var.attr[0]}l", INDEX, x.attr)
+            return var, (high, low), high * x.attr + low
+    return None
+
+
+def variables(at: Index) -> frozenset[Expr]:
+    return frozenset().union(*(x.free for x in at))
+
+
+def reduced_length(node: Node) -> int:
+    return math.prod(node.args[0].shape[axis] for axis in node.attr.axes)
+
+
+def operand_index(node: Node, at: Index, positions: Index) -> Index:
+    """Where a reduction reads its operands, for its element `at` and these positions along its axes."""
+    kept, folded = iter(at), iter(positions)
+    return tuple(next(folded if axis in node.attr.axes else kept) for axis in range(len(node.args[0].shape)))
+
+
+def piece_indices(node: Node, at: Index) -> Iterator[tuple[Node, Index]]:
+    """Each piece of a concat, and where the element `at` would lie in it."""
+    axis, start = node.attr, 0
+    for piece in node.args:
+        yield piece, (*at[:axis], at[axis] - start, *at[axis + 1 :])
+        start += piece.shape[axis]
+
+
+def product_axes(node: Node, prefix: str = "") -> Index:
+    """Variables for the batch, m, n and k of a contraction."""
+    extents = (*node.shape, node.args[0].shape[2])
+    return tuple(variable(prefix + name, INDEX, n) for name, n in zip(("batch", "m", "n", "k"), extents))
+
+
+def in_operand(at: Index) -> bool:
+    """Whether this read feeds a product, not its epilogue."""
+    return any(var.attr[0].startswith("operand_") for var in variables(at))
+
+
+class Partitioner:
+    """Gives every operation a kernel of its own. A subclass fuses them by overriding `place`."""
+
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.graph, self.target = graph, target
+        self.nodes = graph.nodes()
+        self.groups: list[Group] = []
+        self.readers: dict[Node, dict[Group, None]] = {node: {} for node in self.nodes}
+        self.picks: dict[Node, list[Node]] = {}
+
+    def run(self) -> Partition:
+        outputs = set(self.graph.outputs)
+        for node in reversed(self.nodes):
+            if node.kind in ("input", "scalar") and (node not in outputs or node.kind == "input"):
+                continue
+            if node.kind == "pick":
+                self.picks.setdefault(node.args[0], []).append(node)
+            if node.size and (node in outputs or self.readers[node]):
+                self.visit(node, node in outputs)
+        self.finish()
+        return Partition(self.graph, tuple(post_order(reversed(self.groups), lambda group: group.needs)))
+
+    def visit(self, node: Node, is_output: bool) -> None:
+        if node.kind in (*FREE, "scalar"):
+            if is_output:
+                self.start(node)
+            for group in list(self.readers[node]) if node.kind != "scalar" else ():
+                self.compute(node, group)
+        elif node.kind == "concat" and len(node.args) > SHORT:
+            self.store_pieces(node)
+        else:
+            self.place(node, is_output)
+
+    def place(self, node: Node, is_output: bool) -> None:
+        """Decide who computes an operation, and whether it is stored."""
+        self.store(node, self.start(node))
+
+    def finish(self) -> None:
+        """A last look at the groups, once every node is placed."""
+
+    def start(self, node: Node) -> Group:
+        """A new group that stores `node`, or those of its results that are used."""
+        at = index.axes(node.shape)
+        stored = self.picks.get(node, [node])
+        for reader in list(self.readers[node]) if node in self.picks else ():
+            reader.roots = [root for root in reader.roots if root.node not in stored]
+            if not reader.roots:
+                self.discard(reader)
+        group = self._add([Root(each, at, each, at) for each in stored], node, at)
+        group.computed.update(dict.fromkeys(self.picks.get(node, ())))
+        return group
+
+    def _add(self, roots: list[Root], node: Node, at: Index) -> Group:
+        group = Group([var for var in at if var is not index.ZERO], roots)
+        self.groups.append(group)
+        self.read(group, node, at, node.size)
+        return group
+
+    def discard(self, group: Group) -> None:
+        self.groups.remove(group)
+        for node in group.reads:
+            del self.readers[node][group]
+
+    def store(self, node: Node, home: Group) -> None:
+        """`home` computes `node`, and every other reader loads it."""
+        for group in [group for group in self.readers[node] if group is not home]:
+            group.needs[home] = None
+            for pick in self.picks.get(node, ()):
+                group.computed.pop(pick, None)
+        self.compute(node, home)
+
+    def store_pieces(self, node: Node) -> None:
+        """Fill a concat by a kernel for each piece, where choosing among them for each element would be slow."""
+        readers, axis, start = list(self.readers[node]), node.attr, 0
+        for piece in node.args:
+            at = index.axes(piece.shape)
+            group = self._add([Root(node, (*at[:axis], at[axis] + start, *at[axis + 1 :]), piece, at)], piece, at)
+            start += piece.shape[axis]
+            for reader in readers:
+                reader.needs[group] = None
+
+    def read(self, group: Group, node: Node, at: Index, count: int) -> None:
+        uses = group.reads.setdefault(node, {})
+        uses[at] = max(count, uses.get(at, 0))
+        self.readers[node][group] = None
+
+    def compute(self, node: Node, group: Group) -> None:
+        """Have `group` compute `node` wherever it reads it."""
+        if node.kind == "contract":
+            self._become_product(node, group)
+        elif node.kind == "reduce" and self.is_stage(node, group):
+            group.rows = variables(next(iter(group.reads[node])))
+        group.computed[node] = None
+        del self.readers[node][group]
+        for at, count in group.reads.pop(node).items():
+            for arg, arg_at, arg_count in self._argument_reads(node, at, count, group):
+                if arg.size:
+                    self.read(group, arg, arg_at, arg_count)
+
+    def is_stage(self, node: Node, group: Group) -> bool:
+        """Whether `group` runs this reduction as a stage of its rows, not as a loop within an element."""
+        return reduced_length(node) > SHORT
+
+    def _become_product(self, node: Node, group: Group) -> None:
+        """Turn the group's variables into the batch, m and n of a contraction that it reads once an element."""
+        (at,) = group.reads[node]
+        order = index.digits(index.flatten(at, node.shape))
+        assert order is not None
+        axes = product_axes(node)[:3]
+        used = [var if index.extent(var) > 1 else index.ZERO for var in axes]
+        values = index.unflatten(index.flatten(used, node.shape), tuple(map(index.extent, order)))
+        group.rename(dict(zip(order, values)), axes)
+        group.product = node
+
+    def _argument_reads(self, node: Node, at: Index, count: int, group: Group) -> Iterator[tuple[Node, Index, int]]:
+        if node.kind == "view":
+            yield node.args[0], views.look_through(node, at), count
+        elif node.kind == "concat":
+            yield from ((piece, piece_at, count) for piece, piece_at in piece_indices(node, at))
+        elif node.kind == "gather":
+            source, *positions = node.args
+            yield from ((position, at, count) for position in positions)
+            yield source, tuple(_gathered(*pair, at) for pair in zip(positions, source.shape)), count
+        elif node.kind == "contract":
+            batch, m, n, k = product_axes(node, "operand_")
+            yield node.args[0], (batch, m, k), node.args[0].size
+            yield node.args[1], (batch, k, n), node.args[1].size
+        elif node.kind == "reduce":
+            inside = operand_index(node, at, self._fold_positions(node, at, group))
+            count = trips(variables(at)) if variables(at) == group.rows else count
+            yield from ((arg, inside, count * reduced_length(node)) for arg in node.args[: node.attr.count])
+            yield from ((arg, at if arg.shape else (), count) for arg in node.args[node.attr.count :])
+        else:
+            yield from ((arg, at if arg.shape else (), count) for arg in node.args)
+
+    def _fold_positions(self, node: Node, at: Index, group: Group) -> Index:
+        """A stage borrows the variables of the stores beside it, so that what both read counts as one read."""
+        taken, positions = set(variables(at)), []
+        for axis in node.attr.axes:
+            length = node.args[0].shape[axis]
+            choices = [index.position(f"k{len(taken)}", length)]
+            if variables(at) == group.rows and length > 1:
+                choices[:0] = [var for var in group.axes if index.extent(var) == length]
+                choices[-1:-1] = [index.position(f"i{axis}", length)]
+            positions.append(next((var for var in choices if var not in taken), index.ZERO))
+            taken.add(positions[-1])
+        return tuple(positions)
+
+
+def _gathered(position: Node, size: int, at: Index) -> Expr:
+    """What is known of a gather's position before any data is: all of it for an iota, else only its variables."""
+    if position.kind == "iota":
+        return views.iota_value(position, at)
+    return raw("data", at, INDEX, position.serial, (0, max(size - 1, 0)))
