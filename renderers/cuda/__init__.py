@@ -1,1 +1,37 @@
-"""CUDA C++, compiled by NVRTC."""
+"""CUDA C++, and the "cuda" devices that run it."""
+
+from __future__ import annotations
+
+from tensorc.ir.kernel import Kernel
+from tensorc.ir.launch import Launch
+from tensorc.ir.target import Target
+from tensorc.lowering import lower
+from tensorc.registry import Renderer
+from tensorc.runtime.device import Device
+
+from . import wgmma, wmma
+from .device import CudaDevice, count
+from .printer import CudaPrinter
+from .target import target as named_target
+
+_TEMPLATES = {"wmma": wmma.render, "wgmma": wgmma.render}
+
+
+class CudaRenderer(Renderer):
+    def target(self, name: str) -> Target:
+        return named_target(name)
+
+    def render(self, kernel: Kernel, target: Target) -> Launch:
+        if kernel.schedule.instruction in _TEMPLATES:
+            return _TEMPLATES[kernel.schedule.instruction](kernel, target)
+        procedure = lower(kernel, target)
+        return CudaPrinter(procedure.index_dtype, target.capabilities).launch(procedure)
+
+    def device_count(self) -> int:
+        return count()
+
+    def open(self, number: int) -> Device:
+        return CudaDevice(number)
+
+
+renderer = CudaRenderer()

@@ -1,0 +1,75 @@
+"""Plain C, one element at a time. It needs no header: the math library is reached through the compiler's built-ins."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from tensorc.ir.dtypes import DType, bool_, float32
+from tensorc.ir.loops import BLOCK, Declare, Procedure
+from tensorc.ir.scalar import Expr
+
+from ..expressions import PRODUCT, UNARY, Text
+from ..printer import Printer, indented, wrapped
+
+_ARGUMENT = """\
+union argument { void* pointer; float f32; double f64; int i32; unsigned u32; long long i64; unsigned long long u64; };
+"""
+
+
+class CPrinter(Printer):
+    types: ClassVar[dict[DType, str]] = Printer.types | {bool_: "int"}
+    inline = "INLINE"
+
+    def __init__(self, index_dtype: DType) -> None:
+        super().__init__(index_dtype)
+        self.helper("INLINE", lambda: "#define INLINE static inline __attribute__((always_inline))")
+        self.helper("argument", lambda: _ARGUMENT)
+
+    def kernel(self, procedure: Procedure) -> list[str]:
+        """A function that runs one task, and the entry point that the thread pool calls with a range of them."""
+        name, scratch = procedure.name, ["scratch"] * bool(procedure.scratch_bytes)
+        fields = ["pointer"] * len(procedure.arrays) + [self.short_name(x.dtype) for x in procedure.scalars]
+        arguments = [f"arguments[{n}].{field}" for n, field in enumerate(fields + ["i64"] * len(procedure.sizes))]
+        own = [f"{self.type_of(BLOCK)} task", *(f"char* {each}" for each in scratch)]
+        return [
+            *wrapped(f"static void {name}(", [*self.parameters(procedure), *own], ") {"),
+            *indented(self.body(procedure)),
+            "}",
+            "",
+            f"void {name}_tasks(const union argument* arguments, long first, long last, char* scratch) {{",
+            "  for (long task = first; task < last; task++)",
+            *indented(indented(wrapped(f"{name}(", [*arguments, "task", *scratch], ");"))),
+            "}",
+        ]
+
+    def body(self, procedure: Procedure) -> list[str]:
+        return self.lines(procedure.body)
+
+    def unroll(self, count: int) -> str:
+        return f"#pragma GCC unroll {count}"
+
+    def write_declare(self, declare: Declare) -> list[str]:
+        if declare.offset is None:
+            return super().write_declare(declare)
+        pointer = f"{self.type_name(declare.array.dtype.storage)}*"
+        start = f"(scratch + {self.text(declare.offset).within(PRODUCT)})".replace("(scratch + 0)", "scratch")
+        return [f"{pointer} restrict {declare.array.name} = ({pointer}){start};"]
+
+    def library_name(self, name: str, dtype: DType) -> str:
+        return f"__builtin_{super().library_name(name, dtype)}"
+
+    def non_finite(self, is_nan: bool, dtype: DType) -> str:
+        name, call = ("NAN", '__builtin_nan{}("")') if is_nan else ("INFINITY", "__builtin_inf{}()")
+        name += f"_{self.short_name(dtype).upper()}"
+        return self.helper(name, lambda: f"#define {name} {call.format('f' * (dtype is float32))}")
+
+    def spell_variable(self, x: Expr) -> Text:
+        return Text("task") if x is BLOCK else super().spell_variable(x)
+
+    def spell_bitcast(self, x: Expr) -> Text:
+        (value,), result = x.args, self.type_of(x)
+        if "f" not in (x.dtype.kind, value.dtype.kind):
+            return Text(f"({result}){self.text(value).within(UNARY)}", UNARY)
+        source, name = self.type_of(value), f"{self.short_name(value.dtype)}_as_{self.short_name(x.dtype)}"
+        body = f"return (union {{ {source} from; {result} to; }}){{x}}.to;"
+        return self.called(self.function(name, result, f"{source} x", body), x.args)

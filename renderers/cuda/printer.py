@@ -1,0 +1,110 @@
+"""CUDA C++. Its math library is within 4 ulp, so those functions are called, not printed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorc.ir import dtypes as dt
+from tensorc.ir.dtypes import DType, float32
+from tensorc.ir.loops import BLOCK, Copy, Declare, Procedure
+from tensorc.ir.scalar import Expr
+from tensorc.ir.target import DeviceCapabilities
+
+from ..expressions import UNARY, Text
+from ..printer import Printer, indented, wrapped
+
+_LIBRARY = frozenset(
+    (
+        *("exp", "expm1", "log", "log1p", "log2", "log10", "pow", "hypot", "erf", "fmod", "copysign", "nextafter"),
+        *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    )
+)
+_APPROXIMATE = {f"fast_{name}": f"__{name}f" for name in ("exp", "log", "sin", "cos")} | {"fast_divide": "__fdividef"}
+_INSTRUCTIONS = {
+    "float16_to_float": (70, "{ .reg .b16 half, rest; mov.b32 {half, rest}, %1; cvt.f32.f16 %0, half; }"),
+    "float_to_float16": (80, "cvt.rn.f16x2.f32 %0, 0f00000000, %1;"),
+    "float_to_bfloat16": (80, "cvt.rn.bf16x2.f32 %0, 0f00000000, %1;"),
+    "fast_tanh": (75, "tanh.approx.f32 %0, %1;"),
+}
+"""Routines that are one PTX instruction, from this architecture on."""
+_BITCASTS = {
+    (float32, dt.int32): "__float_as_int",
+    (float32, dt.uint32): "__float_as_uint",
+    (dt.int32, float32): "__int_as_float",
+    (dt.uint32, float32): "__uint_as_float",
+    (dt.float64, dt.int64): "__double_as_longlong",
+    (dt.float64, dt.uint64): "(unsigned long long)__double_as_longlong",
+    (dt.int64, dt.float64): "__longlong_as_double",
+    (dt.uint64, dt.float64): "__longlong_as_double",
+}
+_COPY = """\
+// Moves adjacent elements in accesses of up to 16 bytes.
+template <int count, class T> __device__ __forceinline__ void copy(T* to, const T* from) {
+  struct alignas(count * sizeof(T) < 16 ? count * sizeof(T) : 16) Run { T elements[count]; };
+  *reinterpret_cast<Run*>(to) = *reinterpret_cast<const Run*>(from);
+}
+"""
+
+
+class CudaPrinter(Printer):
+    inline = "__device__ __forceinline__"
+    restrict = "__restrict__"
+    shared_space = "__shared__ "
+    barrier = "__syncthreads();"
+
+    def __init__(self, index_dtype: DType, device: DeviceCapabilities) -> None:
+        super().__init__(index_dtype)
+        major, minor = device.compute_capability or (0, 0)
+        self.architecture = 10 * major + minor
+
+    def opening(
+        self, procedure: Procedure, attributes: str = "", more: Sequence[str] = (), blocks: int = 0
+    ) -> list[str]:
+        """The signature, and the names of this block and thread. `blocks` must fit on one multiprocessor."""
+        bounds = f"{procedure.threads}, {blocks}" if blocks else str(procedure.threads)
+        return [
+            f'extern "C" __global__ __launch_bounds__({bounds}){attributes}',
+            *wrapped(f"void {procedure.name}(", [*self.parameters(procedure), *more], ") {"),
+            f"  const {self.type_of(BLOCK)} block = blockIdx.x, thread = threadIdx.x;",
+        ]
+
+    def kernel(self, procedure: Procedure) -> list[str]:
+        return [*self.opening(procedure), *indented(self.lines(procedure.body)), "}"]
+
+    def write_declare(self, declare: Declare) -> list[str]:
+        (line,) = super().write_declare(declare)
+        return [f"__align__({32 if declare.array.space == 'shared' else 16}) {line}"]
+
+    def write_copy(self, copy: Copy) -> list[str]:
+        name, count = self.helper("copy", lambda: _COPY), copy.count * copy.source.dtype.parts
+        target, source = self.address(copy.target, copy.target_at), self.address(copy.source, copy.source_at)
+        return [f"{name}<{count}>({target}, {source});"]
+
+    def non_finite(self, is_nan: bool, dtype: DType) -> str:
+        name = f"{'NAN' if is_nan else 'INFINITY'}_{self.short_name(dtype).upper()}"
+        single, double = ("7fc", "7ff8") if is_nan else ("7f8", "7ff0")
+        value = f"__int_as_float(0x{single:0<8})" if dtype is float32 else f"__longlong_as_double(0x{double:0<16})"
+        return self.helper(name, lambda: f"#define {name} {value}")
+
+    def spell_bitcast(self, x: Expr) -> Text:
+        name = _BITCASTS.get((x.args[0].dtype, x.dtype))
+        return Text(self.called(name, x.args).code, UNARY * name.startswith("(")) if name else self.spell_cast(x)
+
+    def spell_shuffle(self, x: Expr) -> Text:
+        return Text(f"__shfl_{x.attr}_sync(0xffffffff, {', '.join(map(self.code, x.args))})")
+
+    def spell_smaller(self, x: Expr) -> Text:
+        return self.called("min", x.args) if self.index_dtype is dt.int32 else super().spell_smaller(x)
+
+    def spell_call(self, x: Expr) -> Text:
+        name = x.attr.name
+        if name in _LIBRARY and x.dtype.kind == "f":
+            return self.called(self.library_name(name, x.dtype), x.args)
+        if name in _APPROXIMATE:
+            return self.called(_APPROXIMATE[name], x.args)
+        oldest, instruction = _INSTRUCTIONS.get(name, (None, ""))
+        if oldest is None or self.architecture < oldest:
+            return super().spell_call(x)
+        result, source = ("f" if each.dtype is float32 else "r" for each in (x, *x.args))
+        body = [f"{self.type_of(x)} y;", f'asm("{instruction}" : "={result}"(y) : "{source}"(x));', "return y;"]
+        return self.called(self.function(name, self.type_of(x), f"{self.type_of(x.args[0])} x", *body), x.args)

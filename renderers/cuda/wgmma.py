@@ -1,0 +1,112 @@
+"""Products by wgmma, with tiles moved by the copy engine (TMA): Hopper's fastest way, for plain strided operands."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from tensorc.errors import VerificationError
+from tensorc.ir import index
+from tensorc.ir.dtypes import bfloat16, float16, float32, tfloat32
+from tensorc.ir.kernel import Array, Kernel, Product, Store, load
+from tensorc.ir.launch import Launch, TensorMap
+from tensorc.ir.loops import THREAD
+from tensorc.ir.scalar import Expr, variable
+from tensorc.ir.strided import Strided, strided_at, strided_operands
+from tensorc.ir.target import Target
+from tensorc.lowering.emitter import Emitter
+from tensorc.lowering.gpu_product import epilogue
+
+from .printer import CudaPrinter
+from .templates import fill
+
+BOX_LINES, LINE_BYTES = 64, 128
+"""Everything moves in boxes of this shape, which the 128-byte swizzle needs."""
+BOX_BYTES = BOX_LINES * LINE_BYTES
+_TYPES = {float16: "f16", bfloat16: "bf16", tfloat32: "tf32"}
+_TEMPLATE_NAMES = ("top", "left", "batch", "piece", "own_row", "totals", "results", "tile", "ring", "staging", "group")
+
+
+def render(kernel: Kernel, target: Target) -> Launch:
+    assert kernel.product is not None
+    out, product, schedule = Emitter(kernel), kernel.product, kernel.schedule
+    operands = strided_operands(product)
+    if operands is None:
+        raise VerificationError(f"{kernel.name} cannot use wgmma: its operands are not aligned, strided buffers")
+    (tile_m, tile_n, depth), (batches, m, n, _) = schedule.tile, product.shape
+    top, left, batch, piece, own_row, *_ = (variable(out.name(name)) for name in _TEMPLATE_NAMES)
+    out.bind(product.batch, batch)
+    staged, result = _staged_store(kernel, product)
+    width = LINE_BYTES // staged.array.dtype.itemsize if staged else 32
+
+    # Of each 8 columns, a thread holds two neighbours in its own row, and the same two 8 rows further down.
+    def place(part: Expr) -> tuple[Expr, Expr]:
+        return top + own_row + part % 2 * 8, left + piece * width + part // 2 * 8 + THREAD % 4 * 2
+
+    def total(slot: Expr) -> list[Expr]:
+        return [load(Array("totals", float32, tile_n // 2, "private"), piece * (width // 2) + slot)]
+
+    def keep(slot: Expr) -> None:
+        assert staged is not None
+        out.add(Store(dataclasses.replace(staged.array, name="results"), slot, out.values(staged.value)))
+
+    with out.block() as finish:
+        direct = [store for store in kernel.stores if store is not staged]
+        epilogue(out, product, direct, 2, width // 4, place, total, (staged.value, keep) if staged else None)
+    counts = math.ceil(m / (tile_m * schedule.cluster)), math.ceil(n / tile_n)
+    tiles = batches * math.prod(counts)
+    for role, value in zip(("tiles_down", "tiles_across", "tiles"), (*counts, tiles)):
+        out.sizes.new(role, value)
+    inner = out.extent(product.k)
+
+    clusters = min(tiles, target.capabilities.units // schedule.cluster)
+    boxes = schedule.pipeline * (tile_m + tile_n) // BOX_LINES + 4
+    shared_bytes = 1024 + boxes * BOX_BYTES + 16 * schedule.pipeline
+    procedure = dataclasses.replace(out.procedure(clusters * schedule.cluster), scratch_bytes=shared_bytes)
+    printer = CudaPrinter(procedure.index_dtype, target.capabilities)
+    matrices = dict(zip(("a_map", "b_map", "out_map"), filter(None, (*operands, result))))
+    a_is_k_major, b_is_k_major = (operand.along is product.k for operand in operands)
+    name = f"wgmma_n{tile_n}_{_TYPES[product.dtype]}_{'k' if a_is_k_major else 'm'}{'k' if b_is_k_major else 'n'}"
+    layouts = "" if product.dtype is tfloat32 else f", {int(not a_is_k_major)}, {int(not b_is_k_major)}"
+    instruction = f"m64n{tile_n}k{depth // 4}.f32{f'.{_TYPES[product.dtype]}' * 2}"
+    printer.helper("tma", lambda: fill("tma.cu.j2"))
+    printer.helper(
+        name, lambda: fill("wgmma_call.cu.j2", name=name, count=tile_n // 2, instruction=instruction, layouts=layouts)
+    )
+    maps = [f"const __grid_constant__ TensorMap {each}" for each in matrices]
+    text = fill(
+        "wgmma.cu.j2",
+        opening="\n".join(printer.opening(procedure, f" __cluster_dims__({schedule.cluster}, 1, 1)", maps, blocks=1)),
+        epilogue="\n".join(printer.lines(finish)),
+        index=printer.type_of(top),
+        K=printer.code(inner),
+        schedule=schedule,
+        wgmma=name,
+        a_is_k_major=a_is_k_major,
+        b_is_k_major=b_is_k_major,
+        batched=["(int)batch" if matrix.batch_step else "0" for matrix in matrices.values()],
+        result_type=printer.type_name(staged.array.dtype.storage) if staged else None,
+        width=width,
+    )
+    return printer.launch(procedure, text, [_tensor_map(kernel, matrix, batches) for matrix in matrices.values()])
+
+
+def _staged_store(kernel: Kernel, product: Product) -> tuple[Store, Strided] | tuple[None, None]:
+    """The first result that the copy engine can write, which then leaves through shared memory."""
+    for store in kernel.stores:
+        matrix = strided_at(store.array, store.at, product.batch, product.n, product.m)
+        if matrix and matrix.along is product.n and store.array.dtype in (float16, bfloat16, tfloat32, float32):
+            return store, matrix
+    return None, None
+
+
+def _tensor_map(kernel: Kernel, matrix: Strided, batches: int) -> TensorMap:
+    dtype, lines = matrix.array.dtype, index.extent(matrix.across)
+    return TensorMap(
+        array=kernel.arrays.index(matrix.array),
+        dtype=dtype,
+        offset=matrix.offset,
+        extents=(index.extent(matrix.along), lines, batches if matrix.batch_step else 1),
+        strides=(matrix.line_step, matrix.batch_step or matrix.line_step * lines),
+        box=(LINE_BYTES // dtype.itemsize, BOX_LINES, 1),
+    )

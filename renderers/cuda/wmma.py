@@ -1,0 +1,91 @@
+"""Products by WMMA, on any Tensor Core. The operands pass through shared memory, so they may be any expression."""
+
+from __future__ import annotations
+
+from tensorc import routines
+from tensorc.ir import index
+from tensorc.ir.dtypes import bfloat16, float16, float32, tfloat32
+from tensorc.ir.kernel import Kernel, load
+from tensorc.ir.launch import Launch
+from tensorc.ir.loops import THREAD
+from tensorc.ir.scalar import Expr, variable
+from tensorc.ir.target import Target
+from tensorc.lowering.emitter import Emitter
+from tensorc.lowering.gpu_product import epilogue, place_tile
+from tensorc.lowering.staging import StagedOperand
+from tensorc.lowering.vectors import widest_vector
+
+from .printer import CudaPrinter
+from .templates import fill
+
+_ELEMENTS = {
+    float16: ("__half", "__half", 16),
+    bfloat16: ("__nv_bfloat16", "__nv_bfloat16", 16),
+    tfloat32: ("wmma::precision::tf32", "float", 8),
+}
+"""A fragment's element type, the type that it is loaded from, and one instruction's k."""
+_TEMPLATE_NAMES = ("slab", "row", "column", "warp", "warp_row", "warp_column", "totals", "from_a", "from_b")
+
+
+def render(kernel: Kernel, target: Target) -> Launch:
+    assert kernel.product is not None
+    out, product, schedule = Emitter(kernel), kernel.product, kernel.schedule
+    (tile_m, tile_n, depth), (rows, columns) = schedule.tile, schedule.registers
+    slab, row, column, warp, warp_row, warp_column, *_ = (variable(out.name(name)) for name in _TEMPLATE_NAMES)
+    top, left, blocks = place_tile(out, product, schedule.tile)
+    stored = product.dtype.storage
+    a, b = (
+        StagedOperand(out, name, product, (routines.encode(x, product.dtype),), stored, *place, any_layout=True)
+        for name, (x,), place in (
+            ("a", product.a, (product.m, top, (tile_m, depth))),
+            ("b", product.b, (product.n, left, (tile_n, depth))),
+        )
+    )
+    sums = out.array("sums", float32, schedule.threads // 32 * 256, "shared")
+    a.fetch(index.ZERO)
+    b.fetch(index.ZERO)
+    with out.block() as commit:
+        a.commit(slab)
+        b.commit(slab)
+    with out.block() as fetch:
+        a.fetch(slab + depth)
+        b.fetch(slab + depth)
+
+    # A warp's 32 threads share out the 16 x 16 sums of one fragment.
+    lanes = widest_vector([store.at for store in kernel.stores], product.n, 8)
+
+    def place(part: Expr) -> tuple[Expr, Expr]:
+        line = part * (2 * lanes) + THREAD % 32 // (16 // lanes)
+        return top + warp_row + row * 16 + line, left + warp_column + column * 16 + THREAD % (16 // lanes) * lanes
+
+    def total(slot: Expr) -> list[Expr]:
+        return [
+            load(sums, warp * 256 + (slot if lanes == 8 else slot // lanes * (31 * lanes) + slot) + THREAD % 32 * lanes)
+        ]
+
+    with out.block() as finish:
+        epilogue(out, product, kernel.stores, lanes, 8 // lanes, place, total)
+    inner = out.extent(product.k)
+
+    procedure = out.procedure(blocks)
+    printer = CudaPrinter(procedure.index_dtype, target.capabilities)
+    printer.helper("mma.h", lambda: "#include <mma.h>\nnamespace wmma = nvcuda::wmma;")
+    fragment, element, step = _ELEMENTS[product.dtype]
+    parts = {"setup": procedure.body, "commit": commit, "fetch": fetch, "epilogue": finish}
+    text = fill(
+        "wmma.cu.j2",
+        opening="\n".join(printer.opening(procedure, blocks=2)),
+        **{name: "\n".join(printer.lines(part)) for name, part in parts.items()},
+        index=printer.type_of(slab),
+        K=printer.code(inner),
+        a=a,
+        b=b,
+        fragment=fragment,
+        element=element,
+        step=step,
+        depth=depth,
+        rows=rows,
+        columns=columns,
+        warps_across=tile_n // columns,
+    )
+    return printer.launch(procedure, text)

@@ -1,0 +1,60 @@
+"""OpenCL C 1.2. Math functions are printed in full, since OpenCL lets its own be far less exact than 4 ulp."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from tensorc.ir import dtypes as dt
+from tensorc.ir import index
+from tensorc.ir.dtypes import DType
+from tensorc.ir.loops import BLOCK, Copy, Procedure
+from tensorc.ir.scalar import Expr
+
+from ..expressions import Text
+from ..printer import Printer, indented, wrapped
+
+
+class OpenCLPrinter(Printer):
+    types: ClassVar[dict[DType, str]] = Printer.types | {
+        **{dt.int8: "char", dt.int64: "long"},
+        **{dt.uint8: "uchar", dt.uint16: "ushort", dt.uint32: "uint", dt.uint64: "ulong"},
+    }
+    long_suffix = "l"
+    global_space = "__global "
+    shared_space = "__local "
+    barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
+
+    def __init__(self, index_dtype: DType) -> None:
+        super().__init__(index_dtype)
+        self.helper("FP_CONTRACT", lambda: "#pragma OPENCL FP_CONTRACT OFF")
+
+    def kernel(self, procedure: Procedure) -> list[str]:
+        return [
+            f"__attribute__((reqd_work_group_size({procedure.threads}, 1, 1)))",
+            *wrapped(f"__kernel void {procedure.name}(", self.parameters(procedure), ") {"),
+            f"  const {self.type_of(BLOCK)} block = get_group_id(0), thread = get_local_id(0);",
+            *indented(self.lines(procedure.body)),
+            "}",
+        ]
+
+    def write_copy(self, copy: Copy) -> list[str]:
+        parts, count = copy.source.dtype.parts, copy.count * copy.source.dtype.parts
+        if count == 1:
+            return [f"{self.element(copy.target, copy.target_at)} = {self.element(copy.source, copy.source_at)};"]
+        width, lines = min(count, 16), []
+        for start in map(index.literal, range(0, copy.count, width // parts)):
+            source, target = (
+                self.address(copy.source, copy.source_at + start),
+                self.address(copy.target, copy.target_at + start),
+            )
+            lines.append(f"vstore{width}(vload{width}(0, {source}), 0, {target});")
+        return lines
+
+    def library_name(self, name: str, dtype: DType) -> str:
+        return name
+
+    def non_finite(self, is_nan: bool, dtype: DType) -> str:
+        return "(double)" * (dtype is dt.float64) + ("NAN" if is_nan else "INFINITY")
+
+    def spell_bitcast(self, x: Expr) -> Text:
+        return self.called(f"as_{self.type_of(x)}", x.args)

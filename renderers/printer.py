@@ -1,0 +1,146 @@
+"""Statements and whole kernels in a C-like language. A target's printer is a small subclass."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Sequence
+
+from tensorc.ir import index
+from tensorc.ir.dtypes import DType
+from tensorc.ir.kernel import Array, Store
+from tensorc.ir.launch import Launch, TensorMap
+from tensorc.ir.loops import Assign, Barrier, Comment, Copy, Declare, For, If, Let, Procedure, Statement
+from tensorc.ir.scalar import TRUE, Expr, Routine
+from tensorc.lowering.emitter import Emitter
+
+from .expressions import COMPARISON, WIDTH, ExpressionPrinter, Text, infix
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"  {line}" for line in lines]
+
+
+def wrapped(opening: str, items: Sequence[str], closing: str) -> list[str]:
+    """A bracketed list on one line, or if that is too long, on the lines after its opening."""
+    line = f"{opening}{', '.join(items)}{closing}"
+    if len(line) <= WIDTH:
+        return [line]
+    unbreakable = ", ".join(item.replace(" ", "\0") for item in items) + closing.replace(" ", "\0")
+    lines = textwrap.wrap(unbreakable, WIDTH - 4, break_long_words=False, break_on_hyphens=False)
+    return [opening, *("    " + line.replace("\0", " ") for line in lines)]
+
+
+class Printer(ExpressionPrinter):
+    restrict = "restrict"
+    global_space = ""
+    shared_space = ""
+    barrier = ""
+
+    def launch(self, procedure: Procedure, text: str | None = None, tensor_maps: Sequence[TensorMap] = ()) -> Launch:
+        """The source of `procedure`, or `text` in its place, after the helpers that it uses."""
+        text = "\n".join(self.kernel(procedure)) + "\n" if text is None else text
+        # A blank line sets off each helper of several lines.
+        helpers = tuple(f"\n{helper}\n" if helper.count("\n") > 1 else helper for helper in self.helpers.values())
+        return Launch(
+            name=procedure.name,
+            source="".join([*helpers, "\n", text]),
+            arrays=len(procedure.arrays),
+            scalars=tuple(scalar.dtype for scalar in procedure.scalars),
+            sizes=tuple(procedure.sizes.values()),
+            size_dtype=procedure.index_dtype,
+            blocks=procedure.blocks,
+            threads=procedure.threads,
+            scratch_bytes=procedure.scratch_bytes,
+            tensor_maps=tuple(tensor_maps),
+            size_names=tuple(size.attr[0] for size in procedure.sizes),
+            helpers=helpers,
+        )
+
+    def kernel(self, procedure: Procedure) -> list[str]:
+        raise NotImplementedError
+
+    def parameters(self, procedure: Procedure) -> list[str]:
+        pointers = [
+            f"{self.global_space}{'const ' * (not array.written)}{self.type_name(array.dtype.storage)}* "
+            f"{self.restrict} {array.name}"
+            for array in procedure.arrays
+        ]
+        return pointers + [f"{self.type_of(x)} {x.attr[0]}" for x in (*procedure.scalars, *procedure.sizes)]
+
+    def lines(self, statements: Iterable[Statement]) -> list[str]:
+        return [line for each in statements for line in getattr(self, f"write_{type(each).__name__.lower()}")(each)]
+
+    def stored_in(self, name: Expr, value: Expr) -> str:
+        """`value`, as a variable like `name` takes it."""
+        return self.code(value)
+
+    def write_let(self, let: Let) -> list[str]:
+        value = self.stored_in(let.name, let.value)
+        return [f"{'const ' * (not let.mutable)}{self.type_of(let.name)} {let.name.attr[0]} = {value};"]
+
+    def write_assign(self, assign: Assign) -> list[str]:
+        return [f"{assign.name.attr[0]} = {self.stored_in(assign.name, assign.value)};"]
+
+    def write_declare(self, declare: Declare) -> list[str]:
+        array = declare.array
+        space, size = self.shared_space * (array.space == "shared"), array.size * array.dtype.parts
+        return [f"{space}{self.type_name(array.dtype.storage)} {array.name}[{size}]{' = {0}' * declare.zeroed};"]
+
+    def write_store(self, store: Store) -> list[str]:
+        parts = enumerate(store.value)
+        lines = [f"{self.element(store.array, store.at, part)} = {self.code(value)};" for part, value in parts]
+        return lines if store.guard is TRUE else self.braced(f"if ({self.code(store.guard)})", lines)
+
+    def write_copy(self, copy: Copy) -> list[str]:
+        raise NotImplementedError
+
+    def address(self, array: Array, at: Expr) -> str:
+        return array.name if at is index.ZERO else f"&{self.element(array, at)}"
+
+    def unroll(self, count: int) -> str:
+        return "#pragma unroll"
+
+    def write_for(self, loop: For) -> list[str]:
+        name = loop.name.attr[0]
+        step = f"{name}++" if loop.step is index.literal(1) else f"{name} += {self.code(loop.step)}"
+        test = infix("<", COMPARISON, Text(name), self.text(loop.stop)).code
+        head = f"for ({self.type_of(loop.name)} {name} = {self.code(loop.start)}; {test}; {step})"
+        return [self.unroll(loop.unroll)] * (loop.unroll > 1) + self.braced(head, self.lines(loop.body))
+
+    def write_if(self, branch: If) -> list[str]:
+        head, body = f"if ({self.code(branch.condition)})", self.lines(branch.body)
+        if not branch.otherwise:
+            return self.braced(head, body)
+        return [f"{head} {{", *indented(body), "} else {", *indented(self.lines(branch.otherwise)), "}"]
+
+    def braced(self, head: str, body: list[str]) -> list[str]:
+        if len(body) == 1 and len(head) + len(body[0]) < 100 and not body[0].startswith(("if", "for", "const")):
+            return [f"{head} {body[0]}"]
+        return [f"{head} {{", *indented(body), "}"]
+
+    def write_barrier(self, barrier: Barrier) -> list[str]:
+        return [self.barrier]
+
+    def write_comment(self, comment: Comment) -> list[str]:
+        return [f"// {comment.text}"]
+
+    def spell_call(self, x: Expr) -> Text:
+        return self.called(self.routine(x.attr, tuple(arg.dtype for arg in x.args)), x.args)
+
+    def routine(self, routine: Routine, dtypes: tuple[DType, ...], lanes: int = 1) -> str:
+        """The name of a helper that computes `routine`, on vectors if there are several `lanes`."""
+        name = "_".join([routine.name, *dict.fromkeys(map(self.short_name, dtypes))]) + f"x{lanes}" * (lanes > 1)
+
+        def define() -> str:
+            parameters, result = routine.body(dtypes)
+            out = Emitter(lanes=lanes)
+            for parameter in parameters:
+                out.bind(parameter, out.variable(out.name(parameter.attr[0]), parameter.dtype, varies=True))
+            returned = out.variable("result", result.dtype, varies=True)
+            value = out.value(result)
+            body = [*self.lines(out.statements), f"return {self.stored_in(returned, value)};"]
+            typed = [f"{self.type_of(out.known[x])} {out.known[x].attr[0]}" for x in parameters]
+            note = [f"// {line.replace('`', '')}" for line in (routine.build.__doc__ or "").splitlines()[:1]]
+            return "\n".join([*note, self.definition(name, self.type_of(returned), ", ".join(typed), body)])
+
+        return self.helper(name, define)

@@ -1,0 +1,19 @@
+"""From a kernel and its schedule to the loop AST."""
+
+from __future__ import annotations
+
+from ..ir.kernel import Kernel
+from ..ir.loops import Procedure
+from ..ir.target import Target
+from . import cpu, cpu_product, gpu, gpu_product
+from .untiled import without_product
+
+__all__ = ["lower"]
+
+
+def lower(kernel: Kernel, target: Target) -> Procedure:
+    device = target.capabilities
+    if kernel.product and kernel.schedule.tile:
+        return gpu_product.lower(kernel) if device.gpu else cpu_product.lower(kernel)
+    kernel = without_product(kernel)
+    return gpu.lower(kernel, device) if device.gpu else cpu.lower(kernel)

@@ -1,0 +1,130 @@
+"""Writes statements into nested blocks, and hands out the names that they use."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterable, Iterator
+
+from .. import routines
+from ..ir import index, loops
+from ..ir.dtypes import INDEX, DType, bool_
+from ..ir.kernel import Array, Store, load
+from ..ir.loops import Assign, Comment, Declare, For, If, Let, Statement
+from ..ir.scalar import TRUE, Expr, variable
+
+
+def as_index(value: Expr | int) -> Expr:
+    return value if isinstance(value, Expr) else index.literal(value)
+
+
+class Builder:
+    def __init__(self, taken: Iterable[str] = (), lane: Expr | None = None) -> None:
+        self.lane = lane
+        """The variable that tells SIMD lanes apart, where there are any."""
+        self.statements: list[Statement] = []
+        self._names = set(taken)
+
+    def add(self, statement: Statement) -> None:
+        self.statements.append(statement)
+
+    def comment(self, text: str) -> None:
+        self.add(Comment(text))
+
+    def name(self, role: str, numbered: bool = False) -> str:
+        """A name that nothing in sight has."""
+        choices = itertools.chain([] if numbered else [role], (f"{role}_{n}" for n in itertools.count(2 - numbered)))
+        name = next(name for name in choices if name not in self._names)
+        self._names.add(name)
+        return name
+
+    def varies(self, value: Expr) -> bool:
+        return self.lane in value.free
+
+    def variable(self, name: str, dtype: DType, varies: bool) -> Expr:
+        return loops.varying(name, dtype, self.lane) if varies and self.lane is not None else variable(name, dtype)
+
+    def let(self, role: str, value: Expr, numbered: bool = False) -> Expr:
+        """`value` under a name, unless it is a name or a number already."""
+        if value.op in ("variable", "constant"):
+            return value
+        name = self.variable(self.name(role, numbered), value.dtype, self.varies(value) and value.op != "first")
+        self.add(Let(name, value))
+        return name
+
+    def mutable(self, role: str, value: Expr, varies: bool) -> Expr:
+        name = self.variable(self.name(role), value.dtype, varies)
+        self.add(Let(name, value, mutable=True))
+        return name
+
+    def assign(self, names: Iterable[Expr], values: Iterable[Expr]) -> None:
+        """Change several variables at once: every value is computed from the old ones."""
+        pairs = list(zip(names, values))
+        if len(pairs) > 1:
+            pairs = [(name, self._copy(f"next_{name.attr[0]}", value)) for name, value in pairs]
+        for name, value in pairs:
+            self.add(Assign(name, value))
+
+    def _copy(self, role: str, value: Expr) -> Expr:
+        name = self.variable(self.name(role), value.dtype, self.varies(value))
+        self.add(Let(name, value))
+        return name
+
+    def array(
+        self, role: str, dtype: DType, size: int, space: str = "private", lanes: int = 1, zeroed: bool = False
+    ) -> Array:
+        """Declare room for `size` elements."""
+        array = Array(self.name(role), dtype, size, space, written=True, lanes=lanes)
+        self.add(Declare(array, zeroed=zeroed))
+        return array
+
+    def put(self, array: Array, at: Expr, value: Expr, guard: Expr = TRUE) -> None:
+        """Keep a register's value in a local array."""
+        self.add(Store(array, at, (routines.encode(value, bool_) if value.dtype is bool_ else value,), guard))
+
+    def get(self, array: Array, at: Expr) -> Expr:
+        return routines.decode(load(array, at), bool_) if array.dtype is bool_ else load(array, at)
+
+    @contextlib.contextmanager
+    def block(self) -> Iterator[list[Statement]]:
+        """Collect statements apart. What they name is forgotten afterwards."""
+        outer, names = self.statements, set(self._names)
+        self.statements = []
+        yield self.statements
+        self.statements, self._names = outer, names
+
+    @contextlib.contextmanager
+    def loop(
+        self, role: str, start: Expr | int, stop: Expr | int, step: Expr | int = 1, unroll: int = 1
+    ) -> Iterator[Expr]:
+        with self.block() as body:
+            name = variable(self.name(role), INDEX)
+            yield name
+        self.add(For(name, as_index(start), as_index(stop), as_index(step), tuple(body), unroll))
+
+    @contextlib.contextmanager
+    def unrolled(self, role: str, count: int) -> Iterator[Expr]:
+        """A loop whose iterations are laid side by side, so that the arrays it indexes can stay in registers."""
+        if count == 1:
+            yield index.ZERO
+        else:
+            with self.loop(role, 0, count, unroll=count) as name:
+                yield name
+
+    @contextlib.contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        if condition is TRUE:
+            yield
+            return
+        with self.block() as body:
+            yield
+        self.add(If(condition, tuple(body)))
+
+    @contextlib.contextmanager
+    def otherwise(self) -> Iterator[None]:
+        """The other branch of the `when` just before."""
+        before = self.statements.pop()
+        assert isinstance(before, If)
+        with self.block() as body:
+            yield
+        self.add(If(before.condition, before.body, tuple(body)))

@@ -1,0 +1,150 @@
+"""Maps and rows on a CPU: a task takes a tile of the index space, and SIMD lanes run across rows or along one."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+from ..ir import index
+from ..ir.dtypes import INDEX
+from ..ir.kernel import Kernel, Stage, Sweep
+from ..ir.loops import BLOCK, Procedure, first, permute, smaller
+from ..ir.scalar import Expr, variable
+from .emitter import Emitter
+from .holding import Held, is_costly, shared_values
+from .totals import Totals
+
+
+def lower(kernel: Kernel) -> Procedure:
+    out = Emitter(kernel, kernel.schedule.lanes)
+    return out.procedure(_across(out, kernel) if kernel.schedule.across else _along(out, kernel))
+
+
+def each_vector(
+    out: Emitter, var: Expr, start: Expr, stop: Expr, body: Callable[[Expr, Expr], None], unroll: int = 1
+) -> None:
+    """Run `var` from `start` to `stop`, calling `body(which vector of the step, which lanes are inside)`."""
+    lanes = index.extent(out.lane) if out.lane is not None else 1
+    span, name = lanes * unroll, var.attr[0]
+    whole = stop if span == 1 else out.let(f"{name}_whole", stop - (stop - start) % span)
+    with out.loop(name, start, whole, span) as at, out.unrolled("part", unroll) as part:
+        body(part, out.bind_lanes(var, at + part * lanes))
+    if span > 1:
+        with out.loop(name, whole, stop, lanes) as at:
+            body(index.ZERO, out.bind_lanes(var, at, stop))
+
+
+def task_range(out: Emitter, role: str, number: Expr, each: int, total: Expr) -> tuple[Expr, Expr]:
+    """The start and the end of the `number`th run of `each`."""
+    step = out.sizes.new(f"{role}s_per_task", each)
+    start = out.let(f"{role}_start", number * step)
+    return start, out.let(f"{role}_end", smaller(start + step, total))
+
+
+def _across(out: Emitter, kernel: Kernel) -> int:
+    """The innermost axis gives a tile its columns, and the others its lines."""
+    schedule = kernel.schedule
+    *outer, inner = kernel.axes or [variable("i", INDEX, 1)]
+    lines, columns = kernel.rows // index.extent(inner), index.extent(inner)
+    strip = schedule.lanes * schedule.unroll
+    rows = math.ceil(schedule.grain / kernel.length) or kernel.rows
+    tile_lines, tile_columns = schedule.tile or (max(rows // columns, 1), min(rows, columns))
+    tile_columns = math.ceil(tile_columns / strip) * strip
+    across = math.ceil(columns / tile_columns)
+
+    def line(start: Expr, stop: Expr) -> None:
+        if kernel.sweeps:
+            with out.loop("strip", start, stop, strip) as at:
+                _strip(out, kernel, inner, at, out.let("strip_end", smaller(at + strip, stop)))
+        else:
+            out.hoist(kernel.stages[0].exprs)
+            each_vector(out, inner, start, stop, lambda *_: _store(out, kernel.stages[0]), schedule.unroll)
+
+    if not outer:
+        line(*task_range(out, "column", BLOCK, tile_columns, out.extent(inner)))
+        return across
+    tasks_across = out.sizes.new("tasks_across", across)
+    start, stop = task_range(out, "column", BLOCK % tasks_across, tile_columns, out.extent(inner))
+    line_range = task_range(out, "line", BLOCK // tasks_across, tile_lines, out.count(outer, "lines"))
+    with out.loop(outer[0].attr[0] if len(outer) == 1 else "line", *line_range) as at:
+        out.bind_flat(outer, at)
+        line(start, stop)
+    return across * math.ceil(lines / tile_lines)
+
+
+def _store(out: Emitter, stage: Stage) -> None:
+    out.values(stage.exprs)
+    out.write(stage.stores)
+
+
+def _strip(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Expr) -> None:
+    """Take neighbouring rows through the stages together, so that each step of a sweep reads one run of memory."""
+    finished: list[Totals] = []
+
+    def each_row(body: Callable[[Expr], None]) -> None:
+        def visit(*_: Expr) -> None:
+            slot = out.known[inner] - start
+            for totals in finished:
+                out.known.update(zip(totals.picks, totals.get(slot)))
+            body(slot)
+
+        each_vector(out, inner, start, stop, visit)
+
+    def step(stage: Stage, running: Totals | None, slot: Expr) -> None:
+        _store(out, stage)
+        if running:
+            running.add_terms(slot)
+
+    for stage in kernel.stages:
+        if isinstance(stage, Sweep):
+            totals = Totals(out, stage, each_row, kernel.schedule.lanes * kernel.schedule.unroll)
+            with totals.blocks(1) as (begin, end, running), out.loop("j", begin, end) as at:
+                out.bind(stage.position, at)
+                each_row(functools.partial(step, stage, running))
+            finished.append(totals)
+        else:
+            each_row(functools.partial(step, stage, None))
+
+
+def _along(out: Emitter, kernel: Kernel) -> int:
+    schedule = kernel.schedule
+    rows = math.ceil(schedule.grain / kernel.length) or kernel.rows
+    values = shared_values(kernel, is_costly) if schedule.staged else {}
+    held = Held(out, kernel, values, lambda x, sweep: out.scratch("held", x.dtype, sweep.length + schedule.lanes))
+    with out.loop("row", *task_range(out, "row", BLOCK, rows, out.count(kernel.axes, "rows"))) as at:
+        out.bind_flat(kernel.axes, at)
+        for stage in kernel.stages:
+            if isinstance(stage, Sweep):
+                _sweep(out, stage, held, schedule.lanes, schedule.unroll if stage.folds else 1)
+            else:
+                _store(out, stage)
+    return math.ceil(kernel.rows / rows)
+
+
+def _sweep(out: Emitter, sweep: Sweep, held: Held, lanes: int, unroll: int) -> None:
+    """Each lane of each vector of a step has its own total, so that no addition waits for the last."""
+    lane = index.ZERO if out.lane is None else out.lane
+
+    def slots(body: Callable[[Expr], None]) -> None:
+        with out.unrolled("part", unroll) as part:
+            body(part * lanes + lane)
+
+    def step(part: Expr, inside: Expr) -> None:
+        held.exchange(sweep, out.known[sweep.position])
+        _store(out, sweep)
+        running.add_terms(part * lanes + lane, inside)
+
+    out.hoist(sweep.exprs)
+    totals = Totals(out, sweep, slots if unroll > 1 else None, unroll * lanes, lanes)
+    with totals.blocks(lanes * unroll) as (start, stop, running):
+        each_vector(out, sweep.position, start, stop, step, unroll)
+    if not sweep.folds:
+        return
+    if unroll > 1:
+        with out.loop("part", 1, unroll, unroll=unroll) as part:
+            totals.add(totals.get(part * lanes + lane), lane)
+    for bit in reversed(range(lanes.bit_length() - 1)):
+        partners = tuple(n ^ (1 << bit) for n in range(lanes))
+        totals.add([permute(value, partners) for value in totals.get(lane)], lane)
+    totals.publish([first(value) if lanes > 1 else value for value in totals.get(lane)])

@@ -1,0 +1,147 @@
+"""Matrix products on a CPU.
+
+A task takes one tile of the result. For each slab of k it packs that part of `b` into panels, which stay in the
+second-level cache, and passes a few rows of `a` at a time over them with the sums in registers. Packing computes
+the operands, so they may be any expression, and the epilogue runs on each group of rows while it is still in cache.
+"""
+
+from __future__ import annotations
+
+import math
+
+from .. import routines
+from ..ir import index
+from ..ir.kernel import Array, Kernel, Value, runs_along
+from ..ir.loops import BLOCK, Procedure, smaller
+from ..ir.scalar import Expr, constant, select
+from .cpu import each_vector, task_range
+from .emitter import Emitter
+
+
+def lower(kernel: Kernel) -> Procedure:
+    return _Tiles(kernel).procedure()
+
+
+class _Tiles:
+    def __init__(self, kernel: Kernel) -> None:
+        assert kernel.product is not None
+        self.kernel, self.product, schedule = kernel, kernel.product, kernel.schedule
+        self.out = Emitter(kernel, schedule.lanes)
+        self.lanes, self.lane = schedule.lanes, index.ZERO if self.out.lane is None else self.out.lane
+        self.rows, self.columns = schedule.registers
+        self.tile_m, self.tile_n, self.depth = schedule.tile
+        self.dtype = self.product.total[0].dtype
+        self.pitch = self.depth + 16
+        """From one packed row of `a` to the next: more than a slab, for a last vector and to spread cache sets."""
+        carried = self.tile_m if self.product.shape[3] > self.depth else self.rows
+        self.packed_a = self._planes("packed_a", self.rows * self.pitch)
+        self.packed_b = self._planes("packed_b", self.depth * self.tile_n)
+        self.sums = self._planes("sums", carried * self.tile_n)
+        self.carried_rows = self.out.sizes.new("carried_rows", carried)
+        self.width = self.out.sizes.new("tile_width", self.tile_n)
+
+    def _planes(self, role: str, size: int) -> list[Array]:
+        return [
+            self.out.scratch(role + suffix, self.dtype, size) for suffix in ("", "_imag")[: self.product.dtype.parts]
+        ]
+
+    def procedure(self) -> Procedure:
+        out, product = self.out, self.product
+        batches, m, n, _ = product.shape
+        counts = math.ceil(m / self.tile_m), math.ceil(n / self.tile_n)
+        down, across = out.sizes.new("tasks_down", counts[0]), out.sizes.new("tasks_across", counts[1])
+        out.bind(product.batch, out.let("batch", BLOCK // (down * across)) if batches > 1 else index.ZERO)
+        m_start, m_end = task_range(out, "row", BLOCK // across % down, self.tile_m, out.extent(product.m))
+        n_start, n_end = task_range(out, "column", BLOCK % across, self.tile_n, out.extent(product.n))
+        with out.loop("slab", 0, out.extent(product.k), self.depth) as slab:
+            slab_end = out.let("slab_end", smaller(slab + self.depth, out.extent(product.k)))
+            self._pack_b(slab, slab_end, n_start, n_end)
+            with out.loop("top", m_start, m_end, self.rows) as top:
+                self._pack_a(top, m_end, slab, slab_end)
+                sums_start = out.let("sums_start", (top - m_start) % self.carried_rows * self.width)
+                with out.loop("panel", 0, n_end - n_start, self.columns) as panel:
+                    self._multiply(panel, slab, slab_end, sums_start)
+                with out.when(slab_end.eq(out.extent(product.k))):
+                    self._finish(top, m_end, n_start, n_end, sums_start)
+        return out.procedure(batches * math.prod(counts))
+
+    def _put(self, planes: list[Array], at: Expr, value: Value) -> None:
+        for plane, part in zip(planes, self.out.values(value)):
+            self.out.put(plane, at, part)
+
+    def _pack_b(self, slab: Expr, slab_end: Expr, start: Expr, end: Expr) -> None:
+        out, product = self.out, self.product
+
+        def copy(panel: Expr, k: Expr, stop: Expr | None) -> None:
+            out.bind(product.k, k)
+            with out.unrolled("part", self.columns // self.lanes) as part:
+                column = start + panel + part * self.lanes
+                if self.lanes > 1:
+                    out.bind_lanes(product.n, column, stop)
+                else:
+                    out.bind(product.n, smaller(column, end - 1))
+                at = panel * self.depth + (k - slab) * self.columns + part * self.lanes + self.lane
+                self._put(self.packed_b, at, product.b)
+
+        out.comment(f"pack b into panels of {self.columns} columns")
+        whole = out.let("whole_panels", (end - start) // self.columns * self.columns)
+        if runs_along(product.b, product.n):
+            with out.loop("k", slab, slab_end) as k, out.loop("panel", 0, whole, self.columns) as panel:
+                copy(panel, k, None)
+        else:
+            with out.loop("panel", 0, whole, self.columns) as panel, out.loop("k", slab, slab_end) as k:
+                copy(panel, k, None)
+        with out.when(start + whole < end), out.loop("k", slab, slab_end) as k:
+            copy(whole, k, end)
+
+    def _pack_a(self, top: Expr, m_end: Expr, slab: Expr, slab_end: Expr) -> None:
+        out, product = self.out, self.product
+        out.comment(f"pack {self.rows} rows of a; past the last row, repeat it")
+        with out.loop("row", 0, self.rows) as row:
+            out.bind(product.m, out.let("m", smaller(top + row, m_end - 1)))
+
+            def copy(*_: Expr) -> None:
+                self._put(self.packed_a, row * self.pitch + out.known[product.k] - slab, product.a)
+
+            each_vector(out, product.k, slab, slab_end, copy)
+
+    def _multiply(self, panel: Expr, slab: Expr, slab_end: Expr, sums_start: Expr) -> None:
+        out, vectors, size = self.out, self.columns // self.lanes, self.rows * self.columns
+        totals = [out.array("totals", self.dtype, size, lanes=self.lanes) for _ in self.sums]
+
+        def places(row: Expr, part: Expr) -> tuple[Expr, Expr]:
+            """Where a vector lies in a panel's row, and among the totals."""
+            column = part * self.lanes + self.lane
+            return column, row * self.columns + column
+
+        with out.unrolled("row", self.rows) as row, out.unrolled("part", vectors) as part:
+            for total in totals:
+                out.put(total, places(row, part)[1], constant(0, self.dtype))
+        with out.loop("k", 0, slab_end - slab) as k, out.unrolled("row", self.rows) as row:
+            a = tuple(out.let("from_a", out.get(plane, row * self.pitch + k)) for plane in self.packed_a)
+            with out.unrolled("part", vectors) as part:
+                column, slot = places(row, part)
+                at = panel * self.depth + k * self.columns + column
+                b = tuple(out.let("from_b", out.get(plane, at)) for plane in self.packed_b)
+                for total, value in zip(totals, routines.multiply_add(a, b, tuple(out.get(x, slot) for x in totals))):
+                    out.put(total, slot, value)
+        with out.unrolled("row", self.rows) as row, out.unrolled("part", vectors) as part:
+            column, slot = places(row, part)
+            at = sums_start + row * self.width + panel + column
+            for total, sums in zip(totals, self.sums):
+                so_far, value = out.get(sums, at), out.get(total, slot)
+                out.put(sums, at, select(slab > 0, so_far | value if self.dtype.kind == "b" else so_far + value, value))
+
+    def _finish(self, top: Expr, m_end: Expr, start: Expr, end: Expr, sums_start: Expr) -> None:
+        out, product = self.out, self.product
+        out.comment("the epilogue")
+        with out.loop("m", top, smaller(top + self.rows, m_end)) as m:
+            out.bind(product.m, m)
+
+            def finish(*_: Expr) -> None:
+                at = sums_start + (m - top) * self.width + out.known[product.n] - start
+                for total, sums in zip(product.total, self.sums):
+                    out.bind(total, out.let(total.attr[0], out.get(sums, at)))
+                out.write(self.kernel.stores)
+
+            each_vector(out, product.n, start, end, finish)

@@ -1,0 +1,231 @@
+"""Writes a kernel's expressions as statements, given the values that the loops around them bind.
+
+An expression is computed once in a block and its inner ones. It gets a name if it is used again or grows long.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import math
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+
+from ..ir import index
+from ..ir.dtypes import INDEX, DType, bool_, int32, int64
+from ..ir.kernel import Array, Combiner, Kernel, Store, load, results
+from ..ir.loops import Declare, Procedure, Statement
+from ..ir.scalar import TRUE, Expr, constant, make, raw, rebuild, variable
+from ..ir.walk import walk
+from .builder import Builder
+from .sizes import Sizes
+
+_LONGEST = 5
+"""Operands in one expression, past which it is named."""
+_UNROLLED_TERMS = 8
+_ROLES = {"add": "sum", "subtract": "difference", "multiply": "product", "divide": "ratio", "select": "chosen"}
+_ROLES |= {"bitcast": "bits", "cast": "converted", "negative": "negated", "abs": "magnitude"}
+
+
+class Emitter(Builder):
+    def __init__(self, kernel: Kernel | None = None, lanes: int = 1) -> None:
+        taken = [array.name for array in kernel.arrays] if kernel else []
+        super().__init__(taken, variable("lane", INDEX, lanes) if lanes > 1 else None)
+        self.kernel = kernel
+        self.sizes = Sizes(_loop_variables(kernel) if kernel else ())
+        self.extent = self.sizes.extent
+        self.known: dict[Expr, Expr] = {x: x for x in kernel.scalars} if kernel else {}
+        """What stands for each of the kernel's expressions here."""
+        self.scratch_bytes = 0
+        self._guards: dict[Expr, Expr] = {}
+        self._vector: tuple[Expr, Expr] | None = None
+        self._lengths: dict[Expr, int] = {}
+
+    @contextlib.contextmanager
+    def block(self) -> Iterator[list[Statement]]:
+        with super().block() as statements, self.assuming():
+            yield statements
+
+    @contextlib.contextmanager
+    def assuming(self) -> Iterator[None]:
+        """Forget afterwards what is bound and computed inside."""
+        outer = self.known, self._guards, self._vector
+        self.known, self._guards = dict(self.known), dict(self._guards)
+        yield
+        self.known, self._guards, self._vector = outer
+
+    def bind(self, var: Expr, value: Expr, guard: Expr = TRUE) -> None:
+        """Give a variable its value. Where `guard` is false that is out of range, and must not reach memory."""
+        self.known[var], self._guards[var] = value, guard
+
+    def bind_lanes(self, var: Expr, start: Expr, stop: Expr | None = None) -> Expr:
+        """Spread `var` over the SIMD lanes from `start`, a multiple of their number. Returns which are below `stop`."""
+        if self.lane is None:
+            self.bind(var, start)
+            return TRUE
+        guard = TRUE if stop is None else self.let("inside", self.lane < stop - start)
+        self.bind(var, start + self.lane, guard)
+        self._vector = var, variable("#start", INDEX, index.extent(var))
+        self.bind(self._vector[1], start)
+        return guard
+
+    def bind_flat(self, variables: Sequence[Expr], flat: Expr) -> None:
+        """Bind `variables` to the index at a row-major position."""
+        for place, var in reversed(list(enumerate(variables))):
+            self.bind(var, self.let(var.attr[0], flat % self.extent(var) if place else flat))
+            flat = flat // self.extent(var) if place else flat
+
+    def count(self, variables: Sequence[Expr], role: str) -> Expr:
+        """How many values `variables` take together."""
+        if len(variables) < 2:
+            return self.extent(variables[0]) if variables else index.literal(1)
+        return self.sizes.new(role, math.prod(map(index.extent, variables)))
+
+    def scratch(self, role: str, dtype: DType, size: int) -> Array:
+        """Declare an array in the thread's scratch. Its size is no part of the source."""
+        array = Array(self.name(role), dtype, size, "scratch", written=True)
+        offset = self.sizes.new(f"{array.name}_offset", self.scratch_bytes) if self.scratch_bytes else index.ZERO
+        self.add(Declare(array, offset))
+        self.scratch_bytes += math.ceil(size * dtype.itemsize / 64) * 64
+        return array
+
+    def value(self, x: Expr) -> Expr:
+        return self.values([x])[0]
+
+    def values(self, exprs: Sequence[Expr]) -> tuple[Expr, ...]:
+        fresh = [x for x in walk(exprs, stop=lambda x: x in self.known or x.op == "pick") if x not in self.known]
+        uses = collections.Counter([*dict.fromkeys(exprs), *(arg for x in fresh for arg in x.args)])
+        for x in fresh:
+            if x not in self.known and x.op != "constant":
+                self.known[x] = self._tidy(x, self._translate(x), uses[x], is_root=x in exprs)
+        return tuple(self._known(x) for x in exprs)
+
+    def read(self, x: Expr) -> Expr:
+        """A load, with no name of its own."""
+        self.values(x.args)
+        return self._translate(x)
+
+    def hoist(self, exprs: Iterable[Expr]) -> None:
+        """Compute now the parts of `exprs` that the loops to come will not change."""
+
+        def is_ready(x: Expr) -> bool:
+            return x.op != "fold" and all(var in self.known for var in x.free)
+
+        ready = [x for x in walk(exprs, stop=is_ready) if x.args and x.dtype is not INDEX and is_ready(x)]
+        for x, value in zip(ready, self.values(ready)):
+            self.known[x] = self.let(_role(x), value, numbered=True)
+
+    def write(self, stores: Sequence[Store]) -> None:
+        self.values([x for store in stores for x in store.exprs])
+        for store in stores:
+            *value, at, guard = self.values(store.exprs)
+            self.add(Store(store.array, self._address(store.at, at), tuple(value), guard & self._guard(store.at)))
+
+    def combine(self, function: Combiner, *values: Expr) -> tuple[Expr, ...]:
+        """Apply `function` to values of this level."""
+        uses = collections.Counter(arg for x in walk(function.results) for arg in x.args)
+        with self.assuming():
+            for parameter, value in zip(function.parameters, values):
+                self.known[parameter] = self.let("term", value) if uses[parameter] > 1 else value
+            return self.values(function.results)
+
+    def procedure(self, blocks: int) -> Procedure:
+        kernel, sizes = self.kernel, self.sizes.values
+        assert kernel is not None
+        largest = max(
+            *(array.size * array.dtype.parts for array in kernel.arrays),
+            *(abs(bound) for x in kernel.exprs if x.dtype is INDEX for bound in x.bounds if abs(bound) < 2**62),
+            *sizes.values(),
+            kernel.rows,
+            blocks * kernel.schedule.threads,
+        )
+        return Procedure(
+            name=kernel.name,
+            arrays=kernel.arrays,
+            scalars=kernel.scalars,
+            sizes=sizes,
+            index_dtype=int32 if largest < 2**30 else int64,
+            body=tuple(self.statements),
+            blocks=blocks,
+            threads=kernel.schedule.threads,
+            scratch_bytes=self.scratch_bytes,
+            lane=self.lane,
+        )
+
+    def _known(self, x: Expr) -> Expr:
+        if x.op == "constant":
+            return self.sizes.number("size", x.attr) if x.dtype is INDEX else x
+        return self.known[x]
+
+    def _translate(self, x: Expr) -> Expr:
+        if x.op == "pick":
+            return self._fold_serially(x.args[0])[int(x.attr)]
+        args = tuple(self._known(arg) for arg in x.args)
+        if x.op == "affine":
+            strides = [self.sizes.number("stride", abs(c)) for c in x.attr[0]]
+            terms = [(atom * stride, 1 if c > 0 else -1) for atom, stride, c in zip(args, strides, x.attr[0])]
+            return index.combine(terms) + self.sizes.number("offset", x.attr[1])
+        if x.op in ("div", "mod"):
+            # The divisor stays a literal, which the compiler turns into a multiplication.
+            return raw("quotient" if x.op == "div" else "modulo", (args[0], index.literal(x.attr)), INDEX)
+        if x.op == "bounded":
+            return make("cast", args, INDEX)
+        if x.op == "load":
+            return load(x.attr[0], self._address(x.args[0], args[0]), x.attr[1], args[1] & self._guard(x))
+        if x.op == "check":
+            self.put(x.attr, index.ZERO, constant(1, int32), args[1] & self._guard(x))
+            return args[0]
+        if x.op == "variable":
+            raise AssertionError(f"{x} is not bound")
+        return rebuild(x, args)
+
+    def _guard(self, x: Expr) -> Expr:
+        return functools.reduce(operator.and_, (guard for var, guard in self._guards.items() if var in x.free), TRUE)
+
+    def _address(self, at: Expr, value: Expr) -> Expr:
+        """`value`, or where a vector's lanes share their quotients, the same position as a start and a step."""
+        if self._vector is None or self.lane is None or index.stride(at, self._vector[0]) is not None:
+            return value
+        var, start = self._vector
+        step, _ = index.in_vectors(at, var, index.extent(self.lane))
+        if step is None or abs(step) > 1:
+            return value
+        return self.value(*index.substitute([at], {var: start})) + self.lane * step
+
+    def _tidy(self, x: Expr, value: Expr, uses: int, is_root: bool) -> Expr:
+        length = sum(self._lengths.get(arg, 1) for arg in value.args) + (value.op in ("call", "fma", "select"))
+        shows_its_step = value.op == "affine" and self.lane in value.args
+        if not shows_its_step and (uses > 1 or length > _LONGEST + 3 * is_root or x.op == "load"):
+            return self.let(_role(x), value, numbered=x.op != "load")
+        self._lengths[value] = max(length, 1)
+        return value
+
+    def _fold_serially(self, fold: Expr) -> tuple[Expr, ...]:
+        position = fold.attr.position
+        terms, identities, captures = fold.attr.split(fold.args)
+        self.hoist(fold.args)
+        varies = any(self.varies(self.known[var]) for var in fold.free)
+        totals = [self.mutable(f"{fold.attr.name}_total", value, varies) for value in self.values(identities)]
+        count = index.extent(position)
+        stop, unroll = (count, count) if count <= _UNROLLED_TERMS else (self.extent(position), 1)
+        with self.loop(position.attr[0], 0, stop, unroll=unroll) as at:
+            self.bind(position, at)
+            self.assign(totals, self.combine(fold.attr.combine, *totals, *self.values(terms + captures)))
+        self.known.update(zip(results(fold), totals))
+        return tuple(totals)
+
+
+def _loop_variables(kernel: Kernel) -> list[Expr]:
+    """Those that a stride is likeliest to equal come last."""
+    inner = [kernel.product.k] if kernel.product else [sweep.position for sweep in kernel.sweeps]
+    return [*kernel.axes[:-1], *inner, *kernel.axes[-1:]] if kernel.schedule.across else [*kernel.axes, *inner]
+
+
+def _role(x: Expr) -> str:
+    if x.op == "load":
+        array, part = x.attr
+        return f"{array.name}_{('real', 'imag')[part] if array.dtype.parts == 2 else 'value'}"
+    if x.dtype is INDEX or x.dtype is bool_:
+        return "at" if x.dtype is INDEX else "holds"
+    return str(x.attr.name) if x.op == "call" else _ROLES.get(x.op, "value")

@@ -1,0 +1,46 @@
+"""Turns a kernel's extents, strides and offsets into arguments, so that another size is seldom another source."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from ..ir import index
+from ..ir.scalar import Expr, variable
+
+_EXTENT_NAMES = {"i": "n", "row": "rows", "j": "length", "q": "terms", "batch": "batches", "m": "M", "n": "N", "k": "K"}
+
+
+class Sizes:
+    def __init__(self, variables: Iterable[Expr]) -> None:
+        self.values: dict[Expr, int] = {}
+        self._extents: dict[Expr, Expr] = {}
+        self._numbers: dict[int, Expr] = {}
+        self._with_extent = {index.extent(var): var for var in variables}
+
+    def new(self, role: str, value: int) -> Expr:
+        """An argument of its own."""
+        name, number = role, 1
+        while variable(name) in self.values:
+            number += 1
+            name = f"{role}_{number}"
+        self.values[variable(name)] = value
+        return variable(name)
+
+    def extent(self, var: Expr) -> Expr:
+        if var not in self._extents:
+            role = re.sub("^[a-z]+", lambda word: _EXTENT_NAMES.get(word[0], f"{word[0]}_count"), var.attr[0])
+            self._extents[var] = self.new(role, index.extent(var))
+        return self._extents[var]
+
+    def number(self, role: str, value: int) -> Expr:
+        """`value`, as the extent or the earlier number that equals it if there is one. 0, 1 and -1 stay literal."""
+        if abs(value) <= 1:
+            return index.literal(value)
+        if value < 0:
+            return -self.number(role, -value)
+        if value in self._with_extent:
+            return self.extent(self._with_extent[value])
+        if value not in self._numbers:
+            self._numbers[value] = self.new(role, value)
+        return self._numbers[value]

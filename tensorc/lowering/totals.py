@@ -1,0 +1,93 @@
+"""The running results of a sweep's folds."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from ..ir import index
+from ..ir.kernel import Array, Sweep, results
+from ..ir.loops import smaller
+from ..ir.scalar import TRUE, Expr, select
+from ..ir.walk import walk
+from .emitter import Emitter
+
+_SHORT_SUM = 64
+"""Terms that one accumulator adds in a row. A longer float sum goes in stretches, so that it does not drift."""
+Slots = Callable[[Callable[[Expr], None]], None]
+"""Writes loops that call a function with the position of each slot."""
+
+
+class Totals:
+    """One set of variables, or with `slots`, arrays of `size` elements. They start as the folds' identities.
+
+    The values of all the folds are passed together, in order.
+    """
+
+    def __init__(
+        self, out: Emitter, sweep: Sweep, slots: Slots | None = None, size: int = 1, lanes: int = 1, role: str = "total"
+    ) -> None:
+        self.out, self.sweep, self._shape = out, sweep, (slots, size, lanes)
+        self.picks = [pick for fold in sweep.folds for pick in results(fold)]
+        roles = [f"{pick.args[0].attr.name}_{role}" for pick in self.picks]
+        identities = [x for fold in sweep.folds for x in fold.attr.split(fold.args)[1]]
+        self._variables: list[Expr] = []
+        self._arrays: list[Array] = []
+        if slots is None:
+            self._variables = [out.mutable(name, x, varies=True) for name, x in zip(roles, out.values(identities))]
+        elif self.picks:
+            self._arrays = [out.array(name, x.dtype, size, lanes=lanes) for name, x in zip(roles, identities)]
+            slots(lambda slot: self.set(out.values(identities), slot))
+
+    def get(self, slot: Expr = index.ZERO) -> list[Expr]:
+        return self._variables or [self.out.get(array, slot) for array in self._arrays]
+
+    def set(self, values: Sequence[Expr], slot: Expr = index.ZERO) -> None:
+        self.out.assign(self._variables, values)
+        if len(self._arrays) > 1:
+            values = [self.out.let("next", value, numbered=True) for value in values]
+        for array, value in zip(self._arrays, values):
+            self.out.put(array, slot, value)
+
+    def combined(self, earlier: Sequence[Expr], later: Sequence[Expr]) -> list[Expr]:
+        joined: list[Expr] = []
+        for fold in self.sweep.folds:
+            own = slice(len(joined), len(joined) + len(fold.attr.combine.results))
+            captures = self.out.values(fold.attr.split(fold.args)[2])
+            joined += self.out.combine(fold.attr.combine, *earlier[own], *later[own], *captures)
+        return joined
+
+    def add(self, values: Sequence[Expr], slot: Expr = index.ZERO, guard: Expr = TRUE) -> None:
+        before = self.get(slot)
+        self.set([select(guard, new, old) for new, old in zip(self.combined(before, values), before)], slot)
+
+    def add_terms(self, slot: Expr = index.ZERO, guard: Expr = TRUE) -> None:
+        """Fold in the element that the sweep's position is bound to."""
+        self.add(self.out.values([x for fold in self.sweep.folds for x in fold.attr.split(fold.args)[0]]), slot, guard)
+
+    @contextlib.contextmanager
+    def blocks(self, span: int, terms: int = 1) -> Iterator[tuple[Expr, Expr, Totals]]:
+        """The start and stop of each stretch of the sweep, and what to add it to.
+
+        A step takes `span` positions, and gives each accumulator as many `terms`.
+        """
+        out, length, slots = self.out, self.out.extent(self.sweep.position), self._shape[0]
+        steps = walk(x for fold in self.sweep.folds for x in fold.attr.combine.results)
+        count = math.ceil(self.sweep.length / span) * terms
+        if count <= _SHORT_SUM or not any(x.op == "add" and x.dtype.kind == "f" for x in steps):
+            yield index.ZERO, length, self
+            return
+        stretch = out.sizes.new("stretch_length", span * math.ceil(max(math.sqrt(count), _SHORT_SUM / 2) / terms))
+        with out.loop("stretch", 0, length, stretch) as start:
+            partial = Totals(out, self.sweep, *self._shape, role="partial")
+            yield start, out.let("stretch_end", smaller(start + stretch, length)), partial
+            if slots is None:
+                self.add(partial.get())
+            else:
+                slots(lambda slot: self.add(partial.get(slot), slot))
+
+    def publish(self, values: Sequence[Expr]) -> None:
+        """Let the stages that follow use these as the folds' results."""
+        for pick, value in zip(self.picks, values):
+            self.out.known[pick] = self.out.let(f"row_{pick.args[0].attr.name}", value)

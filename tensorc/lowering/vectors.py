@@ -1,0 +1,151 @@
+"""A GPU thread's share of a pass: a few vectors of adjacent elements, all loaded before any is used.
+
+Loads that are issued together overlap their latency, and an aligned vector moves in one wide access.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ..ir import index
+from ..ir.kernel import Array, Store, load
+from ..ir.loops import Copy
+from ..ir.scalar import TRUE, Expr
+from ..ir.walk import walk
+from .emitter import Emitter
+
+_MOST_PRELOADED = 96
+"""Registers that loads may fill ahead of their use."""
+Locate = Callable[[Expr], tuple[Expr, Expr]]
+"""Binds a step's other variables. Returns where its vector starts, and whether that is inside the index space."""
+
+
+class Step(NamedTuple):
+    number: Expr
+    start: Expr
+    inside: Expr
+
+
+def is_wide(at: Expr, along: Expr, lanes: int) -> bool:
+    """Whether each vector of `lanes` positions is an aligned run of memory."""
+    return lanes == 1 or index.in_vectors(at, along, lanes) == (1, True)
+
+
+def widest_vector(accesses: list[Expr], along: Expr, most: int) -> int:
+    """The most lanes, up to `most`, at which these positions all move as whole vectors."""
+    while not all(is_wide(at, along, most) for at in accesses if along in at.free):
+        most //= 2
+    return most
+
+
+class Vectors:
+    """`steps` vectors of `lanes` positions `along` a variable, at which `exprs` are to be computed."""
+
+    def __init__(self, out: Emitter, along: Expr, lanes: int, steps: int, exprs: Iterable[Expr]) -> None:
+        self.out, self.along, self.lanes, self.steps = out, along, lanes, steps
+        self.ragged = index.extent(along) % lanes != 0
+        self._loads: dict[tuple[Array, Expr, Expr], Array] = {}
+        direct = [x for x in exprs if x.op == "load" and along in x.free and _is_direct(x)]
+        for array, at, guard in dict.fromkeys((x.attr[0], x.args[0], x.args[1]) for x in direct):
+            has_room = (len(self._loads) + 1) * lanes * steps <= _MOST_PRELOADED
+            if has_room and (steps > 1 or self._moves_whole(array, at)):
+                self._loads[array, at, guard] = out.array(f"{array.name}_loaded", array.dtype, steps * lanes)
+
+    def _moves_whole(self, array: Array, at: Expr) -> bool:
+        return self.lanes * array.dtype.parts > 1 and is_wide(at, self.along, self.lanes)
+
+    @contextlib.contextmanager
+    def step(self, locate: Locate) -> Iterator[Step]:
+        with self.out.assuming(), self.out.unrolled("part", self.steps) as number:
+            yield Step(number, *locate(number))
+
+    @contextlib.contextmanager
+    def _lane(self, step: Step) -> Iterator[Expr]:
+        out = self.out
+        with out.assuming(), out.unrolled("lane", self.lanes) as lane:
+            out.bind(self.along, step.start + lane)
+            with out.when(step.start + lane < out.extent(self.along) if self.ragged else TRUE):
+                yield lane
+
+    @contextlib.contextmanager
+    def lane(self, step: Step) -> Iterator[Expr]:
+        """Visit each element of a vector that starts inside, with what was loaded for it."""
+        with self._lane(step) as lane:
+            for (array, at, guard), loaded in self._loads.items():
+                for part in range(array.dtype.parts):
+                    self.out.known[load(array, at, part, guard)] = load(loaded, step.number * self.lanes + lane, part)
+            yield lane
+
+    def _at_lane(self, x: Expr, step: Step, lane: int) -> Expr:
+        with self.out.assuming():
+            self.out.bind(self.along, step.start + lane)
+            return self.out.value(x)
+
+    def _is_whole(self, step: Step, guard: Expr = TRUE) -> Expr:
+        """A load's guard is a range, so the ends of a vector speak for all of it."""
+        whole = step.start + self.lanes <= self.out.extent(self.along) if self.ragged else TRUE
+        return whole & self._at_lane(guard, step, 0) & self._at_lane(guard, step, self.lanes - 1)
+
+    def load(self, locate: Locate) -> None:
+        if self._loads:
+            with self.step(locate) as step, self.out.when(step.inside):
+                self._load(step)
+
+    def _load(self, step: Step) -> None:
+        out, first = self.out, step.number * self.lanes
+        for (array, at, guard), loaded in self._loads.items():
+            narrow: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+            if self._moves_whole(array, at):
+                whole = self._is_whole(step, guard)
+                with out.when(whole):
+                    out.add(Copy(loaded, first, array, self._at_lane(at, step, 0), self.lanes))
+                if whole is TRUE:
+                    continue
+                narrow = out.otherwise()
+            with narrow, self._lane(step) as lane:
+                parts = [out.read(load(array, at, part, guard)) for part in range(array.dtype.parts)]
+                out.add(Store(loaded, first + lane, tuple(parts)))
+
+    def run(
+        self, locate: Locate, stores: Sequence[Store], visit: Callable[[Expr], None] | None = None, real: Expr = TRUE
+    ) -> None:
+        """Load, then `visit` each element by its slot, and store where the thread is `real`."""
+        out = self.out
+        if self.steps > 1:
+            self.load(locate)
+        with self.step(locate) as step, out.when(step.inside):
+            if self.steps == 1:
+                self._load(step)
+            wide = [store for store in stores if store.guard is TRUE and self._moves_whole(store.array, store.at)]
+            results = [out.array(f"{store.array.name}_ready", store.array.dtype, self.lanes) for store in wide]
+            with self.lane(step) as lane:
+                if visit:
+                    visit(step.number * self.lanes + lane)
+                out.values([x for store in stores for x in store.value])
+                for store, result in zip(wide, results):
+                    out.add(Store(result, lane, out.values(store.value)))
+                if len(wide) < len(stores):
+                    with out.when(real):
+                        out.write([store for store in stores if store not in wide])
+            if wide:
+                with out.when(real):
+                    self._store_wide(step, wide, results)
+
+    def _store_wide(self, step: Step, stores: list[Store], results: list[Array]) -> None:
+        out = self.out
+        with out.when(self._is_whole(step)):
+            for store, result in zip(stores, results):
+                out.add(Copy(store.array, self._at_lane(store.at, step, 0), result, index.ZERO, self.lanes))
+        if self.ragged:
+            with out.otherwise(), self._lane(step) as lane:
+                for store, result in zip(stores, results):
+                    parts = tuple(load(result, lane, part) for part in range(result.dtype.parts))
+                    out.add(Store(store.array, out.value(store.at), parts))
+
+
+def _is_direct(x: Expr) -> bool:
+    """Whether a load's position follows from the loops alone: not from data, nor from an inner fold."""
+    positions = walk(x.args)
+    return not any(y.op in ("bounded", "load") or (y.op == "variable" and y.attr[0][0] == "q") for y in positions)
