@@ -2,6 +2,7 @@
 
 from math import e, inf, nan, pi
 from pathlib import Path as _Path
+from pkgutil import resolve_name as _resolve_name
 
 from . import nn
 from .api.conversion import array, asarray, astype
@@ -95,6 +96,7 @@ from .api.elementwise import (
     where,
 )
 from .api.indexing import take, take_along_axis
+from .api.inspection import CompiledKernel, Program, compile, source
 from .api.jit import jit
 from .api.manipulation import (
     broadcast_arrays,
@@ -119,6 +121,7 @@ from .api.manipulation import (
     unstack,
 )
 from .api.padding import pad
+from .api.patterns import rewrite
 from .api.products import dot, einsum, matmul, outer, tensordot, vecdot
 from .api.promotion import can_cast, isdtype, result_type
 from .api.reductions import all, allclose, any, argmax, argmin, count_nonzero, max, mean, min, prod, std, sum, var
@@ -143,7 +146,10 @@ from .ir.dtypes import (
     uint64,
 )
 from .ir.dtypes import bool_ as bool
-from .ir.target import DeviceCapabilities
+from .ir.graph import Graph
+from .ir.kernel import Kernel
+from .ir.schedule import Schedule
+from .ir.target import DeviceCapabilities, Target
 from .registry import Suggester, Suggestion, register_renderer, register_suggester, unregister_suggester
 from .runtime.counters import stats
 from .runtime.devices import devices, synchronize
@@ -159,7 +165,8 @@ arccosh, arcsinh, arctanh = acosh, asinh, atanh
 __all__ = [  # noqa: RUF022 - grouped by subject
     # Tensors, and running them
     "Tensor", "realize", "jit", "nn", "options", "stats", "devices", "synchronize",
-    # Extending the compiler
+    # Reading and extending the compiler
+    "compile", "source", "Program", "CompiledKernel", "rewrite", "Graph", "Kernel", "Schedule", "Target",
     "Suggester", "Suggestion", "register_renderer", "register_suggester", "unregister_suggester", "DeviceCapabilities",
     # Errors
     "CompileError", "DeviceError", "SuggesterError", "TensorcError", "TraceError", "VerificationError",
@@ -194,3 +201,22 @@ __all__ = [  # noqa: RUF022 - grouped by subject
 _root = _Path(__file__).resolve().parent.parent
 if not (_root / "tensorc" / "renderers").is_dir():
     __path__.append(str(_root))
+
+for _name, _device in (("c", "cpu"), ("opencl", "opencl"), ("cuda", "cuda")):
+    register_renderer(_name, f"tensorc.renderers.{_name}:renderer", device=_device)
+
+# Graph passes run in this order, round after round; then fusion; then each kernel's schedule, in this order.
+for _name in (
+    "algebra:Algebra",
+    "view_folding:ViewFolding",
+    "common_subexpressions:CommonSubexpressions",
+    "contraction:Contraction",
+    "split_reduction:SplitReduction",
+    "loop_fusion:LoopFusion",
+    "tensor_core:TensorCore",
+    "threading:Threading",
+    "vectorising:Vectorising",
+    "tiling:Tiling",
+    "staging:Staging",
+):
+    register_suggester(_resolve_name(f"tensorc.suggesters.{_name}")())

@@ -85,6 +85,7 @@ def register_suggester(suggester: Suggester) -> Suggester:
 
 
 def unregister_suggester(name: str) -> None:
+    """Do without a pass, a built-in one too, in every plan from now on."""
     _require_known([name])
     del _suggesters[name]
     _changed()

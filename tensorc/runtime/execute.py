@@ -1,14 +1,28 @@
-"""From nodes to buffers: find or make the plan for a graph's structure, and run it on the graph's own inputs."""
+"""From nodes to buffers: find or make the plan for a graph's structure, and run it on the graph's own inputs.
+
+A constant is written into the kernels at first. Once an expression has been seen with another value in its place,
+it is an argument from then on, so a changing number costs one more compile and not one for each value.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
+from .. import registry, settings
 from ..ir import graph
 from ..ir.graph import Graph, Node
 from ..ir.walk import walk
+from ..planning.search import Search, is_built_in
+from .counters import totals
 from .device import Buffer, Device, Runner
+from .kernel_device import KernelDevice
+from .runner import PlanRunner
+
+T = TypeVar("T")
+_PLAIN_EXPONENTS = (0, 1, 2, 3, 4, -1, 0.5)
+"""A power has its own formula for these, so they always stay constants: its bits must not depend on what ran before."""
 
 
 class Prepared(NamedTuple):
@@ -17,10 +31,91 @@ class Prepared(NamedTuple):
     """The nodes that `run` takes a value for: inputs, scalars, and constants that the plan has as arguments."""
 
 
+class _Recent(Generic[T]):
+    """A table that forgets what was used least recently."""
+
+    def __init__(self, capacity: int) -> None:
+        self._entries: dict[Hashable, T] = {}
+        self._capacity, self._lock = capacity, threading.Lock()
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._lock:
+            found = self._entries.pop(key, None)
+            if found is not None:
+                self._entries[key] = found
+                return found
+        made = make()
+        with self._lock:
+            self._entries[key] = made
+            if len(self._entries) > self._capacity:
+                del self._entries[next(iter(self._entries))]
+        return made
+
+
+_plans: _Recent[Runner] = _Recent(512)
+_first_values: _Recent[list[bytes | None]] = _Recent(2048)
+"""For each wiring of operations, at any shapes: its constants when it was first seen, and None for those that vary."""
+
+
 def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
-    leaves = [node for node in walk(outputs) if node.kind in ("input", "scalar")]
-    parameters = [graph.make(leaf.kind, (), graph.Parameter(), leaf.shape, leaf.dtype) for leaf in leaves]
-    return Prepared(device.prepare(Graph(graph.replace(outputs, dict(zip(leaves, parameters)))), parameters), leaves)
+    options = settings.current()
+    nodes = walk(outputs)
+    wiring, varying = _wiring(nodes, outputs)
+    if (
+        varying
+        and isinstance(device, KernelDevice)
+        and not all(map(is_built_in, registry.suggesters(Graph, options.disable)))
+    ):
+        # A user's rule may match on a constant's value, so it must see the graph before that becomes an argument.
+        outputs = Search(device.target, options).simplify(Graph(tuple(outputs))).outputs
+        nodes = walk(outputs)
+        wiring, varying = _wiring(nodes, outputs)
+    leaves = [node for node in nodes if node.kind in ("input", "scalar") or node in varying]
+    given = set(leaves)
+    details = tuple([(node.shape, None if node in given else node.attr) for node in nodes])
+    is_new = False
+
+    def plan() -> Runner:
+        nonlocal is_new
+        is_new = True
+        parameters = [_parameter(leaf) for leaf in leaves]
+        spread = [x if x.shape == leaf.shape else graph.view(x, (), leaf.shape) for x, leaf in zip(parameters, leaves)]
+        return device.prepare(Graph(graph.replace(outputs, dict(zip(leaves, spread)))), parameters)
+
+    run = _plans.get((wiring, details, device, options.search, options.disable, registry.version), plan)
+    if not is_new and isinstance(run, PlanRunner):
+        totals.cache_hits += len(run)
+    return Prepared(run, leaves)
+
+
+def _wiring(nodes: list[Node], outputs: Sequence[Node]) -> tuple[Hashable, set[Node]]:
+    """What the graph does, without its shapes and numbers; and which of its constants have been seen to vary."""
+    places = {node: place for place, node in enumerate(nodes)}
+    steps = [(node.op, node.dtype.name, *[places[arg] for arg in node.args]) for node in nodes]
+    wiring = (*steps, *[places[output] for output in outputs])
+    constants = [node for node in nodes if node.kind == "constant"]
+    first = _first_values.get(wiring, lambda: [node.attr for node in constants])
+    varying = set()
+    for place, node in enumerate(constants):
+        if first[place] != node.attr:
+            first[place] = None
+            varying.add(node)
+    if varying:
+        exponents = [_beneath_views(node.args[1]) for node in nodes if node.op == "pow"]
+        varying -= {x for x in exponents if x in varying and x.value in _PLAIN_EXPONENTS}
+    return wiring, varying
+
+
+def _beneath_views(node: Node) -> Node:
+    while node.kind == "view":
+        node = node.args[0]
+    return node
+
+
+def _parameter(leaf: Node) -> Node:
+    if leaf.kind == "input":
+        return graph.input_(graph.Parameter(), leaf.shape, leaf.dtype)
+    return graph.scalar(graph.Parameter(), leaf.dtype)
 
 
 def leaf_value(leaf: Node) -> Any:

@@ -1,14 +1,15 @@
-"""The devices that run generated kernels: what a driver must supply, and the plan runner built on that."""
+"""The devices that run generated kernels: what a driver must supply for a plan to run on it."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ..ir.graph import Graph, Node
 from ..ir.launch import Launch
+from ..planning.plan import make_plan
 from .device import Buffer, Device, Runner
+from .runner import PlanRunner
 
 Launcher = Callable[..., None]
 """Takes the `handle` of each array and then the value of each scalar, and launches without waiting."""
@@ -28,4 +29,4 @@ class KernelDevice(Device):
         """Compile what the caches lack, side by side, and bind each kernel to its sizes."""
 
     def prepare(self, graph: Graph, parameters: Sequence[Node]) -> Runner:
-        raise NotImplementedError
+        return PlanRunner(self, make_plan(graph, self.target), parameters)

@@ -1,0 +1,86 @@
+"""Contraction recognition."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from tensorc.ir import graph, index, views
+from tensorc.ir.dtypes import float32, tfloat32
+from tensorc.ir.graph import Graph, Node
+from tensorc.ir.target import Target
+from tensorc.planning.partition import variables
+from tensorc.registry import Suggester, Suggestion
+
+
+class Contraction(Suggester):
+    """Give each product the form that suits it, however it was spelled.
+
+    A sum of broadcast products is a matrix product, which can be tiled. A matrix product with one row, column or
+    term reuses nothing, so it becomes a sum of products, which fuses like any other. Both only regroup a sum.
+    """
+
+    name = "contraction"
+    subjects = (Graph,)
+
+    def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
+        yield Suggestion("recognise sums of broadcast products as matrix products", lambda: subject.rewrite(_recognise))
+        yield Suggestion("write products that reuse nothing as sums", lambda: subject.rewrite(_expand))
+
+
+def _is_thin(*sizes: int) -> bool:
+    batch, m, n, k = sizes
+    return min(m, n, k) <= 1 or (batch > 1 and max(m, n) <= 4)
+
+
+def _recognise(node: Node) -> Node | None:
+    if node.kind != "pick" or node.args[0].op != "sum" or node.args[0].attr.count != 1:
+        return None
+    summed = node.args[0]
+    terms = summed.args[0]
+    if terms.op == "cast" and terms.args[0].dtype.accumulator is terms.dtype:
+        terms = terms.args[0]
+    if terms.op != "multiply" or terms.size == 0 or terms.dtype.kind == "b":
+        return None
+    if any(x.kind != "view" or x.shape != terms.shape for x in terms.args):
+        return None
+    (a, a_axes), (b, b_axes) = map(_without_broadcast, terms.args)
+    inner = {axis for axis in summed.attr.axes if terms.shape[axis] > 1}
+    kept = [axis for axis, n in enumerate(terms.shape) if n > 1 and axis not in inner]
+    shared = set(a_axes) & set(b_axes)
+    sizes = [shared - inner, set(a_axes) - shared, set(b_axes) - shared, inner]
+    if not inner <= shared or not set(kept) <= {*a_axes, *b_axes}:
+        return None
+    if _is_thin(*(math.prod(terms.shape[axis] for axis in axes) for axes in sizes)):
+        return None
+    a, b = _as_tfloat32(a, b)
+    return views.reshape(views.product(a, a_axes, b, b_axes, kept), node.shape)
+
+
+def _without_broadcast(view: Node) -> tuple[Node, list[int]]:
+    """The view on only those of its axes that it changes along, and which they are."""
+    used = variables(view.attr)
+    axes = [axis for axis, var in enumerate(index.axes(view.shape)) if var in used]
+    shape = tuple(view.shape[axis] for axis in axes)
+    own = dict(zip(axes, index.axes(shape)))
+    at = tuple(own.get(axis, index.ZERO) for axis in range(len(view.shape)))
+    return graph.view(view.args[0], views.look_through(view, at), shape), axes
+
+
+def _as_tfloat32(a: Node, b: Node) -> tuple[Node, Node]:
+    """The two views from before their promotion to float32, if both are of tfloat32 tensors."""
+    promoted = all(x.args[0].op == "cast" and x.args[0].args[0].dtype is tfloat32 for x in (a, b))
+    if not promoted or a.dtype is not float32:
+        return a, b
+    return graph.view(a.args[0].args[0], a.attr, a.shape), graph.view(b.args[0].args[0], b.attr, b.shape)
+
+
+def _expand(node: Node) -> Node | None:
+    if node.kind != "contract" or not _is_thin(*node.shape, node.args[0].shape[2]):
+        return None
+    shape = (*node.shape, node.args[0].shape[2])
+    batch, m, n, k = index.axes(shape)
+    a, b = (
+        graph.cast(graph.view(x, at, shape), node.dtype) for x, at in zip(node.args, [(batch, m, k), (batch, k, n)])
+    )
+    return graph.reduce_with("add", "sum", graph.elementwise("multiply", a, b), (3,), 0)

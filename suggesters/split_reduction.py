@@ -1,0 +1,107 @@
+"""Split reduction."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Sequence
+
+from tensorc.ir import graph, index, views
+from tensorc.ir.graph import Graph, Node
+from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.planning.partition import LONG_ROW, reduced_length
+from tensorc.registry import Suggester, Suggestion
+
+_LONGEST = 1 << 21
+"""A longer sum is split however many rows there are, so that its partial sums stay short."""
+_PARTS = 1024
+"""The most parts of one row."""
+_LONG_PRODUCT = 1 << 14
+
+
+class SplitReduction(Suggester):
+    """Share a long reduction among blocks when there are too few rows to fill the device.
+
+    Each part is a run of the row, and the partial results are combined in order, so the result does not depend on
+    timing. The number of parts follows from the shapes and the kind of device, never from the number of threads.
+    """
+
+    name = "split_reduction"
+    subjects = (Graph,)
+
+    def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
+        device = target.capabilities
+        yield Suggestion("reduce long rows in parts", lambda: subject.rewrite(functools.partial(_split_rows, device)))
+        yield Suggestion("split the k of long products", lambda: subject.rewrite(functools.partial(_split_k, device)))
+
+
+def _part_length(length: int, parts: int) -> int:
+    """A multiple of 64, so that every part starts aligned."""
+    return 64 * math.ceil(length / parts / 64)
+
+
+def _split_rows(device: DeviceCapabilities, node: Node) -> Node | None:
+    if node.kind != "reduce" or node.size == 0:
+        return None
+    shape, length = node.args[0].shape, reduced_length(node)
+    # Where the last axis is kept, neighbouring rows are adjacent in memory, and one block takes a strip of them.
+    last = max((axis for axis, n in enumerate(shape) if n > 1), default=0)
+    strip = 1 if last in node.attr.axes else min(shape[last], 32 if device.gpu else 256)
+    blocks = math.ceil(node.size / strip)
+    if length <= _LONGEST and (blocks >= device.units or length * strip <= LONG_ROW):
+        return None
+    wanted = max(math.ceil(device.units * (8 if device.gpu else 4) / blocks), math.ceil(length / LONG_ROW))
+    parts = min(wanted, math.ceil(length * strip / (LONG_ROW // 8)), max(_PARTS, math.ceil(length / _LONGEST)))
+    inner = max(axis for axis in node.attr.axes if shape[axis] > 1)
+    if 1024 <= shape[inner] <= length // 16:
+        return _in_two_steps(
+            node, node.args[: node.attr.count], inner, [a - (a > inner) for a in node.attr.axes if a != inner]
+        )
+    return _in_parts(node, _part_length(length, parts)) if parts > 1 else None
+
+
+def _in_parts(node: Node, part: int) -> Node:
+    """Put the parts of the row on a new first axis, and the positions within a part in the place of its last."""
+    shape, axes, count, length = node.args[0].shape, sorted(node.attr.axes), node.attr.count, reduced_length(node)
+    place = axes[-1] - len(axes) + 1
+    split = (math.ceil(length / part), *node.shape[:place], part, *node.shape[place:])
+    number, *kept = index.axes(split)
+    position = number * part + kept.pop(place)
+    along = iter(index.unflatten(position, tuple(shape[axis] for axis in axes)))
+    at = tuple(next(along) if axis in axes else kept.pop(0) for axis in range(len(shape)))
+    operands = [graph.view(x, at, split) for x in node.args[:count]]
+    if length % part:
+        inside = graph.elementwise("less", graph.iota(position, split), graph.iota(index.literal(length), ()))
+        own = (*index.axes(split)[1 : place + 1], *index.axes(split)[place + 2 :])
+        identities = [graph.view(x, own, split) if x.shape else x for x in node.args[count : 2 * count]]
+        operands = [graph.elementwise("where", inside, x, identity) for x, identity in zip(operands, identities)]
+    return _in_two_steps(node, operands, place + 1, [0])
+
+
+def _in_two_steps(node: Node, operands: Sequence[Node], first: int, second: list[int]) -> Node:
+    """Reduce the axis `first` of `operands`, and then the axes `second` of that."""
+    reduction, rest = node.attr, node.args[node.attr.count :]
+    shape = operands[0].shape[:first] + operands[0].shape[first + 1 :]
+    own = tuple(var for axis, var in enumerate(index.axes(shape)) if axis not in second)
+    spread = [graph.view(x, own, shape) if x.shape else x for x in rest]
+    partial = graph.reduce(dataclasses.replace(reduction, axes=(first,)), operands, spread)
+    return graph.reduce(dataclasses.replace(reduction, axes=tuple(second)), partial, rest)[0].args[0]
+
+
+def _split_k(device: DeviceCapabilities, node: Node) -> Node | None:
+    if node.kind != "contract" or node.size == 0:
+        return None
+    (batch, m, n), k = node.shape, node.args[0].shape[2]
+    tiles = batch * math.ceil(m / 128) * math.ceil(n / 128)
+    # Enough parts to fill the device and keep each sum short, while their results stay smaller than the operands.
+    parts = min(max(device.units * 2 // tiles, k // 1024), k // 256, (m + n) * k // (8 * m * n))
+    if k < _LONG_PRODUCT or parts < 8:
+        return None
+    part = _part_length(k, parts)
+    parts = math.ceil(k / part)
+    both, row, term = index.axes((parts * batch, m, part))
+    a = graph.view(node.args[0], (both % batch, row, both // batch * part + term), (parts * batch, m, part))
+    both, term, column = index.axes((parts * batch, part, n))
+    b = graph.view(node.args[1], (both % batch, both // batch * part + term, column), (parts * batch, part, n))
+    return graph.reduce_with("add", "sum", views.reshape(graph.contract(a, b), (parts, *node.shape)), (0,), 0)

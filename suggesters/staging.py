@@ -1,0 +1,45 @@
+"""Staging, in shared memory, registers or scratch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from tensorc.ir.kernel import Kernel
+from tensorc.ir.target import Target
+from tensorc.lowering.holding import is_costly, shared_values
+from tensorc.planning.cost import power_of_two
+from tensorc.registry import Suggester, Suggestion
+
+_ROW_REGISTERS = 64
+"""The 32-bit registers that a GPU thread may fill with its share of a row."""
+_SCRATCH_BYTES = 1 << 19
+
+
+class Staging(Suggester):
+    """Keep near what is used again: a product's tiles in shared memory, and a row between its sweeps.
+
+    The values are the same as if they were loaded or computed anew.
+    """
+
+    name = "staging"
+    subjects = (Kernel,)
+
+    def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
+        schedule, device = kernel.schedule, target.capabilities
+        if kernel.product and schedule.tile and not schedule.staged:
+            yield Suggestion("pass the operands' tiles through shared memory", lambda: kernel.scheduled(staged=True))
+        values = shared_values(kernel, (lambda _: True) if device.gpu else is_costly)
+        if not values:
+            return
+        element_bytes = sum(max(x.dtype.itemsize, 4) for x in values)
+        if device.gpu:
+            needed = math.ceil(kernel.length / (schedule.row_threads * schedule.lanes))
+            step = max(power_of_two(needed) // 4, 1)
+            steps = math.ceil(needed / step) * step
+            if steps * schedule.lanes * element_bytes > 4 * _ROW_REGISTERS * min(1, 512 / schedule.threads):
+                yield Suggestion("the row is too long for its threads' registers, so each sweep reads it again")
+            else:
+                yield Suggestion("hold the row in registers", lambda: kernel.scheduled(staged=True, unroll=steps))
+        elif not schedule.across and kernel.length * element_bytes <= _SCRATCH_BYTES:
+            yield Suggestion("hold what the sweeps share in scratch", lambda: kernel.scheduled(staged=True))

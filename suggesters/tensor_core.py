@@ -1,0 +1,108 @@
+"""Tensor Core selection."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from tensorc.ir import graph, index, views
+from tensorc.ir.graph import Graph, Node
+from tensorc.ir.kernel import Array, Kernel, Product
+from tensorc.ir.strided import ALIGNMENT, strided_at, strided_operands
+from tensorc.ir.target import DeviceCapabilities, MatrixInstruction, Target
+from tensorc.planning.partition import product_axes
+from tensorc.registry import Suggester, Suggestion
+
+_WORTH_COPYING = 1 << 32
+"""Multiply-adds from which copying an operand into the layout of a faster instruction pays."""
+
+
+class TensorCore(Suggester):
+    """Multiply a product's tiles with the best matrix instruction that the target has for its dtype and layout.
+
+    These instructions sum exact products in float32, as a contraction may. float32 operands never take them: they
+    would be rounded. A large product's operands are first copied, if that lets the copy engine read them.
+    """
+
+    name = "tensor_core"
+
+    def suggest(self, subject: Graph | Kernel, target: Target) -> Iterator[Suggestion]:
+        device = target.capabilities
+        if isinstance(subject, Graph):
+            if any(each.needs_tensor_maps for each in device.matrix_instructions):
+                align = functools.partial(_with_aligned_operands, device)
+                yield Suggestion("copy operands so that the copy engine can read them", lambda: subject.rewrite(align))
+            return
+        product = subject.product
+        if product is None or not device.matrix_instructions:
+            return
+        offered = [each for each in device.matrix_instructions if each.dtype is product.dtype]
+        if not offered:
+            yield Suggestion(f"{target.name} has no Tensor Core instruction for {product.dtype} operands")
+        for instruction in offered:
+            if obstacle := _obstacle(instruction, product):
+                yield Suggestion(f"{instruction.name} needs {obstacle}")
+                continue
+            for changes in (_wgmma_tiles if instruction.needs_tensor_maps else _wmma_tiles)(product, device):
+                change = functools.partial(subject.scheduled, instruction=instruction.name, staged=True, **changes)
+                yield Suggestion(f"{instruction.name} on {' x '.join(map(str, changes['tile']))} tiles", change)
+            return
+
+
+def _obstacle(instruction: MatrixInstruction, product: Product) -> str | None:
+    if not instruction.needs_tensor_maps:
+        return None
+    operands = strided_operands(product)
+    if operands is None:
+        return f"operands that are plain strided buffers, with lines aligned to {ALIGNMENT} bytes"
+    if instruction.k_major_only and any(operand.along is not product.k for operand in operands):
+        return f"{product.dtype} operands whose k is adjacent in memory"
+    return None
+
+
+def _wmma_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+    depth = 64 // product.dtype.itemsize
+    yield {"tile": (128, 128, depth), "registers": (64, 32), "threads": 256}
+    yield {"tile": (64, 64, depth), "registers": (32, 32), "threads": 128}
+
+
+def _wgmma_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+    """The ring of stages takes 192 KB. Two blocks share their `b` where each has many tiles to do."""
+    batches, m, n, _ = product.shape
+    down = math.ceil(m / 128)
+    for width, stages in ((256, 4), (128, 6), (64, 8)):
+        paired = width > 64 and down % 2 == 0 and batches * down * math.ceil(n / width) >= device.units
+        tile = 128, width, 128 // product.dtype.itemsize
+        yield {"tile": tile, "registers": (16, width), "threads": 384, "pipeline": stages, "cluster": 1 + paired}
+
+
+def _with_aligned_operands(device: DeviceCapabilities, node: Node) -> Node | None:
+    if node.kind != "contract" or node.size * node.args[0].shape[2] < _WORTH_COPYING or min(node.shape[1:]) < 256:
+        return None
+    best = next((each for each in device.matrix_instructions if each.dtype is node.args[0].dtype), None)
+    if best is None or not best.needs_tensor_maps:
+        return None
+    a, b = (_aligned(node, side, best.k_major_only) for side in (0, 1))
+    return graph.contract(a, b)
+
+
+def _aligned(node: Node, side: int, k_major_only: bool) -> Node:
+    """One operand of a product, read from a copy with padded lines unless its own layout will do."""
+    operand = node.args[side]
+    batch, m, n, k = product_axes(node)
+    at = (batch if node.shape[0] > 1 else index.ZERO, *((k, n) if side else (m, k)))
+    is_view = operand.kind == "view"
+    source, source_at = (operand.args[0], views.look_through(operand, at)) if is_view else (operand, at)
+    flat = index.flatten(source_at, source.shape)
+    matrix = strided_at(Array("", source.dtype, source.size), flat, batch, k, n if side else m)
+    if matrix and not (is_view and views.is_padded(operand)) and (matrix.along is k or not k_major_only):
+        return operand
+    along = k if k_major_only or index.stride(flat, k) == 1 else n if side else m
+    order = (0, 1, 2) if along is at[2] else (0, 2, 1)
+    lines = views.permute(operand, order)
+    step = 128 // operand.dtype.itemsize
+    padded = views.window(lines, [*map(range, lines.shape[:2]), range(math.ceil(lines.shape[2] / step) * step)])
+    copy = graph.elementwise("materialise", padded, dtype=operand.dtype)
+    return graph.view(copy, tuple(index.axes(operand.shape)[axis] for axis in order), operand.shape)

@@ -1,0 +1,71 @@
+"""Tiling."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from tensorc.ir import index
+from tensorc.ir.kernel import Kernel, Product
+from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.registry import Suggester, Suggestion
+
+_SLAB = 256
+"""The k that a CPU packs at once. It sets how a product's sums are grouped."""
+_GPU_TILES = ((128, 8, 8), (64, 16, 4), (32, 16, 2))
+"""The side and the k of a block's tile, and the side of a thread's part."""
+
+
+class Tiling(Suggester):
+    """Work through a product, or a map that transposes, in tiles that stay in cache and registers.
+
+    The elements of a result are independent, so only their order changes.
+    """
+
+    name = "tiling"
+    subjects = (Kernel,)
+
+    def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
+        device, product = target.capabilities, kernel.product
+        if product and kernel.schedule.instruction == "fma":
+            for changes in _gpu_tiles(product, device) if device.gpu else [_cpu_tile(kernel, product, device)]:
+                tile, registers = (" x ".join(map(str, changes[field])) for field in ("tile", "registers"))
+                yield Suggestion(
+                    f"{tile} tiles, {registers} in registers", functools.partial(kernel.scheduled, **changes)
+                )
+        elif not device.gpu and kernel.form == "map" and _transposes(kernel):
+            yield Suggestion("256 x 64 tiles, as it reads along both axes", lambda: kernel.scheduled(tile=(256, 64)))
+
+
+def _transposes(kernel: Kernel) -> bool:
+    if len(kernel.axes) < 2 or min(map(index.extent, kernel.axes[-2:])) < 64:
+        return False
+    lines, columns = kernel.axes[-2:]
+    return any(index.stride(at, lines) in (1, -1) and columns in at.free for _, at in kernel.accesses)
+
+
+def _gpu_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+    words = product.dtype.parts * product.total[0].dtype.itemsize // 4
+    for side, depth, own in _GPU_TILES:
+        threads = (side // own) ** 2
+        if own * own * words <= 64 and threads <= device.max_threads:
+            tile = side, side, depth // 2 if words > 2 else depth
+            yield {"tile": tile, "registers": (own, own), "threads": threads, "lanes": min(own, 4), "unroll": 1}
+
+
+def _cpu_tile(kernel: Kernel, product: Product, device: DeviceCapabilities) -> dict[str, Any]:
+    """Three quarters of the registers hold sums. A packed slab of `b` takes half of a typical second-level cache."""
+    batches, m, n, k = product.shape
+    lanes, parts = kernel.schedule.lanes, product.dtype.parts
+    vectors = max(min(device.vector_registers // (8 * parts), math.ceil(n / lanes)), 1)
+    rows = min(device.vector_registers * 3 // (4 * vectors * parts) - (parts - 1), 8)
+    columns = vectors * lanes
+    widest = device.vector_bytes * 8192 // (_SLAB * parts * product.total[0].dtype.itemsize)
+    across = math.ceil(n / widest)
+    tasks = min(2 * device.units, math.ceil(batches * m * n * k / 2**22))
+    down = max(math.ceil(m / 528), min(math.ceil(tasks / (batches * across)), m // 192))
+    across = max(across, min(math.ceil(tasks / (batches * down)), math.ceil(n / (2 * columns))))
+    tile = rows * math.ceil(m / down / rows), columns * math.ceil(n / across / columns), _SLAB
+    return {"tile": tile, "registers": (rows, columns), "staged": True}

@@ -1,0 +1,65 @@
+"""Vectorising."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+from tensorc.ir import index
+from tensorc.ir.kernel import Kernel
+from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.lowering.vectors import is_wide
+from tensorc.planning.cost import neighbours, power_of_two, widest
+from tensorc.registry import Suggester, Suggestion
+
+
+class Vectorising(Suggester):
+    """Take adjacent elements together: in SIMD lanes on a CPU, in wide loads and stores on a GPU.
+
+    Lanes that run along a row regroup its reductions, so those must commute. Lanes across rows change nothing.
+    """
+
+    name = "vectorising"
+    subjects = (Kernel,)
+
+    def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
+        device = target.capabilities
+        if kernel.schedule.instruction != "fma" or (kernel.product and device.gpu):
+            return
+        for across, lanes, unroll in _for_gpu(kernel, device) if device.gpu else _for_cpu(kernel, device):
+            where = (" across rows" if across else " along the row") * bool(kernel.sweeps)
+            change = functools.partial(kernel.scheduled, across=across, lanes=lanes, unroll=unroll)
+            yield Suggestion(f"{lanes} lanes{where}, {unroll} vectors a step", change)
+
+
+def _for_cpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, int, int]]:
+    def lanes(across: bool) -> int:
+        varying = {*neighbours(kernel, across), *(kernel.product.total if kernel.product else ())}
+        most = device.vector_bytes // widest(kernel.exprs, varying)
+        extent = index.extent(kernel.axes[-1]) if across else kernel.length
+        has_outer_loop = len(kernel.axes) > across and not kernel.product
+        return min(most, max(power_of_two(extent), 4)) if has_outer_loop else most
+
+    if kernel.sweeps and kernel.commutes:
+        yield False, lanes(False), 4 if kernel.length >= 16 * lanes(False) else 1
+    if kernel.axes:
+        strip = 1024 if kernel.rows >= 1024 * device.units else 256
+        yield True, lanes(True), strip // lanes(True) if kernel.sweeps else 1
+
+
+def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, int, int]]:
+    """Vectors if what is stored, or else something that is read, is aligned; otherwise more single elements."""
+    schedule = kernel.schedule
+    along = neighbours(kernel, across=not kernel.sweeps)
+    moving = [(array, at, var) for array, at in kernel.accesses for var in along & at.free]
+    itemsize = max((array.dtype.itemsize for array, _, _ in moving), default=4)
+    lanes = min(device.vector_bytes // itemsize, 8)
+    stored = [is_wide(at, var, lanes) for array, at, var in moving if array.written]
+    aligned = all(stored) if stored else any(is_wide(at, var, lanes) for _, at, var in moving)
+    if not aligned or (kernel.sweeps and (schedule.across or not kernel.commutes)):
+        lanes = 1
+    if not kernel.sweeps:
+        yield True, lanes, 1 if lanes * itemsize >= 8 else 4
+    elif schedule.across or kernel.commutes:
+        steps = power_of_two(kernel.length / (schedule.row_threads * lanes))
+        yield schedule.across, lanes, min(steps, 8 if lanes == 1 else 4)

@@ -1,0 +1,36 @@
+"""View folding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tensorc.ir import graph, index, views
+from tensorc.ir.graph import Graph, Node
+from tensorc.ir.target import Target
+from tensorc.registry import Suggester, Suggestion
+
+
+class ViewFolding(Suggester):
+    """Make one view of a view of a view, and none of a view of a constant or an iota, or of one that changes nothing.
+
+    A view that pads is kept whole: its zeros begin at the edge of its own source, which folding would lose.
+    """
+
+    name = "view_folding"
+    subjects = (Graph,)
+
+    def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
+        yield Suggestion("compose the indices of stacked views", lambda: subject.rewrite(_fold))
+
+
+def _fold(node: Node) -> Node | None:
+    if node.kind != "view" or node.size == 0 or views.is_padded(node):
+        return None
+    (source,) = node.args
+    if source.kind == "constant":
+        return graph.make("constant", (), source.attr, node.shape, node.dtype)
+    if source.kind == "iota":
+        return graph.iota(views.iota_value(source, node.attr), node.shape)
+    if source.kind == "view":
+        return views.reindex(source.args[0], views.look_through(source, node.attr), node.shape)
+    return source if source.shape == node.shape and node.attr == index.axes(node.shape) else None

@@ -1,0 +1,29 @@
+"""Random programs against NumPy. Set TENSORC_TEST_SEEDS to a factor to run that many times as many."""
+
+import os
+
+import pytest
+from random_programs import Program
+
+import tensorc as tc
+
+FACTOR = int(os.environ.get("TENSORC_TEST_SEEDS", "1"))
+SEEDS = {"reference": 150, "cpu": 150, "opencl": 45, "cuda": 150}
+BATCHES = 15
+PASSES = ("loop_fusion", "view_folding", "contraction", "threading", "vectorising", "tiling", "staging")
+
+
+@pytest.mark.parametrize("batch", range(BATCHES))
+def test_random_programs_give_numpys_answers(device, batch):
+    for seed in range(batch, SEEDS[device] * FACTOR, BATCHES):
+        print("seed", seed)
+        Program(seed).check()
+
+
+@pytest.mark.parametrize("name", PASSES)
+def test_no_pass_is_needed_for_the_right_answer(device, name):
+    start = 1_000_000 * (1 + PASSES.index(name))
+    with tc.options(disable=[name]):
+        for seed in range(start, start + SEEDS[device] * FACTOR // 25):
+            print("seed", seed)
+            Program(seed).check()

@@ -1,0 +1,62 @@
+"""Reductions at the sizes where their schedule changes: short and long rows, columns, and rows split in parts."""
+
+import numpy as np
+import pytest
+
+import tensorc as tc
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        ((300_007,), None),
+        ((3, 200_003), 1),
+        ((40, 20_011), 1),
+        ((100_003, 3), 0),
+        ((700, 1100), 0),
+        ((700, 1100), None),
+        ((5, 60_001, 2), 1),
+        ((300, 5, 700), (0, 2)),
+    ],
+)
+def test_integer_sums_and_positions_are_exact(device, shape, axis):
+    values = RNG.integers(-1000, 1000, shape, dtype=np.int32)
+    x = tc.asarray(values)
+    np.testing.assert_array_equal(tc.sum(x, axis=axis).numpy(), values.sum(axis=axis))
+    if not isinstance(axis, tuple):
+        np.testing.assert_array_equal(tc.argmax(x, axis=axis).numpy(), values.argmax(axis=axis))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((1 << 24,), 0), ((1 << 20, 4), 0), ((200, 60_000), 1), ((30_000, 300), 0)]
+)
+def test_long_sums_do_not_drift(device, shape, axis):
+    total = tc.sum(tc.asarray(np.full(shape, 0.1, np.float32)), axis=axis)
+    np.testing.assert_allclose(total.numpy(), shape[axis] * np.float64(np.float32(0.1)), rtol=3e-6)
+
+
+@pytest.mark.parametrize("length", [2, 31, 128, 1000, 4097, 8192, 20_000, 70_001, 300_000])
+def test_softmax_at_each_row_length(device, length):
+    values = RNG.standard_normal((3, length)).astype(np.float32) * 5
+    values[1, length // 2], values[2, 0] = np.nan, -np.inf
+    exponentials = np.exp(values.astype(np.float64) - values.max(axis=1, keepdims=True))
+    expected = exponentials / exponentials.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(tc.nn.softmax(tc.asarray(values)).numpy(), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("target", ["c", "opencl", "cuda:sm_90"])
+def test_one_long_row_is_split_into_few_partial_sums(target):
+    program = tc.compile(tc.sum(tc.exp(tc.asarray(np.zeros(3_000_001, np.float32)))), target=target)
+    assert "split_reduction" in program.applied
+    assert len(program.kernels) == 2
+    assert program.kernels[1].bytes <= 8192
+
+
+def test_empty_axes(device):
+    x = tc.asarray(np.zeros((3, 0), np.float32))
+    assert tc.sum(x, axis=1).tolist() == [0, 0, 0]
+    assert tc.prod(x).item() == 1
+    assert tc.exp(x).numpy().shape == (3, 0)
+    assert (x @ x.T + 1).tolist() == [[1] * 3] * 3

@@ -1,0 +1,112 @@
+"""Generated source compiles alone, says where it came from, and changes as little as it can."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from random_programs import Program
+
+import tensorc as tc
+from tensorc import registry
+
+
+def ones(*shape, dtype=tc.float32):
+    return tc.asarray(np.ones(shape, np.float32), dtype=dtype)
+
+
+def compile_cuda(source, target):
+    pytest.importorskip("cuda.bindings")
+    from tensorc.renderers.cuda.nvrtc import compile_cubin
+
+    assert compile_cubin(source, registry.target(target)).startswith(b"\x7fELF")
+
+
+def several_kernels(dtype=tc.float32):
+    x = ones(40, 64, dtype=dtype)
+    hidden = tc.nn.layer_norm(tc.nn.gelu(x @ ones(64, 64, dtype=dtype)))
+    return (
+        tc.nn.softmax(tc.nn.gelu(hidden @ ones(64, 64, dtype=dtype))),
+        tc.argmax(x, axis=0),
+        tc.sin(x)[tc.asarray([1])],
+    )
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_c_compiles_alone_without_warnings(compiler, tmp_path):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    results = [*several_kernels(), *(pair.tensor for seed in range(9) for pair in Program(seed).outputs)]
+    (tmp_path / "kernels.c").write_text(tc.source(results, target="c"))
+    subprocess.run([compiler, "-march=native", "-Werror", "-Wno-psabi", "-c", "kernels.c"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("target", ["cuda:sm_75", "cuda:sm_80", "cuda:sm_90"])
+@pytest.mark.parametrize("dtype", [tc.float16, tc.bfloat16, tc.tfloat32])
+def test_nvrtc_compiles_products_and_rows(target, dtype):
+    ragged = ones(33, 67, dtype=dtype) @ ones(67, 35, dtype=dtype)
+    k_major = ones(3, 256, 64, dtype=dtype) @ ones(3, 264, 64, dtype=dtype).mT
+    compile_cuda(tc.source(several_kernels(dtype), ragged, k_major, target=target), target)
+
+
+@pytest.mark.parametrize("first", range(0, 60, 15))
+def test_nvrtc_compiles_random_programs(first):
+    results = [pair.tensor for seed in range(first, first + 15) for pair in Program(seed).outputs]
+    compile_cuda(tc.source(results, target="cuda:sm_90"), "cuda:sm_90")
+
+
+def test_cuda_source_needs_neither_a_gpu_nor_the_extra():
+    script = """
+import sys
+sys.modules["cuda"] = sys.modules["pyopencl"] = None
+import tensorc as tc
+a = tc.asarray([[1.0] * 64] * 64, dtype=tc.float16)
+assert "wmma" in tc.source(a @ a, target="cuda:sm_80") and "__kernel" in tc.source(a + a, target="opencl")
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, check=True
+    )
+
+
+@pytest.mark.parametrize("target", ["c", "opencl", "cuda:sm_90"])
+def test_the_header_names_the_operations_and_the_line(target):
+    result, line = tc.exp(ones(100) * 3), sys._getframe().f_lineno
+    source = tc.source(result, target=target)
+    assert f"multiply, exp      test_sources.py:{line}\n" in source
+    assert "tanh" not in source
+
+
+def test_a_file_name_stays_inside_its_comment():
+    names = {"tc": tc, "x": ones(4)}
+    exec(compile("y = tc.exp(x)", "evil\n#error \\\r.py", "exec"), names)
+    assert not any(line.startswith("#error") for line in tc.source(names["y"]).splitlines())
+
+
+def test_an_unknown_target_lists_the_known_ones():
+    with pytest.raises(ValueError, match=r"unknown target 'metal'.*c, opencl, cuda"):
+        tc.source(ones(4) + 1, target="metal")
+
+
+def test_new_lengths_and_numbers_seldom_compile(device):
+    before = tc.stats().compiles
+    for n in range(2, 120):
+        values = np.arange(n * 37, dtype=np.float32)
+        np.testing.assert_array_equal((tc.asarray(values) * (n + 0.5) - 7.25).numpy(), values * (n + 0.5) - 7.25)
+    assert tc.stats().compiles - before <= 4
+
+
+def test_a_changing_exponent_keeps_the_bits_of_each_power(device):
+    values = np.linspace(0.1, 9, 100, dtype=np.float32)
+    first = (tc.asarray(values) ** 3).numpy()
+    np.testing.assert_allclose((tc.asarray(values) ** 2.5).numpy(), values**2.5, rtol=5e-7)
+    np.testing.assert_array_equal((tc.asarray(values) ** 3).numpy(), first)
+
+
+def test_an_index_out_of_range_spoils_only_what_is_computed_from_it(device):
+    x = tc.asarray(np.arange(10.0))
+    fine = tc.realize(x[tc.asarray([9, -10])])
+    with pytest.raises(IndexError):
+        tc.realize(tc.realize(x[tc.asarray([1, 2**40])]) + 1).numpy()
+    assert fine.tolist() == [9, 0]
