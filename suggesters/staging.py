@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from tensorc.ir.kernel import Kernel
 from tensorc.ir.target import Target
 from tensorc.lowering.holding import is_costly, shared_values
+from tensorc.lowering.vectors import row_span
 from tensorc.planning.cost import power_of_two
 from tensorc.registry import Suggester, Suggestion
 
@@ -32,10 +33,12 @@ class Staging(Suggester):
         values = shared_values(kernel, (lambda _: True) if device.gpu else is_costly)
         if not values:
             return
-        element_bytes = sum(max(x.dtype.itemsize, 4) for x in values)
+        # What a sweep keeps mostly takes the place of what it was computed from.
+        kept = [[x for x, first in values.items() if first == place] for place in set(values.values())]
+        element_bytes = max(sum(max(x.dtype.itemsize, 4) for x in each) for each in kept)
         if device.gpu:
-            needed = math.ceil(kernel.length / (schedule.row_threads * schedule.lanes))
-            step = max(power_of_two(needed) // 4, 1)
+            needed = math.ceil(row_span(kernel, schedule.lanes) / (schedule.row_threads * schedule.lanes))
+            step = max(power_of_two(needed) // 8, 1)
             steps = math.ceil(needed / step) * step
             if steps * schedule.lanes * element_bytes > 4 * _ROW_REGISTERS * min(1, 512 / schedule.threads):
                 yield Suggestion("the row is too long for its threads' registers, so each sweep reads it again")

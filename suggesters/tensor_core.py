@@ -71,11 +71,11 @@ def _wmma_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[s
 def _wgmma_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
     """The ring of stages takes 192 KB. Two blocks share their `b` where each has many tiles to do."""
     batches, m, n, _ = product.shape
-    down = math.ceil(m / 128)
-    for width, stages in ((256, 4), (128, 6), (64, 8)):
-        paired = width > 64 and down % 2 == 0 and batches * down * math.ceil(n / width) >= device.units
-        tile = 128, width, 128 // product.dtype.itemsize
-        yield {"tile": tile, "registers": (16, width), "threads": 384, "pipeline": stages, "cluster": 1 + paired}
+    for height, width in ((128, 256), (256, 128), (128, 192), (128, 128), (128, 64)):
+        down = math.ceil(m / height)
+        paired = width > 64 and down > 1 and batches * down * math.ceil(n / width) >= device.units
+        shape = {"tile": (height, width, 128 // product.dtype.itemsize), "registers": (height // 8, width)}
+        yield shape | {"threads": 384, "pipeline": 1536 // (height + width), "cluster": 1 + paired}
 
 
 def _with_aligned_operands(device: DeviceCapabilities, node: Node) -> Node | None:

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from tensorc.ir import index
 from tensorc.ir.kernel import Kernel
 from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.lowering.vectors import is_wide
+from tensorc.lowering.vectors import is_wide, row_skew
 from tensorc.planning.cost import neighbours, power_of_two, widest
 from tensorc.registry import Suggester, Suggestion
+
+_SHIFTED_ROW = 1024
 
 
 class Vectorising(Suggester):
@@ -54,8 +56,10 @@ def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
     moving = [(array, at, var) for array, at in kernel.accesses for var in along & at.free]
     itemsize = max((array.dtype.itemsize for array, _, _ in moving), default=4)
     lanes = min(device.vector_bytes // itemsize, 8)
-    stored = [is_wide(at, var, lanes) for array, at, var in moving if array.written]
-    aligned = all(stored) if stored else any(is_wide(at, var, lanes) for _, at, var in moving)
+    # A long row is worth shifting its vectors to where they are aligned.
+    skew = row_skew(kernel, lanes) if kernel.length >= _SHIFTED_ROW else index.ZERO
+    stored = [is_wide(at - skew, var, lanes) for array, at, var in moving if array.written]
+    aligned = all(stored) if stored else any(is_wide(at - skew, var, lanes) for _, at, var in moving)
     if not aligned or (kernel.sweeps and (schedule.across or not kernel.commutes)):
         lanes = 1
     if not kernel.sweeps:

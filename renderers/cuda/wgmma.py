@@ -24,7 +24,8 @@ BOX_LINES, LINE_BYTES = 64, 128
 """Everything moves in boxes of this shape, which the 128-byte swizzle needs."""
 BOX_BYTES = BOX_LINES * LINE_BYTES
 _TYPES = {float16: "f16", bfloat16: "bf16", tfloat32: "tf32"}
-_TEMPLATE_NAMES = ("top", "left", "batch", "piece", "own_row", "totals", "results", "tile", "ring", "staging", "group")
+_TEMPLATE_NAMES = ("piece_top", "piece_left", "batch", "own_row", "sums", "results")
+"""What the template defines for the epilogue."""
 
 
 def render(kernel: Kernel, target: Target) -> Launch:
@@ -34,17 +35,17 @@ def render(kernel: Kernel, target: Target) -> Launch:
     if operands is None:
         raise VerificationError(f"{kernel.name} cannot use wgmma: its operands are not aligned, strided buffers")
     (tile_m, tile_n, depth), (batches, m, n, _) = schedule.tile, product.shape
-    top, left, batch, piece, own_row, *_ = (variable(out.name(name)) for name in _TEMPLATE_NAMES)
+    top, left, batch, own_row, *_ = (variable(out.name(name)) for name in _TEMPLATE_NAMES)
     out.bind(product.batch, batch)
     staged, result = _staged_store(kernel, product)
     width = LINE_BYTES // staged.array.dtype.itemsize if staged else 32
 
     # Of each 8 columns, a thread holds two neighbours in its own row, and the same two 8 rows further down.
     def place(part: Expr) -> tuple[Expr, Expr]:
-        return top + own_row + part % 2 * 8, left + piece * width + part // 2 * 8 + THREAD % 4 * 2
+        return top + own_row + part % 2 * 8, left + part // 2 * 8 + THREAD % 4 * 2
 
     def total(slot: Expr) -> list[Expr]:
-        return [load(Array("totals", float32, tile_n // 2, "private"), piece * (width // 2) + slot)]
+        return [load(Array("sums", float32, width // 2, "private"), slot)]
 
     def keep(slot: Expr) -> None:
         assert staged is not None

@@ -48,6 +48,7 @@ class _Driver:
             ) from None
         self.api = pyopencl
         self.forked = False
+        self._lock = threading.RLock()
         found = sorted(self._find_devices(), key=lambda device: not device.type & pyopencl.device_type.GPU)
         self.devices = [device for device in found if self._knows_its_processor(device)]
         if found and not self.devices:
@@ -80,15 +81,17 @@ class _Driver:
         return True
 
     def __enter__(self) -> Any:
-        """Guard calls into the driver: in a forked child they would hang, and their errors become ours."""
+        """Guard calls into the driver: they hang in a forked child, and NVIDIA's may crash if threads overlap them."""
         if self.forked:
             raise DeviceError(
                 'device "opencl" cannot be used after a fork, since the driver\'s threads stay with the parent. '
                 'Start the process with multiprocessing\'s "spawn" method, or use device "cpu" in it.'
             )
+        self._lock.acquire()
         return self.api
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._lock.release()
         if error is not None and isinstance(error, self.api.Error):
             failure: Any = error
             out_of_memory = failure.is_out_of_memory() or failure.code == self.api.status_code.INVALID_BUFFER_SIZE
@@ -159,10 +162,9 @@ class OpenCLDevice(KernelDevice):
         kernel.set_scalar_arg_dtypes([None] * launch.arrays + [dtype.dtype for dtype in numbers])
         items, group, sizes = (launch.blocks * launch.threads,), (launch.threads,), launch.sizes
         driver, queue = self._driver, self._queue
-        lock = threading.Lock()  # arguments are set on the kernel object, and stay there until it is enqueued
 
         def launcher(*arguments: Any) -> None:
-            with driver, lock:
+            with driver:
                 kernel(queue, items, group, *arguments, *sizes)
                 queue.flush()
             self._queued += 1

@@ -123,8 +123,6 @@ def _schedule(kernel: Kernel, target: Target) -> Checks:
     shares_rows = schedule.row_threads > 1 or (not schedule.across and schedule.lanes * schedule.unroll > 1)
     yield kernel.commutes or not shares_rows, "a fold that does not commute takes its elements in order"
     if kernel.form == "row" and device.gpu:
-        capacity = schedule.row_threads * schedule.lanes * schedule.unroll
-        yield not schedule.staged or kernel.length <= capacity, "a staged row fits in its threads' registers"
         yield not schedule.across or schedule.lanes == 1, "GPU threads that lie across rows have one lane"
         warps = schedule.threads % max(device.shuffle_width, 1) == 0
         yield schedule.row_threads == 1 or warps, "threads that share rows come in whole warps"

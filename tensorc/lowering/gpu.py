@@ -15,7 +15,7 @@ from ..ir.walk import walk
 from .emitter import Emitter
 from .holding import Held, computed_in, shared_values
 from .totals import Totals
-from .vectors import Vectors
+from .vectors import Vectors, row_skew, row_span
 
 
 def lower(kernel: Kernel, device: DeviceCapabilities) -> Procedure:
@@ -67,8 +67,14 @@ class _Rows:
             self.real = out.let("is_real", row < rows)
             row = smaller(row, rows - 1)
         out.bind_flat(kernel.axes, out.let("row", row) if kernel.axes else row)
-        values = shared_values(kernel, lambda _: True) if self.schedule.staged else {}
+        self.skew = row_skew(kernel, self.schedule.lanes)
+        self.lead = index.ZERO
+        if self.skew is not index.ZERO:
+            out.comment("vectors start this far before the row, where they are aligned")
+            self.lead = out.let("lead", out.value(self.skew) % self.schedule.lanes)
         slots = self.schedule.lanes * self.schedule.unroll
+        self.resident = self.schedule.staged and row_span(kernel, self.schedule.lanes) <= team * slots
+        values = shared_values(kernel, lambda _: True) if self.resident else {}
         self.held = Held(out, kernel, values, lambda x, _: out.array("held", x.dtype, slots))
 
     def run(self) -> int:
@@ -84,11 +90,11 @@ class _Rows:
         out, schedule = self.out, self.schedule
         out.hoist(sweep.exprs)
         totals = Totals(out, sweep)
-        if schedule.staged:
+        if self.resident:
             self._step(sweep, index.ZERO, totals)
         else:
             span = self.team * schedule.lanes * schedule.unroll
-            stretches = totals.blocks(span, terms=span // self.team)
+            stretches = totals.blocks(span, terms=span // self.team, lead=self.lead)
             with stretches as (start, stop, running), out.loop("base", start, stop, span) as base:
                 self._step(sweep, base, running)
         if sweep.folds:
@@ -98,7 +104,7 @@ class _Rows:
         out, lanes = self.out, self.schedule.lanes
 
         def locate(part: Expr) -> tuple[Expr, Expr]:
-            start = out.let("j", base + (part * self.team + self.member) * lanes)
+            start = out.let("j", base + (part * self.team + self.member) * lanes - self.lead)
             return start, start < out.extent(sweep.position)
 
         def visit(slot: Expr) -> None:
@@ -107,7 +113,8 @@ class _Rows:
 
         given = self.held.earlier(sweep)
         exprs = [x for x in computed_in(sweep, given) if x not in given]
-        Vectors(out, sweep.position, lanes, self.schedule.unroll, exprs).run(locate, sweep.stores, visit, self.real)
+        vectors = Vectors(out, sweep.position, lanes, self.schedule.unroll, exprs, self.skew)
+        vectors.run(locate, sweep.stores, visit, self.real)
 
     def _join(self, totals: Totals) -> list[Expr]:
         """Combine the team's totals, and give every member the result."""

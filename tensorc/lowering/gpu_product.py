@@ -13,7 +13,7 @@ from .. import routines
 from ..ir import index
 from ..ir.kernel import Array, Kernel, Product, Store, Value
 from ..ir.loops import BLOCK, THREAD, Barrier, Copy, Procedure, smaller
-from ..ir.scalar import Expr
+from ..ir.scalar import TRUE, Expr
 from ..ir.walk import walk
 from .emitter import Emitter
 from .staging import StagedOperand
@@ -46,9 +46,13 @@ def epilogue(
     """
 
     def locate(part: Expr) -> tuple[Expr, Expr]:
-        m, n = (out.let(name, x) for name, x in zip("mn", place(part)))
+        (m, n), rows, columns = place(part), out.extent(product.m), out.extent(product.n)
+        # With nothing to store, a vector past the edge may repeat the last one, which spares every branch.
+        repeats = not stores and index.extent(product.n) % lanes == 0
+        m = out.let("m", smaller(m, rows - 1) if repeats else m)
+        n = out.let("n", smaller(n, columns - lanes) if repeats else n)
         out.bind(product.m, m)
-        return n, (m < out.extent(product.m)) & (n < out.extent(product.n))
+        return n, TRUE if repeats else (m < rows) & (n < columns)
 
     def visit(slot: Expr) -> None:
         for var, value in zip(product.total, total(slot)):

@@ -67,12 +67,12 @@ class Totals:
         self.add(self.out.values([x for fold in self.sweep.folds for x in fold.attr.split(fold.args)[0]]), slot, guard)
 
     @contextlib.contextmanager
-    def blocks(self, span: int, terms: int = 1) -> Iterator[tuple[Expr, Expr, Totals]]:
+    def blocks(self, span: int, terms: int = 1, lead: Expr = index.ZERO) -> Iterator[tuple[Expr, Expr, Totals]]:
         """The start and stop of each stretch of the sweep, and what to add it to.
 
-        A step takes `span` positions, and gives each accumulator as many `terms`.
+        A step takes `span` positions, and gives each accumulator as many `terms`. The first starts `lead` early.
         """
-        out, length, slots = self.out, self.out.extent(self.sweep.position), self._shape[0]
+        out, length, slots = self.out, self.out.extent(self.sweep.position) + lead, self._shape[0]
         steps = walk(x for fold in self.sweep.folds for x in fold.attr.combine.results)
         count = math.ceil(self.sweep.length / span) * terms
         if count <= _SHORT_SUM or not any(x.op == "add" and x.dtype.kind == "f" for x in steps):

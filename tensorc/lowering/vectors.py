@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..ir import index
-from ..ir.kernel import Array, Store, load
+from ..ir.kernel import Array, Kernel, Store, load, trips
 from ..ir.loops import Copy
 from ..ir.scalar import TRUE, Expr
 from ..ir.walk import walk
@@ -18,6 +18,10 @@ from .emitter import Emitter
 
 _MOST_PRELOADED = 96
 """Registers that loads may fill ahead of their use."""
+_MOST_SHARED = 16
+"""The same, for one array that all rows read."""
+_Access = tuple[Array, Expr, Expr]
+"""An array, a position and a guard."""
 Locate = Callable[[Expr], tuple[Expr, Expr]]
 """Binds a step's other variables. Returns where its vector starts, and whether that is inside the index space."""
 
@@ -40,21 +44,55 @@ def widest_vector(accesses: list[Expr], along: Expr, most: int) -> int:
     return most
 
 
-class Vectors:
-    """`steps` vectors of `lanes` positions `along` a variable, at which `exprs` are to be computed."""
+def row_skew(kernel: Kernel, lanes: int) -> Expr:
+    """Where each row starts in the kernel's largest array, if vectors must be shifted by that to be aligned there."""
+    positions = {sweep.position for sweep in kernel.sweeps}
+    runs = [(array, at, j) for array, at in kernel.accesses for j in positions if index.terms(at)[0].get(j) == 1]
+    if not runs:
+        return index.ZERO
+    _, at, position = max(runs, key=lambda run: (trips(run[1].free) * run[0].dtype.itemsize, run[0].written))
+    start = at - position
+    is_plain = start.bounds[0] >= 0 and all(atom in kernel.axes for atom in index.terms(start)[0])
+    return start if is_plain and not is_wide(at, position, lanes) else index.ZERO
 
-    def __init__(self, out: Emitter, along: Expr, lanes: int, steps: int, exprs: Iterable[Expr]) -> None:
-        self.out, self.along, self.lanes, self.steps = out, along, lanes, steps
-        self.ragged = index.extent(along) % lanes != 0
-        self._loads: dict[tuple[Array, Expr, Expr], Array] = {}
+
+def row_span(kernel: Kernel, lanes: int) -> int:
+    """The positions that the vectors of one row must cover."""
+    return kernel.length + (lanes - 1) * (row_skew(kernel, lanes) is not index.ZERO)
+
+
+class Vectors:
+    """`steps` vectors of `lanes` positions `along` a variable, at which `exprs` are to be computed.
+
+    Vectors start at multiples of `lanes`. With a `skew` they start where `skew + along` is one, perhaps before 0.
+    """
+
+    def __init__(
+        self, out: Emitter, along: Expr, lanes: int, steps: int, exprs: Iterable[Expr], skew: Expr = index.ZERO
+    ) -> None:
+        self.out, self.along, self.lanes, self.steps, self.skew = out, along, lanes, steps, skew
+        self.ragged = index.extent(along) % lanes != 0 or skew is not index.ZERO
+        self._late: dict[_Access, None] = {}
+        """Loads of what all rows share. They come from a cache, and would crowd the registers if made early."""
+        self._loads: dict[_Access, Array] = {}
         direct = [x for x in exprs if x.op == "load" and along in x.free and _is_direct(x)]
         for array, at, guard in dict.fromkeys((x.attr[0], x.args[0], x.args[1]) for x in direct):
             has_room = (len(self._loads) + 1) * lanes * steps <= _MOST_PRELOADED
-            if has_room and (steps > 1 or self._moves_whole(array, at)):
+            if (
+                steps * lanes > _MOST_SHARED
+                and at.free == {along}
+                and out.kernel
+                and out.kernel.sweeps
+                and out.kernel.axes
+            ):
+                self._late |= {(array, at, guard): None} if self._moves_whole(array, at) else {}
+            elif has_room and (steps > 1 or self._moves_whole(array, at)):
                 self._loads[array, at, guard] = out.array(f"{array.name}_loaded", array.dtype, steps * lanes)
 
     def _moves_whole(self, array: Array, at: Expr) -> bool:
-        return self.lanes * array.dtype.parts > 1 and is_wide(at, self.along, self.lanes)
+        if self.skew is not index.ZERO and index.stride(at, self.along) != 1:
+            return False
+        return self.lanes * array.dtype.parts > 1 and is_wide(at - self.skew, self.along, self.lanes)
 
     @contextlib.contextmanager
     def step(self, locate: Locate) -> Iterator[Step]:
@@ -66,17 +104,25 @@ class Vectors:
         out = self.out
         with out.assuming(), out.unrolled("lane", self.lanes) as lane:
             out.bind(self.along, step.start + lane)
-            with out.when(step.start + lane < out.extent(self.along) if self.ragged else TRUE):
+            with out.when(self._covers(step.start + lane, 1)):
                 yield lane
 
     @contextlib.contextmanager
     def lane(self, step: Step) -> Iterator[Expr]:
         """Visit each element of a vector that starts inside, with what was loaded for it."""
+        late = {key: self.out.array(f"{key[0].name}_loaded", key[0].dtype, self.lanes) for key in self._late}
+        self._load(step, late, index.ZERO)
         with self._lane(step) as lane:
-            for (array, at, guard), loaded in self._loads.items():
-                for part in range(array.dtype.parts):
-                    self.out.known[load(array, at, part, guard)] = load(loaded, step.number * self.lanes + lane, part)
+            for loads, slot in ((self._loads, step.number * self.lanes + lane), (late, lane)):
+                for (array, at, guard), loaded in loads.items():
+                    for part in range(array.dtype.parts):
+                        self.out.known[load(array, at, part, guard)] = load(loaded, slot, part)
             yield lane
+
+    def _covers(self, start: Expr, count: int) -> Expr:
+        """Whether these positions of a vector that reaches inside are all inside."""
+        end = start + count <= self.out.extent(self.along) if count > 1 else start < self.out.extent(self.along)
+        return (TRUE if self.skew is index.ZERO else start >= 0) & end if self.ragged else TRUE
 
     def _at_lane(self, x: Expr, step: Step, lane: int) -> Expr:
         with self.out.assuming():
@@ -85,17 +131,17 @@ class Vectors:
 
     def _is_whole(self, step: Step, guard: Expr = TRUE) -> Expr:
         """A load's guard is a range, so the ends of a vector speak for all of it."""
-        whole = step.start + self.lanes <= self.out.extent(self.along) if self.ragged else TRUE
+        whole = self._covers(step.start, self.lanes)
         return whole & self._at_lane(guard, step, 0) & self._at_lane(guard, step, self.lanes - 1)
 
     def load(self, locate: Locate) -> None:
         if self._loads:
             with self.step(locate) as step, self.out.when(step.inside):
-                self._load(step)
+                self._load(step, self._loads, step.number * self.lanes)
 
-    def _load(self, step: Step) -> None:
-        out, first = self.out, step.number * self.lanes
-        for (array, at, guard), loaded in self._loads.items():
+    def _load(self, step: Step, loads: dict[_Access, Array], first: Expr) -> None:
+        out = self.out
+        for (array, at, guard), loaded in loads.items():
             narrow: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
             if self._moves_whole(array, at):
                 whole = self._is_whole(step, guard)
@@ -117,7 +163,7 @@ class Vectors:
             self.load(locate)
         with self.step(locate) as step, out.when(step.inside):
             if self.steps == 1:
-                self._load(step)
+                self._load(step, self._loads, step.number * self.lanes)
             wide = [store for store in stores if store.guard is TRUE and self._moves_whole(store.array, store.at)]
             results = [out.array(f"{store.array.name}_ready", store.array.dtype, self.lanes) for store in wide]
             with self.lane(step) as lane:

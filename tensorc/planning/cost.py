@@ -63,7 +63,8 @@ def roofline(kernel: Kernel, target: Target) -> float:
         issued += 8 * elements / (schedule.lanes * schedule.unroll)
     else:
         issued *= device.vector_bytes / 4 / schedule.lanes
-    traffic = float(kernel.bytes)
+    # Each sweep of a row that is not staged reads it again, from a cache.
+    traffic = kernel.bytes * (1 if schedule.staged else 1 + max(len(kernel.sweeps) - 1, 0) / 8)
     for array, at in kernel.accesses:
         count = trips(at.free)
         steps = [index.stride(at, var) for var in along & at.free]
@@ -86,7 +87,7 @@ def _tiled_product(kernel: Kernel, product: Product, device: DeviceCapabilities)
     schedule = kernel.schedule
     batch, m, n, k = product.shape
     (tile_m, tile_n, _), (rows, columns) = schedule.tile, schedule.registers
-    tiles = batch * math.ceil(m / tile_m) * math.ceil(n / tile_n)
+    tiles = batch * math.ceil(m / (tile_m * schedule.cluster)) * schedule.cluster * math.ceil(n / tile_n)
     rates = {each.name: each.flops for each in device.matrix_instructions if each.dtype is product.dtype}
     rate = rates.get(schedule.instruction, device.flops)
     if schedule.instruction == "fma":
@@ -95,7 +96,7 @@ def _tiled_product(kernel: Kernel, product: Product, device: DeviceCapabilities)
         )
     arithmetic = 2 * tile_m * tile_n * k * product.dtype.parts**2 / rate
     # Tiles that run together share their operands through the cache, which is several times as fast as memory.
-    loading = (tile_m + tile_n) * k * product.dtype.itemsize / (3 * device.bandwidth)
+    loading = (tile_m + tile_n / schedule.cluster) * k * product.dtype.itemsize / (3 * device.bandwidth)
     turns = math.ceil(tiles / device.units) * device.units if device.gpu else max(tiles, 1)
     return turns * (arithmetic + loading) + kernel.bytes / device.bandwidth
 

@@ -19,8 +19,8 @@ def matrix(shape, dtype, transposed=False):
 
 
 def assert_rounded_once(result, expected, k, more=0):
-    """The error of a float32 sum of `k` terms, and of one rounding to the result's dtype."""
-    tolerance = ROUNDING.get(result.dtype, 0) * np.abs(expected) + 2e-7 * k + 1e-5 + more
+    """Allow one rounding to the result's dtype, and a float32 sum of `k` terms that truncates, as Tensor Cores do."""
+    tolerance = ROUNDING.get(result.dtype, 0) * np.abs(expected) + 1.5e-6 * k + 1e-5 + more
     assert np.all(np.abs(result.numpy().astype(np.float64) - expected) <= tolerance)
 
 

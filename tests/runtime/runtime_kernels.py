@@ -83,7 +83,7 @@ def start_python(code, **environment):
     here = Path(__file__).parent
     return subprocess.Popen(
         [sys.executable, "-c", f"from runtime_kernels import *\n{code}"],
-        env={**os.environ, "PYTHONPATH": os.pathsep.join([str(here), str(here.parent.parent)]), **environment},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join([str(here), *sys.path]), **environment},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
