@@ -125,6 +125,7 @@ from .api.patterns import rewrite
 from .api.products import dot, einsum, matmul, outer, tensordot, vecdot
 from .api.promotion import can_cast, isdtype, result_type
 from .api.reductions import all, allclose, any, argmax, argmin, count_nonzero, max, mean, min, prod, std, sum, var
+from .api.scans import associative_scan, cumprod, cumsum, cumulative_prod, cumulative_sum, reduce
 from .api.tensor import Tensor, realize
 from .errors import CompileError, DeviceError, SuggesterError, TensorcError, TraceError, VerificationError
 from .ir.dtypes import (
@@ -192,6 +193,8 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     # Reductions and products
     "sum", "prod", "any", "all", "count_nonzero", "allclose", "max", "min", "mean", "var", "std", "argmax", "argmin",
     "matmul", "tensordot", "vecdot", "dot", "outer", "einsum",
+    # Scans
+    "associative_scan", "reduce", "cumulative_sum", "cumulative_prod", "cumsum", "cumprod",
     # NumPy's spellings
     "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "concatenate", "conjugate",
     "mod", "power",

@@ -172,7 +172,7 @@ def _settle_captures(outputs: Sequence[Node], first_serial: int, device: Device)
     """Compute the lazy tensors that the function closed over now, so that each call does not."""
 
     def is_captured(node: Node) -> bool:
-        if node.serial > first_serial or not node.args or node.kind in ("view", "reduce"):
+        if node.serial > first_serial or not node.args or node.kind in ("view", "reduce", "scan"):
             return False
         return node.depth > _CHEAP_DEPTH or any(each.kind == "input" for each in walk([node]))
 

@@ -40,7 +40,7 @@ def _reduce(op: str, name: str, x: Tensor, axis: Axes, dtype: DType, identity: A
     return _finish(narrow(graph.reduce_with(op, name, terms, axes, identity), dtype), x, axes, keepdims)
 
 
-def _total_dtype(x: Tensor, dtype: Any) -> DType:
+def total_dtype(x: Tensor, dtype: Any) -> DType:
     if dtype is not None:
         return as_dtype(dtype)
     return {"b": int64, "i": int64, "u": uint64}.get(x.dtype.kind) or promote(x.dtype)
@@ -54,13 +54,13 @@ def sum(x: Any, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = Fal
     [4, 6]
     """
     x = asarray(x)
-    return _reduce("add", "sum", x, axis, _total_dtype(x, dtype), 0, keepdims)
+    return _reduce("add", "sum", x, axis, total_dtype(x, dtype), 0, keepdims)
 
 
 def prod(x: Any, /, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """The product, in the dtype that `sum` would have."""
     x = asarray(x)
-    return _reduce("multiply", "prod", x, axis, _total_dtype(x, dtype), 1, keepdims)
+    return _reduce("multiply", "prod", x, axis, total_dtype(x, dtype), 1, keepdims)
 
 
 def any(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:

@@ -13,6 +13,9 @@
 | gather | source, then an int64 position of the node's shape for each of its axes | |
 | contract | (batch, m, k) and (batch, k, n) | |
 | reduce | operands, as many identities, then the values that `combine` captured | `Reduction` |
+| scan | operands, the initial state if there is one, then the captured values | `Scan` |
+| scatter | a (size, columns) target, an int64 row for each update, and the (count, columns) updates | `Scatter` |
+| sort | (rows, length) unsigned keys; it gives each row's stable order, as int64 | how many low bits can be set |
 | pick | a node with several results | which of them |
 
 The constructors here trust their callers: the tensor API words the errors, and `verify` checks the passes.
@@ -24,7 +27,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -33,6 +36,8 @@ from .index import Index, Shape
 from .ops import OPS
 from .scalar import Expr
 from .walk import Interned, transform, walk
+
+T = TypeVar("T")
 
 
 class Origin(NamedTuple):
@@ -68,8 +73,8 @@ class Node:
 
     @property
     def op(self) -> str:
-        """A map's operation, a reduction's name, or else the kind."""
-        return str(self.attr.name) if self.kind in ("map", "reduce") else self.kind
+        """A map's operation, the name of a reduction or a scan, or else the kind."""
+        return str(self.attr.name) if self.kind in ("map", "reduce", "scan") else self.kind
 
     @property
     def value(self) -> Any:
@@ -125,6 +130,58 @@ class Reduction:
     def count(self) -> int:
         return len(self.combine.results)
 
+    @property
+    def results(self) -> tuple[Node, ...]:
+        return self.combine.results
+
+
+class Jumps(NamedTuple):
+    """What lets a scan pass over a stretch at once. Each function also takes the scan's captures, last."""
+
+    lift: Function
+    """From the operands at one position to an element."""
+    combine: Function
+    """From an earlier and a later element to the one that does both. It is associative."""
+    advance: Function
+    """From a state and an element to the state after it."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    """The state after each position of `axis`: `step` takes the state before, the operands there, and the captures.
+
+    Without an initial state, the operands are states themselves, and the first one is the first result.
+    """
+
+    name: str
+    axis: int
+    reverse: bool
+    count: int
+    """How many operands there are."""
+    has_initial: bool
+    step: Function
+    jumps: Jumps | None
+
+    @property
+    def results(self) -> tuple[Node, ...]:
+        return self.step.results
+
+    def split(self, args: Sequence[T]) -> tuple[Sequence[T], Sequence[T], Sequence[T]]:
+        """The operands, the initial state and the captures."""
+        end = self.count + self.has_initial * len(self.results)
+        return args[: self.count], args[self.count : end], args[end:]
+
+
+class Scatter(NamedTuple):
+    """Updates take effect in their order, and one whose row is out of range is dropped."""
+
+    adds: bool
+    """They are added to the target's rows, not put in their place."""
+    unique: bool = False
+    """No two have the same row, so their order does not matter."""
+    covers: bool = False
+    """Every row is replaced, so the target's elements do not matter."""
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -154,6 +211,7 @@ class Graph:
         for node, name in names.items():
             detail = {"view": node.attr, "iota": node.attr, "concat": node.attr, "pick": node.attr}.get(node.kind)
             detail = node.value if node.kind == "constant" else getattr(node.attr, "axes", detail)
+            detail = getattr(node.attr, "axis", detail)
             operands = [names[arg] for arg in node.args] + [str(detail)] * (detail is not None)
             lines.append(f"{name}: {node.dtype}{list(node.shape)} = {node.op}({', '.join(operands)})")
         return "\n".join([*lines, f"return {', '.join(names[output] for output in self.outputs)}"])
@@ -246,7 +304,7 @@ def contract(a: Node, b: Node) -> Node:
 
 
 def pick(node: Node, place: int) -> Node:
-    return make("pick", (node,), place, node.shape, node.attr.combine.results[place].dtype)
+    return make("pick", (node,), place, node.shape, node.attr.results[place].dtype)
 
 
 def reduce(
@@ -256,6 +314,20 @@ def reduce(
     shape = tuple(n for axis, n in enumerate(operands[0].shape) if axis not in reduction.axes)
     node = make("reduce", (*operands, *identities, *captures), reduction, shape, operands[0].dtype)
     return tuple(pick(node, place) for place in range(reduction.count))
+
+
+def scan(attr: Scan, args: Sequence[Node]) -> tuple[Node, ...]:
+    """The operands share one shape. The other arguments are 0-d, or have that shape without the axis."""
+    node = make("scan", tuple(args), attr, args[0].shape, attr.results[0].dtype)
+    return tuple(pick(node, place) for place in range(len(attr.results)))
+
+
+def scatter(attr: Scatter, target: Node, rows: Node, updates: Node) -> Node:
+    return make("scatter", (target, rows, updates), attr, target.shape, target.dtype) if updates.size else target
+
+
+def sort(keys: Node, bits: int) -> Node:
+    return make("sort", (keys,), bits, keys.shape, int64)
 
 
 def reduce_with(op: str, name: str, x: Node, axes: tuple[int, ...], identity: Any) -> Node:

@@ -137,6 +137,44 @@ def _reduce(node: Node, args: list[Array]) -> list[Array]:
     return [x[0] for x in rows]
 
 
+def _scan(node: Node, args: list[Array]) -> list[Array]:
+    """Double the stretch that each element stands for until it reaches the start; or with no jumps, take each step."""
+    scan, order = node.attr, slice(None, None, -1 if node.attr.reverse else 1)
+    operands, initial, captures = scan.split([_widen(array, arg.dtype) for array, arg in zip(args, node.args)])
+    operands = [np.moveaxis(x, scan.axis, 0)[order] for x in operands]
+
+    def call(function: Function, shape: Shape, *values: Array) -> list[Array]:
+        return [np.broadcast_to(x, shape) for x in _call_widened(function, [*values, *captures])]
+
+    length, *row = shape = operands[0].shape
+    if scan.jumps is None:
+        history = [initial]
+        for position in range(length):
+            history.append(call(scan.step, tuple(row), *history[-1], *(x[position] for x in operands)))
+        states = [np.stack(each) for each in zip(*history[1:])]
+    else:
+        states = call(scan.jumps.lift, shape, *operands)
+        for distance in (1 << level for level in range((length - 1).bit_length())):
+            earlier, later = [x[:-distance] for x in states], [x[distance:] for x in states]
+            joined = call(scan.jumps.combine, later[0].shape, *earlier, *later)
+            states = [np.concatenate([x[:distance], y]) for x, y in zip(states, joined)]
+        states = call(scan.jumps.advance, shape, *initial, *states) if initial else states
+    return [np.moveaxis(x[order], 0, scan.axis) for x in states]
+
+
+def _scatter(node: Node, args: list[Array]) -> Array:
+    target, rows, updates = args
+    inside = (rows >= 0) & (rows < len(target))
+    if node.attr.adds:
+        total = np.array(_widen(target, node.dtype))
+        np.add.at(total, rows[inside], _widen(updates[inside], node.dtype))
+        return round_to(total, node.dtype)
+    result = np.array(target)
+    changed, last = np.unique(rows[inside][::-1], return_index=True)
+    result[changed] = updates[inside][::-1][last]
+    return result
+
+
 _RULES: dict[str, Callable[[Node, list[Any]], Any]] = {
     "constant": lambda node, args: np.broadcast_to(node.value, node.shape),
     "iota": lambda node, args: np.broadcast_to(_evaluate_index([node.attr], node.shape)[0], node.shape),
@@ -146,5 +184,8 @@ _RULES: dict[str, Callable[[Node, list[Any]], Any]] = {
     "gather": _gather,
     "contract": _contract,
     "reduce": _reduce,
+    "scan": _scan,
+    "scatter": _scatter,
+    "sort": lambda node, args: np.argsort(args[0], axis=1, kind="stable").astype(np.int64),
     "pick": lambda node, args: round_to(args[0][node.attr], node.dtype),
 }

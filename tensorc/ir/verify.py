@@ -92,15 +92,46 @@ def _reduce(node: Node) -> Checks:
     yield [x.dtype for x in combine.results] == dtypes[:count], "combine returns other dtypes"
 
 
+def _scan(node: Node) -> Checks:
+    scan = node.attr
+    operands, initial, captures = ([arg.dtype for arg in args] for args in scan.split(node.args))
+    row = node.shape[: scan.axis] + node.shape[scan.axis + 1 :]
+    yield all(arg.shape == node.shape for arg in node.args[: scan.count]), "the operands' shapes differ"
+    yield all(arg.shape in ((), row) for arg in node.args[scan.count :]), "a state or capture has a wrong shape"
+    yield node.shape[scan.axis] > 1, "there is nothing to scan"
+    state = initial or operands
+    signatures = [(scan.step, state + operands, state)]
+    if scan.jumps:
+        lift, combine, advance = scan.jumps
+        element = [x.dtype for x in lift.results]
+        signatures += [(lift, operands, element), (combine, element * 2, element), (advance, state + element, state)]
+    for function, takes, gives in signatures:
+        yield [x.dtype for x in function.parameters] == takes + captures, "a function takes other dtypes"
+        yield [x.dtype for x in function.results] == gives, "a function returns other dtypes"
+
+
+def _scatter(node: Node) -> Checks:
+    target, rows, updates = node.args
+    yield len(node.shape) == 2 and (target.shape, target.dtype) == (node.shape, node.dtype), "it is not like its target"
+    yield len(rows.shape) == 1 and rows.dtype is int64, "the rows are one axis of int64"
+    yield updates.shape == (rows.size, node.shape[1]) and updates.dtype is node.dtype, "the updates do not fit"
+
+
+def _sort(node: Node) -> Checks:
+    (keys,) = node.args
+    yield len(keys.shape) == 2 and keys.dtype.kind == "u" and node.attr <= keys.dtype.bits, "keys are 2-d, unsigned"
+
+
 def _pick(node: Node) -> Checks:
     (source,) = node.args
-    yield source.kind == "reduce" and node.attr < source.attr.count, "there is no such result"
-    yield node.shape == source.shape and node.dtype is source.attr.combine.results[node.attr].dtype, "it differs"
+    yield source.kind in ("reduce", "scan") and node.attr < len(source.attr.results), "there is no such result"
+    yield node.shape == source.shape and node.dtype is source.attr.results[node.attr].dtype, "it differs"
 
 
 _CHECKS = {
     **dict.fromkeys(("input", "scalar", "argument", "constant"), _leaf),
     **{check.__name__[1:]: check for check in (_iota, _map, _view, _concat, _gather, _contract, _reduce, _pick)},
+    **{"scan": _scan, "scatter": _scatter, "sort": _sort},
 }
 
 
