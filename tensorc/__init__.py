@@ -95,7 +95,7 @@ from .api.elementwise import (
     trunc,
     where,
 )
-from .api.indexing import take, take_along_axis
+from .api.indexing import scatter_add, segment_sum, take, take_along_axis
 from .api.inspection import CompiledKernel, Program, compile, source
 from .api.jit import jit
 from .api.manipulation import (
@@ -126,6 +126,7 @@ from .api.products import dot, einsum, matmul, outer, tensordot, vecdot
 from .api.promotion import can_cast, isdtype, result_type
 from .api.reductions import all, allclose, any, argmax, argmin, count_nonzero, max, mean, min, prod, std, sum, var
 from .api.scans import associative_scan, cumprod, cumsum, cumulative_prod, cumulative_sum, reduce
+from .api.sorting import argsort, sort
 from .api.tensor import Tensor, realize
 from .errors import CompileError, DeviceError, SuggesterError, TensorcError, TraceError, VerificationError
 from .ir.dtypes import (
@@ -195,6 +196,8 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "matmul", "tensordot", "vecdot", "dot", "outer", "einsum",
     # Scans
     "associative_scan", "reduce", "cumulative_sum", "cumulative_prod", "cumsum", "cumprod",
+    # Scatters and sorts
+    "scatter_add", "segment_sum", "sort", "argsort",
     # NumPy's spellings
     "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "concatenate", "conjugate",
     "mod", "power",

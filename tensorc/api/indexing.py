@@ -1,7 +1,8 @@
-"""Reading and assigning by index. Slices are views, integer arrays are gathers, and assignment is a `where`."""
+"""Reading, assigning and adding by index. Slices are views and `where`s; integer arrays are gathers and scatters."""
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -14,11 +15,14 @@ from ..ir.graph import Node
 from ..ir.index import Shape
 from .conversion import asarray, cast, host_array
 from .manipulation import ravel
-from .operands import as_axis, broadcast, common_device, require_broadcastable
+from .operands import as_axis, as_shape, broadcast, common_device, require_broadcastable
+from .promotion import NUMBERS
+from .scatters import scatter_at
 from .tensor import Tensor, wrap
 
 Item = int | range | Tensor | None
 """One part of an index, checked against its axis. None adds an axis."""
+_KINDS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
 def select(x: Tensor, key: Any) -> Tensor:
@@ -26,7 +30,11 @@ def select(x: Tensor, key: Any) -> Tensor:
     items, adjacent = _parse(x, key)
     if not any(isinstance(item, Tensor) for item in items):
         return wrap(_sliced(x.node, items), x.device)
+    return _gather(x, _selected(items, adjacent))
 
+
+def _selected(items: Sequence[Item], adjacent: bool) -> list[Node]:
+    """For each axis of `x`, the position that each element of x[key] has along it."""
     picked = [item for item in items if isinstance(item, (int, Tensor))]
     block = _broadcast_indices([item.shape for item in picked if isinstance(item, Tensor)])
     kept = _region(items)
@@ -45,25 +53,38 @@ def select(x: Tensor, key: Any) -> Tensor:
             next(others)
         else:
             positions.append(graph.iota(next(others) * item.step + item.start, shape))
-    return _gather(x, positions)
+    return positions
 
 
 def updated(x: Tensor, key: Any, value: Any) -> Tensor:
     """What `x` is after x[key] = value."""
     new = asarray(value, x.dtype, device=common_device("assignment", (x, value))).node
     if isinstance(key, (Tensor, np.ndarray)) and key.dtype == bool_:
-        return _masked(x, asarray(key, device=common_device("assignment", (x, key))).node, new)
-    items, _ = _parse(x, key)
+        one_for_all = math.prod(new.shape[: max(len(new.shape) + key.ndim - x.ndim, 0)]) == 1
+        if one_for_all or isinstance(key, Tensor) or not key.ndim:
+            return _masked(x, asarray(key, device=common_device("assignment", (x, key))).node, new)
+    items, adjacent = _parse(x, key)
     if any(isinstance(item, Tensor) for item in items):
-        raise NotImplementedError("assignment takes integers, slices or one mask; for index arrays, use tc.where")
+        return _scatter("assignment", x, _selected(items, adjacent), new, adds=False)
     region = _region(items)
-    while len(new.shape) > len(region) and new.shape[0] == 1:
-        new = views.reshape(new, new.shape[1:])
-    require_broadcastable("assignment", new.shape, region)
+    new = _fitted("assignment", new, region)
     if 0 in region:
         return x
     ranges = [range(item, item + 1) if isinstance(item, int) else item for item in items if item is not None]
     return wrap(place(new, region, [steps for steps in ranges if isinstance(steps, range)], x.node), x.device)
+
+
+def _fitted(name: str, value: Node, shape: Shape) -> Node:
+    """`value` without the leading axes of size 1 that would stop it broadcasting to `shape`."""
+    while len(value.shape) > len(shape) and value.shape[0] == 1:
+        value = views.reshape(value, value.shape[1:])
+    require_broadcastable(name, value.shape, shape)
+    return value
+
+
+def _scatter(name: str, x: Tensor, positions: Sequence[Node], values: Node, adds: bool) -> Tensor:
+    shape = positions[0].shape
+    return wrap(scatter_at(x.node, positions, views.broadcast(_fitted(name, values, shape), shape), adds), x.device)
 
 
 def place(value: Node, region: Shape, ranges: Sequence[range], background: Node) -> Node:
@@ -86,7 +107,10 @@ def _masked(x: Tensor, mask: Node, value: Node) -> Tensor:
     _check_mask(mask.shape, x.shape[: len(mask.shape)])
     rest = x.shape[len(mask.shape) :]
     if len(value.shape) > len(rest) and value.shape[0] != 1:
-        raise NotImplementedError("assignment through a mask takes one value for all that it selects; use tc.where")
+        raise NotImplementedError(
+            "assignment through a tensor as a mask takes one value for all that it selects; use tc.where, "
+            "or x[mask.numpy()] = values"
+        )
     require_broadcastable("assignment", value.shape, (1, *rest))
     value = views.reshape(value, value.shape[1:]) if len(value.shape) > len(rest) else value
     chosen = views.broadcast(views.reshape(mask, mask.shape + (1,) * len(rest)), x.shape)
@@ -114,6 +138,57 @@ def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Tensor:
     positions = [graph.iota(index.ZERO if n == 1 else i, shape) for i, n in zip(index.axes(shape), x.shape)]
     positions[axis] = views.broadcast(chosen.node, shape)
     return _gather(x, positions)
+
+
+def scatter_add(x: Any, indices: Any, updates: Any, /, axis: int = 0) -> Tensor:
+    """`x` with `updates` added at `indices` along an axis. As in `np.add.at`, a repeated index adds each time.
+
+    `indices` is an array, or a tuple that indexes the axes from `axis` on. The sums have the same bits on every run.
+
+    >>> import tensorc as tc
+    >>> tc.scatter_add(tc.zeros(3, device="reference"), [0, 2, 0], [1.0, 2.0, 3.0]).tolist()
+    [4.0, 0.0, 2.0]
+    """
+    parts = indices if isinstance(indices, tuple) else (indices,)
+    x = asarray(x, device=common_device("scatter_add", (x, *parts, updates)))
+    key = (slice(None),) * as_axis("scatter_add", axis, x.ndim) + parts
+    return _scatter("scatter_add", x, _selected(*_parse(x, key)), _addends(updates, x), adds=True)
+
+
+def _addends(updates: Any, x: Tensor) -> Node:
+    """`updates` in the dtype of `x`, which as for `+=` must be of their kind or a wider one."""
+    given = asarray(updates, device=x.device)
+    if given.size and _KINDS[given.dtype.kind] > _KINDS[x.dtype.kind]:
+        raise TypeError(f"scatter_add: updates of dtype {given.dtype} do not fit in {x.dtype}")
+    return asarray(updates if isinstance(updates, NUMBERS) else given, x.dtype, device=x.device).node
+
+
+def segment_sum(data: Any, segment_ids: Any, num_segments: int | None = None) -> Tensor:
+    """The sum of the rows of `data` that have each id in `range(num_segments)`. Any other id is an `IndexError`.
+
+    The ids come in any order. Without `num_segments` the greatest id is read, which a traced function cannot do.
+
+    >>> import tensorc as tc
+    >>> tc.segment_sum(tc.asarray([1, 2, 3], device="reference"), [2, 0, 2]).tolist()
+    [2, 0, 4]
+    """
+    data = asarray(data, device=common_device("segment_sum", (data, segment_ids)))
+    ids = _as_index_array(segment_ids)
+    if ids.dtype.kind not in "iu":
+        raise TypeError(f"segment_sum: the ids are integers, not {ids.dtype}")
+    if ids.shape != data.shape[: ids.ndim]:
+        raise ValueError(f"segment_sum: ids of shape {ids.shape} do not match the first axes of shape {data.shape}")
+    if num_segments is None:
+        num_segments = max(int(ids.max()) + 1, 0) if ids.size else 0
+    shape = as_shape("segment_sum", (num_segments, *data.shape[ids.ndim :]))
+    if isinstance(ids, Tensor):  # a negative id must not count from the end
+        ids = ids.astype(int64)
+        past_end = graph.iota(index.literal(shape[0]), ())
+        ids = Tensor(graph.elementwise("where", (ids < 0).node, past_end, ids.node), ids.device)
+    elif ids.size and ids.min() < 0:
+        raise IndexError(f"segment_sum: id {ids.min()} is out of range for {shape[0]} segments")
+    dtype = int64 if data.dtype is bool_ else data.dtype
+    return scatter_add(Tensor(graph.constant(0, dtype, shape), data.device), ids, data)
 
 
 def _gather(x: Tensor, positions: Sequence[Node]) -> Tensor:

@@ -1,0 +1,80 @@
+"""The inverse of a gather, in terms of the one primitive that writes rows of a matrix."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ..ir import graph, index, views
+from ..ir.dtypes import int64, tfloat32
+from ..ir.graph import Node, Scatter
+from ..ir.walk import walk
+
+
+def scatter_at(target: Node, positions: Sequence[Node], updates: Node, adds: bool) -> Node:
+    """`target` with each update added to, or put in the place of, the element that `graph.gather` would read for it.
+
+    There is an int64 position for each axis of `target`, of the shape of `updates`. Of repeated assignments the last
+    in row-major order wins. A position out of range is an `IndexError` when the result is read.
+    """
+    if updates.size == 0:
+        return target
+    whole = _whole_axes(target, positions)
+    indexed = [axis for axis in range(len(target.shape)) if axis not in whole]
+    listed = [axis for axis in range(len(updates.shape)) if axis not in whole.values()]
+    sizes, columns = [target.shape[axis] for axis in indexed], math.prod(target.shape[axis] for axis in whole)
+    rows = _rows([positions[axis] for axis in indexed], sizes, updates, listed)
+
+    carried = target.dtype.accumulator if adds else target.dtype
+    order = [*indexed, *whole]
+    arranged = views.permute(graph.cast(target, carried), order)
+    lines = views.permute(graph.cast(updates, carried), [*listed, *whole.values()])
+    matrix = views.reshape(arranged, (math.prod(sizes), columns))
+    result = graph.scatter(Scatter(adds), matrix, rows, views.reshape(lines, (rows.size, columns)))
+    result = views.permute(views.reshape(result, arranged.shape), [order.index(axis) for axis in range(len(order))])
+    return graph.cast(result, target.dtype, "cast" if target.dtype is tfloat32 else "narrow")
+
+
+def _whole_axes(target: Node, positions: Sequence[Node]) -> dict[int, int]:
+    """The axes of `target` that an axis of the updates runs through in step, while no other position changes."""
+    varying = [_varying_axes(position) for position in positions]
+    found = {}
+    for axis, position in enumerate(positions):
+        if position.kind == "iota" and position.attr.op == "variable":
+            (own,) = varying[axis]
+            if position.shape[own] == target.shape[axis] and sum(own in axes for axes in varying) == 1:
+                found[axis] = own
+    return found
+
+
+def _varying_axes(root: Node) -> set[int]:
+    """The axes along which a node may change."""
+    found: dict[Node, set[int]] = {}
+    for node in walk([root], stop=lambda node: node.kind not in ("map", "view")):
+        if node.kind == "map":
+            found[node] = {axis for arg in node.args for axis in found[arg]}
+            continue
+        at = used = index.axes(node.shape)
+        if node.kind == "view":
+            used = node.attr if views.is_padded(node) else tuple(node.attr[axis] for axis in found[node.args[0]])
+        elif node.kind in ("iota", "constant"):
+            used = (node.attr,) if node.kind == "iota" else ()
+        found[node] = {axis for axis, var in enumerate(at) if any(var in x.free for x in used)}
+    return found[root]
+
+
+def _rows(positions: Sequence[Node], sizes: Sequence[int], updates: Node, listed: Sequence[int]) -> Node:
+    """The row-major place that `positions` name, for each index along the `listed` axes of the updates."""
+    shape = tuple(updates.shape[axis] for axis in listed)
+    own = dict(zip(listed, index.axes(shape)))
+    at = tuple(own.get(axis, index.ZERO) for axis in range(len(updates.shape)))
+    rows = None
+    for position, size in zip(positions, sizes):
+        checked = views.reindex(position, at, shape)
+        if position.kind != "iota" or position.attr.bounds[0] < 0 or position.attr.bounds[1] >= size:
+            checked = graph.gather(views.positions((size,), 0), [checked])
+        if rows is not None:
+            scaled = graph.elementwise("multiply", rows, graph.iota(index.literal(size), ()))
+            checked = graph.elementwise("add", scaled, checked)
+        rows = checked
+    return views.reshape(rows or graph.constant(0, int64, shape), (math.prod(shape),))
