@@ -276,7 +276,8 @@ def logaddexp(x1: Any, x2: Any, /) -> Tensor:
     if dtype.kind == "c":
         raise TypeError(f"logaddexp does not take {dtype}")
     a, b = (astype(asarray(x, dtype, device=device), dtype.accumulator) for x in values)
-    return astype(maximum(a, b) + where(equal(a, b), math.log(2), log1p(exp(-abs(a - b)))), dtype)
+    high, low = where(a < b, b, a), where(a < b, a, b)  # one choice for both, so a tie has its true derivatives
+    return astype(high + log1p(exp(where(equal(a, b) & isinf(a), 0, low - high))), dtype)
 
 
 def fma(x1: Any, x2: Any, x3: Any, /) -> Tensor:
