@@ -1,0 +1,11 @@
+"""Transformations of functions: each traces one on placeholders, and builds another graph from the one it finds.
+
+| file | job |
+|---|---|
+| `gradients`, `custom`, `vmap` | what users call: nests, checks and tracing |
+| `backward` | the walk from results to arguments |
+| `adjoints` | its rule for each kind of node |
+| `derivatives`, `transposes`, `recurrences` | the rules for maps, views and scans |
+| `batching` | the rule of `vmap` for each kind of node |
+| `markers` | the node that carries a user's own rule until the last gradient is taken |
+"""

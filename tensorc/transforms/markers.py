@@ -1,0 +1,92 @@
+"""The node that carries a user's own backward pass, and the count of gradients that may still ask for it.
+
+A marker's arguments are the results that it passes on, the inputs that get cotangents, what the forward pass closed
+over, and what the backward pass reads. Markers exist only on traced values inside a gradient, so no plan meets one.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TypeVar
+
+from ..api import context
+from ..ir import graph
+from ..ir.graph import Node
+from .nodes import Cotangents, built_since, zeros_for
+
+T = TypeVar("T")
+KIND = "custom_vjp"
+
+_order: ContextVar[int] = ContextVar("tensorc_gradient_order", default=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Backward:
+    """A traced backward pass: the graph from the placeholders `results` and `residuals` to `inputs`."""
+
+    name: str
+    results: tuple[Node, ...]
+    """The cotangents of the marker's results."""
+    inputs: tuple[Node, ...]
+    """The cotangents of its inputs."""
+    residuals: tuple[Node, ...] = ()
+
+    def split(self, args: Sequence[T]) -> tuple[Sequence[T], Sequence[T], Sequence[T], Sequence[T]]:
+        """The results, the inputs, the values closed over, and the residuals."""
+        first, last = len(self.results), len(args) - len(self.residuals)
+        middle = first + len(self.inputs)
+        return args[:first], args[first:middle], args[middle:last], args[last:]
+
+
+@contextlib.contextmanager
+def differentiating(change: int) -> Iterator[None]:
+    """What is built in this block may be differentiated `change` more times than what is built around it."""
+    token = _order.set(_order.get() + change)
+    try:
+        yield
+    finally:
+        _order.reset(token)
+
+
+def may_be_differentiated(nodes: Sequence[Node]) -> bool:
+    return _order.get() > 0 and context.is_traced(nodes)
+
+
+def mark(backward: Backward, args: Sequence[Node]) -> Node:
+    return graph.make(KIND, tuple(args), backward, (), args[0].dtype)
+
+
+def pick(marker: Node, place: int) -> Node:
+    """One of a marker's results, which unlike a scan's may differ in shape."""
+    result = marker.args[place]
+    return graph.make("pick", (marker,), place, result.shape, result.dtype)
+
+
+def marker_cotangents(node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+    backward: Backward = node.attr
+    if any(backward.split(wanted)[2]):
+        raise TypeError(
+            f"custom_vjp: {backward.name} closes over a value that is being differentiated, and its bwd gives "
+            "cotangents only for arguments; pass that value as one"
+        )
+    given = [x or zeros_for(result) for x, result in zip(cotangents, backward.results)]
+    values = dict(zip((*backward.results, *backward.residuals), (*given, *backward.split(node.args)[3])))
+    return [*[None] * len(cotangents), *graph.replace(backward.inputs, values)]
+
+
+def substitute(roots: Sequence[Node], values: Mapping[Node, Node]) -> list[Node]:
+    """End a trace: `roots` with values for its placeholders, and without the markers that no gradient can reach."""
+    done, spent = dict(values), set()
+    for node in built_since(values, roots):
+        if node in done or not all(arg in done for arg in node.args):
+            done.setdefault(node, node)
+        elif node.kind == "pick" and node.args[0] in spent:
+            done[node] = done[node.args[0].args[node.attr]]
+        else:
+            done[node] = graph.rebuild(node, tuple([done[arg] for arg in node.args]))
+            if node.kind == KIND and not may_be_differentiated(done[node].args):
+                spent.add(node)
+    return [done[root] for root in roots]

@@ -1,0 +1,85 @@
+"""A transformation's arguments and results: nests of tensors, arrays and scalars."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..api import context, pytree
+from ..api.conversion import asarray, cast
+from ..api.promotion import NUMBERS
+from ..api.tensor import MAX_DEPTH, Tensor, realize
+from ..ir.graph import Node
+from ..runtime.device import Device
+from .nodes import cotangent_dtype, is_inexact
+
+NUMERIC = (Tensor, np.ndarray, *NUMBERS)
+
+
+def name_of(transformation: str, function: Any) -> str:
+    if not callable(function):
+        raise TypeError(f"{transformation} takes a function, not {type(function).__name__}")
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def as_tensor(what: str, leaf: Any, device: Device) -> Tensor:
+    if not isinstance(leaf, NUMERIC):
+        raise TypeError(f"{what} must be a tensor, an array or a scalar, or a nest of them, not {type(leaf).__name__}")
+    return leaf if type(leaf) is Tensor else asarray(leaf, device=device)
+
+
+def as_results(nodes: Sequence[Node], devices: Sequence[Device]) -> list[Tensor]:
+    """Lazy tensors, unless they are too deep to stay so; then one plan computes them all."""
+    results = [Tensor(node, device) for node, device in zip(nodes, devices)]
+    if not context.tracing.get() and any(node.depth > MAX_DEPTH for node in nodes):
+        realize(results)
+    return results
+
+
+def describe(tree: Any) -> str:
+    """A nest with a dtype and a shape for each tensor."""
+    shown = pytree.map_leaves(lambda x: f"{x.dtype}{list(x.shape)}" if hasattr(x, "dtype") else x, tree)
+    return repr(shown).replace("'", "")
+
+
+def align(tree: Any, structure: pytree.Structure, spreads: bool = False) -> list[Any] | None:
+    """What `tree` holds for each leaf of `structure`, or None if they are nested differently.
+
+    A None in `tree` stands for all the leaves in its place, and with `spreads` any leaf does. A list may stand for a
+    tuple, and a dict's keys may come in any order.
+    """
+    is_nest = isinstance(tree, (tuple, list, dict))
+    if structure is None:
+        return None if is_nest else [tree]
+    kind, keys, parts = structure
+    if tree is None or (not is_nest and (spreads or kind is type(None))):
+        children = [tree] * len(parts)
+    elif not is_nest or isinstance(tree, dict) != issubclass(kind, dict) or len(tree) != len(parts):
+        return None
+    elif isinstance(tree, dict):
+        if set(tree) != set(keys):
+            return None
+        children = [tree[key] for key in keys]
+    else:
+        children = list(tree)
+    leaves: list[Any] = []
+    for child, part in zip(children, parts):
+        found = align(child, part, spreads)
+        if found is None:
+            return None
+        leaves += found
+    return leaves
+
+
+def as_cotangent(what: str, given: Any, primal: Node, device: Device) -> Node | None:
+    """A user's cotangent for `primal`, in its dtype. Integers have none, and a real tensor takes the real part."""
+    if given is None or not is_inexact(primal):
+        return None
+    tensor = as_tensor(what, given, device)
+    if tensor.shape != primal.shape:
+        raise ValueError(f"{what} has shape {tensor.shape}, and its tensor has shape {primal.shape}")
+    if tensor.device is not device:
+        raise ValueError(f'{what} is on device "{tensor.device}", and its tensor on "{device}"')
+    return cast(tensor.node, cotangent_dtype(primal.dtype))
