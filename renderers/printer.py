@@ -9,7 +9,7 @@ from tensorc.ir import index
 from tensorc.ir.dtypes import DType
 from tensorc.ir.kernel import Array, Store
 from tensorc.ir.launch import Launch, TensorMap
-from tensorc.ir.loops import Assign, Barrier, Comment, Copy, Declare, For, If, Let, Procedure, Statement
+from tensorc.ir.loops import Assign, Barrier, Comment, Copy, Declare, For, If, Let, Procedure, Statement, While
 from tensorc.ir.scalar import TRUE, Expr, Routine
 from tensorc.lowering.emitter import Emitter
 
@@ -41,6 +41,7 @@ class Printer(ExpressionPrinter):
         text = "\n".join(self.kernel(procedure)) + "\n" if text is None else text
         # A blank line sets off each helper of several lines.
         helpers = tuple(f"\n{helper}\n" if helper.count("\n") > 1 else helper for helper in self.helpers.values())
+        own = procedure.arrays[len(procedure.arrays) - procedure.workspaces :]
         return Launch(
             name=procedure.name,
             source="".join([*helpers, "\n", text]),
@@ -52,6 +53,7 @@ class Printer(ExpressionPrinter):
             threads=procedure.threads,
             scratch_bytes=procedure.scratch_bytes,
             tensor_maps=tuple(tensor_maps),
+            workspaces=tuple((array.size * array.dtype.itemsize, array.space == "signals") for array in own),
             size_names=tuple(size.attr[0] for size in procedure.sizes),
             helpers=helpers,
         )
@@ -60,12 +62,16 @@ class Printer(ExpressionPrinter):
         raise NotImplementedError
 
     def parameters(self, procedure: Procedure) -> list[str]:
-        pointers = [
-            f"{self.global_space}{'const ' * (not array.written)}{self.type_name(array.dtype.storage)}* "
-            f"{self.restrict} {array.name}"
-            for array in procedure.arrays
-        ]
+        pointers = [self.pointer(array) for array in procedure.arrays]
         return pointers + [f"{self.type_of(x)} {x.attr[0]}" for x in (*procedure.scalars, *procedure.sizes)]
+
+    def pointer(self, array: Array) -> str:
+        element = f"{self.global_space}{'const ' * (not array.written)}{self.type_name(array.dtype.storage)}"
+        return (
+            f"volatile {element}* {array.name}"
+            if array.space == "signals"
+            else f"{element}* {self.restrict} {array.name}"
+        )
 
     def lines(self, statements: Iterable[Statement]) -> list[str]:
         return [line for each in statements for line in getattr(self, f"write_{type(each).__name__.lower()}")(each)]
@@ -103,9 +109,13 @@ class Printer(ExpressionPrinter):
     def write_for(self, loop: For) -> list[str]:
         name = loop.name.attr[0]
         step = f"{name}++" if loop.step is index.literal(1) else f"{name} += {self.code(loop.step)}"
-        test = infix("<", COMPARISON, Text(name), self.text(loop.stop)).code
+        step = step.replace("++", "--").replace(" += ", " -= ") if loop.descending else step
+        test = infix(">=" if loop.descending else "<", COMPARISON, Text(name), self.text(loop.stop)).code
         head = f"for ({self.type_of(loop.name)} {name} = {self.code(loop.start)}; {test}; {step})"
         return [self.unroll(loop.unroll)] * (loop.unroll > 1) + self.braced(head, self.lines(loop.body))
+
+    def write_while(self, loop: While) -> list[str]:
+        return self.braced(f"while ({self.code(loop.condition)})", self.lines(loop.body))
 
     def write_if(self, branch: If) -> list[str]:
         head, body = f"if ({self.code(branch.condition)})", self.lines(branch.body)

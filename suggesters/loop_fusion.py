@@ -26,7 +26,8 @@ class LoopFusion(Suggester):
             return
         fused = Fuser(subject.graph, target).run()
         operations = sum(
-            node.kind in ("map", "reduce", "contract", "gather", "concat") for node in subject.graph.nodes()
+            node.kind in ("map", "reduce", "scan", "scatter", "contract", "gather", "concat")
+            for node in subject.graph.nodes()
         )
         kernels = len(fused.groups or ())
         if operations > 1:

@@ -10,13 +10,10 @@ from collections.abc import Iterator, Sequence
 from tensorc.ir import graph, index, views
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.planning.partition import LONG_ROW, reduced_length
+from tensorc.planning.cost import parts_to_fill
+from tensorc.planning.partition import reduced_length
 from tensorc.registry import Suggester, Suggestion
 
-_LONGEST = 1 << 21
-"""A longer sum is split however many rows there are, so that its partial sums stay short."""
-_PARTS = 1024
-"""The most parts of one row."""
 _LONG_PRODUCT = 1 << 14
 
 
@@ -45,20 +42,15 @@ def _split_rows(device: DeviceCapabilities, node: Node) -> Node | None:
     if node.kind != "reduce" or node.size == 0:
         return None
     shape, length = node.args[0].shape, reduced_length(node)
-    # Where the last axis is kept, neighbouring rows are adjacent in memory, and one block takes a strip of them.
-    last = max((axis for axis, n in enumerate(shape) if n > 1), default=0)
-    strip = 1 if last in node.attr.axes else min(shape[last], 32 if device.gpu else 256)
-    blocks = math.ceil(node.size / strip)
-    if length <= _LONGEST and (blocks >= device.units or length * strip <= LONG_ROW):
+    parts = parts_to_fill(shape, node.attr.axes, device)
+    if parts == 1:
         return None
-    wanted = max(math.ceil(device.units * (8 if device.gpu else 4) / blocks), math.ceil(length / LONG_ROW))
-    parts = min(wanted, math.ceil(length * strip / (LONG_ROW // 8)), max(_PARTS, math.ceil(length / _LONGEST)))
     inner = max(axis for axis in node.attr.axes if shape[axis] > 1)
     if 1024 <= shape[inner] <= length // 16:
         return _in_two_steps(
             node, node.args[: node.attr.count], inner, [a - (a > inner) for a in node.attr.axes if a != inner]
         )
-    return _in_parts(node, _part_length(length, parts)) if parts > 1 else None
+    return _in_parts(node, _part_length(length, parts))
 
 
 def _in_parts(node: Node, part: int) -> Node:

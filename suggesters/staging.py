@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tensorc.ir.kernel import Kernel
 from tensorc.ir.target import Target
-from tensorc.lowering.holding import is_costly, shared_values
+from tensorc.lowering.holding import is_costly, is_slow, shared_values
 from tensorc.lowering.vectors import row_span
 from tensorc.planning.cost import power_of_two
 from tensorc.registry import Suggester, Suggestion
@@ -30,13 +30,16 @@ class Staging(Suggester):
         schedule, device = kernel.schedule, target.capabilities
         if kernel.product and schedule.tile and not schedule.staged:
             yield Suggestion("pass the operands' tiles through shared memory", lambda: kernel.scheduled(staged=True))
-        values = shared_values(kernel, (lambda _: True) if device.gpu else is_costly)
+        values = shared_values(kernel, is_slow if device.gpu else is_costly)
         if not values:
             return
         # What a sweep keeps mostly takes the place of what it was computed from.
         kept = [[x for x, first in values.items() if first == place] for place in set(values.values())]
         element_bytes = max(sum(max(x.dtype.itemsize, 4) for x in each) for each in kept)
-        if device.gpu:
+        if device.gpu and kernel.scans:
+            if kernel.length <= schedule.row_threads * schedule.lanes * schedule.unroll:
+                yield Suggestion("hold the row in registers", lambda: kernel.scheduled(staged=True))
+        elif device.gpu:
             needed = math.ceil(row_span(kernel, schedule.lanes) / (schedule.row_threads * schedule.lanes))
             step = max(power_of_two(needed) // 8, 1)
             steps = math.ceil(needed / step) * step

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
-from tensorc.ir.kernel import Kernel
+from tensorc.ir.kernel import Kernel, can_chain
 from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.planning.cost import THREADS_TO_FILL, power_of_two
+from tensorc.planning.cost import THREADS_TO_FILL, function_instructions, power_of_two
 from tensorc.registry import Suggester, Suggestion
 
 _BLOCK = 256
 _WARP = 32
+_CHEAP_JOIN = 8
 _LEAST_TASK = 1 << 15
 """Elements of plain work that repay waking a thread."""
 
@@ -27,13 +29,19 @@ class Threading(Suggester):
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
         device = target.capabilities
-        if kernel.schedule.instruction != "fma":
+        if kernel.schedule.instruction != "fma" or kernel.in_order:
             return
         if not device.gpu:
             elements = kernel.rows * kernel.length
             grain = max(_LEAST_TASK // max(kernel.flops // (8 * elements), 1), min(elements // 128, 1 << 19), 1)
             if elements > grain:
                 yield Suggestion(f"tasks of {grain} elements", lambda: kernel.scheduled(grain=grain))
+            return
+        if kernel.scans:
+            for changes in _scan_schedules(kernel, device):
+                yield Suggestion(
+                    str(kernel.scheduled(**changes).schedule), functools.partial(kernel.scheduled, **changes)
+                )
             return
         for across, team in _teams(kernel, device):
             threads = min(max(_BLOCK, team * (_WARP if across else 1)), device.max_threads)
@@ -45,7 +53,7 @@ class Threading(Suggester):
 def _teams(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, int]]:
     """Whether neighbouring threads take neighbouring rows, and how many share a row."""
     length = kernel.length
-    if not kernel.sweeps or not kernel.commutes:
+    if not kernel.sweeps:
         yield True, 1
         return
     # Each thread of a warp takes one vector; past a warp, four; past a block of the usual size, eight.
@@ -53,3 +61,23 @@ def _teams(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, i
     yield False, min(team, device.max_threads)
     wanted = power_of_two(device.units * 4 * THREADS_TO_FILL / kernel.rows)
     yield True, min(wanted, power_of_two(length / 16), max(device.max_threads // _WARP, 1))
+
+
+def _scan_schedules(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+    """A scan's vectors are its serial stretches, so they are chosen with its threads: longer where joining is dear."""
+    block = min(_BLOCK, device.max_threads)
+    yield {"threads": min(block, 64), "lanes": 4}
+    joins = [scan.jumps[1] for scan in kernel.scans if scan.jumps]
+    if len(joins) < len(kernel.scans):
+        return
+    is_dear = max(map(function_instructions, joins)) > _CHEAP_JOIN
+    lanes = 8 if is_dear or not device.shuffle_width else 4
+    steps = 1 if lanes == 8 else min(power_of_two(kernel.length / (lanes * block)), 4)
+    team = min(power_of_two(kernel.length / (lanes * steps)), block * (1 + is_dear), device.max_threads)
+    along = {"across": False, "threads": max(team, block), "row_threads": team, "lanes": lanes, "unroll": steps}
+    yield along
+    if can_chain(kernel, device) and kernel.rows < 2 * device.units and kernel.length > 4 * team * lanes * steps:
+        yield along | {"chained": True, "threads": block, "row_threads": block}
+    team = min(power_of_two(device.units * THREADS_TO_FILL / kernel.rows), power_of_two(kernel.length / 16), block // 8)
+    if team > 1:
+        yield {"threads": block, "row_threads": team, "lanes": 8}

@@ -35,7 +35,7 @@ class Tiling(Suggester):
                 yield Suggestion(
                     f"{tile} tiles, {registers} in registers", functools.partial(kernel.scheduled, **changes)
                 )
-        elif not device.gpu and kernel.form == "map" and _transposes(kernel):
+        elif not device.gpu and kernel.form == "map" and not kernel.in_order and _transposes(kernel):
             yield Suggestion("256 x 64 tiles, as it reads along both axes", lambda: kernel.scheduled(tile=(256, 64)))
 
 

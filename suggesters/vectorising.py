@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 
 from tensorc.ir import index
-from tensorc.ir.kernel import Kernel
+from tensorc.ir.kernel import Kernel, stores_lines
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.lowering.vectors import is_wide, row_skew
 from tensorc.planning.cost import neighbours, power_of_two, widest
@@ -18,7 +18,7 @@ _SHIFTED_ROW = 1024
 class Vectorising(Suggester):
     """Take adjacent elements together: in SIMD lanes on a CPU, in wide loads and stores on a GPU.
 
-    Lanes that run along a row regroup its reductions, so those must commute. Lanes across rows change nothing.
+    Lanes that run along a row regroup its reductions and scans. Lanes across rows change nothing.
     """
 
     name = "vectorising"
@@ -26,7 +26,10 @@ class Vectorising(Suggester):
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
         device = target.capabilities
-        if kernel.schedule.instruction != "fma" or (kernel.product and device.gpu):
+        if kernel.schedule.instruction != "fma" or (device.gpu and (kernel.product or kernel.scans)):
+            return
+        if kernel.in_order and not stores_lines(kernel):
+            yield Suggestion("the updates of a scatter may collide, so they are taken one at a time")
             return
         for across, lanes, unroll in _for_gpu(kernel, device) if device.gpu else _for_cpu(kernel, device):
             where = (" across rows" if across else " along the row") * bool(kernel.sweeps)
@@ -42,11 +45,12 @@ def _for_cpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
         has_outer_loop = len(kernel.axes) > across and not kernel.product
         return min(most, max(power_of_two(extent), 4)) if has_outer_loop else most
 
-    if kernel.sweeps and kernel.commutes:
+    if kernel.sweeps and all(scan.jumps for scan in kernel.scans):
         yield False, lanes(False), 4 if kernel.length >= 16 * lanes(False) else 1
     if kernel.axes:
         strip = 1024 if kernel.rows >= 1024 * device.units else 256
-        yield True, lanes(True), strip // lanes(True) if kernel.sweeps else 1
+        is_adjacent = any(index.stride(at, kernel.axes[-1]) == 1 and len(at.free) > 1 for _, at in kernel.accesses)
+        yield True, lanes(True), strip // lanes(True) if kernel.sweeps and is_adjacent else 1
 
 
 def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, int, int]]:
@@ -60,10 +64,10 @@ def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
     skew = row_skew(kernel, lanes) if kernel.length >= _SHIFTED_ROW else index.ZERO
     stored = [is_wide(at - skew, var, lanes) for array, at, var in moving if array.written]
     aligned = all(stored) if stored else any(is_wide(at - skew, var, lanes) for _, at, var in moving)
-    if not aligned or (kernel.sweeps and (schedule.across or not kernel.commutes)):
+    if not aligned or (kernel.sweeps and schedule.across):
         lanes = 1
     if not kernel.sweeps:
         yield True, lanes, 1 if lanes * itemsize >= 8 else 4
-    elif schedule.across or kernel.commutes:
+    else:
         steps = power_of_two(kernel.length / (schedule.row_threads * lanes))
         yield schedule.across, lanes, min(steps, 8 if lanes == 1 else 4)

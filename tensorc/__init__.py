@@ -5,6 +5,7 @@ from pathlib import Path as _Path
 from pkgutil import resolve_name as _resolve_name
 
 from . import nn
+from .api.bits import bitcast, complex
 from .api.conversion import array, asarray, astype
 from .api.creation import (
     arange,
@@ -95,6 +96,7 @@ from .api.elementwise import (
     trunc,
     where,
 )
+from .api.exchange import from_dlpack
 from .api.indexing import scatter_add, segment_sum, take, take_along_axis
 from .api.inspection import CompiledKernel, Program, compile, source
 from .api.jit import jit
@@ -156,6 +158,9 @@ from .registry import Suggester, Suggestion, register_renderer, register_suggest
 from .runtime.counters import stats
 from .runtime.devices import devices, synchronize
 from .settings import options
+from .transforms.custom import custom_vjp, stop_gradient
+from .transforms.gradients import grad, value_and_grad, vjp
+from .transforms.vmap import vmap
 
 newaxis = None
 
@@ -166,7 +171,9 @@ arccosh, arcsinh, arctanh = acosh, asinh, atanh
 
 __all__ = [  # noqa: RUF022 - grouped by subject
     # Tensors, and running them
-    "Tensor", "realize", "jit", "nn", "options", "stats", "devices", "synchronize",
+    "Tensor", "realize", "jit", "nn", "bk", "quasim", "options", "stats", "devices", "synchronize",
+    # Transformations
+    "grad", "value_and_grad", "vjp", "custom_vjp", "stop_gradient", "vmap",
     # Reading and extending the compiler
     "compile", "source", "Program", "CompiledKernel", "rewrite", "Graph", "Kernel", "Schedule", "Target",
     "Suggester", "Suggestion", "register_renderer", "register_suggester", "unregister_suggester", "DeviceCapabilities",
@@ -178,7 +185,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "newaxis", "pi",
     # Creation
     "array", "asarray", "astype", "full", "zeros", "ones", "empty", "full_like", "zeros_like", "ones_like",
-    "empty_like", "arange", "linspace", "eye", "tril", "triu", "meshgrid",
+    "empty_like", "arange", "linspace", "eye", "tril", "triu", "meshgrid", "from_dlpack",
     # Elementwise
     "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert",
     "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "clip", "conj", "copysign", "cos",
@@ -186,7 +193,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "hypot", "imag", "isclose", "isfinite", "isinf", "isnan", "less", "less_equal", "log", "log10", "log1p", "log2",
     "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "multiply",
     "negative", "nextafter", "not_equal", "positive", "pow", "real", "reciprocal", "remainder", "round", "sign",
-    "signbit", "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "trunc", "where",
+    "signbit", "sin", "sinh", "sqrt", "square", "subtract", "tan", "tanh", "trunc", "where", "bitcast", "complex",
     # Views and gathers
     "reshape", "ravel", "permute_dims", "transpose", "matrix_transpose", "swapaxes", "moveaxis", "expand_dims",
     "squeeze", "broadcast_to", "broadcast_shapes", "broadcast_arrays", "flip", "roll", "concat", "stack", "unstack",
@@ -218,6 +225,7 @@ for _name in (
     "common_subexpressions:CommonSubexpressions",
     "contraction:Contraction",
     "split_reduction:SplitReduction",
+    "split_scan:SplitScan",
     "loop_fusion:LoopFusion",
     "tensor_core:TensorCore",
     "threading:Threading",
@@ -226,3 +234,6 @@ for _name in (
     "staging:Staging",
 ):
     register_suggester(_resolve_name(f"tensorc.suggesters.{_name}")())
+
+# The libraries are written on all of the above.
+from . import bk, quasim  # noqa: E402

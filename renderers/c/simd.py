@@ -120,9 +120,11 @@ class SimdPrinter(CPrinter):
         return Text(f"-{lane}", UNARY) if x.dtype is bool_ else Text(lane)
 
     def spell_permute(self, x: Expr) -> Text:
-        vector, distance = self.vector(x.dtype), x.attr[0]
-        body = f"return ({vector}){{{', '.join(f'x[{source}]' for source in x.attr)}}};"
-        return self.called(self.function(f"swap{distance}_{vector}", vector, f"{vector} x", body), x.args)
+        if not self.varies(x):
+            return self.text(x.args[0])
+        vector, (name, sources) = self.vector(x.dtype), x.attr
+        body = f"return ({vector}){{{', '.join(f'x[{source}]' for source in sources)}}};"
+        return self.called(self.function(f"{name}_{vector}", vector, f"{vector} x", body), x.args)
 
     def math(self, x: Expr, name: str) -> Text:
         if not self.varies(x):

@@ -91,7 +91,10 @@ class CudaPrinter(Printer):
         return Text(self.called(name, x.args).code, UNARY * name.startswith("(")) if name else self.spell_cast(x)
 
     def spell_shuffle(self, x: Expr) -> Text:
-        return Text(f"__shfl_{x.attr}_sync(0xffffffff, {', '.join(map(self.code, x.args))})")
+        return Text(f"__shfl_sync(0xffffffff, {', '.join(map(self.code, x.args))})")
+
+    def spell_ticket(self, x: Expr) -> Text:
+        return Text(f"atomicAdd((unsigned*){x.attr.name}, 1)")
 
     def spell_smaller(self, x: Expr) -> Text:
         return self.called("min", x.args) if self.index_dtype is dt.int32 else super().spell_smaller(x)

@@ -65,7 +65,7 @@ def describe(architecture: int, units: int | None = None) -> Target:
         compute_capability=divmod(architecture, 10),
         tensor_core_generation=generation.tensor_cores,
         matrix_instructions=_matrix_instructions(architecture, generation.wmma_flops),
-        features=frozenset({"tensor_maps"} if architecture == _HOPPER else ()),
+        features=frozenset({"forward_progress", *["tensor_maps"] * (architecture == _HOPPER)}),
     )
     return Target(f"cuda:sm_{architecture}", capabilities)
 

@@ -83,7 +83,7 @@ def _scan(
         state, step = element, joined
         jump: Traced | None = joined
     else:
-        state = _state_layout(init, element)
+        state = _state_layout(init, element, promote(*given.dtypes))
         step, jump = _steps(tracer, apply, lift, advance, (state, given), lifted, joined)
     initial = [] if init is None else _starts(name, init, state, shape, (axis,), device)
     jumps = Jumps(*map(tracer.function, (lifted, joined, jump))) if jump else None
@@ -146,10 +146,11 @@ def _operands(name: str, xs: Any, init: Any) -> tuple[list[Node], Layout, Device
     return widened, Layout(structure, tuple(node.dtype for node in nodes)), device
 
 
-def _state_layout(init: Any, element: Layout) -> Layout:
+def _state_layout(init: Any, element: Layout, given: DType) -> Layout:
     """A Python number takes the dtype of its counterpart in an element, or else of all the element's parts together."""
     leaves, structure = pytree.flatten(init)
     like = element.dtypes if structure == element.structure else [promote(*element.dtypes)] * len(leaves)
+    like = [given if dtype is given.accumulator else dtype for dtype in like]  # lift was traced on accumulators
     dtypes = [
         kind if isinstance(kind, DType) else promote(dtype, kind) for kind, dtype in zip(map(type_of, leaves), like)
     ]

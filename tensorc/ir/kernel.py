@@ -18,6 +18,7 @@ from .dtypes import DType
 from .index import Index
 from .scalar import TRUE, Expr, make, raw
 from .schedule import Schedule
+from .target import DeviceCapabilities
 from .walk import walk
 
 Value = tuple[Expr, ...]
@@ -32,7 +33,7 @@ class Array:
     dtype: DType
     size: int
     space: str = "global"
-    """Or "shared" by a GPU block, "scratch" of a CPU thread, or "private" and meant for registers."""
+    """Or "signals" between GPU blocks, "shared" by one, "scratch" of a CPU thread, or "private" for registers."""
     written: bool = False
     lanes: int = 1
     """Elements of a private array that are read and written together, as one vector."""
@@ -89,8 +90,31 @@ class Fold:
         return results(raw("fold", args, args[0].dtype, self))
 
 
-def results(fold: Expr) -> tuple[Expr, ...]:
-    return tuple(make("pick", (fold,), part.dtype, place) for place, part in enumerate(fold.attr.combine.results))
+@dataclass(frozen=True)
+class Recurrence:
+    """A scan, as in `graph.Scan`. Its expression's args are the operands, the initial state, the captures and last
+    the position, at which its results are the state."""
+
+    name: str
+    reverse: bool
+    operands: int
+    has_initial: bool
+    step: Combiner
+    jumps: tuple[Combiner, Combiner, Combiner] | None
+    """Lift, combine and advance."""
+
+    def split(self, args: Sequence[Expr]) -> tuple[Index, Index, Index]:
+        end = self.operands + self.has_initial * len(self.step.results)
+        return tuple(args[: self.operands]), tuple(args[self.operands : end]), tuple(args[end:-1])
+
+    def __call__(self, *args: Expr) -> tuple[Expr, ...]:
+        return results(raw("scan", args, args[0].dtype, self))
+
+
+def results(x: Expr) -> tuple[Expr, ...]:
+    """Those of a fold or a scan."""
+    parts = x.attr.combine.results if x.op == "fold" else x.attr.step.results
+    return tuple(make("pick", (x,), part.dtype, place) for place, part in enumerate(parts))
 
 
 @dataclass(frozen=True)
@@ -106,11 +130,19 @@ class Once:
 
 @dataclass(frozen=True)
 class Sweep:
-    """A stage that passes over the row once. Later stages may use the results of its folds."""
+    """A stage that passes over the row once, in the direction of its scan if it has one.
+
+    Its folds commute. Later stages may use their results, and later sweeps the scan's at the same position.
+    """
 
     position: Expr
     folds: tuple[Expr, ...] = ()
     stores: tuple[Store, ...] = ()
+    scan: Expr | None = None
+
+    @property
+    def reverse(self) -> bool:
+        return self.scan is not None and self.scan.attr.reverse
 
     @property
     def length(self) -> int:
@@ -118,7 +150,8 @@ class Sweep:
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
-        return (*(x for fold in self.folds for x in fold.args), *Once(self.stores).exprs)
+        states = () if self.scan is None else results(self.scan)
+        return (*states, *(x for fold in self.folds for x in fold.args), *Once(self.stores).exprs)
 
 
 Stage = Once | Sweep
@@ -155,6 +188,8 @@ class Kernel:
     axes: Index
     stages: tuple[Stage, ...]
     product: Product | None = None
+    in_order: bool = False
+    """Its rows may store to one place, so they are not independent after all: one thread takes them in turn."""
     schedule: Schedule = dataclasses.field(default_factory=Schedule)
 
     def scheduled(self, **changes: Any) -> Kernel:
@@ -185,9 +220,8 @@ class Kernel:
         return max((sweep.length for sweep in self.sweeps), default=1)
 
     @property
-    def commutes(self) -> bool:
-        """Whether the folds of its sweeps may take their elements in any order."""
-        return all(fold.attr.commutative for sweep in self.sweeps for fold in sweep.folds)
+    def scans(self) -> list[Recurrence]:
+        return [sweep.scan.attr for sweep in self.sweeps if sweep.scan is not None]
 
     @cached_property
     def exprs(self) -> list[Expr]:
@@ -214,10 +248,14 @@ class Kernel:
         """Floating-point operations, with a math function counted as one."""
         count = sum(trips(x.free) for x in self.exprs if x.dtype.kind == "f" and x.op not in _NOT_ARITHMETIC)
         count += sum(trips(x.free | {x.attr.position}) for x in self.exprs if x.op == "fold")
+        steps = [(x, walk(x.attr.step.results)) for x in self.exprs if x.op == "scan"]
+        count += sum(
+            trips(x.free) for x, step in steps for y in step if y.dtype.kind == "f" and y.op not in _NOT_ARITHMETIC
+        )
         return count + (2 * math.prod(self.product.shape) * self.product.dtype.parts**2 if self.product else 0)
 
 
-_NOT_ARITHMETIC = ("load", "constant", "variable", "fold", "pick", "select", "cast", "bitcast")
+_NOT_ARITHMETIC = ("load", "constant", "variable", "fold", "scan", "pick", "select", "cast", "bitcast")
 
 
 def trips(variables: Iterable[Expr]) -> int:
@@ -228,3 +266,14 @@ def trips(variables: Iterable[Expr]) -> int:
 def runs_along(value: Value, var: Expr) -> bool:
     """Whether `value` reads adjacent elements of some array as `var` steps."""
     return any(x.op == "load" and index.in_vectors(x.args[0], var, 2)[0] in (1, -1) for x in walk(value))
+
+
+def can_chain(kernel: Kernel, device: DeviceCapabilities) -> bool:
+    """Whether blocks can share the kernel's rows: it is one scan, and they may wait for each other."""
+    alone = len(kernel.stages) == len(kernel.scans) == 1 and not kernel.sweeps[0].folds
+    return alone and kernel.scans[0].jumps is not None and "forward_progress" in device.features
+
+
+def stores_lines(kernel: Kernel) -> bool:
+    """Whether the innermost axis steps through adjacent elements of every result."""
+    return bool(kernel.axes) and all(index.stride(store.at, kernel.axes[-1]) == 1 for store in kernel.stores)

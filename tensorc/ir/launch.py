@@ -42,6 +42,8 @@ class Launch:
     scratch_bytes: int = 0
     """Working memory whose size is not in the source: a CPU thread's own, or a CUDA block's shared memory."""
     tensor_maps: tuple[TensorMap, ...] = ()
+    workspaces: tuple[tuple[int, bool], ...] = ()
+    """The last of the `arrays` are working memory on the device: their bytes, and whether they start as zeros."""
     size_names: tuple[str, ...] = ()
     helpers: tuple[str, ...] = ()
     """The definitions that `source` opens with, so that a file of several kernels can hold each once."""

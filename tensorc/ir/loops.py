@@ -5,8 +5,9 @@ Expressions are the scalar language's, without folds or checks, and with these b
 | op | meaning |
 |---|---|
 | smaller | the lesser of two indices |
-| shuffle | `args[0]` as another thread of the warp has it: `attr` is "xor", "up" or "down", by `args[1]` |
-| permute | `args[0]` as SIMD lane `attr[lane]` has it |
+| shuffle | `args[0]` as thread `args[1]` of the same warp has it |
+| ticket | counts up the first element of the array `attr`, atomically, and gives what it was |
+| permute | `args[0]` as SIMD lane `sources[lane]` has it, where `attr` is a name and the `sources` |
 | first | `args[0]` as the first lane has it; it is always the whole value of a `Let` |
 
 A CPU procedure runs on all of its SIMD lanes at once. A value differs between them if `Procedure.lane` is among
@@ -15,6 +16,7 @@ its free variables; conditions and loop bounds never do.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -71,6 +73,14 @@ class For:
     body: Block
     unroll: int = 1
     """How many iterations the compiler is asked to lay side by side."""
+    descending: bool = False
+    """It counts down from `start` to `stop`, and takes both."""
+
+
+@dataclass(frozen=True)
+class While:
+    condition: Expr
+    body: Block
 
 
 @dataclass(frozen=True)
@@ -90,7 +100,7 @@ class Comment:
     text: str
 
 
-Statement: TypeAlias = Let | Assign | Declare | Store | Copy | For | If | Barrier | Comment
+Statement: TypeAlias = Let | Assign | Declare | Store | Copy | For | While | If | Barrier | Comment
 Block: TypeAlias = tuple[Statement, ...]
 
 
@@ -109,6 +119,8 @@ class Procedure:
     threads: int
     scratch_bytes: int
     lane: Expr | None = None
+    workspaces: int = 0
+    """How many of the arrays, the last ones, are the kernel's own working memory. Signals start as zeros."""
 
 
 def varying(name: str, dtype: DType, lane: Expr) -> Expr:
@@ -120,12 +132,16 @@ def smaller(a: Expr, b: Expr) -> Expr:
     return a if a is b else make("smaller", (a, b), INDEX)
 
 
-def shuffle(value: Expr, direction: str, by: Expr) -> Expr:
-    return make("shuffle", (value, by), value.dtype, direction)
+def shuffle(value: Expr, thread: Expr) -> Expr:
+    return make("shuffle", (value, thread), value.dtype)
 
 
-def permute(value: Expr, sources: tuple[int, ...]) -> Expr:
-    return make("permute", (value,), value.dtype, sources)
+def ticket(counter: Array) -> Expr:
+    return make("ticket", (), INDEX, counter)
+
+
+def permute(value: Expr, name: str, sources: Iterable[int]) -> Expr:
+    return make("permute", (value,), value.dtype, (name, tuple(sources)))
 
 
 def first(value: Expr) -> Expr:

@@ -151,7 +151,7 @@ class Expr:
 
 _interned: Interned[Expr] = Interned()
 _NOTHING: frozenset[Expr] = frozenset()
-BINDERS = ("fold", "scan")
+BINDERS = ("fold",)
 """Ops whose `attr.position` is a variable of their own."""
 
 Rule: TypeAlias = Callable[[tuple[Expr, ...], DType, Any], "Expr | None"]

@@ -33,6 +33,8 @@ class Schedule:
     """Tiles of a product that are in flight at once."""
     cluster: int = 1
     """Blocks that load a product's shared operand together."""
+    chained: bool = False
+    """Each block scans one tile of a row, and learns what came before it from the blocks that took those tiles."""
 
     def __str__(self) -> str:
         parts = {
@@ -46,6 +48,7 @@ class Schedule:
             f"{self.unroll} {'vectors' if self.lanes > 1 else 'elements'} a step": self.unroll > 1,
             "staged": self.staged,
             f"{self.pipeline} tiles in flight": self.pipeline > 1,
+            "chained": self.chained,
             f"clusters of {self.cluster}": self.cluster > 1,
         }
         return ", ".join(text for text, holds in parts.items() if holds) or "serial"

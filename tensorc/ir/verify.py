@@ -8,7 +8,7 @@ from ..errors import VerificationError
 from . import index
 from .dtypes import INDEX, bool_, int64
 from .graph import Graph, Node
-from .kernel import Kernel
+from .kernel import Kernel, can_chain, stores_lines
 from .ops import CONVERSIONS, OPS
 from .target import Target
 
@@ -151,10 +151,20 @@ def _schedule(kernel: Kernel, target: Target) -> Checks:
     yield device.gpu or schedule.threads == 1, "a CPU has tasks, not blocks of threads"
     yield schedule.threads % schedule.row_threads == 0, "row_threads divides threads"
     yield kernel.form == "row" or (schedule.across and schedule.row_threads == 1), "only a row can be run along"
-    shares_rows = schedule.row_threads > 1 or (not schedule.across and schedule.lanes * schedule.unroll > 1)
-    yield kernel.commutes or not shares_rows, "a fold that does not commute takes its elements in order"
+    shares_rows = schedule.row_threads > 1 or (not device.gpu and not schedule.across and schedule.lanes > 1)
+    yield all(scan.jumps for scan in kernel.scans) or not shares_rows, "a scan without jumps runs serially"
+    yield not schedule.chained or can_chain(kernel, device), "only a lone scan can be chained, where blocks may wait"
+    yield (
+        not schedule.chained or (not schedule.across and schedule.row_threads == schedule.threads),
+        "a chained block takes one tile",
+    )
+    if kernel.in_order:
+        yield not (device.gpu or schedule.grain or schedule.tile), "a scatter's updates are taken in order"
+        yield schedule.lanes == 1 or stores_lines(kernel), "the lanes of a scatter would collide"
     if kernel.form == "row" and device.gpu:
-        yield not schedule.across or schedule.lanes == 1, "GPU threads that lie across rows have one lane"
+        width = schedule.row_threads if schedule.across else min(schedule.row_threads, device.shuffle_width or 1024)
+        fits = schedule.row_threads == 1 or schedule.unroll * schedule.row_threads <= width**2
+        yield fits or not kernel.scans, "one warp can scan the totals of all the warps"
         warps = schedule.threads % max(device.shuffle_width, 1) == 0
         yield schedule.row_threads == 1 or warps, "threads that share rows come in whole warps"
     if kernel.product is None:

@@ -10,7 +10,7 @@ from .. import routines
 from ..ir import index, loops
 from ..ir.dtypes import INDEX, DType, bool_
 from ..ir.kernel import Array, Store, load
-from ..ir.loops import Assign, Comment, Declare, For, If, Let, Statement
+from ..ir.loops import Assign, Comment, Declare, For, If, Let, Statement, While
 from ..ir.scalar import TRUE, Expr, variable
 
 
@@ -23,7 +23,9 @@ class Builder:
         self.lane = lane
         """The variable that tells SIMD lanes apart, where there are any."""
         self.statements: list[Statement] = []
+        self._top = self.statements
         self._names = set(taken)
+        self._lasting_names: set[str] = set()
 
     def add(self, statement: Statement) -> None:
         self.statements.append(statement)
@@ -34,7 +36,7 @@ class Builder:
     def name(self, role: str, numbered: bool = False) -> str:
         """A name that nothing in sight has."""
         choices = itertools.chain([] if numbered else [role], (f"{role}_{n}" for n in itertools.count(2 - numbered)))
-        name = next(name for name in choices if name not in self._names)
+        name = next(name for name in choices if name not in self._names and name not in self._lasting_names)
         self._names.add(name)
         return name
 
@@ -61,11 +63,12 @@ class Builder:
         """Change several variables at once: every value is computed from the old ones."""
         pairs = list(zip(names, values))
         if len(pairs) > 1:
-            pairs = [(name, self._copy(f"next_{name.attr[0]}", value)) for name, value in pairs]
+            pairs = [(name, self.copy(f"next_{name.attr[0]}", value)) for name, value in pairs]
         for name, value in pairs:
             self.add(Assign(name, value))
 
-    def _copy(self, role: str, value: Expr) -> Expr:
+    def copy(self, role: str, value: Expr) -> Expr:
+        """`value` under a name of its own, so that it stays as it is when a variable is assigned."""
         name = self.variable(self.name(role), value.dtype, self.varies(value))
         self.add(Let(name, value))
         return name
@@ -75,7 +78,11 @@ class Builder:
     ) -> Array:
         """Declare room for `size` elements."""
         array = Array(self.name(role), dtype, size, space, written=True, lanes=lanes)
-        self.add(Declare(array, zeroed=zeroed))
+        if space == "shared":  # OpenCL has it only at the top of a kernel
+            self._lasting_names.add(array.name)
+            self._top.insert(len(self._lasting_names) - 1, Declare(array))
+        else:
+            self.add(Declare(array, zeroed=zeroed))
         return array
 
     def put(self, array: Array, at: Expr, value: Expr, guard: Expr = TRUE) -> None:
@@ -95,21 +102,32 @@ class Builder:
 
     @contextlib.contextmanager
     def loop(
-        self, role: str, start: Expr | int, stop: Expr | int, step: Expr | int = 1, unroll: int = 1
+        self, role: str, start: Expr | int, stop: Expr | int, step: Expr | int = 1, unroll: int = 1, back: bool = False
     ) -> Iterator[Expr]:
+        """Over `range(start, stop, step)`, or `back` through the same values."""
+        start, stop, step = map(as_index, (start, stop, step))
         with self.block() as body:
             name = variable(self.name(role), INDEX)
             yield name
-        self.add(For(name, as_index(start), as_index(stop), as_index(step), tuple(body), unroll))
+        if back:
+            count = stop - start if step is index.literal(1) else (stop - start + step - 1) // step
+            start, stop = start + (count - 1) * step, start
+        self.add(For(name, start, stop, step, tuple(body), unroll, back))
 
     @contextlib.contextmanager
-    def unrolled(self, role: str, count: int) -> Iterator[Expr]:
+    def unrolled(self, role: str, count: int, back: bool = False) -> Iterator[Expr]:
         """A loop whose iterations are laid side by side, so that the arrays it indexes can stay in registers."""
         if count == 1:
             yield index.ZERO
         else:
-            with self.loop(role, 0, count, unroll=count) as name:
+            with self.loop(role, 0, count, unroll=count, back=back) as name:
                 yield name
+
+    @contextlib.contextmanager
+    def repeat(self, condition: Expr) -> Iterator[None]:
+        with self.block() as body:
+            yield
+        self.add(While(condition, tuple(body)))
 
     @contextlib.contextmanager
     def when(self, condition: Expr) -> Iterator[None]:

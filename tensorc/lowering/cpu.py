@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..ir import index
 from ..ir.dtypes import INDEX
-from ..ir.kernel import Kernel, Stage, Sweep
+from ..ir.kernel import Array, Kernel, Once, Sweep
 from ..ir.loops import BLOCK, Procedure, first, permute, smaller
-from ..ir.scalar import Expr, variable
+from ..ir.scalar import TRUE, Expr, variable
 from .emitter import Emitter
 from .holding import Held, is_costly, shared_values
+from .scanner import Scanner
 from .totals import Totals
 
 
@@ -22,17 +22,29 @@ def lower(kernel: Kernel) -> Procedure:
 
 
 def each_vector(
-    out: Emitter, var: Expr, start: Expr, stop: Expr, body: Callable[[Expr, Expr], None], unroll: int = 1
+    out: Emitter,
+    var: Expr,
+    start: Expr,
+    stop: Expr,
+    body: Callable[[Expr, Expr], None],
+    unroll: int = 1,
+    back: bool = False,
 ) -> None:
     """Run `var` from `start` to `stop`, calling `body(which vector of the step, which lanes are inside)`."""
     lanes = index.extent(out.lane) if out.lane is not None else 1
     span, name = lanes * unroll, var.attr[0]
     whole = stop if span == 1 else out.let(f"{name}_whole", stop - (stop - start) % span)
-    with out.loop(name, start, whole, span) as at, out.unrolled("part", unroll) as part:
-        body(part, out.bind_lanes(var, at + part * lanes))
-    if span > 1:
-        with out.loop(name, whole, stop, lanes) as at:
+
+    def whole_vectors() -> None:
+        with out.loop(name, start, whole, span, back=back) as at, out.unrolled("part", unroll, back) as part:
+            body(part, out.bind_lanes(var, at + part * lanes))
+
+    def tail() -> None:
+        with out.loop(name, whole, stop, lanes, back=back) as at:
             body(index.ZERO, out.bind_lanes(var, at, stop))
+
+    for write in [whole_vectors, tail][: 1 + (span > 1)][:: -1 if back else 1]:
+        write()
 
 
 def task_range(out: Emitter, role: str, number: Expr, each: int, total: Expr) -> tuple[Expr, Expr]:
@@ -58,8 +70,8 @@ def _across(out: Emitter, kernel: Kernel) -> int:
             with out.loop("strip", start, stop, strip) as at:
                 _strip(out, kernel, inner, at, out.let("strip_end", smaller(at + strip, stop)))
         else:
-            out.hoist(kernel.stages[0].exprs)
-            each_vector(out, inner, start, stop, lambda *_: _store(out, kernel.stages[0]), schedule.unroll)
+            out.hoist(() if kernel.in_order else kernel.stages[0].exprs)
+            each_vector(out, inner, start, stop, lambda *_: out.write(kernel.stages[0].stores), schedule.unroll)
 
     if not outer:
         line(*task_range(out, "column", BLOCK, tile_columns, out.extent(inner)))
@@ -73,14 +85,12 @@ def _across(out: Emitter, kernel: Kernel) -> int:
     return across * math.ceil(lines / tile_lines)
 
 
-def _store(out: Emitter, stage: Stage) -> None:
-    out.values(stage.exprs)
-    out.write(stage.stores)
-
-
 def _strip(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Expr) -> None:
     """Take neighbouring rows through the stages together, so that each step of a sweep reads one run of memory."""
     finished: list[Totals] = []
+    width = kernel.schedule.lanes * kernel.schedule.unroll
+    values = shared_values(kernel, lambda _: False)
+    held = Held(out, kernel, values, lambda x, sweep: out.scratch("held", x.dtype, sweep.length * width))
 
     def each_row(body: Callable[[Expr], None]) -> None:
         def visit(*_: Expr) -> None:
@@ -91,34 +101,48 @@ def _strip(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Expr) -
 
         each_vector(out, inner, start, stop, visit)
 
-    def step(stage: Stage, running: Totals | None, slot: Expr) -> None:
-        _store(out, stage)
-        if running:
+    def keep(arrays: list[Array], state: Sequence[Expr], slot: Expr) -> None:
+        for array, value in zip(arrays, state):
+            out.put(array, slot, value)
+
+    def sweep_rows(sweep: Sweep) -> None:
+        scanner = Scanner.of(out, sweep)
+        states = [out.array("state", dtype, width) for dtype in scanner.dtypes] if scanner else []
+        if scanner:
+            each_row(lambda slot: keep(states, scanner.initial(), slot))
+
+        def step(slot: Expr) -> None:
+            held.recall(sweep, at * width + slot)
+            if scanner:
+                keep(states, scanner.step([out.get(array, slot) for array in states]), slot)
+            held.keep(sweep, at * width + slot)
+            out.write(sweep.stores)
             running.add_terms(slot)
 
-    for stage in kernel.stages:
-        if isinstance(stage, Sweep):
-            totals = Totals(out, stage, each_row, kernel.schedule.lanes * kernel.schedule.unroll)
-            with totals.blocks(1) as (begin, end, running), out.loop("j", begin, end) as at:
-                out.bind(stage.position, at)
-                each_row(functools.partial(step, stage, running))
-            finished.append(totals)
-        else:
-            each_row(functools.partial(step, stage, None))
+        totals = Totals(out, sweep, each_row, width)
+        with totals.blocks(1) as (begin, end, running), out.loop("j", begin, end, back=sweep.reverse) as at:
+            out.bind(sweep.position, at)
+            each_row(step)
+        finished.append(totals)
+
+    for stage in kernel.sweeps:
+        sweep_rows(stage)
+    if isinstance(kernel.stages[-1], Once):
+        each_row(lambda _: out.write(kernel.stages[-1].stores))
 
 
 def _along(out: Emitter, kernel: Kernel) -> int:
     schedule = kernel.schedule
     rows = math.ceil(schedule.grain / kernel.length) or kernel.rows
-    values = shared_values(kernel, is_costly) if schedule.staged else {}
+    values = shared_values(kernel, lambda x: schedule.staged and is_costly(x))
     held = Held(out, kernel, values, lambda x, sweep: out.scratch("held", x.dtype, sweep.length + schedule.lanes))
     with out.loop("row", *task_range(out, "row", BLOCK, rows, out.count(kernel.axes, "rows"))) as at:
         out.bind_flat(kernel.axes, at)
         for stage in kernel.stages:
             if isinstance(stage, Sweep):
-                _sweep(out, stage, held, schedule.lanes, schedule.unroll if stage.folds else 1)
+                _sweep(out, stage, held, schedule.lanes, schedule.unroll if stage.folds and stage.scan is None else 1)
             else:
-                _store(out, stage)
+                out.write(stage.stores)
     return math.ceil(kernel.rows / rows)
 
 
@@ -131,20 +155,25 @@ def _sweep(out: Emitter, sweep: Sweep, held: Held, lanes: int, unroll: int) -> N
             body(part * lanes + lane)
 
     def step(part: Expr, inside: Expr) -> None:
-        held.exchange(sweep, out.known[sweep.position])
-        _store(out, sweep)
+        held.recall(sweep, out.known[sweep.position])
+        if scanner:
+            out.assign(carry, scanner.step(carry) if lanes == 1 else scanner.step_lanes(carry, inside is not TRUE))
+        held.keep(sweep, out.known[sweep.position])
+        out.write(sweep.stores)
         running.add_terms(part * lanes + lane, inside)
 
     out.hoist(sweep.exprs)
+    scanner = Scanner.of(out, sweep)
+    carry = scanner.variables("carry", scanner.initial()) if scanner else []
     totals = Totals(out, sweep, slots if unroll > 1 else None, unroll * lanes, lanes)
     with totals.blocks(lanes * unroll) as (start, stop, running):
-        each_vector(out, sweep.position, start, stop, step, unroll)
+        each_vector(out, sweep.position, start, stop, step, unroll, sweep.reverse)
     if not sweep.folds:
         return
     if unroll > 1:
         with out.loop("part", 1, unroll, unroll=unroll) as part:
             totals.add(totals.get(part * lanes + lane), lane)
     for bit in reversed(range(lanes.bit_length() - 1)):
-        partners = tuple(n ^ (1 << bit) for n in range(lanes))
-        totals.add([permute(value, partners) for value in totals.get(lane)], lane)
+        partners = [n ^ (1 << bit) for n in range(lanes)]
+        totals.add([permute(value, f"swap{1 << bit}", partners) for value in totals.get(lane)], lane)
     totals.publish([first(value) if lanes > 1 else value for value in totals.get(lane)])

@@ -38,6 +38,7 @@ class Emitter(Builder):
         self.known: dict[Expr, Expr] = {x: x for x in kernel.scalars} if kernel else {}
         """What stands for each of the kernel's expressions here."""
         self.scratch_bytes = 0
+        self._workspaces: list[Array] = []
         self._guards: dict[Expr, Expr] = {}
         self._vector: tuple[Expr, Expr] | None = None
         self._lengths: dict[Expr, int] = {}
@@ -90,6 +91,11 @@ class Emitter(Builder):
         self.scratch_bytes += math.ceil(size * dtype.itemsize / 64) * 64
         return array
 
+    def workspace(self, role: str, dtype: DType, size: int, space: str = "global") -> Array:
+        """Ask for device memory of the kernel's own, as one more argument."""
+        self._workspaces.append(Array(self.name(role), dtype, size, space, written=True))
+        return self._workspaces[-1]
+
     def value(self, x: Expr) -> Expr:
         return self.values([x])[0]
 
@@ -134,7 +140,7 @@ class Emitter(Builder):
         kernel, sizes = self.kernel, self.sizes.values
         assert kernel is not None
         largest = max(
-            *(array.size * array.dtype.parts for array in kernel.arrays),
+            *(array.size * array.dtype.parts for array in (*kernel.arrays, *self._workspaces)),
             *(abs(bound) for x in kernel.exprs if x.dtype is INDEX for bound in x.bounds if abs(bound) < 2**62),
             *sizes.values(),
             kernel.rows,
@@ -142,7 +148,8 @@ class Emitter(Builder):
         )
         return Procedure(
             name=kernel.name,
-            arrays=kernel.arrays,
+            arrays=(*kernel.arrays, *self._workspaces),
+            workspaces=len(self._workspaces),
             scalars=kernel.scalars,
             sizes=sizes,
             index_dtype=int32 if largest < 2**30 else int64,

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 from ..ir import index
 from ..ir.dtypes import INDEX
 from ..ir.kernel import Array, Kernel, Sweep
-from ..ir.loops import BLOCK, THREAD, Barrier, Procedure, shuffle, smaller
+from ..ir.loops import BLOCK, THREAD, Procedure, smaller
 from ..ir.scalar import TRUE, Expr, variable
 from ..ir.target import DeviceCapabilities
 from ..ir.walk import walk
+from .chain import Chain
 from .emitter import Emitter
-from .holding import Held, computed_in, shared_values
+from .holding import Held, computed_in, is_slow, shared_values
+from .scanner import Scanner
+from .team import Team
+from .tile_scan import TileScan
 from .totals import Totals
 from .vectors import Vectors, row_skew, row_span
 
@@ -47,121 +50,98 @@ def _map(out: Emitter, kernel: Kernel) -> int:
 
 class _Rows:
     def __init__(self, out: Emitter, kernel: Kernel, device: DeviceCapabilities) -> None:
-        self.out, self.kernel, self.schedule = out, kernel, kernel.schedule
-        self.team = team = self.schedule.row_threads
-        self.teams = teams = self.schedule.threads // team
-        self.warp = 0 if self.schedule.across else device.shuffle_width
-        self.spacing = teams if self.schedule.across else 1
-        """From one member's thread to the next one's."""
-        if team == 1 or teams == 1:
-            member, place = (index.ZERO, THREAD) if team == 1 else (THREAD, index.ZERO)
-        else:
-            member, place = (
-                (THREAD // teams, THREAD % teams) if self.schedule.across else (THREAD % team, THREAD // team)
-            )
-        self.member = out.let("member", member)
-        row, self.real = BLOCK * teams + place, TRUE
-        if teams > 1:
+        self.out, self.kernel, self.schedule = out, kernel, (schedule := kernel.schedule)
+        self.team = team = Team(out, schedule, device)
+        self.slots = schedule.lanes * schedule.unroll
+        self.span = team.size * self.slots
+        """The positions that a team takes in one step."""
+        self.chain = Chain(out, kernel, team, self.span) if schedule.chained else None
+        self.blocks = kernel.rows * self.chain.tiles if self.chain else math.ceil(kernel.rows / team.count)
+        row, self.real = self.chain.row if self.chain else BLOCK * team.count + team.place, TRUE
+        if team.count > 1:
             rows = out.count(kernel.axes, "rows")
             out.comment("teams past the last row repeat it, and store nothing")
             self.real = out.let("is_real", row < rows)
             row = smaller(row, rows - 1)
         out.bind_flat(kernel.axes, out.let("row", row) if kernel.axes else row)
-        self.skew = row_skew(kernel, self.schedule.lanes)
+        self.skew = row_skew(kernel, schedule.lanes)
         self.lead = index.ZERO
         if self.skew is not index.ZERO:
             out.comment("vectors start this far before the row, where they are aligned")
-            self.lead = out.let("lead", out.value(self.skew) % self.schedule.lanes)
-        slots = self.schedule.lanes * self.schedule.unroll
-        self.resident = self.schedule.staged and row_span(kernel, self.schedule.lanes) <= team * slots
-        values = shared_values(kernel, lambda _: True) if self.resident else {}
-        self.held = Held(out, kernel, values, lambda x, _: out.array("held", x.dtype, slots))
+            self.lead = out.let("lead", out.value(self.skew) % schedule.lanes)
+        self.resident = schedule.staged and not self.chain and row_span(kernel, schedule.lanes) <= self.span
+        self.held = Held(out, kernel, shared_values(kernel, lambda x: self.resident and is_slow(x)), self._room)
+
+    def _room(self, x: Expr, sweep: Sweep) -> Array:
+        """A row that does not fit its team's registers is held in memory, with a block's threads side by side."""
+        if self.resident:
+            return self.out.array("held", x.dtype, self.slots)
+        steps = math.ceil(sweep.length / self.span)
+        return self.out.workspace("held", x.dtype, steps * self.slots * self.blocks * self.schedule.threads)
 
     def run(self) -> int:
         for stage in self.kernel.stages:
             if isinstance(stage, Sweep):
                 self._sweep(stage)
             else:
-                with self.out.when(self.real & self.member.eq(0) if self.team > 1 else self.real):
+                with self.out.when(self.real & self.team.member.eq(0) if self.team.size > 1 else self.real):
                     self.out.write(stage.stores)
-        return math.ceil(self.kernel.rows / self.teams)
+        return self.blocks
 
     def _sweep(self, sweep: Sweep) -> None:
-        out, schedule = self.out, self.schedule
+        out = self.out
         out.hoist(sweep.exprs)
-        totals = Totals(out, sweep)
-        if self.resident:
-            self._step(sweep, index.ZERO, totals)
+        totals, scanner = Totals(out, sweep), Scanner.of(out, sweep)
+        carry = scanner.variables("carry", scanner.initial()) if scanner else []
+        if self.resident or self.chain:
+            self._step(sweep, self.chain.base if self.chain else index.ZERO, totals, carry)
         else:
-            span = self.team * schedule.lanes * schedule.unroll
-            stretches = totals.blocks(span, terms=span // self.team, lead=self.lead)
-            with stretches as (start, stop, running), out.loop("base", start, stop, span) as base:
-                self._step(sweep, base, running)
+            stretches = totals.blocks(self.span, terms=self.slots, lead=self.lead)
+            with (
+                stretches as (start, stop, running),
+                out.loop("base", start, stop, self.span, back=sweep.reverse) as base,
+            ):
+                self._step(sweep, base, running, carry)
         if sweep.folds:
-            totals.publish(self._join(totals))
+            totals.publish(self.team.join(totals))
 
-    def _step(self, sweep: Sweep, base: Expr, totals: Totals) -> None:
-        out, lanes = self.out, self.schedule.lanes
+    def _step(self, sweep: Sweep, base: Expr, totals: Totals, carry: list[Expr]) -> None:
+        out, team, lanes, scanner = self.out, self.team, self.schedule.lanes, Scanner.of(self.out, sweep)
 
         def locate(part: Expr) -> tuple[Expr, Expr]:
-            start = out.let("j", base + (part * self.team + self.member) * lanes - self.lead)
+            start = out.let("j", base + (part * team.size + team.member) * lanes - self.lead)
             return start, start < out.extent(sweep.position)
 
+        def place(slot: Expr) -> Expr:
+            if self.resident or not self.held:
+                return slot
+            threads = out.sizes.number("all_threads", self.blocks * self.schedule.threads)
+            return (base // team.size + slot) * threads + BLOCK * self.schedule.threads + THREAD
+
         def visit(slot: Expr) -> None:
-            self.held.exchange(sweep, slot)
+            self.held.recall(sweep, place(slot))
+            if scanner:
+                out.assign(state, scanner.step(state))
+            self.held.keep(sweep, place(slot))
             totals.add_terms()
 
         given = self.held.earlier(sweep)
         exprs = [x for x in computed_in(sweep, given) if x not in given]
-        vectors = Vectors(out, sweep.position, lanes, self.schedule.unroll, exprs, self.skew)
-        vectors.run(locate, sweep.stores, visit, self.real)
+        vectors = Vectors(out, sweep.position, lanes, self.schedule.unroll, exprs, self.skew, sweep.reverse)
+        state = carry
+        starts: list[Array] = []
+        if scanner and team.size > 1:
+            vectors.load(locate)
+            tile = TileScan(scanner, team, vectors, base)
+            total = tile.total(locate, lambda slot: self.held.recall(sweep, place(slot)))
+            if self.chain:
+                self.chain.look_back(scanner, total, carry)
+            starts = tile.starts(carry)
+            if not (self.resident or self.chain):
+                out.assign(carry, scanner.advance(carry, total, tile.is_first))
+            state = scanner.variables("state", carry)
 
-    def _join(self, totals: Totals) -> list[Expr]:
-        """Combine the team's totals, and give every member the result."""
-        if self.team == 1:
-            return totals.get()
-        if not self.warp:
-            return self._join_in_memory(totals)
-        self._butterfly(totals, min(self.team, self.warp))
-        if self.team > self.warp:
-            out, warps = self.out, self.team // self.warp
-            shared = self._shared(totals, self.schedule.threads // self.warp)
-            with out.when((THREAD % self.warp).eq(0)):
-                self._put(shared, THREAD // self.warp, totals.get())
-            out.add(Barrier())
-            first = THREAD // self.team * warps if self.teams > 1 else index.ZERO
-            totals.set([out.get(array, first + THREAD % warps) for array in shared])
-            self._butterfly(totals, warps)
-        return totals.get()
+        def begin(part: Expr) -> None:
+            out.assign(state, [out.get(array, part) for array in starts])
 
-    def _butterfly(self, totals: Totals, width: int) -> None:
-        def exchange(distance: Expr) -> None:
-            totals.add([self.out.let("other", shuffle(value, "xor", distance)) for value in totals.get()])
-
-        self._halving(width, exchange)
-
-    def _join_in_memory(self, totals: Totals) -> list[Expr]:
-        out, shared = self.out, self._shared(totals, self.schedule.threads)
-
-        def exchange(distance: Expr) -> None:
-            with out.when(self.member < distance):
-                totals.add([out.get(array, THREAD + distance * self.spacing) for array in shared])
-                self._put(shared, THREAD, totals.get())
-            out.add(Barrier())
-
-        self._put(shared, THREAD, totals.get())
-        out.add(Barrier())
-        self._halving(self.team, exchange)
-        return [out.get(array, THREAD - self.member * self.spacing) for array in shared]
-
-    def _halving(self, width: int, body: Callable[[Expr], None]) -> None:
-        """Call `body` with half of `width`, then a quarter, down to one."""
-        with self.out.unrolled("level", width.bit_length() - 1) as level:
-            body(index.literal(1) if width == 2 else self.out.let("distance", index.literal(width // 2) >> level))
-
-    def _shared(self, totals: Totals, size: int) -> list[Array]:
-        return [self.out.array(f"{x.args[0].attr.name}_shared", x.dtype, size, "shared") for x in totals.picks]
-
-    def _put(self, arrays: list[Array], at: Expr, values: list[Expr]) -> None:
-        for array, value in zip(arrays, values):
-            self.out.put(array, at, value)
+        vectors.run(locate, sweep.stores, visit, self.real, begin)

@@ -14,6 +14,15 @@ _CHEAP = 4
 """A value of fewer operations than this is computed again, not held."""
 
 
+def is_state(x: Expr) -> bool:
+    return x.op == "pick" and x.args[0].op == "scan"
+
+
+def is_slow(x: Expr) -> bool:
+    """Whether a GPU thread gains by keeping it in a register."""
+    return x.op == "load" or is_costly(x)
+
+
 def is_costly(x: Expr) -> bool:
     steps = [y for y in walk([x], stop=lambda y: y.op in ("load", "pick")) if y.args and y.dtype is not INDEX]
     return len(steps) > _CHEAP or any(y.op in ("call", "divide", "sqrt") for y in steps)
@@ -26,16 +35,19 @@ def computed_in(sweep: Sweep, given: Container[Expr]) -> list[Expr]:
 
 
 def shared_values(kernel: Kernel, worth_holding: Callable[[Expr], bool]) -> dict[Expr, int]:
-    """The last values that sweeps have in common, each with the place of the sweep that computes it first."""
+    """The last values that sweeps have in common, each with the place of the sweep that computes it first.
+
+    A scan's results are among them whatever they are worth, since no later sweep could compute them again.
+    """
     first: dict[Expr, int] = {}
     shared: dict[Expr, int] = {}
     for place, sweep in enumerate(kernel.sweeps):
         bound = {sweep.position, *kernel.axes, *kernel.scalars}
-        ready = {x for x in first if sweep.position in x.free and worth_holding(x)}
+        ready = {x for x in first if sweep.position in x.free and (is_state(x) or worth_holding(x))}
         for x in computed_in(sweep, ready):
             if x in ready:
                 shared[x] = first[x]
-            elif x.dtype is not INDEX and x.free <= bound:
+            elif x.dtype is not INDEX and x.op not in ("fold", "scan") and x.free <= bound:
                 first.setdefault(x, place)
     return shared
 
@@ -49,15 +61,20 @@ class Held:
         self._out, self._sweeps, self._places = out, kernel.sweeps, values
         self._arrays = {x: declare(x, self._sweeps[place]) for x, place in values.items()}
 
+    def __bool__(self) -> bool:
+        return bool(self._arrays)
+
     def earlier(self, sweep: Sweep) -> list[Expr]:
         """Those that `sweep` need not compute."""
         own = self._sweeps.index(sweep)
         return [x for x, place in self._places.items() if place < own and sweep.position in x.free]
 
-    def exchange(self, sweep: Sweep, slot: Expr) -> None:
-        """At one position of `sweep`, recall what earlier sweeps kept, and keep what later ones need."""
-        out = self._out
-        out.known.update({x: out.get(self._arrays[x], slot) for x in self.earlier(sweep)})
+    def recall(self, sweep: Sweep, slot: Expr) -> None:
+        """At one position of `sweep`, take up what earlier sweeps kept."""
+        self._out.known.update({x: self._out.get(self._arrays[x], slot) for x in self.earlier(sweep)})
+
+    def keep(self, sweep: Sweep, slot: Expr) -> None:
+        """Keep what later sweeps need."""
         kept = [x for x, place in self._places.items() if self._sweeps[place] is sweep]
-        for x, value in zip(kept, out.values([*kept, *sweep.exprs])):
-            out.put(self._arrays[x], slot, value)
+        for x, value in zip(kept, self._out.values([*kept, *sweep.exprs])):
+            self._out.put(self._arrays[x], slot, value)

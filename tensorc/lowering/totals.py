@@ -79,7 +79,7 @@ class Totals:
             yield index.ZERO, length, self
             return
         stretch = out.sizes.new("stretch_length", span * math.ceil(max(math.sqrt(count), _SHORT_SUM / 2) / terms))
-        with out.loop("stretch", 0, length, stretch) as start:
+        with out.loop("stretch", 0, length, stretch, back=self.sweep.reverse) as start:
             partial = Totals(out, self.sweep, *self._shape, role="partial")
             yield start, out.let("stretch_end", smaller(start + stretch, length)), partial
             if slots is None:

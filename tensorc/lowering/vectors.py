@@ -6,6 +6,8 @@ Loads that are issued together overlap their latency, and an aligned vector move
 from __future__ import annotations
 
 import contextlib
+import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -48,7 +50,7 @@ def row_skew(kernel: Kernel, lanes: int) -> Expr:
     """Where each row starts in the kernel's largest array, if vectors must be shifted by that to be aligned there."""
     positions = {sweep.position for sweep in kernel.sweeps}
     runs = [(array, at, j) for array, at in kernel.accesses for j in positions if index.terms(at)[0].get(j) == 1]
-    if not runs:
+    if not runs or kernel.scans:
         return index.ZERO
     _, at, position = max(runs, key=lambda run: (trips(run[1].free) * run[0].dtype.itemsize, run[0].written))
     start = at - position
@@ -65,28 +67,33 @@ class Vectors:
     """`steps` vectors of `lanes` positions `along` a variable, at which `exprs` are to be computed.
 
     Vectors start at multiples of `lanes`. With a `skew` they start where `skew + along` is one, perhaps before 0.
+    They are visited last to first if `back`.
     """
 
     def __init__(
-        self, out: Emitter, along: Expr, lanes: int, steps: int, exprs: Iterable[Expr], skew: Expr = index.ZERO
+        self,
+        out: Emitter,
+        along: Expr,
+        lanes: int,
+        steps: int,
+        exprs: Iterable[Expr],
+        skew: Expr = index.ZERO,
+        back: bool = False,
     ) -> None:
         self.out, self.along, self.lanes, self.steps, self.skew = out, along, lanes, steps, skew
+        self.back, self._is_loaded = back, False
         self.ragged = index.extent(along) % lanes != 0 or skew is not index.ZERO
         self._late: dict[_Access, None] = {}
         """Loads of what all rows share. They come from a cache, and would crowd the registers if made early."""
         self._loads: dict[_Access, Array] = {}
-        direct = [x for x in exprs if x.op == "load" and along in x.free and _is_direct(x)]
+        has_rows = out.kernel is not None and bool(out.kernel.sweeps and out.kernel.axes)
+        has_scans = out.kernel is not None and bool(out.kernel.scans)
+        direct = [x for x in exprs if x.op == "load" and along in x.free and _is_direct(*x.args)]
         for array, at, guard in dict.fromkeys((x.attr[0], x.args[0], x.args[1]) for x in direct):
             has_room = (len(self._loads) + 1) * lanes * steps <= _MOST_PRELOADED
-            if (
-                steps * lanes > _MOST_SHARED
-                and at.free == {along}
-                and out.kernel
-                and out.kernel.sweeps
-                and out.kernel.axes
-            ):
+            if steps * lanes > _MOST_SHARED and at.free == {along} and has_rows:
                 self._late |= {(array, at, guard): None} if self._moves_whole(array, at) else {}
-            elif has_room and (steps > 1 or self._moves_whole(array, at)):
+            elif has_room and (steps > 1 or has_scans or self._moves_whole(array, at)):
                 self._loads[array, at, guard] = out.array(f"{array.name}_loaded", array.dtype, steps * lanes)
 
     def _moves_whole(self, array: Array, at: Expr) -> bool:
@@ -96,13 +103,13 @@ class Vectors:
 
     @contextlib.contextmanager
     def step(self, locate: Locate) -> Iterator[Step]:
-        with self.out.assuming(), self.out.unrolled("part", self.steps) as number:
+        with self.out.assuming(), self.out.unrolled("part", self.steps, self.back) as number:
             yield Step(number, *locate(number))
 
     @contextlib.contextmanager
     def _lane(self, step: Step) -> Iterator[Expr]:
         out = self.out
-        with out.assuming(), out.unrolled("lane", self.lanes) as lane:
+        with out.assuming(), out.unrolled("lane", self.lanes, self.back) as lane:
             out.bind(self.along, step.start + lane)
             with out.when(self._covers(step.start + lane, 1)):
                 yield lane
@@ -135,6 +142,7 @@ class Vectors:
         return whole & self._at_lane(guard, step, 0) & self._at_lane(guard, step, self.lanes - 1)
 
     def load(self, locate: Locate) -> None:
+        self._is_loaded = True
         if self._loads:
             with self.step(locate) as step, self.out.when(step.inside):
                 self._load(step, self._loads, step.number * self.lanes)
@@ -155,17 +163,28 @@ class Vectors:
                 out.add(Store(loaded, first + lane, tuple(parts)))
 
     def run(
-        self, locate: Locate, stores: Sequence[Store], visit: Callable[[Expr], None] | None = None, real: Expr = TRUE
+        self,
+        locate: Locate,
+        stores: Sequence[Store],
+        visit: Callable[[Expr], None] | None = None,
+        real: Expr = TRUE,
+        begin: Callable[[Expr], None] | None = None,
     ) -> None:
-        """Load, then `visit` each element by its slot, and store where the thread is `real`."""
+        """Load, `begin` each vector by its number, `visit` each element by its slot, and store if `real`."""
         out = self.out
-        if self.steps > 1:
+        if self.steps > 1 and not self._is_loaded:
             self.load(locate)
         with self.step(locate) as step, out.when(step.inside):
-            if self.steps == 1:
+            if not self._is_loaded:
                 self._load(step, self._loads, step.number * self.lanes)
-            wide = [store for store in stores if store.guard is TRUE and self._moves_whole(store.array, store.at)]
+            wide = [
+                store
+                for store in stores
+                if self._moves_whole(store.array, store.at) and _is_direct(store.at, store.guard)
+            ]
             results = [out.array(f"{store.array.name}_ready", store.array.dtype, self.lanes) for store in wide]
+            if begin:
+                begin(step.number)
             with self.lane(step) as lane:
                 if visit:
                     visit(step.number * self.lanes + lane)
@@ -181,17 +200,20 @@ class Vectors:
 
     def _store_wide(self, step: Step, stores: list[Store], results: list[Array]) -> None:
         out = self.out
-        with out.when(self._is_whole(step)):
+        whole = self._is_whole(step, functools.reduce(operator.and_, (store.guard for store in stores)))
+        with out.when(whole):
             for store, result in zip(stores, results):
                 out.add(Copy(store.array, self._at_lane(store.at, step, 0), result, index.ZERO, self.lanes))
-        if self.ragged:
+        if whole is not TRUE:
             with out.otherwise(), self._lane(step) as lane:
                 for store, result in zip(stores, results):
                     parts = tuple(load(result, lane, part) for part in range(result.dtype.parts))
-                    out.add(Store(store.array, out.value(store.at), parts))
+                    out.add(Store(store.array, out.value(store.at), parts, out.value(store.guard)))
 
 
-def _is_direct(x: Expr) -> bool:
-    """Whether a load's position follows from the loops alone: not from data, nor from an inner fold."""
-    positions = walk(x.args)
-    return not any(y.op in ("bounded", "load") or (y.op == "variable" and y.attr[0][0] == "q") for y in positions)
+def _is_direct(at: Expr, guard: Expr) -> bool:
+    """Whether an access follows from the loops alone: not from data, nor from an inner fold."""
+    positions = walk([at, guard])
+    return not any(
+        y.op in ("bounded", "load", "pick") or (y.op == "variable" and y.attr[0][0] == "q") for y in positions
+    )

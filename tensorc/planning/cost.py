@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from ..ir import index
 from ..ir.dtypes import INDEX
-from ..ir.kernel import Kernel, Product, trips
+from ..ir.index import Shape
+from ..ir.kernel import Combiner, Kernel, Product, Recurrence, trips
 from ..ir.scalar import Expr, Routine
+from ..ir.schedule import Schedule
 from ..ir.target import DeviceCapabilities, Target
 from ..ir.walk import walk
 
 _INSTRUCTIONS = {"divide": 6, "sqrt": 6, "quotient": 20, "modulo": 20, "div": 10, "mod": 10, "libm": 4}
-_FREE = ("constant", "variable", "affine", "bitcast", "pick", "fold")
+_FREE = ("constant", "variable", "affine", "bitcast", "pick", "fold", "scan")
 THREADS_TO_FILL = 512
 """The threads that keep one multiprocessor busy."""
+LONG_ROW = 1 << 17
+"""The most elements that one block takes when there are too few blocks to fill the device."""
+_LONGEST_ROW = 1 << 21
+_MOST_PARTS = 1024
+_LATENCY = 8
+"""The instructions that a step waits for the one before."""
 
 
 def instructions(exprs: Iterable[Expr]) -> int:
@@ -54,7 +62,8 @@ def roofline(kernel: Kernel, target: Target) -> float:
     along = neighbours(kernel, schedule.across)
     elements = kernel.rows * kernel.length
     extent = max((index.extent(var) for var in along), default=1)
-    work = sum(trips(x.free) * instructions([x]) for x in kernel.exprs) + elements
+    work = sum(trips(x.free) * instructions([x]) for x in kernel.exprs)
+    work += elements * round(1 + sum(_scanning(scan, schedule, device) for scan in kernel.scans))
     work += 2 * math.prod(kernel.product.shape) if kernel.product else 0
     width = (1 if schedule.across else schedule.row_threads) if device.gpu else schedule.lanes
     joining = 0 if schedule.across else 4 * len(kernel.sweeps) * width * math.log2(2 * width)
@@ -76,10 +85,14 @@ def roofline(kernel: Kernel, target: Target) -> float:
         traffic += math.prod(kernel.product.shape) * kernel.product.dtype.itemsize
 
     if device.gpu:
-        threads = kernel.rows * schedule.row_threads * min(schedule.threads / 32, 1)
+        blocks = math.ceil(kernel.length / (width * schedule.lanes * schedule.unroll)) if schedule.chained else 1
+        threads = kernel.rows * blocks * schedule.row_threads * min(schedule.threads / 32, 1)
         busy = min(1, threads / (device.units * THREADS_TO_FILL))
     else:
-        busy = min(1, math.ceil(elements / (schedule.grain or elements)) / device.units)
+        strips = math.ceil(kernel.rows / (schedule.lanes if schedule.across else 1))
+        busy = min(
+            math.ceil(elements / (schedule.grain or elements)) / device.units, math.sqrt(strips / device.units), 1
+        )
     return (traffic / device.bandwidth + 2 * issued / device.flops) / busy
 
 
@@ -104,3 +117,30 @@ def _tiled_product(kernel: Kernel, product: Product, device: DeviceCapabilities)
 def power_of_two(at_least: float) -> int:
     """The least one that is no less. Schedules round sizes so, which keeps the distinct kernels few."""
     return 1 << (max(math.ceil(at_least), 1) - 1).bit_length()
+
+
+def parts_to_fill(shape: Shape, axes: Sequence[int], device: DeviceCapabilities) -> int:
+    """Into how many parts to cut rows that run along `axes`, so that they fill the device and none is very long."""
+    length = math.prod(shape[axis] for axis in axes)
+    # Where the last axis is kept, neighbouring rows are adjacent in memory, and one block takes a strip of them.
+    last = max((axis for axis, n in enumerate(shape) if n > 1), default=0)
+    strip = 1 if last in axes or not shape else min(shape[last], 32 if device.gpu else 256)
+    blocks = math.ceil(math.prod(shape) / max(length * strip, 1))
+    if length <= _LONGEST_ROW and (blocks >= device.units or length * strip <= LONG_ROW):
+        return 1
+    wanted = max(math.ceil(device.units * (8 if device.gpu else 4) / blocks), math.ceil(length / LONG_ROW))
+    return min(wanted, math.ceil(length * strip / (LONG_ROW // 8)), max(_MOST_PARTS, math.ceil(length / _LONGEST_ROW)))
+
+
+def function_instructions(function: Combiner) -> int:
+    return instructions(walk(function.results))
+
+
+def _scanning(scan: Recurrence, schedule: Schedule, device: DeviceCapabilities) -> float:
+    """Instructions an element."""
+    sharing = schedule.row_threads if device.gpu else 1 if schedule.across else schedule.lanes
+    if sharing == 1 or scan.jumps is None:
+        return max(function_instructions(scan.step), _LATENCY)
+    lift, combine, advance = map(function_instructions, scan.jumps)
+    doubling = math.log2(sharing) * (combine + 2 * len(scan.jumps[1].results)) + advance
+    return lift + (combine + function_instructions(scan.step) + doubling / schedule.lanes if device.gpu else doubling)

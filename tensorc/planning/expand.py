@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..ir import graph, index, views
-from ..ir.dtypes import DType, bool_, int32, int64, uint32, uint64
+from ..ir.dtypes import DType, bool_, complex64, complex128, float32, float64, int32, int64, uint32, uint64
 from ..ir.graph import Function, Graph, Jumps, Node, Reduction, Scan, Scatter, cast, elementwise
 from ..ir.target import DeviceCapabilities
 
 _DIGIT_BITS = 2
+_SHORT_SUM = 1024
 _COMPARISONS_AN_ELEMENT = 32
 _COMPARISONS_A_LAUNCH = 1 << 17
 """What a radix pass costs, for each element and at the least, in the comparisons that counting would make."""
@@ -23,9 +24,19 @@ def expand(graph: Graph, device: DeviceCapabilities) -> Graph:
             return _sort(node.args[0], node.attr)
         if node.kind == "scatter" and device.gpu and not node.attr.unique:
             return _unique_scatter(node)
+        if node.kind == "scatter" and node.attr.adds and not node.attr.unique and node.args[1].size > _SHORT_SUM:
+            return _in_double_precision(node)
         return None
 
     return graph.rewrite(rule)
+
+
+def _in_double_precision(node: Node) -> Node | None:
+    """A CPU adds the updates one by one, and many of them would drift in single precision."""
+    (target, rows, updates), wide = node.args, {float32: float64, complex64: complex128}.get(node.dtype)
+    if wide is None:
+        return None
+    return cast(graph.scatter(node.attr, cast(target, wide), rows, cast(updates, wide)), node.dtype)
 
 
 def _sort(keys: Node, bits: int) -> Node:

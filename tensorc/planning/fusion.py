@@ -9,9 +9,10 @@ from ..ir import index
 from ..ir.graph import Graph, Node
 from ..ir.kernel import trips
 from ..ir.target import Target
+from .cost import LONG_ROW
 from .lookahead import LOAD, epilogue_ends, weights
 from .merging import align, can_have_rows, counting_order
-from .partition import LONG_ROW, SHORT, Group, Partitioner, in_operand, reduced_length, variables
+from .partition import SERIAL, SHORT, Group, Partitioner, in_operand, reduced_length, row_index, variables
 
 MOST_OPERATIONS = 400
 """In one kernel: compilers slow down faster than their input grows."""
@@ -33,7 +34,7 @@ class Fuser(Partitioner):
         return reduced_length(node) > 1 and (node, group) not in self.serial
 
     def place(self, node: Node, is_output: bool) -> None:
-        if node.kind == "reduce":
+        if node.kind in ("reduce", "scan"):
             for group in self.readers[node]:
                 group.refine(node)
         self._merge_readers(node, as_rows=node.kind == "reduce" and reduced_length(node) > SHORT)
@@ -42,6 +43,8 @@ class Fuser(Partitioner):
             self._store(node, readers, is_output)
         elif node.kind == "reduce":
             self._place_reduction(node, readers)
+        elif node.kind == "scan":
+            self._place_scan(node, readers)
         elif node.kind == "contract" or node in self.ends:
             self._place_product(node, readers)
         elif self._is_worth_repeating(node, readers):
@@ -61,7 +64,12 @@ class Fuser(Partitioner):
     def _fits(self, operations: int, roots: int, reads: list[Node]) -> bool:
         """A read may turn out to be a buffer, or a reduction's several."""
         kinds = [node.kind for node in dict.fromkeys(reads)]
-        buffers = roots + sum(kind not in ("constant", "iota", "scalar") for kind in kinds) + kinds.count("reduce") + 1
+        buffers = (
+            roots
+            + sum(kind not in ("constant", "iota", "scalar") for kind in kinds)
+            + sum(len(self.picks.get(node, ())) for node in dict.fromkeys(reads))
+            + 1
+        )
         limit = self.target.capabilities.max_buffers
         return operations < MOST_OPERATIONS and buffers <= limit and kinds.count("scalar") <= MOST_SCALARS
 
@@ -97,7 +105,7 @@ class Fuser(Partitioner):
         length = reduced_length(node)
         if len(readers) == 1 and self._can_be_stage(node, readers[0]):
             rows = variables(next(iter(readers[0].reads[node])))
-            widest = max(root.node.size for root in readers[0].roots) // trips(rows)
+            widest = max(trips(variables(root.at)) for root in readers[0].roots) // trips(rows)
             if length > SHORT or readers[0].rows is not None or 1 < widest <= SHORT**2:
                 return self.compute(node, readers[0])
         if length > SHORT or not self._is_worth_repeating(node, readers):
@@ -115,16 +123,44 @@ class Fuser(Partitioner):
         widest = max(trips(variables(root.at)) for root in group.roots) // trips(rows)
         return trips(rows) >= device.units or widest <= LONG_ROW
 
+    def _place_scan(self, node: Node, readers: list[Group]) -> None:
+        """A scan is a stage of its one reader if that sweeps the same rows, and reads it where the sweep is."""
+        group, length = readers[0], node.shape[node.attr.axis]
+        indices = {row_index(node, at) for at in group.reads[node]}
+        rows = variables(next(iter(indices)))
+        in_step = all(
+            at[node.attr.axis].op == "variable"
+            and at[node.attr.axis] not in rows
+            and not at[node.attr.axis].attr[0].startswith(SERIAL)
+            and count == trips(rows) * length == trips(rows) * index.extent(at[node.attr.axis])
+            for at, count in group.reads[node].items()
+        )
+        fits = len(readers) == len(indices) == 1 and in_step and trips(rows) * length <= node.size
+        if not (fits and can_have_rows(group, rows)) or (self._needs_own_blocks(node) and group.rows is not None):
+            return self._store(node, readers)
+        self.compute(node, group)
+        group.closed = self._needs_own_blocks(node)
+
+    def _needs_own_blocks(self, scan: Node) -> bool:
+        """Whether its rows are so few and long that blocks should share them, as they can if it is the only stage."""
+        device, length = self.target.capabilities, scan.shape[scan.attr.axis]
+        few = scan.size // length < device.units and length > LONG_ROW // 4
+        return few and scan.attr.jumps is not None and "forward_progress" in device.features
+
     def _place_product(self, node: Node, readers: list[Group]) -> None:
         """Go on with the reader as the product's epilogue if it can be one; otherwise the epilogue ends here."""
         product, group = self.ends.get(node, node), readers[0]
         order = counting_order(group, node)
         fits = len(readers) == 1 and order is not None and set(order) == set(group.axes)
-        if fits and group.rows is None and group.product is None and group.awaits in (None, product):
+        if fits and self._can_be_epilogue(group, product):
             group.awaits = product
             self.compute(node, group)
         else:
             self._store(node, readers)
+
+    def _can_be_epilogue(self, group: Group, product: Node) -> bool:
+        is_free = group.is_open or (group.awaits is product and group.product is None)
+        return is_free and not any(root.scatters for root in group.roots)
 
     def _store(self, node: Node, readers: list[Group], is_output: bool = False) -> None:
         """Store `node` from a kernel of its own, or from a reader that needs nothing from the other readers."""
@@ -132,10 +168,11 @@ class Fuser(Partitioner):
         home.awaits = self.ends.get(node)
         if node.kind == "reduce" and reduced_length(node) <= SHORT:
             self.serial.add((node, home))
-        if node.kind != "reduce" and node.op != "materialise":
+        home.closed = node.kind == "scan" and self._needs_own_blocks(node)
+        if node.kind not in ("reduce", "scan") and node.op != "materialise":
             for group in readers:
                 independent = not any(group.reaches(other) for other in readers if other is not group)
-                suits = node.kind != "contract" or (group.rows is None and group.awaits in (None, node))
+                suits = node.kind != "contract" or self._can_be_epilogue(group, node)
                 if independent and suits and self._has_room(group, node) and self._merge(group, home, node, False):
                     home = group
                     break

@@ -9,11 +9,12 @@ from ..ir import index, views
 from ..ir.dtypes import INDEX, DType, bool_, int32, int64
 from ..ir.graph import Function, Node
 from ..ir.index import Index
-from ..ir.kernel import Array, Combiner, Fold, Product, Value, check, load
+from ..ir.kernel import Array, Combiner, Fold, Product, Recurrence, Value, check, load
 from ..ir.ops import CONVERSIONS
 from ..ir.scalar import constant, select, variable
 from ..ir.walk import walk
-from .partition import Group, operand_index, piece_indices, product_axes, reduced_length, variables
+from .partition import SERIAL, Group, operand_index, piece_indices, product_axes, reduced_length, row_index, variables
+from .recurrences import scan_results
 
 Request = tuple[Node, Index]
 Steps = Generator[Request, Value, Value]
@@ -148,14 +149,14 @@ class Inliner:
 
     def _pick(self, node: Node, at: Index) -> Steps:
         source = node.args[0]
-        start = sum(result.dtype.parts for result in source.attr.combine.results[: node.attr])
+        start = sum(result.dtype.parts for result in source.attr.results[: node.attr])
         return (yield source, at)[start : start + node.dtype.parts]
 
     def _reduce(self, node: Node, at: Index) -> Steps:
         reduction, length, outer = node.attr, reduced_length(node), variables(at)
-        staged = self.group.rows is not None and outer <= self.group.rows
-        depth = max((int(var.attr[0][1:] or 0) + 1 for var in outer if var.attr[0].startswith("q")), default=0)
-        position = index.position(SWEEP if staged else f"q{depth or ''}", length)
+        staged = self.group.rows is not None and outer <= self.group.rows and reduction.commutative
+        depth = max((int(var.attr[0][1:] or 0) + 1 for var in outer if var.attr[0].startswith(SERIAL)), default=0)
+        position = index.position(SWEEP if staged else f"{SERIAL}{depth or ''}", length)
         rest = [x for value in (yield from self._each(node.args[reduction.count :], at)) for x in value]
         combine = combiner(reduction.combine)
         identities, captures = rest[: len(combine.results)], rest[len(combine.results) :]
@@ -167,6 +168,15 @@ class Inliner:
         if length == 1:
             return combine(*identities, *values, *captures)
         return Fold(reduction.name, position, combine, reduction.commutative)(*values, *rest)
+
+    def _scan(self, node: Node, at: Index) -> Steps:
+        scan, position, parts = node.attr, at[node.attr.axis], []
+        assert position is index.position(SWEEP, node.shape[scan.axis])
+        for args, where in zip(scan.split(node.args), (at, row_index(node, at), row_index(node, at))):
+            parts.append(tuple(x for value in (yield from self._each(args, where)) for x in value))
+        jumps = scan.jumps and (combiner(scan.jumps.lift), combiner(scan.jumps.combine), combiner(scan.jumps.advance))
+        recurrence = Recurrence(scan.name, scan.reverse, len(parts[0]), scan.has_initial, combiner(scan.step), jumps)
+        return scan_results(recurrence, parts[0], parts[1], parts[2], position)
 
     def _contract(self, node: Node, at: Index) -> Steps:
         if node.args[0].size == 0:

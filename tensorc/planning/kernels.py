@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from .. import routines
 from ..ir import index
-from ..ir.dtypes import INDEX
+from ..ir.dtypes import INDEX, int64
 from ..ir.graph import Node, Origin
 from ..ir.index import Index
-from ..ir.kernel import Array, Kernel, Once, Stage, Store, Sweep
+from ..ir.kernel import Array, Kernel, Once, Stage, Store, Sweep, load
 from ..ir.ops import OPS
-from ..ir.scalar import Expr, make, variable
+from ..ir.scalar import Expr, make, select, variable
 from ..ir.walk import transform, walk
 from .inline import FAULT, SWEEP, Inliner
 from .partition import Group, Root, split_point, variables
@@ -48,12 +48,15 @@ def build_kernel(group: Group) -> tuple[Kernel, Binding]:
         axes, values = _simplest_axes(exprs, axes, "i" if group.rows is None else "row")
     arrays = _named_by_role(list(inliner.arrays.values()), [product.a, product.b] if product else [])
     done = dict(zip(exprs, _rename_arrays(index.substitute(exprs, values), arrays)))
-    stores = [Store(store.array, done[store.at], tuple(done[x] for x in store.value)) for store in stores]
+    stores = [
+        Store(store.array, done[store.at], tuple(done[x] for x in store.value), done[store.guard]) for store in stores
+    ]
     if product:
         product = dataclasses.replace(product, a=tuple(done[x] for x in product.a), b=tuple(done[x] for x in product.b))
 
     nodes = [node for node in reversed(group.computed) if node.kind not in ("constant", "iota", "view", "pick")]
-    stages = _stages(stores)
+    nodes += [root.node for root in group.roots if root.scatters]
+    stages = _stages(stores, [_along(root, group)[0] for root in group.roots])
     fault = [FAULT] if any(x.op == "check" for x in walk(done.values())) else []
     kernel = Kernel(
         name=_name(nodes, stages),
@@ -63,19 +66,34 @@ def build_kernel(group: Group) -> tuple[Kernel, Binding]:
         axes=tuple(axes),
         stages=stages,
         product=product,
+        in_order=any(root.scatters and not root.node.attr.unique for root in group.roots),
     )
     origin = next((node.origin for node in (*written, *reversed(nodes)) if node.origin), None)
     return kernel, Binding(tuple(inliner.arrays), tuple(written), tuple(inliner.scalars), origin)
 
 
-def _store(root: Root, group: Group, inliner: Inliner, array: Array) -> Store:
-    """In a row kernel, the axes of a root that are not rows become one position along the row."""
+def _along(root: Root, group: Group) -> tuple[Expr, dict[Expr, Expr]]:
+    """In a row kernel, the axes of a root that are not rows become one position along the row: it, and their values."""
     along = [] if group.rows is None else [var for var in group.axes if var in variables(root.at) - group.rows]
     extents = tuple(map(index.extent, along))
-    values = dict(zip(along, index.unflatten(index.position(SWEEP, math.prod(extents)), extents)))
+    position = index.position(SWEEP, math.prod(extents))
+    return position, dict(zip(along, index.unflatten(position, extents)))
+
+
+def _store(root: Root, group: Group, inliner: Inliner, array: Array) -> Store:
+    values = _along(root, group)[1]
     value = inliner.value(root.source, index.substitute(root.source_at, values))
-    at = index.flatten(index.substitute(root.at, values), root.node.shape)
-    return Store(array, at, tuple(routines.encode(part, array.dtype) for part in value))
+    own = index.substitute(root.at, values)
+    if root.scatters:
+        (row,), size = inliner.value(root.node.args[1], own[:1]), index.literal(root.node.shape[0]).cast(int64)
+        guard = (row >= 0) & (row < size)
+        at = index.flatten((index.bounded(select(guard, row, 0), root.node.shape[0]), own[1]), root.node.shape)
+    else:
+        at, guard = index.flatten(own, root.node.shape), index.within(own, root.node.shape)
+    if root.scatters and root.node.attr.adds:
+        before = tuple(routines.decode(load(array, at, part), array.dtype) for part in range(len(value)))
+        value = routines.apply("add", [before, value], array.dtype, array.dtype)
+    return Store(array, at, tuple(routines.encode(part, array.dtype) for part in value), guard)
 
 
 def _simplest_axes(exprs: Sequence[Expr], axes: list[Expr], name: str) -> tuple[list[Expr], dict[Expr, Expr]]:
@@ -125,7 +143,7 @@ def _named_by_role(arrays: list[Array], operands: list[Index]) -> dict[Array, Ar
 
 def _rename_arrays(exprs: Index, arrays: dict[Array, Array]) -> Index:
     def visit(x: Expr, args: Index) -> Expr:
-        attr = (arrays[x.attr[0]], x.attr[1]) if x.op == "load" else x.attr
+        attr = (arrays.get(x.attr[0], x.attr[0]), x.attr[1]) if x.op == "load" else x.attr
         return x if args == x.args and attr == x.attr else make(x.op, args, x.dtype, attr)
 
     if all(old == new for old, new in arrays.items()):
@@ -134,33 +152,34 @@ def _rename_arrays(exprs: Index, arrays: dict[Array, Array]) -> Index:
     return tuple(done[x] for x in exprs)
 
 
-def _stages(stores: list[Store]) -> tuple[Stage, ...]:
-    """Put each fold and store in the first sweep over its positions that comes after all that it needs."""
+def _stages(stores: list[Store], positions: list[Expr]) -> tuple[Stage, ...]:
+    """Put each scan, fold and store in the first sweep over its positions that comes after all that it needs."""
     sweeps: list[Sweep] = []
     ready: dict[Expr, int] = {}
 
-    def join(position: Expr, exprs: Sequence[Expr], **members: tuple[object, ...]) -> int:
-        first = max(ready[x] for x in exprs)
-        place = next((n for n in range(first, len(sweeps)) if sweeps[n].position is position), len(sweeps))
-        if place == len(sweeps):
-            sweeps.append(Sweep(position))
-        grown = {role: getattr(sweeps[place], role) + added for role, added in members.items()}
-        sweeps[place] = dataclasses.replace(sweeps[place], **grown)
-        return place
+    def find(position: Expr, exprs: Sequence[Expr], for_scan: bool = False) -> int:
+        for place in range(max(ready[x] for x in exprs), len(sweeps)):
+            if sweeps[place].position is position and not (for_scan and sweeps[place].scan is not None):
+                return place
+        sweeps.append(Sweep(position))
+        return len(sweeps) - 1
 
     for x in walk(x for store in stores for x in store.exprs):
-        if x.op == "fold" and x.attr.position.attr[0] == SWEEP:
-            ready[x] = join(x.attr.position, x.args, folds=(x,)) + 1
+        if x.op == "scan":
+            ready[x] = place = find(x.args[-1], x.args, for_scan=True)
+            sweeps[place] = dataclasses.replace(sweeps[place], scan=x)
+        elif x.op == "fold" and x.attr.position.attr[0] == SWEEP:
+            place = find(x.attr.position, x.args)
+            sweeps[place] = dataclasses.replace(sweeps[place], folds=(*sweeps[place].folds, x))
+            ready[x] = place + 1
         else:
             ready[x] = max((ready[arg] for arg in x.args), default=0)
-    once = []
-    for store in stores:
-        along = [var for var in store.at.free if var.attr[0] == SWEEP]
-        if along:
-            join(along[0], store.exprs, stores=(store,))
-        else:
-            once.append(store)
-    return (*sweeps, *([Once(tuple(once))] if once else []))
+    for store, position in zip(stores, positions):
+        if position is not index.ZERO:
+            place = find(position, store.exprs)
+            sweeps[place] = dataclasses.replace(sweeps[place], stores=(*sweeps[place].stores, store))
+    once = tuple(store for store, position in zip(stores, positions) if position is index.ZERO)
+    return (*sweeps, *([Once(once)] if once else []))
 
 
 def _name(nodes: list[Node], stages: Sequence[Stage]) -> str:

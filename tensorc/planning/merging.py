@@ -30,13 +30,13 @@ def counting_order(group: Group, node: Node) -> Index | None:
 def can_have_rows(group: Group, rows: frozenset[Expr]) -> bool:
     """Whether all that the group stores can be told apart by these axes, and its reductions use no others."""
     shared = all(rows <= variables(root.at) for root in group.roots)
-    return group.product is None and group.awaits is None and group.rows in (None, rows) and shared
+    return (group.is_open or (group.rows == rows and not group.closed)) and shared
 
 
 def align(first: Group, second: Group, node: Node, as_rows: bool) -> Alignment | None:
     """How the two can share one index space. With `as_rows`, each element of `node` is to be a row of it."""
     own, other = counting_order(first, node), counting_order(second, node)
-    if own is None or other is None or first.product or second.product:
+    if own is None or other is None or first.product or second.product or first.closed or second.closed:
         return None
     extents = tuple(map(index.extent, other))
     if first.rows is None and second.rows is None and (set(own), set(other)) == (set(first.axes), set(second.axes)):

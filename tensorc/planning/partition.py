@@ -25,8 +25,8 @@ FREE = ("constant", "iota", "view", "pick")
 """Kinds that cost nothing to compute in place."""
 SHORT = 8
 """A reduction this long may run as a plain loop inside one element's code."""
-LONG_ROW = 1 << 17
-"""The most elements that one block takes when there are too few blocks to fill the device."""
+SERIAL = "q"
+"""What the name of such a loop's variable starts with."""
 
 
 class Root(NamedTuple):
@@ -36,6 +36,8 @@ class Root(NamedTuple):
     at: Index
     source: Node
     source_at: Index
+    scatters: bool = False
+    """`source` is the updates of the scatter `node`, and `at` counts through them."""
 
 
 @dataclass(eq=False)
@@ -53,7 +55,14 @@ class Group:
     product: Node | None = None
     awaits: Node | None = None
     """The product whose epilogue it is to be."""
+    closed: bool = False
+    """It takes no further stage, and joins no other group."""
     needs: dict[Group, None] = field(default_factory=dict)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is a plain map so far, whose axes may still be changed."""
+        return self.rows is None and self.product is None and self.awaits is None and not self.closed
 
     def rename(self, values: Mapping[Expr, Expr], axes: Sequence[Expr]) -> None:
         """Change to other variables."""
@@ -67,7 +76,8 @@ class Group:
 
     def refine(self, node: Node) -> None:
         """Split each axis that `node` is read at a quotient or remainder of, as after a reshape."""
-        while self.rows is None and (found := split_point(next(iter(self.reads[node])), self.axes)):
+        uneven = node.kind == "scan" and not any(root.scatters for root in self.roots)
+        while self.is_open and (found := split_point(next(iter(self.reads[node])), self.axes, uneven)):
             var, parts, value = found
             place = self.axes.index(var)
             self.rename({var: value}, [*self.axes[:place], *parts, *self.axes[place + 1 :]])
@@ -85,14 +95,24 @@ class Partition:
     groups: tuple[Group, ...] | None = None
 
 
-def split_point(exprs: Sequence[Expr], axes: Sequence[Expr]) -> tuple[Expr, Index, Expr] | None:
-    """An axis that `exprs` divide evenly: the axis, the two to take its place, and its value in them."""
+def split_point(exprs: Sequence[Expr], axes: Sequence[Expr], uneven: bool = False) -> tuple[Expr, Index, Expr] | None:
+    """An axis that `exprs` divide evenly: the axis, the two to take its place, and its value in them.
+
+    If it may be `uneven`, the two can reach past the ends of the axis, where nothing must be stored.
+    """
     for x in walk(exprs):
-        if x.op in ("div", "mod") and (var := x.args[0]) in axes and index.extent(var) % x.attr == 0:
-            high = variable(f"{var.attr[0]}h", INDEX, index.extent(var) // x.attr)
+        steps, lead = index.terms(x.args[0]) if x.op in ("div", "mod") else ({}, 0)
+        var = next((var for var in axes if steps == {var: 1}), None)
+        if var is not None and ((uneven and lead < x.attr) or lead == index.extent(var) % x.attr == 0):
+            high = variable(f"{var.attr[0]}h", INDEX, math.ceil((index.extent(var) + lead) / x.attr))
             low = variable(f"{var.attr[0]}l", INDEX, x.attr)
-            return var, (high, low), high * x.attr + low
+            return var, (high, low), high * x.attr + low - lead
     return None
+
+
+def row_index(scan: Node, at: Index) -> Index:
+    """Which row of a scan an element is in."""
+    return at[: scan.attr.axis] + at[scan.attr.axis + 1 :]
 
 
 def variables(at: Index) -> frozenset[Expr]:
@@ -158,6 +178,8 @@ class Partitioner:
                 self.compute(node, group)
         elif node.kind == "concat" and len(node.args) > SHORT:
             self.store_pieces(node)
+        elif node.kind == "scatter":
+            self.store_scatter(node)
         else:
             self.place(node, is_output)
 
@@ -209,6 +231,19 @@ class Partitioner:
             for reader in readers:
                 reader.needs[group] = None
 
+    def store_scatter(self, node: Node) -> None:
+        """Copy the target, and then write the updates over it."""
+        target, rows, updates = node.args
+        at = index.axes(updates.shape)
+        group = self._add([Root(node, at, updates, at, scatters=True)], updates, at)
+        group.closed = not node.attr.unique
+        self.read(group, rows, at[:1], rows.size)
+        for reader in self.readers[node]:
+            reader.needs[group] = None
+        if not node.attr.covers:
+            at = index.axes(node.shape)
+            group.needs[self._add([Root(node, at, target, at)], target, at)] = None
+
     def read(self, group: Group, node: Node, at: Index, count: int) -> None:
         uses = group.reads.setdefault(node, {})
         uses[at] = max(count, uses.get(at, 0))
@@ -220,6 +255,8 @@ class Partitioner:
             self._become_product(node, group)
         elif node.kind == "reduce" and self.is_stage(node, group):
             group.rows = variables(next(iter(group.reads[node])))
+        elif node.kind == "scan":
+            group.rows = variables(row_index(node, next(iter(group.reads[node]))))
         group.computed[node] = None
         del self.readers[node][group]
         for at, count in group.reads.pop(node).items():
@@ -255,6 +292,10 @@ class Partitioner:
             batch, m, n, k = product_axes(node, "operand_")
             yield node.args[0], (batch, m, k), node.args[0].size
             yield node.args[1], (batch, k, n), node.args[1].size
+        elif node.kind == "scan":
+            yield from ((arg, at, count) for arg in node.args[: node.attr.count])
+            rows = trips(variables(row_index(node, at)))
+            yield from ((arg, row_index(node, at) if arg.shape else (), rows) for arg in node.args[node.attr.count :])
         elif node.kind == "reduce":
             inside = operand_index(node, at, self._fold_positions(node, at, group))
             count = trips(variables(at)) if variables(at) == group.rows else count
@@ -268,8 +309,8 @@ class Partitioner:
         taken, positions = set(variables(at)), []
         for axis in node.attr.axes:
             length = node.args[0].shape[axis]
-            choices = [index.position(f"k{len(taken)}", length)]
-            if variables(at) == group.rows and length > 1:
+            choices = [index.position(f"{'k' if node.attr.commutative else SERIAL}{len(taken)}", length)]
+            if variables(at) == group.rows and length > 1 and node.attr.commutative:
                 choices[:0] = [var for var in group.axes if index.extent(var) == length]
                 choices[-1:-1] = [index.position(f"i{axis}", length)]
             positions.append(next((var for var in choices if var not in taken), index.ZERO))

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 
 from .. import registry, settings
 from ..errors import DeviceError
-from ..ir import index, views
+from ..ir import index, scans, views
 from ..ir.dtypes import float64
 from ..ir.graph import Graph, Node
 from ..ir.kernel import Kernel
 from ..ir.launch import Launch
 from ..ir.target import Target
+from .expand import expand
 from .kernels import Binding, build_kernel
+from .partition import SHORT, reduced_length
 from .search import Decision, Search
 
 
@@ -37,7 +39,10 @@ class Plan:
 def make_plan(graph: Graph, target: Target, distinct_names: bool = False) -> Plan:
     """Plan under the current options. With `distinct_names`, the kernels can stand together in one file."""
     search = Search(target, settings.current())
-    graph = Graph(tuple(map(_without_reshapes, search.simplify(graph).outputs)))
+    graph = search.simplify(graph)
+    if (expanded := expand(graph, target.capabilities)) != graph:
+        graph = search.simplify(expanded)
+    graph = Graph(tuple(map(_without_reshapes, graph.rewrite(_in_order).outputs)))
     renderer = registry.renderer(target.renderer)
     seen: collections.Counter[str] = collections.Counter()
     steps = []
@@ -50,6 +55,14 @@ def make_plan(graph: Graph, target: Target, distinct_names: bool = False) -> Pla
         kernel = search.schedule(kernel, number)
         steps.append(Step(kernel, binding, renderer.render(kernel, target)))
     return Plan(target, graph.outputs, tuple(steps), tuple(search.decisions))
+
+
+def _in_order(node: Node) -> Node | None:
+    """Lanes and threads fold a row in any order, so a reduction that does not commute is run as a scan."""
+    source = node.args[0] if node.kind == "pick" else node
+    if node.kind != "pick" or source.kind != "reduce" or source.attr.commutative or reduced_length(source) <= SHORT:
+        return None
+    return scans.reduce_in_order(source)[int(node.attr)] if node.size else None
 
 
 def _without_reshapes(node: Node) -> Node:

@@ -27,6 +27,7 @@ class _Call(NamedTuple):
     scalars: list[int]
     written: list[int]
     checks_indices: bool
+    workspaces: tuple[tuple[int, bool], ...]
     released: list[int]
 
 
@@ -44,9 +45,11 @@ class PlanRunner:
             fresh = [(places.setdefault(node, len(places)), node.nbytes) for node in writes if node not in places]
             arrays = [places[node] for node in (*reads, *writes)]
             released = [places[node] for node in (*reads, *writes) if last_use[node] is step and node not in kept]
-            checks = step.launch.arrays > len(arrays)
+            checks = len(step.kernel.arrays) > len(arrays)
             numbers = [places[node] for node in scalars]
-            self._calls.append(_Call(launcher, fresh, arrays, numbers, arrays[len(reads) :], checks, released))
+            self._calls.append(
+                _Call(launcher, fresh, arrays, numbers, arrays[len(reads) :], checks, step.launch.workspaces, released)
+            )
         self._empty = [places.setdefault(node, len(places)) for node in plan.outputs if node not in places]
         self._outputs = [places[node] for node in plan.outputs]
         self._room = [None] * (len(places) - len(parameters))
@@ -62,7 +65,7 @@ class PlanRunner:
             has_faults = has_faults or bool(table[place].faults)
         for place, convert in self._conversions:
             table[place] = convert(table[place])
-        for launcher, allocations, arrays, scalars, written, checks_indices, released in self._calls:
+        for launcher, allocations, arrays, scalars, written, checks_indices, workspaces, released in self._calls:
             for place, nbytes in allocations:
                 table[place] = allocate(nbytes)
             arguments = [table[place].handle for place in arrays]
@@ -70,6 +73,9 @@ class PlanRunner:
                 arguments += self._pass_on_faults(
                     [table[x] for x in arrays], [table[x] for x in written], checks_indices
                 )
+            if workspaces:
+                own = [self._workspace(*each) for each in workspaces]
+                arguments += [buffer.handle for buffer in own]
             for place in scalars:
                 arguments += table[place]
             launcher(*arguments)
@@ -80,14 +86,18 @@ class PlanRunner:
             table[place] = allocate(0)
         return [table[place] for place in self._outputs]
 
+    def _workspace(self, nbytes: int, zeroed: bool) -> Buffer:
+        buffer = self._device.allocate(nbytes)
+        if zeroed:
+            self._device.clear(buffer)
+        return buffer
+
     def _pass_on_faults(self, buffers: list[Buffer], results: list[Buffer], checks_indices: bool) -> list[Any]:
         """A result is as doubtful as what it is computed from. Returns the handle of its own flag, if it has one."""
         for buffer in buffers:
             if len(buffer.faults) > _MOST_FAULTS:
                 buffer.check()
-        own = [self._device.allocate(4)] if checks_indices else []
-        for flag in own:
-            self._device.clear(flag)
+        own = [self._workspace(4, zeroed=True)] if checks_indices else []
         faults = tuple(dict.fromkeys([*(flag for buffer in buffers for flag in buffer.faults), *own]))
         for buffer in results:
             buffer.faults = faults

@@ -4,6 +4,7 @@ Every step is continuous and keeps its values near 1, so that rounding differenc
 exact, which makes them the sharpest test of indexing.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -28,7 +29,18 @@ class Program:
         self.dtype = np.dtype(DTYPES[seed % len(DTYPES)])
         self.values = [self.input(self.shape())]
         steps = [self.unary, self.binary, self.binary, self.choose, self.view, self.view, self.reduce, self.normalise]
-        steps += [self.concat, self.gather, self.product, self.stencil, self.pad]
+        steps += [
+            self.concat,
+            self.gather,
+            self.product,
+            self.stencil,
+            self.pad,
+            self.scan,
+            self.scan,
+            self.fold,
+            self.sort,
+            self.scatter,
+        ]
         for _ in range(self.rng.integers(3, 12)):
             x = self.values[-1] if self.rng.random() < 0.7 else self.pick(self.values)
             made = self.pick(steps)(x)
@@ -169,3 +181,59 @@ class Program:
     def pad(self, x):
         widths = [tuple(map(int, self.rng.integers(3, size=2))) for _ in x.expected.shape]
         return self.both(lambda m, a: m.pad(a, widths), x) if widths else None
+
+    def scan(self, x):
+        """A cumulative sum or maximum, or a linear recurrence, whose elements do not commute."""
+        if (axis := self.axis(x)) is None:
+            return None
+        reverse, length, kind = bool(self.rng.integers(2)), x.expected.shape[axis], self.rng.integers(4)
+        if kind == 0:
+            scale = 1 if self.dtype.kind == "i" else 1 / length
+            wide = "float32" if self.dtype == "float16" else self.dtype
+            return self.both(lambda m, a: m.cumsum(a, axis=axis, dtype=wide).astype(self.dtype) * scale, x)
+        rates = self.both(lambda m, a: a if self.dtype.kind == "i" else a / 2, self.input(x.expected.shape))
+        states = np.moveaxis(x.expected.astype(np.result_type(self.dtype, np.int64)), axis, 0)[:: -1 if reverse else 1]
+        factors = np.moveaxis(rates.expected, axis, 0)[:: -1 if reverse else 1]
+        with np.errstate(over="ignore"):
+            states[0] += factors[0] * (kind > 1)
+            for position in range(1, length):
+                states[position] += factors[position] * states[position - 1]
+        expected = np.moveaxis(states[:: -1 if reverse else 1], 0, axis).astype(self.dtype)
+        scan = functools.partial(tc.associative_scan, compose, (rates.tensor, x.tensor), axis, reverse)
+        if kind == 1:
+            return Pair(expected, scan()[1])
+        serial = {"lift": lambda pair: (pair[0], pair[1] + 0)} if kind == 3 else {}
+        return Pair(expected, scan(init=1, apply=lambda state, pair: pair[0] * state + pair[1], **serial))
+
+    def fold(self, x):
+        """Horner's rule along an axis."""
+        if (axis := self.axis(x)) is None:
+            return None
+        rate = 3 if self.dtype.kind == "i" else 0.5
+        with np.errstate(over="ignore"):
+            terms = np.moveaxis(x.expected.astype(np.result_type(self.dtype, np.int64)), axis, 0)
+            expected = np.asarray(functools.reduce(lambda total, term: total * rate + term, terms)).astype(self.dtype)
+        return Pair(expected, tc.reduce(compose, (tc.full_like(x.tensor, rate), x.tensor), (1, 0), axis)[1])
+
+    def sort(self, x):
+        axis = self.axis(x)
+        return None if axis is None or self.dtype.kind == "c" else self.both(lambda m, a: m.sort(a, axis=axis), x)
+
+    def scatter(self, x):
+        if x.expected.ndim == 0:
+            return None
+        positions = self.rng.integers(-len(x.expected), len(x.expected), self.pick(EXTENTS[:8]))
+        updates = self.unary(self.input((len(positions), *x.expected.shape[1:])))
+        expected, result = x.expected.copy(), x.tensor.copy()
+        if self.rng.integers(2):
+            np.add.at(expected, positions, updates.expected)
+            return Pair(expected, tc.scatter_add(result, tc.asarray(positions), updates.tensor))
+        for position, update in zip(positions, updates.expected):
+            expected[position] = update
+        result[tc.asarray(positions)] = updates.tensor
+        return Pair(expected, result)
+
+
+def compose(first, second):
+    """Of two maps h -> a h + b."""
+    return first[0] * second[0], second[0] * first[1] + second[1]

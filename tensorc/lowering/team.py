@@ -1,0 +1,105 @@
+"""The GPU threads that share a row, and how they pass values: by shuffles within a warp, or through shared memory."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from ..ir import index
+from ..ir.dtypes import DType
+from ..ir.kernel import Array
+from ..ir.loops import THREAD, Barrier, shuffle
+from ..ir.scalar import Expr
+from ..ir.schedule import Schedule
+from ..ir.target import DeviceCapabilities
+from .emitter import Emitter
+from .totals import Totals
+
+_EXCHANGED_AT_ONCE = 2048
+"""Values of all threads that pass through shared memory between two barriers."""
+
+
+class Team:
+    def __init__(self, out: Emitter, schedule: Schedule, device: DeviceCapabilities) -> None:
+        self.out, self.threads, self.size = out, schedule.threads, schedule.row_threads
+        self.count = self.threads // self.size
+        """Teams in a block."""
+        self.shuffles = bool(device.shuffle_width) and not schedule.across
+        self.width = min(self.size, device.shuffle_width) if self.shuffles else self.size
+        """Members that can `fetch` from each other."""
+        self.warps = self.size // self.width
+        self._spacing = self.count if schedule.across else 1
+        if self.size == 1 or self.count == 1:
+            member, self.place = (index.ZERO, THREAD) if self.size == 1 else (THREAD, index.ZERO)
+        elif schedule.across:
+            member, self.place = THREAD // self.count, THREAD % self.count
+        else:
+            member, self.place = THREAD % self.size, THREAD // self.size
+        self.member = out.let("member", member)
+        self.rank = out.let("rank", self.member % self.width) if self.warps > 1 else self.member
+        self.warp = out.let("warp", self.member // self.width) if self.warps > 1 else index.ZERO
+        self._exchanges: dict[tuple[DType, int], Array] = {}
+
+    def fetch(self, values: Sequence[Expr], offset: Expr) -> list[Expr]:
+        """`values` as the member `offset` further on has them, or anything if it is out of reach. All must call it."""
+        out = self.out
+        if self.shuffles:
+            source = out.let("source", THREAD + offset) if len(values) > 1 else THREAD + offset
+            return [out.let("other", shuffle(value, source)) for value in values]
+        source = out.let("source", (THREAD + offset * self._spacing + self.threads) % self.threads)
+        fetched: list[Expr] = []
+        while batch := values[len(fetched) :][: max(_EXCHANGED_AT_ONCE // self.threads, 1)]:
+            arrays = self._room([value.dtype for value in batch])
+            self.put(arrays, THREAD, batch)
+            out.add(Barrier())
+            fetched += [out.let("other", out.get(array, source)) for array in arrays]
+            out.add(Barrier())
+        return fetched
+
+    def _room(self, dtypes: list[DType]) -> list[Array]:
+        used: collections.Counter[DType] = collections.Counter()
+        arrays = []
+        for dtype in dtypes:
+            used[dtype] += 1
+            if (dtype, used[dtype]) not in self._exchanges:
+                self._exchanges[dtype, used[dtype]] = self.out.array("exchange", dtype, self.threads, "shared")
+            arrays.append(self._exchanges[dtype, used[dtype]])
+        return arrays
+
+    def put(self, arrays: Sequence[Array], at: Expr, values: Sequence[Expr]) -> None:
+        for array, value in zip(arrays, values):
+            self.out.put(array, at, value)
+
+    @contextlib.contextmanager
+    def doubling(self, width: int) -> Iterator[Expr]:
+        """A loop over the distances 1, 2, 4 and so on, below `width`."""
+        levels = (width - 1).bit_length()
+        with self.out.loop("level", 0, levels, unroll=levels if self.shuffles else 1) as level:
+            yield self.out.let("distance", index.literal(1) << level)
+
+    def pool(self, values: Sequence[Expr], entries: int, entry: Expr, writer: Expr, into: list[Array]) -> None:
+        """Have the member of each warp whose rank is `writer` put its `values` among the team's `entries`."""
+        with self.out.when(self.rank.eq(writer)):
+            self.put(into, self.place * entries + entry, values)
+
+    def shared(self, role: str, like: Sequence[Expr], entries: int) -> list[Array]:
+        """Room for `entries` sets of such values for each team."""
+        return [self.out.array(role, value.dtype, self.count * entries, "shared") for value in like]
+
+    def join(self, totals: Totals) -> list[Expr]:
+        """Combine the members' totals, and give every one the result."""
+        self._butterfly(totals, self.width)
+        if self.warps > 1:
+            shared = self.shared("warp_totals", totals.get(), self.warps)
+            self.pool(totals.get(), self.warps, self.warp, index.ZERO, shared)
+            self.out.add(Barrier())
+            totals.set([self.out.get(array, self.place * self.warps + self.rank % self.warps) for array in shared])
+            self._butterfly(totals, self.warps)
+        return totals.get()
+
+    def _butterfly(self, totals: Totals, width: int) -> None:
+        own = THREAD if self._spacing == 1 else self.member
+        if width > 1:
+            with self.doubling(width) as distance:
+                totals.add(self.fetch(totals.get(), (own ^ distance) - own))

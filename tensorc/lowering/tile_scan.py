@@ -1,0 +1,102 @@
+"""A team scans one tile of a row: it finds the state at which each of its threads' vectors starts.
+
+Each thread joins the elements of its own vector, each warp scans those, and then every warp scans the warps' totals.
+The grouping is fixed by the schedule, and earlier elements always stay on the left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ..ir import index
+from ..ir.kernel import Array
+from ..ir.loops import Barrier, smaller
+from ..ir.scalar import Expr
+from .scanner import Scanner, Values, chosen
+from .team import Team
+from .vectors import Locate, Vectors
+
+
+def scan_members(
+    scanner: Scanner, team: Team, element: list[Expr], width: int, offset: int, exists: Callable[[Expr], Expr]
+) -> None:
+    """Turn each of `width` members' `element` into that of all up to it. Earlier ones lie in the direction `offset`."""
+    with team.doubling(width) as distance:
+        earlier = team.fetch(element, distance * offset)
+        with scanner.out.when(exists(distance)):
+            scanner.out.assign(element, scanner.combine(earlier, element))
+
+
+class TileScan:
+    def __init__(self, scanner: Scanner, team: Team, vectors: Vectors, base: Expr) -> None:
+        self.out, self.scanner, self.team, self.vectors, self.base = scanner.out, scanner, team, vectors, base
+        self.entries = vectors.steps * team.warps
+        """The runs of a warp's width that the tile is made of."""
+        self.run = team.width * vectors.lanes
+        self.offset = 1 if scanner.reverse else -1
+        self.is_first = scanner.opens(base, self.entries * self.run)
+        self._in_warp = [self.out.array("in_warp", x.dtype, vectors.steps) for x in scanner.blank()]
+        self._runs: list[Expr] = []
+        self._entry = index.ZERO
+
+    def _exists(self, place: Expr, count: int, start: Expr, length: int, distance: Expr | int = 1) -> Expr:
+        """Of `count` stretches of `length`: whether there is one `distance` before that at `place` and `start`."""
+        if not self.scanner.reverse:
+            return place >= distance
+        return (place + distance < count) & (start + distance * length < self.out.extent(self.scanner.position))
+
+    def total(self, locate: Locate, recall: Callable[[Expr], None]) -> Values:
+        """The element of the whole tile."""
+        out, scanner, team, vectors = self.out, self.scanner, self.team, self.vectors
+        lanes, last = vectors.lanes, index.literal(0 if scanner.reverse else team.width - 1)
+        shared = team.shared("run_totals", scanner.blank(), self.entries)
+        with vectors.step(locate) as step:
+            element = scanner.variables("own", scanner.blank())
+            with out.when(step.inside), vectors.lane(step) as lane:
+                recall(step.number * lanes + lane)
+                lifted = scanner.lift()
+                opens = lane.eq(lanes - 1 if scanner.reverse else 0)
+                opens = opens | scanner.opens(step.start + lane) if scanner.reverse and vectors.ragged else opens
+                out.assign(element, lifted if lanes == 1 else chosen(opens, lifted, scanner.combine(element, lifted)))
+
+            def exists(distance: Expr) -> Expr:
+                return self._exists(team.rank, team.width, step.start, lanes, distance)
+
+            scan_members(scanner, team, element, team.width, self.offset, exists)
+            team.pool(element, self.entries, step.number * team.warps + team.warp, last, shared)
+            team.put(self._in_warp, step.number, team.fetch(element, index.literal(self.offset)))
+        out.add(Barrier())
+        if self.entries > 1:
+            self._entry = out.let("entry", team.rank % (1 << (self.entries - 1).bit_length()))
+        at = team.place * self.entries + smaller(self._entry, index.literal(self.entries - 1))
+        self._runs = scanner.variables("runs", [out.get(array, at) for array in shared])
+        out.add(Barrier())
+        if self.entries == 1:
+            return self._runs
+        start = self.base + self._entry * self.run
+        scan_members(
+            scanner,
+            team,
+            self._runs,
+            self.entries,
+            self.offset,
+            lambda distance: self._exists(self._entry, self.entries, start, self.run, distance),
+        )
+        return team.fetch(self._runs, (0 if scanner.reverse else self.entries - 1) - self._entry)
+
+    def starts(self, carry: Values) -> list[Array]:
+        """The state before each of the thread's vectors, given that before the tile."""
+        out, scanner, team, lanes = self.out, self.scanner, self.team, self.vectors.lanes
+        starts = [out.array("starts", dtype, self.vectors.steps) for dtype in scanner.dtypes]
+        with out.assuming(), out.unrolled("part", self.vectors.steps) as part:
+            state, entry = scanner.variables("state", carry), part * team.warps + team.warp
+            run_start = out.let("run_start", self.base + entry * self.run)
+            if self.entries > 1:
+                earlier = team.fetch(self._runs, entry + self.offset - self._entry)
+                with out.when(self._exists(entry, self.entries, run_start, self.run)):
+                    out.assign(state, scanner.advance(state, earlier, self.is_first))
+            with out.when(self._exists(team.rank, team.width, run_start + team.rank * lanes, lanes)):
+                earlier = [out.get(array, part) for array in self._in_warp]
+                out.assign(state, scanner.advance(state, earlier, scanner.opens(run_start, self.run)))
+            team.put(starts, part, state)
+        return starts
