@@ -30,10 +30,10 @@ class custom_vjp:
     """A function with a backward pass of its own, which `defvjp` gives it. The interface is JAX's.
 
     >>> import tensorc as tc
-    >>> rounded = tc.custom_vjp(tc.round)
+    >>> rounded = tc.custom_vjp(tc.floor)
     >>> rounded.defvjp(lambda x: (rounded(x), None), lambda residuals, cotangent: (cotangent,))
-    >>> tc.grad(lambda x: 3 * rounded(x))(0.2).item()
-    3.0
+    >>> tc.grad(lambda x: tc.sum(3 * rounded(x)))(tc.asarray([0.2, 1.5])).tolist()
+    [3.0, 3.0]
     """
 
     def __init__(self, function: Code, nondiff_argnums: int | Sequence[int] = ()) -> None:
@@ -130,8 +130,8 @@ def stop_gradient(x: Any, /) -> Any:
     """`x`, a tensor or a nest of them, as a constant to every gradient.
 
     >>> import tensorc as tc
-    >>> tc.grad(lambda x: x * tc.stop_gradient(x))(3.0).item()
-    3.0
+    >>> tc.grad(lambda x: x @ tc.stop_gradient(x))(tc.asarray([3.0, 4.0])).tolist()
+    [3.0, 4.0]
     """
 
     def stopped(leaf: Any) -> Tensor:
