@@ -15,6 +15,7 @@ import numpy as np
 from tensorc.ir.dtypes import DType
 from tensorc.ir.index import Shape
 from tensorc.ir.launch import Launch
+from tensorc.runtime import dlpack
 from tensorc.runtime.cache import KernelCache
 from tensorc.runtime.device import Array, Buffer
 from tensorc.runtime.kernel_device import KernelDevice, Launcher
@@ -34,6 +35,8 @@ def count() -> int:
 
 
 class CpuDevice(KernelDevice):
+    dlpack_device = dlpack.HOST
+
     def __init__(self, number: int = 0) -> None:
         self.name = "cpu"
         self.description = toolchain.processor().get("model name", platform.machine())
@@ -68,6 +71,9 @@ class CpuDevice(KernelDevice):
         if flags.c_contiguous and flags.aligned and array.dtype.isnative:
             return Buffer(self, array.nbytes, array.ctypes.data, array, None, True)
         return None
+
+    def lend(self, buffer: Buffer, stream: int | None) -> int:
+        return int(buffer.handle)
 
     def load(self, launches: Sequence[Launch]) -> list[Launcher]:
         if not launches:
@@ -108,16 +114,6 @@ def _aligned_block(size: int) -> Block:
     return Block(size, address + skipped, padded[skipped:])
 
 
-class _Bytes:
-    """Shows a buffer to NumPy, whose arrays then keep it out of the pool for as long as any of them lives."""
-
-    __slots__ = ("__array_interface__", "buffer")
-
-    def __init__(self, buffer: Buffer, writable: bool) -> None:
-        self.buffer = buffer
-        data = (buffer.handle, not writable)
-        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (buffer.nbytes,), "data": data}
-
-
 def _view(buffer: Buffer, shape: Shape, dtype: DType, writable: bool) -> Array:
-    return np.ndarray(shape, dtype.dtype, np.asarray(_Bytes(buffer, writable)))
+    """The buffer stays out of the pool for as long as this array, or any view of it, lives."""
+    return np.ndarray(shape, dtype.dtype, np.asarray(dlpack.Span(buffer.handle, buffer.nbytes, buffer, not writable)))

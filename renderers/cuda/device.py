@@ -6,7 +6,7 @@ import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from tensorc.errors import CompileError, DeviceError
 from tensorc.ir.dtypes import DType
 from tensorc.ir.index import Shape
 from tensorc.ir.launch import Launch
+from tensorc.runtime import dlpack
 from tensorc.runtime.cache import KernelCache
 from tensorc.runtime.counters import totals
 from tensorc.runtime.device import Array, Buffer
@@ -26,6 +27,7 @@ from .driver import TENSOR_MAP_BYTES, Driver
 from .target import OLDEST, describe
 
 _SLOT_BYTES = 8
+_ALIGNMENT = 16  # of the widest load
 _TENSOR_MAP_ALIGNMENT = 64
 _TENSOR_MAPS_KEPT = 256  # for each operand: the pool hands out the same few addresses again and again
 
@@ -53,6 +55,7 @@ class CudaDevice(KernelDevice):
         if gpu.architecture < OLDEST:
             raise DeviceError(f'device "{self.name}" needs sm_{OLDEST} or later; {gpu.name} is sm_{gpu.architecture}')
         self.description = gpu.name
+        self.dlpack_device = (dlpack.CUDA, number)
         self.target = describe(gpu.architecture, gpu.multiprocessors)
         self._pool = Pool(
             self,
@@ -88,6 +91,26 @@ class CudaDevice(KernelDevice):
             self._driver.copy_to_host(array.ctypes.data, buffer.handle, array.nbytes)
             totals.transfers += 1
         return array
+
+    def adopt(self, address: int, nbytes: int, owner: object) -> Buffer:
+        if address % _ALIGNMENT == 0:
+            return Buffer(self, nbytes, address, owner, borrowed=True)
+        buffer = self._pool.allocate(nbytes)
+        self._driver.copy_on_device(buffer.handle, address, nbytes)
+        return buffer
+
+    def lend(self, buffer: Buffer, stream: int | None) -> int:
+        if stream is not None and stream != dlpack.LEGACY_STREAM:
+            if stream != -1:  # which asks for no ordering
+                self._driver.make_wait(stream)
+            if buffer.release is not None and not isinstance(buffer.release, functools.partial):
+                buffer.release = functools.partial(self._release_after_all_streams, buffer.release)
+        return int(buffer.handle)
+
+    def _release_after_all_streams(self, release: Callable[[Any], None], memory: Any) -> None:
+        """A borrower may let go while its kernels still read the memory, on a stream that may be gone by then."""
+        self._driver.wait_for_all_streams()
+        release(memory)
 
     def synchronize(self) -> None:
         self._driver.synchronize()

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tensorc.errors import DeviceError
@@ -69,6 +69,33 @@ class Driver:
 
     def copy_to_host(self, destination: int, source: int, nbytes: int) -> None:
         self._call(self._cuda.cuMemcpyDtoH, destination, source, nbytes)
+
+    def copy_on_device(self, destination: int, source: int, nbytes: int) -> None:
+        self._call(self._cuda.cuMemcpyDtoDAsync, destination, source, nbytes, self._stream)
+
+    def make_wait(self, stream: int) -> None:
+        """Hold back what another stream is given from now on, until our work so far is done."""
+        with self._event() as event:
+            self._call(self._cuda.cuEventRecord, event, self._stream)
+            self._call(self._cuda.cuStreamWaitEvent, self._cuda.CUstream(stream), event, 0)
+
+    def wait_for_all_streams(self) -> None:
+        """Hold back our work from now on, until that of every stream so far is done."""
+        with contextlib.suppress(DeviceError), self._event() as event:  # as in `free`, the context is lost
+            try:
+                self._call(self._cuda.cuCtxRecordEvent, self._context, event)
+                self._call(self._cuda.cuStreamWaitEvent, self._stream, event, 0)
+            except DeviceError:
+                self._call(self._cuda.cuCtxSynchronize)
+
+    @contextlib.contextmanager
+    def _event(self) -> Iterator[Any]:
+        """The driver keeps a destroyed event for as long as a stream waits for it."""
+        event = self._call(self._cuda.cuEventCreate, self._cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING.value)
+        try:
+            yield event
+        finally:
+            self._call(self._cuda.cuEventDestroy, event)
 
     def synchronize(self) -> None:
         self._call(self._cuda.cuStreamSynchronize, self._stream)

@@ -125,6 +125,15 @@ class Tensor:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self._read(own=bool(copy)), dtype, copy=False if copy is False else None)
 
+    def __dlpack__(
+        self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        """The memory, for another library's `from_dlpack`. Its writes show in this tensor, and in no earlier one."""
+        return exchange.to_dlpack(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self, /) -> tuple[int, int]:
+        return self.device.dlpack_device
+
     def tolist(self) -> Any:
         return self._read(own=False).tolist()
 
@@ -327,4 +336,4 @@ def realize(*tensors: Any) -> Any:
     return tensors[0] if len(tensors) == 1 else tensors
 
 
-from . import conversion, elementwise, indexing, manipulation, operands, products, reductions  # noqa: E402
+from . import conversion, elementwise, exchange, indexing, manipulation, operands, products, reductions  # noqa: E402

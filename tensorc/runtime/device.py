@@ -64,6 +64,8 @@ class Device(ABC):
     description: str
     """The hardware, in its maker's words."""
     target: Target
+    dlpack_device: tuple[int, int] = (12, 0)
+    """DLPack's type and number for its memory. The default is the type that no other library reads."""
 
     @property
     def capabilities(self) -> DeviceCapabilities:
@@ -92,6 +94,14 @@ class Device(ABC):
     def borrow(self, array: Array) -> Buffer | None:
         """A buffer over the array's own memory, or None where this device or the array's layout rules that out."""
         return None
+
+    def adopt(self, address: int, nbytes: int, owner: object) -> Buffer:
+        """A buffer over memory that another library has on this device, or over a copy if kernels cannot read that."""
+        raise BufferError(f'device "{self}" takes no memory from other libraries')
+
+    def lend(self, buffer: Buffer, stream: int | None) -> int:
+        """The buffer's address, once another library's work on `stream` is sure to come after what fills it."""
+        raise BufferError(f'device "{self}" lends no memory to other libraries')
 
     def synchronize(self) -> None:  # noqa: B027 - a device that runs as it is called has nothing to wait for
         """Wait for every kernel launched so far."""

@@ -12,6 +12,7 @@ from ..ir.graph import Graph, Node
 from ..ir.index import Shape
 from ..ir.interpret import evaluate
 from ..ir.target import DeviceCapabilities, Target
+from . import dlpack
 from .device import Array, Buffer, Device, Runner
 
 
@@ -19,6 +20,7 @@ class ReferenceDevice(Device):
     name = "reference"
     description = "NumPy, accumulating in float64"
     target = Target("reference", DeviceCapabilities(gpu=False, vector_bytes=16, units=1, bandwidth=1e9, flops=1e9))
+    dlpack_device = dlpack.HOST
 
     def upload(self, array: Array) -> Buffer:
         return Buffer(self, array.nbytes, None, np.array(array, order="C"))
@@ -32,6 +34,9 @@ class ReferenceDevice(Device):
         if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
             return Buffer(self, array.nbytes, None, array, borrowed=True)
         return None
+
+    def lend(self, buffer: Buffer, stream: int | None) -> int:
+        return int(buffer.memory.ctypes.data)
 
     def prepare(self, graph: Graph, parameters: Sequence[Node]) -> Runner:
         def run(arguments: Sequence[Any]) -> list[Buffer]:

@@ -1,0 +1,91 @@
+"""DLPack in both directions, with NumPy as the other library."""
+
+import weakref
+
+import numpy as np
+import pytest
+from api_checks import DTYPES, assert_same, sample
+
+import tensorc as tc
+
+on_hosts = pytest.mark.parametrize("name", ["reference", "cpu"])
+
+
+class Unversioned:
+    def __init__(self, array):
+        self.__dlpack_device__ = array.__dlpack_device__
+        self.__dlpack__ = lambda stream=None: array.__dlpack__()
+
+
+@on_hosts
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_round_trip_shares_memory(name, dtype):
+    array = sample((2, 3), dtype)
+    x = tc.from_dlpack(array, device=name, copy=False)
+    assert_same(x, array)
+    assert np.shares_memory(np.from_dlpack(x), array)
+
+
+def test_other_layouts_are_copied():
+    array = sample((4, 6))
+    for view in (array.T, array[::-1, 4:1:-2], np.broadcast_to(array[0], (2, 6))):
+        assert_same(tc.from_dlpack(view), view)
+        with pytest.raises(ValueError, match="copy=False"):
+            tc.from_dlpack(view, copy=False)
+    for view in (array[:0], array[1, 2, ...]):
+        assert_same(tc.from_dlpack(view), view)
+        assert_same(tc.asarray(np.from_dlpack(tc.asarray(view))), view)
+
+
+def test_borrowed_memory_lives_as_long_as_the_tensor():
+    array = np.arange(4.0)
+    borrowed, copied, alive = tc.from_dlpack(Unversioned(array)), tc.from_dlpack(array, copy=True), weakref.ref(array)
+    array[0] = 9
+    del array
+    assert (borrowed.device, borrowed.tolist(), copied.tolist()) == ("cpu", [9, 1, 2, 3], [0, 1, 2, 3])
+    del borrowed
+    assert alive() is None
+
+
+@on_hosts
+def test_a_write_to_exported_memory_reaches_only_its_own_tensor(name):
+    x = tc.asarray([1, 2], device=name)
+    twin, doubled = x.copy(), x * 2
+    with pytest.raises(BufferError, match="other tensors"):
+        np.from_dlpack(x, copy=False)
+    np.from_dlpack(x, copy=True)[1] = 8
+    exported = np.from_dlpack(x)
+    later = x.copy()
+    exported[0] = 7
+    assert [each.tolist() for each in (x, twin, doubled, later)] == [[7, 2], [1, 2], [2, 4], [1, 2]]
+
+
+def test_a_result_is_exported_in_place_and_stays_out_of_the_pool():
+    x = tc.asarray(np.zeros(100), device="cpu")
+    exported = np.from_dlpack(x + 1, copy=False)
+    tc.realize(x + 2)
+    assert exported.tolist() == [1] * 100
+
+
+def test_read_only_memory_is_not_handed_on():
+    array = np.arange(3)
+    array.flags.writeable = False
+    assert not np.shares_memory(np.from_dlpack(tc.from_dlpack(array)), array)
+
+
+def test_every_device_exports_to_the_host(device):
+    x = tc.from_dlpack(np.arange(3), device=device)
+    assert x.device == device
+    assert np.from_dlpack(x + 1, device="cpu").tolist() == [1, 2, 3]
+
+
+def test_what_cannot_be_exported():
+    x = tc.arange(3, device="cpu")
+    with pytest.raises(BufferError, match="cannot export"):
+        x.__dlpack__(dl_device=(2, 0))
+    with pytest.raises(ValueError, match="stream=1"):
+        x.__dlpack__(stream=1)
+    with pytest.raises(IndexError):
+        np.from_dlpack(x[x + 1])
+    with pytest.raises(tc.TraceError):
+        tc.jit(np.from_dlpack)(x)
