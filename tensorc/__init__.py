@@ -97,6 +97,7 @@ from .api.elementwise import (
     where,
 )
 from .api.exchange import from_dlpack
+from .api.graph_cache import cache_graph
 from .api.indexing import scatter_add, segment_sum, take, take_along_axis
 from .api.inspection import CompiledKernel, Program, compile, source
 from .api.jit import jit
@@ -171,7 +172,7 @@ arccosh, arcsinh, arctanh = acosh, asinh, atanh
 
 __all__ = [  # noqa: RUF022 - grouped by subject
     # Tensors, and running them
-    "Tensor", "realize", "jit", "nn", "bk", "quasim", "options", "stats", "devices", "synchronize",
+    "Tensor", "realize", "jit", "cache_graph", "nn", "bk", "quasim", "options", "stats", "devices", "synchronize",
     # Transformations
     "grad", "value_and_grad", "vjp", "custom_vjp", "stop_gradient", "vmap",
     # Reading and extending the compiler

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..ir import graph, views
 from ..ir.dtypes import as_dtype, bool_, float32, int64, tfloat32, uint8
+from .bits import bitcast
 from .conversion import asarray
 from .elementwise import isnan, where
 from .indexing import take_along_axis
@@ -75,7 +76,7 @@ def _keys(x: Tensor, descending: bool) -> Tensor:
         keys = x if x.dtype.kind == "u" else x.astype(unsigned) ^ middle
         return ~keys if descending else keys
     x = x.astype(float32) if x.dtype is tfloat32 else x
-    bits = Tensor(graph.cast(x.node, unsigned, "bitcast"), x.device)
+    bits = bitcast(x, unsigned)
     magnitude = bits & middle - 1
     is_early = bits < middle if descending else bits >= middle
     return where(isnan(x), 2 * middle - 1, where(is_early, middle - magnitude, middle + magnitude))

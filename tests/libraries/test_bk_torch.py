@@ -1,0 +1,121 @@
+"""`BKCoreFunction` against PyTorch's own dense inverse, and DLPack with PyTorch on each kind of memory."""
+
+import pytest
+from bk_oracles import Z, diagonals
+
+import tensorc as tc
+
+torch = pytest.importorskip("torch")
+
+from tensorc.bk import torch as bk_torch  # noqa: E402
+from tensorc.bk.torch import BKCoreFunction  # noqa: E402
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU here")
+on_each = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+BUSY_CYCLES = 200_000_000
+
+
+def leaves(place, dtype="float32", batch=(3,)):
+    return [torch.tensor(x, device=place, requires_grad=True) for x in diagonals(batch, 40, dtype)]
+
+
+def dense(a, b, c, z):
+    a, b, c = (x.to(torch.complex128) for x in (a, b, c))
+    matrix = torch.diag_embed(a - z) + torch.diag_embed(b, 1) + torch.diag_embed(c, -1)
+    return torch.view_as_real(torch.linalg.inv(matrix).diagonal(dim1=-2, dim2=-1))
+
+
+def value_and_gradients(function, inputs):
+    value = function(*inputs)
+    wanted = [x for x in inputs if torch.is_tensor(x) and x.requires_grad]
+    return value, *torch.autograd.grad(value.sin().sum(), wanted)
+
+
+def assert_close(got, want, tolerance=1e-4):
+    for x, y in zip(got, want, strict=True):
+        assert x.device == y.device
+        assert (x - y).norm() <= tolerance * y.norm()
+
+
+@pytest.mark.parametrize(
+    ("place", "dtype"),
+    [("cpu", "complex128"), *(pytest.param("cuda", dtype, marks=needs_gpu) for dtype in ("float32", "complex128"))],
+)
+def test_forward_and_backward(place, dtype):
+    inputs = *leaves(place, dtype), torch.tensor(Z, dtype=torch.complex128, requires_grad=True)
+    transfers = tc.stats().transfers
+    got = value_and_gradients(BKCoreFunction.apply, inputs)
+    assert tc.stats().transfers == transfers
+    assert (got[0].shape, got[0].dtype) == ((3, 40, 2), inputs[0].dtype.to_real())
+    assert_close(got, value_and_gradients(dense, inputs))
+
+
+@on_each
+def test_in_a_model_with_strided_and_shared_operands(place):
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(5, 2).to(place), torch.randn(3, 40, 5, device=place)
+    hopping = torch.ones(40, device=place)[1:].expand(3, 39)
+
+    def results(function):
+        features = function(layer(x)[..., 1], hopping, hopping, 1j).float().mul_(2)
+        return features, *torch.autograd.grad(features.sum(), list(layer.parameters()))
+
+    assert_close(results(BKCoreFunction.apply), results(lambda *inputs: dense(*inputs).clone()))
+
+
+def test_a_device_that_tensorc_cannot_use_warns_once():
+    with pytest.warns(UserWarning, match="computes on the CPU") as seen:
+        assert [bk_torch._place(torch.device("meta")).type for _ in range(2)] == ["cpu", "cpu"]
+    assert len(seen) == 1
+
+
+@on_each
+@pytest.mark.parametrize("dtype", ["bool", "int8", "int64", "float16", "bfloat16", "float32", "complex128"])
+def test_a_round_trip_shares_memory(place, dtype):
+    given = torch.arange(12, device=place).reshape(3, 4).to(getattr(torch, dtype))
+    x = tc.from_dlpack(given, copy=False)
+    back = torch.from_dlpack(x)
+    assert (x.dtype, x.device, back.data_ptr()) == (dtype, place, given.data_ptr())
+    assert back.dtype == given.dtype and torch.equal(back, given)
+    assert x.tolist() == given.tolist()
+
+
+@on_each
+def test_strided_misaligned_and_empty_memory(place):
+    given, transfers = torch.arange(48.0, device=place).reshape(6, 8), tc.stats().transfers
+    for view in (given.T, given.ravel()[1:], given[1:, 3::2], given[0].expand(3, 8), given[2, 1], given[:0]):
+        assert torch.equal(torch.from_dlpack(tc.from_dlpack(view) + 1), view + 1)
+    assert torch.from_dlpack(tc.from_dlpack(given, copy=True)).data_ptr() != given.data_ptr()
+    assert tc.stats().transfers == transfers
+    with pytest.raises(ValueError, match="copy=False"):
+        tc.from_dlpack(given.T, copy=False)
+
+
+@needs_gpu
+def test_cuda_work_waits_for_the_current_stream():
+    inputs = *leaves("cuda"), Z
+    want = value_and_gradients(dense, inputs)
+    value_and_gradients(BKCoreFunction.apply, inputs)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        late = [torch.zeros_like(x) for x in inputs[:3]]
+        torch.cuda._sleep(BUSY_CYCLES)
+        late = [x.copy_(source.detach()).requires_grad_() for x, source in zip(late, inputs)]
+        assert_close(value_and_gradients(BKCoreFunction.apply, (*late, Z)), want)
+
+
+@needs_gpu
+def test_a_cuda_stream_waits_for_what_it_borrows_and_keeps_it_until_done():
+    fill, zeros = tc.jit(lambda x, value: x + value), tc.realize(tc.zeros(4096, device="cuda"))
+    torch.from_dlpack(fill(zeros, 0.0)).clone()
+    torch.cuda._sleep(BUSY_CYCLES)
+    ones = fill(zeros, 1.0)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        borrowed = torch.from_dlpack(ones)
+        early = borrowed.clone()
+        torch.cuda._sleep(BUSY_CYCLES)
+        late = borrowed.clone()
+    del ones, borrowed
+    fill(zeros, 2.0)
+    torch.cuda.synchronize()
+    assert early.tolist() == late.tolist() == [1.0] * 4096
