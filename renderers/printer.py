@@ -106,12 +106,15 @@ class Printer(ExpressionPrinter):
     def unroll(self, count: int) -> str:
         return "#pragma unroll"
 
-    def write_for(self, loop: For) -> list[str]:
-        name = loop.name.attr[0]
-        step = f"{name}++" if loop.step is index.literal(1) else f"{name} += {self.code(loop.step)}"
-        step = step.replace("++", "--").replace(" += ", " -= ") if loop.descending else step
+    def loop_parts(self, loop: For) -> tuple[str, str, str]:
+        """Its start, its test and its step."""
+        name, sign = loop.name.attr[0], "-" if loop.descending else "+"
+        step = name + sign * 2 if loop.step is index.literal(1) else f"{name} {sign}= {self.code(loop.step)}"
         test = infix(">=" if loop.descending else "<", COMPARISON, Text(name), self.text(loop.stop)).code
-        head = f"for ({self.type_of(loop.name)} {name} = {self.code(loop.start)}; {test}; {step})"
+        return f"{self.type_of(loop.name)} {name} = {self.code(loop.start)}", test, step
+
+    def write_for(self, loop: For) -> list[str]:
+        head = f"for ({'; '.join(self.loop_parts(loop))})"
         return [self.unroll(loop.unroll)] * (loop.unroll > 1) + self.braced(head, self.lines(loop.body))
 
     def write_while(self, loop: While) -> list[str]:

@@ -30,7 +30,7 @@ class Contraction(Suggester):
 
 def _is_thin(*sizes: int) -> bool:
     batch, m, n, k = sizes
-    return min(m, n, k) <= 1 or (batch > 1 and max(m, n) <= 4)
+    return min(m, n, k) <= 1 or (max(m, n) <= 4 and (batch > 1 or k > 1024))
 
 
 def _recognise(node: Node) -> Node | None:

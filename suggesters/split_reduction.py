@@ -14,7 +14,7 @@ from tensorc.planning.cost import parts_to_fill
 from tensorc.planning.partition import reduced_length
 from tensorc.registry import Suggester, Suggestion
 
-_LONG_PRODUCT = 1 << 14
+_LONG_PRODUCT = 1 << 15
 
 
 class SplitReduction(Suggester):

@@ -7,13 +7,17 @@ from collections.abc import Iterator
 from tensorc.ir import graph, index, views
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.target import Target
+from tensorc.ir.walk import walk
 from tensorc.registry import Suggester, Suggestion
+
+_MOST_DIVISIONS = 12
 
 
 class ViewFolding(Suggester):
     """Make one view of a view of a view, and none of a view of a constant or an iota, or of one that changes nothing.
 
     A view that pads is kept whole: its zeros begin at the edge of its own source, which folding would lose.
+    Where reshapes and transposes do not cancel, and the index would take many divisions, the inner view is stored.
     """
 
     name = "view_folding"
@@ -32,5 +36,8 @@ def _fold(node: Node) -> Node | None:
     if source.kind == "iota":
         return graph.iota(views.iota_value(source, node.attr), node.shape)
     if source.kind == "view":
-        return views.reindex(source.args[0], views.look_through(source, node.attr), node.shape)
+        composed = views.look_through(source, node.attr)
+        if sum(x.op in ("div", "mod") for x in walk(composed)) > _MOST_DIVISIONS:
+            return graph.view(graph.elementwise("materialise", source, dtype=source.dtype), node.attr, node.shape)
+        return views.reindex(source.args[0], composed, node.shape)
     return source if source.shape == node.shape and node.attr == index.axes(node.shape) else None

@@ -30,7 +30,7 @@ def relu(x: Any, /) -> tc.Tensor:
 
 
 def _logistic(x: tc.Tensor) -> tc.Tensor:
-    small = tc.exp(-tc.abs(x))  # never overflows, so the far left keeps its digits
+    small = tc.exp(tc.where(x < 0, x, -x))  # never overflows, so the far left keeps its digits
     return tc.where(x < 0, small, 1) / (1 + small)
 
 

@@ -15,6 +15,7 @@ _OWN_CACHE = pytest.StashKey[str]()
 
 def pytest_configure(config):
     """Parallel workers inherit the folder, and so share what they compile."""
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # or PoCL compiles each kernel twice
     if not hasattr(config, "workerinput"):
         os.environ["TENSORC_CACHE_DIR"] = config.stash[_OWN_CACHE] = tempfile.mkdtemp(prefix="tensorc-tests-")
 

@@ -27,6 +27,8 @@ class SimdPrinter(CPrinter):
         self.lane, self.lanes = lane, index.extent(lane)
         self.mask = int64 if vector_bytes // self.lanes >= 8 else int32
         self.each_lane = f"for (int lane = 0; lane < {self.lanes}; lane++)"
+        self._is_full = f"if (mask[0] & mask[{self.lanes - 1}])"
+        """The mask of adjacent elements is one run of lanes."""
         self._uses_lane = False
 
     def varies(self, x: Expr) -> bool:
@@ -200,6 +202,8 @@ class SimdPrinter(CPrinter):
                 f"{vector} x;",
                 f"{self.each_lane} x[lane] = {read if guard is TRUE else f'mask[lane] ? {read} : 0'};",
             ]
+            if kind == "_masked" and not paired:
+                body[1:] = [f"{self._is_full} __builtin_memcpy(&x, from, sizeof x);", f"else {body[1]}"]
         elif paired:
             sources = [f"{'ab'[n // self.lanes]}[{n % self.lanes}]" for n in range(part, 2 * self.lanes, 2)]
             copies = f"__builtin_memcpy(&a, from, sizeof a), __builtin_memcpy(&b, from + {self.lanes}, sizeof b);"

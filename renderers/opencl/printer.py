@@ -7,7 +7,7 @@ from typing import ClassVar
 from tensorc.ir import dtypes as dt
 from tensorc.ir import index
 from tensorc.ir.dtypes import DType
-from tensorc.ir.loops import BLOCK, Copy, Procedure
+from tensorc.ir.loops import BLOCK, Copy, For, Procedure, has_barrier
 from tensorc.ir.scalar import Expr
 
 from ..expressions import Text
@@ -36,6 +36,13 @@ class OpenCLPrinter(Printer):
             *indented(self.lines(procedure.body)),
             "}",
         ]
+
+    def write_for(self, loop: For) -> list[str]:
+        """PoCL copies all the code after a barrier that might be skipped, so such a loop tests at its end."""
+        if loop.stop.op == loop.start.op == "constant" or not has_barrier(loop.body):
+            return super().write_for(loop)
+        start, test, step = self.loop_parts(loop)
+        return [f"for ({start};;) {{", *indented([*self.lines(loop.body), f"{step};", f"if (!({test})) break;"]), "}"]
 
     def write_copy(self, copy: Copy) -> list[str]:
         parts, count = copy.source.dtype.parts, copy.count * copy.source.dtype.parts

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import graph, index, views
-from ..ir.dtypes import bool_, int64
+from ..ir.dtypes import bool_, int64, uint64
 from ..ir.graph import Node
 from ..ir.index import Shape
 from .conversion import asarray, cast, host_array
@@ -299,4 +299,7 @@ def _positions(x: Tensor, axis: int, indices: Tensor | np.ndarray[Any, Any]) -> 
     elif indices.size and x.shape[axis] == 0:
         raise IndexError(f"every index is out of range for axis {axis} of shape {x.shape}")
     device = common_device("indexing", (x, indices))
-    return Tensor(cast(asarray(indices, device=device).node, int64), device)
+    node = asarray(indices, device=device).node
+    if node.dtype is uint64:  # or the largest would wrap, and count from the end
+        node = graph.elementwise("minimum", node, graph.constant(2**62, uint64))
+    return Tensor(cast(node, int64), device)

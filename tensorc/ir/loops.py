@@ -92,7 +92,7 @@ class If:
 
 @dataclass(frozen=True)
 class Barrier:
-    """Wait for the block's threads, and see what they wrote."""
+    """Wait for the block's threads, and see what they wrote. Only loops that run at least once lie around it."""
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,10 @@ class Procedure:
     lane: Expr | None = None
     workspaces: int = 0
     """How many of the arrays, the last ones, are the kernel's own working memory. Signals start as zeros."""
+
+
+def has_barrier(block: Block) -> bool:
+    return any(isinstance(each, Barrier) or (isinstance(each, For) and has_barrier(each.body)) for each in block)
 
 
 def varying(name: str, dtype: DType, lane: Expr) -> Expr:

@@ -212,11 +212,14 @@ class Emitter(Builder):
         position = fold.attr.position
         terms, identities, captures = fold.attr.split(fold.args)
         self.hoist(fold.args)
-        varies = any(self.varies(self.known[var]) for var in fold.free)
+        used = walk(fold.args, stop=lambda x: x in self.known and position not in x.free)
+        varies = any(self.varies(self.known[x]) for x in used if x in self.known)
         totals = [self.mutable(f"{fold.attr.name}_total", value, varies) for value in self.values(identities)]
         count = index.extent(position)
         stop, unroll = (count, count) if count <= _UNROLLED_TERMS else (self.extent(position), 1)
         with self.loop(position.attr[0], 0, stop, unroll=unroll) as at:
+            # A fold around this one may use the same variable, when it reaches this one through an index.
+            self.known = {x: value for x, value in self.known.items() if position not in x.free}
             self.bind(position, at)
             self.assign(totals, self.combine(fold.attr.combine, *totals, *self.values(terms + captures)))
         self.known.update(zip(results(fold), totals))

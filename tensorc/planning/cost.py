@@ -19,7 +19,7 @@ _INSTRUCTIONS = {"divide": 6, "sqrt": 6, "quotient": 20, "modulo": 20, "div": 10
 _FREE = ("constant", "variable", "affine", "bitcast", "pick", "fold", "scan")
 THREADS_TO_FILL = 512
 """The threads that keep one multiprocessor busy."""
-LONG_ROW = 1 << 17
+LONG_ROW = 1 << 18
 """The most elements that one block takes when there are too few blocks to fill the device."""
 _LONGEST_ROW = 1 << 21
 _MOST_PARTS = 1024
@@ -119,6 +119,11 @@ def power_of_two(at_least: float) -> int:
     return 1 << (max(math.ceil(at_least), 1) - 1).bit_length()
 
 
+def fills(blocks: int, device: DeviceCapabilities) -> bool:
+    """Whether this many blocks or tasks keep enough of the device busy that a second pass would not pay."""
+    return blocks * (1 if device.gpu else 4) >= device.units
+
+
 def parts_to_fill(shape: Shape, axes: Sequence[int], device: DeviceCapabilities) -> int:
     """Into how many parts to cut rows that run along `axes`, so that they fill the device and none is very long."""
     length = math.prod(shape[axis] for axis in axes)
@@ -126,10 +131,10 @@ def parts_to_fill(shape: Shape, axes: Sequence[int], device: DeviceCapabilities)
     last = max((axis for axis, n in enumerate(shape) if n > 1), default=0)
     strip = 1 if last in axes or not shape else min(shape[last], 32 if device.gpu else 256)
     blocks = math.ceil(math.prod(shape) / max(length * strip, 1))
-    if length <= _LONGEST_ROW and (blocks >= device.units or length * strip <= LONG_ROW):
+    if length <= _LONGEST_ROW and (fills(blocks, device) or length * strip <= LONG_ROW):
         return 1
     wanted = max(math.ceil(device.units * (8 if device.gpu else 4) / blocks), math.ceil(length / LONG_ROW))
-    return min(wanted, math.ceil(length * strip / (LONG_ROW // 8)), max(_MOST_PARTS, math.ceil(length / _LONGEST_ROW)))
+    return min(wanted, math.ceil(length * strip / (LONG_ROW // 16)), max(_MOST_PARTS, math.ceil(length / _LONGEST_ROW)))
 
 
 def function_instructions(function: Combiner) -> int:

@@ -9,7 +9,7 @@ from ..ir import index
 from ..ir.graph import Graph, Node
 from ..ir.kernel import trips
 from ..ir.target import Target
-from .cost import LONG_ROW
+from .cost import LONG_ROW, fills
 from .lookahead import LOAD, epilogue_ends, weights
 from .merging import align, can_have_rows, counting_order
 from .partition import SERIAL, SHORT, Group, Partitioner, in_operand, reduced_length, row_index, variables
@@ -21,6 +21,8 @@ _ROUND_TRIP = 4 * LOAD
 """What writing an element to memory, or reading it back from there, is worth in instructions."""
 _SMALL = 1 << 16
 """Elements whose recomputation costs less than a launch."""
+_MOST_UNROLLED = 2048
+"""Instructions that repeating a short reduction may add up to: loops within loops multiply."""
 _LARGE_PRODUCT = 1 << 27
 
 
@@ -83,11 +85,11 @@ class Fuser(Partitioner):
         times = evaluations / node.size
         if (times - 1) * instructions <= _ROUND_TRIP * (times + 1) and (len(uses) <= 4 or instructions <= _ROUND_TRIP):
             return True
-        if len(uses) > 4:
+        if len(uses) > 4 or (node.kind == "reduce" and times * instructions > _MOST_UNROLLED):
             return False
         is_broadcast = all(count > node.size for _, count in uses)
         in_few_steps = len(readers) == 1 and evaluations <= _SMALL * len(uses)
-        return follows_reduction or in_few_steps or (is_broadcast and instructions <= 2 * _ROUND_TRIP)
+        return follows_reduction or in_few_steps or (is_broadcast and instructions <= 4 * _ROUND_TRIP)
 
     def _suits_operand(self, node: Node, readers: list[Group]) -> bool:
         """Each tile of a product computes its operands anew, and the fastest instructions take only plain buffers."""
@@ -121,7 +123,7 @@ class Fuser(Partitioner):
         if others or trips(rows) > node.size or not can_have_rows(group, rows):
             return False
         widest = max(trips(variables(root.at)) for root in group.roots) // trips(rows)
-        return trips(rows) >= device.units or widest <= LONG_ROW
+        return fills(trips(rows), device) or widest <= LONG_ROW
 
     def _place_scan(self, node: Node, readers: list[Group]) -> None:
         """A scan is a stage of its one reader if that sweeps the same rows, and reads it where the sweep is."""
@@ -132,7 +134,7 @@ class Fuser(Partitioner):
             at[node.attr.axis].op == "variable"
             and at[node.attr.axis] not in rows
             and not at[node.attr.axis].attr[0].startswith(SERIAL)
-            and count == trips(rows) * length == trips(rows) * index.extent(at[node.attr.axis])
+            and count <= trips(rows) * length == trips(rows) * index.extent(at[node.attr.axis])
             for at, count in group.reads[node].items()
         )
         fits = len(readers) == len(indices) == 1 and in_step and trips(rows) * length <= node.size
@@ -144,7 +146,7 @@ class Fuser(Partitioner):
     def _needs_own_blocks(self, scan: Node) -> bool:
         """Whether its rows are so few and long that blocks should share them, as they can if it is the only stage."""
         device, length = self.target.capabilities, scan.shape[scan.attr.axis]
-        few = scan.size // length < device.units and length > LONG_ROW // 4
+        few = scan.size // length < device.units and length > LONG_ROW // 8
         return few and scan.attr.jumps is not None and "forward_progress" in device.features
 
     def _place_product(self, node: Node, readers: list[Group]) -> None:

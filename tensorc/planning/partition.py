@@ -161,7 +161,7 @@ class Partitioner:
     def run(self) -> Partition:
         outputs = set(self.graph.outputs)
         for node in reversed(self.nodes):
-            if node.kind in ("input", "scalar") and (node not in outputs or node.kind == "input"):
+            if node.kind in ("input", "scalar"):
                 continue
             if node.kind == "pick":
                 self.picks.setdefault(node.args[0], []).append(node)
@@ -171,10 +171,10 @@ class Partitioner:
         return Partition(self.graph, tuple(post_order(reversed(self.groups), lambda group: group.needs)))
 
     def visit(self, node: Node, is_output: bool) -> None:
-        if node.kind in (*FREE, "scalar"):
+        if node.kind in FREE:
             if is_output:
                 self.start(node)
-            for group in list(self.readers[node]) if node.kind != "scalar" else ():
+            for group in list(self.readers[node]):
                 self.compute(node, group)
         elif node.kind == "concat" and len(node.args) > SHORT:
             self.store_pieces(node)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from .. import registry, settings
 from ..errors import DeviceError
+from ..ir import graph as graphs
 from ..ir import index, scans, views
 from ..ir.dtypes import float64
 from ..ir.graph import Graph, Node
@@ -71,7 +72,8 @@ def _without_reshapes(node: Node) -> Node:
         if index.flatten(node.attr, node.args[0].shape) is not index.flatten(index.axes(node.shape), node.shape):
             break
         node = node.args[0]
-    return node
+    # A scalar is passed by value, so a kernel must write it out.
+    return graphs.view(node, (), ()) if node.kind == "scalar" else node
 
 
 def _require_dtypes(kernel: Kernel, target: Target) -> None:

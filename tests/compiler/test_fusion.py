@@ -61,6 +61,7 @@ ONE_KERNEL = {
     "chain with a concat": (lambda m, x, y: m.tanh(m.concatenate([x * 2, m.flip(y, axis=1)], axis=1)), X, Y),
     "chain read at two places": (lambda m, x: (lambda t: t + t.T)(m.tanh(x) * m.exp(x)), SQUARE),
     "chain with a gather": (lambda m, x, i: m.exp(x[i]) + 1, X, np.array([3, -1, 3, 0])),
+    "chain of broadcast vectors": (lambda m, x, g, b: x * m.tanh(m.exp(g) + m.sin(b)), normal(600, 130), ROW, ROW * 2),
     "two outputs": (two_outputs, X, Y),
     "two outputs that share only an input": (lambda m, x: (m.sin(x), x * 2), X),
     "an output that feeds another": (lambda m, x: (lambda t: (t, t * t))(m.exp(x)), X),
@@ -178,3 +179,46 @@ def test_building_runs_nothing():
     tc.source(build("product and epilogue"), build("softmax"))
     after = tc.stats()
     assert (after.compiles, after.launches) == (before.compiles, before.launches)
+
+
+def power_iteration(m, matrix):
+    v = matrix[0]
+    for _ in range(12):
+        v = (matrix @ v) / m.sqrt(m.sum((matrix @ v) ** 2))
+    return v
+
+
+def shuffled(m, x):
+    for _ in range(12):
+        x = x.reshape(6, 35).T.reshape(10, 21).T.reshape(-1)
+    return x
+
+
+NESTED = {
+    "a short sum read at its own argmax": (lambda m, x: (lambda s: s[m.argmax(s)])(x.sum(0)), normal(6, 6)),
+    "a product beside a reduction": (
+        lambda m, p, r: p.mean(axis=1, keepdims=True) - p @ r,
+        normal(10, 5, 3),
+        normal(3, 3),
+    ),
+    "a total inside a short sum": (
+        lambda m, w, x: m.sum((w + w.sum())[..., None] * x, axis=-2) + x.max(0).T,
+        normal(1, 6),
+        normal(4, 6, 1),
+    ),
+    "short sums of short sums": (power_iteration, np.abs(normal(8, 8))),
+    "reshapes that do not cancel": (shuffled, normal(210)),
+}
+
+
+@pytest.mark.parametrize("name", NESTED)
+def test_nested_loops_keep_their_own_variables_and_stay_small(device, name):
+    function, *arrays = NESTED[name]
+    result = function(tc, *map(tc.asarray, arrays))
+    assert all(len(kernel.source) < 40_000 for kernel in tc.compile(result).kernels)
+    np.testing.assert_allclose(result.numpy(), function(np, *arrays), rtol=1e-4, atol=1e-5)
+
+
+def test_a_scalar_argument_can_be_a_result(device):
+    assert tc.jit(tc.asarray)(2.5).item() == 2.5
+    assert [tc.multiply(1.0, number).item() for number in (3.0, 2.0)] == [3.0, 2.0]

@@ -37,7 +37,7 @@ def test_long_sums_do_not_drift(device, shape, axis):
     np.testing.assert_allclose(total.numpy(), shape[axis] * np.float64(np.float32(0.1)), rtol=3e-6)
 
 
-@pytest.mark.parametrize("length", [2, 31, 128, 1000, 4097, 8192, 20_000, 70_001, 300_000])
+@pytest.mark.parametrize("length", [2, 31, 128, 1000, 4097, 8192, 20_000, 70_001, 600_000])
 def test_softmax_at_each_row_length(device, length):
     values = RNG.standard_normal((3, length)).astype(np.float32) * 5
     values[1, length // 2], values[2, 0] = np.nan, -np.inf

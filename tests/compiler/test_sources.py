@@ -109,4 +109,6 @@ def test_an_index_out_of_range_spoils_only_what_is_computed_from_it(device):
     fine = tc.realize(x[tc.asarray([9, -10])])
     with pytest.raises(IndexError):
         tc.realize(tc.realize(x[tc.asarray([1, 2**40])]) + 1).numpy()
+    with pytest.raises(IndexError):
+        x[tc.asarray(np.array([2**64 - 1], np.uint64))].numpy()
     assert fine.tolist() == [9, 0]
