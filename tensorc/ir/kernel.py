@@ -23,6 +23,8 @@ from .walk import walk
 
 Value = tuple[Expr, ...]
 """One element: a real part and, if it is complex, an imaginary one."""
+SERIAL = "q"
+"""What the position of a fold is named from, if it is a plain loop inside one element's code and no stage."""
 
 
 @dataclass(frozen=True)
@@ -277,3 +279,11 @@ def can_chain(kernel: Kernel, device: DeviceCapabilities) -> bool:
 def stores_lines(kernel: Kernel) -> bool:
     """Whether the innermost axis steps through adjacent elements of every result."""
     return bool(kernel.axes) and all(index.stride(store.at, kernel.axes[-1]) == 1 for store in kernel.stores)
+
+
+def is_direct(at: Expr, guard: Expr) -> bool:
+    """Whether an access follows from the loops alone: not from data, nor from an inner fold."""
+    positions = walk([at, guard])
+    return not any(
+        y.op in ("bounded", "load", "pick") or (y.op == "variable" and y.attr[0][0] == SERIAL) for y in positions
+    )

@@ -7,7 +7,7 @@ Expressions are the scalar language's, without folds or checks, and with these b
 | smaller | the lesser of two indices |
 | shuffle | `args[0]` as thread `args[1]` of the same warp has it |
 | ticket | counts up the first element of the array `attr`, atomically, and gives what it was |
-| permute | `args[0]` as SIMD lane `sources[lane]` has it, where `attr` is a name and the `sources` |
+| permute | lane `sources[lane]` of the one or two `args`, laid end to end, where `attr` is a name and the `sources` |
 | first | `args[0]` as the first lane has it; it is always the whole value of a `Let` |
 
 A CPU procedure runs on all of its SIMD lanes at once. A value differs between them if `Procedure.lane` is among
@@ -144,8 +144,8 @@ def ticket(counter: Array) -> Expr:
     return make("ticket", (), INDEX, counter)
 
 
-def permute(value: Expr, name: str, sources: Iterable[int]) -> Expr:
-    return make("permute", (value,), value.dtype, (name, tuple(sources)))
+def permute(value: Expr, name: str, sources: Iterable[int], *second: Expr) -> Expr:
+    return make("permute", (value, *second), value.dtype, (name, tuple(sources)))
 
 
 def first(value: Expr) -> Expr:

@@ -11,9 +11,10 @@ from ..ir.kernel import Array, Kernel, Once, Sweep
 from ..ir.loops import BLOCK, Procedure, first, permute, smaller
 from ..ir.scalar import TRUE, Expr, variable
 from .emitter import Emitter
-from .holding import Held, is_costly, shared_values
+from .holding import Held, computed_in, is_costly, shared_values
 from .scanner import Scanner
 from .totals import Totals
+from .transposing import Squares
 
 
 def lower(kernel: Kernel) -> Procedure:
@@ -68,7 +69,8 @@ def _across(out: Emitter, kernel: Kernel) -> int:
     def line(start: Expr, stop: Expr) -> None:
         if kernel.sweeps:
             with out.loop("strip", start, stop, strip) as at:
-                _strip(out, kernel, inner, at, out.let("strip_end", smaller(at + strip, stop)))
+                end = out.let("strip_end", smaller(at + strip, stop))
+                (_strip if schedule.unroll > 1 else _row_a_lane)(out, kernel, inner, at, end)
         else:
             out.hoist(() if kernel.in_order else kernel.stages[0].exprs)
             each_vector(out, inner, start, stop, lambda *_: out.write(kernel.stages[0].stores), schedule.unroll)
@@ -129,6 +131,39 @@ def _strip(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Expr) -
         sweep_rows(stage)
     if isinstance(kernel.stages[-1], Once):
         each_row(lambda _: out.write(kernel.stages[-1].stores))
+
+
+def _row_a_lane(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Expr) -> None:
+    """A strip of one vector: its state stays in registers, and rows that lie along memory are read in squares."""
+    lanes, lane = kernel.schedule.lanes, index.ZERO if out.lane is None else out.lane
+    out.bind_lanes(inner, start, stop)
+    values = shared_values(kernel, lambda _: False)
+    held = Held(out, kernel, values, lambda x, sweep: out.scratch("held", x.dtype, sweep.length * lanes))
+    for sweep in kernel.sweeps:
+        out.hoist(sweep.exprs)
+        totals, scanner = Totals(out, sweep), Scanner.of(out, sweep)
+        state = scanner.variables("state", scanner.initial()) if scanner else []
+        exprs = computed_in(sweep, held.earlier(sweep))
+        squares = Squares(out, inner, sweep.position, (start, stop), exprs, sweep.stores)
+        with (
+            totals.blocks(lanes, lanes) as (begin, end, running),
+            out.loop("base", begin, end, lanes, back=sweep.reverse) as base,
+        ):
+            squares.load(base, end)
+            with out.loop("j", base, smaller(base + lanes, end), back=sweep.reverse) as at:
+                out.bind(sweep.position, at)
+                squares.recall(at - base)
+                held.recall(sweep, at * lanes + lane)
+                if scanner:
+                    out.assign(state, scanner.step(state))
+                held.keep(sweep, at * lanes + lane)
+                squares.keep(at - base)
+                out.write(squares.other_stores)
+                running.add_terms()
+            squares.store(base, end)
+        totals.publish(totals.get())
+    if isinstance(kernel.stages[-1], Once):
+        out.write(kernel.stages[-1].stores)
 
 
 def _along(out: Emitter, kernel: Kernel) -> int:

@@ -58,6 +58,9 @@ class Emitter(Builder):
 
     def bind(self, var: Expr, value: Expr, guard: Expr = TRUE) -> None:
         """Give a variable its value. Where `guard` is false that is out of range, and must not reach memory."""
+        if var in self.known:
+            self.known = {x: known for x, known in self.known.items() if var not in x.free}
+            self._vector = None if self._vector and self._vector[0] is var else self._vector
         self.known[var], self._guards[var] = value, guard
 
     def bind_lanes(self, var: Expr, start: Expr, stop: Expr | None = None) -> Expr:
@@ -218,8 +221,6 @@ class Emitter(Builder):
         count = index.extent(position)
         stop, unroll = (count, count) if count <= _UNROLLED_TERMS else (self.extent(position), 1)
         with self.loop(position.attr[0], 0, stop, unroll=unroll) as at:
-            # A fold around this one may use the same variable, when it reaches this one through an index.
-            self.known = {x: value for x, value in self.known.items() if position not in x.free}
             self.bind(position, at)
             self.assign(totals, self.combine(fold.attr.combine, *totals, *self.values(terms + captures)))
         self.known.update(zip(results(fold), totals))

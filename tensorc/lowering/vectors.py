@@ -12,10 +12,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..ir import index
-from ..ir.kernel import Array, Kernel, Store, load, trips
+from ..ir.kernel import Array, Kernel, Store, is_direct, load, trips
 from ..ir.loops import Copy
 from ..ir.scalar import TRUE, Expr
-from ..ir.walk import walk
 from .emitter import Emitter
 
 _MOST_PRELOADED = 96
@@ -88,7 +87,7 @@ class Vectors:
         self._loads: dict[_Access, Array] = {}
         has_rows = out.kernel is not None and bool(out.kernel.sweeps and out.kernel.axes)
         has_scans = out.kernel is not None and bool(out.kernel.scans)
-        direct = [x for x in exprs if x.op == "load" and along in x.free and _is_direct(*x.args)]
+        direct = [x for x in exprs if x.op == "load" and along in x.free and is_direct(*x.args)]
         for array, at, guard in dict.fromkeys((x.attr[0], x.args[0], x.args[1]) for x in direct):
             has_room = (len(self._loads) + 1) * lanes * steps <= _MOST_PRELOADED
             if steps * lanes > _MOST_SHARED and at.free == {along} and has_rows:
@@ -180,7 +179,7 @@ class Vectors:
             wide = [
                 store
                 for store in stores
-                if self._moves_whole(store.array, store.at) and _is_direct(store.at, store.guard)
+                if self._moves_whole(store.array, store.at) and is_direct(store.at, store.guard)
             ]
             results = [out.array(f"{store.array.name}_ready", store.array.dtype, self.lanes) for store in wide]
             if begin:
@@ -209,11 +208,3 @@ class Vectors:
                 for store, result in zip(stores, results):
                     parts = tuple(load(result, lane, part) for part in range(result.dtype.parts))
                     out.add(Store(store.array, out.value(store.at), parts, out.value(store.guard)))
-
-
-def _is_direct(at: Expr, guard: Expr) -> bool:
-    """Whether an access follows from the loops alone: not from data, nor from an inner fold."""
-    positions = walk([at, guard])
-    return not any(
-        y.op in ("bounded", "load", "pick") or (y.op == "variable" and y.attr[0][0] == "q") for y in positions
-    )

@@ -77,7 +77,10 @@ def roofline(kernel: Kernel, target: Target) -> float:
     for array, at in kernel.accesses:
         count = trips(at.free)
         steps = [index.stride(at, var) for var in along & at.free]
-        if any(step not in (1, -1) for step in steps):
+        in_squares = not device.gpu and schedule.across and schedule.unroll == 1
+        if in_squares and any(index.stride(at, sweep.position) == 1 for sweep in kernel.sweeps):
+            issued += count * 4 * device.vector_bytes / 4 / schedule.lanes
+        elif any(step not in (1, -1) for step in steps):
             reach = min(64, array.dtype.itemsize * max(abs(step or 64) for step in steps))
             traffic += count * reach * min(1, kernel.length / 64)
             issued += count * (4 if device.gpu else device.vector_bytes / 4)

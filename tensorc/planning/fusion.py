@@ -7,12 +7,13 @@ import math
 
 from ..ir import index
 from ..ir.graph import Graph, Node
-from ..ir.kernel import trips
+from ..ir.index import Index
+from ..ir.kernel import SERIAL, trips
 from ..ir.target import Target
 from .cost import LONG_ROW, fills
 from .lookahead import LOAD, epilogue_ends, weights
 from .merging import align, can_have_rows, counting_order
-from .partition import SERIAL, SHORT, Group, Partitioner, in_operand, reduced_length, row_index, variables
+from .partition import SHORT, Group, Partitioner, in_operand, reduced_length, row_index, variables
 
 MOST_OPERATIONS = 400
 """In one kernel: compilers slow down faster than their input grows."""
@@ -77,10 +78,12 @@ class Fuser(Partitioner):
 
     def _is_worth_repeating(self, node: Node, readers: list[Group]) -> bool:
         """Whether every reader should compute `node` wherever it needs it."""
-        instructions, follows_reduction = self.weights[node]
+        instructions, follows_reduction, scan_axis = self.weights[node]
         uses = [use for group in readers for use in group.reads[node].items()]
         if node.op == "materialise" or any(in_operand(at) and not self._suits_operand(node, readers) for at, _ in uses):
             return False
+        if scan_axis is not None and not all(_is_in_step(node, scan_axis, *use) for use in uses):
+            return False  # this reader could not run the scan, and one map is less to store than the scan's states
         evaluations = sum(count for _, count in uses)
         times = evaluations / node.size
         if (times - 1) * instructions <= _ROUND_TRIP * (times + 1) and (len(uses) <= 4 or instructions <= _ROUND_TRIP):
@@ -100,7 +103,7 @@ class Fuser(Partitioner):
             if product.size * product.args[0].shape[2] >= _LARGE_PRODUCT
             for each in self.target.capabilities.matrix_instructions
         )
-        instructions, follows_reduction = self.weights[node]
+        instructions, follows_reduction, _ = self.weights[node]
         return instructions <= 3 * LOAD and not follows_reduction and not needs_buffers and node not in self.ends
 
     def _place_reduction(self, node: Node, readers: list[Group]) -> None:
@@ -130,13 +133,7 @@ class Fuser(Partitioner):
         group, length = readers[0], node.shape[node.attr.axis]
         indices = {row_index(node, at) for at in group.reads[node]}
         rows = variables(next(iter(indices)))
-        in_step = all(
-            at[node.attr.axis].op == "variable"
-            and at[node.attr.axis] not in rows
-            and not at[node.attr.axis].attr[0].startswith(SERIAL)
-            and count <= trips(rows) * length == trips(rows) * index.extent(at[node.attr.axis])
-            for at, count in group.reads[node].items()
-        )
+        in_step = all(_is_in_step(node, node.attr.axis, *use) for use in group.reads[node].items())
         fits = len(readers) == len(indices) == 1 and in_step and trips(rows) * length <= node.size
         if not (fits and can_have_rows(group, rows)) or (self._needs_own_blocks(node) and group.rows is not None):
             return self._store(node, readers)
@@ -215,3 +212,10 @@ class Fuser(Partitioner):
                 del group.needs[second]
                 group.needs[first] = None
         return True
+
+
+def _is_in_step(node: Node, axis: int, at: Index, count: int) -> bool:
+    """Whether a reader takes each position along `axis` just as a sweep passes it."""
+    along, rows = at[axis], variables(at[:axis] + at[axis + 1 :])
+    is_sweep = along.op == "variable" and along not in rows and not along.attr[0].startswith(SERIAL)
+    return is_sweep and index.extent(along) == node.shape[axis] and count == trips(rows) * node.shape[axis]

@@ -9,11 +9,11 @@ from ..ir import index, views
 from ..ir.dtypes import INDEX, DType, bool_, int32, int64
 from ..ir.graph import Function, Node
 from ..ir.index import Index
-from ..ir.kernel import Array, Combiner, Fold, Product, Recurrence, Value, check, load
+from ..ir.kernel import SERIAL, Array, Combiner, Fold, Product, Recurrence, Value, check, load
 from ..ir.ops import CONVERSIONS
 from ..ir.scalar import constant, select, variable
 from ..ir.walk import walk
-from .partition import SERIAL, Group, operand_index, piece_indices, product_axes, reduced_length, row_index, variables
+from .partition import Group, operand_index, piece_indices, product_axes, reduced_length, row_index, variables
 from .recurrences import scan_results
 
 Request = tuple[Node, Index]

@@ -20,6 +20,8 @@ class Weight(NamedTuple):
     """To compute one element from what is in memory. What its arguments share is counted for each of them."""
     follows_reduction: bool
     """It is computed from the results of a reduction with as many elements, as a row's statistics are."""
+    scan_axis: int | None = None
+    """It is a map of the results of a scan along this axis."""
 
 
 def weights(nodes: list[Node]) -> dict[Node, Weight]:
@@ -34,7 +36,9 @@ def weights(nodes: list[Node]) -> dict[Node, Weight]:
             below, follows = LOAD, False
         elif node.kind == "map":
             below += OPS[node.op].cost * (3 if node.args[-1].dtype.kind == "c" else 1)
-        found[node] = Weight(min(below, _HEAVIEST), follows)
+        inherited = [found[arg].scan_axis for arg in node.args if node.kind in ("map", "pick") and arg.shape]
+        axis = node.attr.axis if node.kind == "scan" else next((x for x in inherited if x is not None), None)
+        found[node] = Weight(min(below, _HEAVIEST), follows, axis)
     return found
 
 

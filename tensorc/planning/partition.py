@@ -16,7 +16,7 @@ from ..ir import index, views
 from ..ir.dtypes import INDEX
 from ..ir.graph import Graph, Node
 from ..ir.index import Index
-from ..ir.kernel import trips
+from ..ir.kernel import SERIAL, trips
 from ..ir.scalar import Expr, raw, variable
 from ..ir.target import Target
 from ..ir.walk import post_order, walk
@@ -25,8 +25,6 @@ FREE = ("constant", "iota", "view", "pick")
 """Kinds that cost nothing to compute in place."""
 SHORT = 8
 """A reduction this long may run as a plain loop inside one element's code."""
-SERIAL = "q"
-"""What the name of such a loop's variable starts with."""
 
 
 class Root(NamedTuple):
@@ -76,11 +74,21 @@ class Group:
 
     def refine(self, node: Node) -> None:
         """Split each axis that `node` is read at a quotient or remainder of, as after a reshape."""
-        uneven = node.kind == "scan" and not any(root.scatters for root in self.roots)
-        while self.is_open and (found := split_point(next(iter(self.reads[node])), self.axes, uneven)):
+        while self.is_open:
+            at = next(iter(self.reads[node]))
+            found = split_point(at, self.axes)
+            if found is None and node.kind == "scan" and not any(root.scatters for root in self.roots):
+                # A scan that was split into parts: the last may be short.
+                along = at[node.attr.axis]
+                is_split = along.op == "mod" and index.floor_div(along.args[0], along.attr) in at
+                found = split_point([along], self.axes, uneven=True) if is_split else None
+            if found is None:
+                return
             var, parts, value = found
             place = self.axes.index(var)
             self.rename({var: value}, [*self.axes[:place], *parts, *self.axes[place + 1 :]])
+            for uses in self.reads.values():
+                uses.update({at: count * trips(parts) // index.extent(var) for at, count in uses.items()})
 
     def reaches(self, other: Group) -> bool:
         """Whether it needs `other`'s results, directly or not."""

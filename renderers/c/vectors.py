@@ -1,0 +1,158 @@
+"""C with the vector extensions of GCC and Clang: every value that differs between lanes is one vector.
+
+A vector of bools is a mask, whose lanes are 0 or -1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorc.ir import index
+from tensorc.ir.dtypes import DType, as_dtype, bool_, float32, int32, int64
+from tensorc.ir.loops import Procedure
+from tensorc.ir.scalar import Expr
+
+from ..expressions import ATOM, INFIX, UNARY, Text, infix
+from .printer import CPrinter
+
+_X86_FMA = {64: ("AVX512F", "512_mask", ", -1, 4"), 32: ("FMA", "256", ""), 16: ("FMA", "", "")}
+"""By a vector's bytes: the extension, the end of the built-in's name, and its further arguments."""
+
+
+class VectorPrinter(CPrinter):
+    def __init__(self, index_dtype: DType, lane: Expr, vector_bytes: int) -> None:
+        super().__init__(index_dtype)
+        self.lane, self.lanes = lane, index.extent(lane)
+        self.mask = int64 if vector_bytes // self.lanes >= 8 else int32
+        self.each_lane = f"for (int lane = 0; lane < {self.lanes}; lane++)"
+        self._uses_lane = False
+
+    def varies(self, x: Expr) -> bool:
+        return self.lane in x.free
+
+    def vector(self, dtype: DType) -> str:
+        """The name of the vector type with this dtype's lanes."""
+        dtype = self.mask if dtype is bool_ else self.concrete(dtype)
+        name, size = f"{self.short_name(dtype)}x{self.lanes}", dtype.itemsize * self.lanes
+        return self.helper(
+            name, lambda: f"typedef {self.type_name(dtype)} {name} __attribute__((vector_size({size})));"
+        )
+
+    def type_of(self, x: Expr) -> str:
+        return self.vector(x.dtype) if self.varies(x) else super().type_of(x)
+
+    def body(self, procedure: Procedure) -> list[str]:
+        lines = super().body(procedure)
+        numbers = ", ".join(map(str, range(self.lanes)))
+        return [f"const {self.type_of(self.lane)} lane = {{{numbers}}};", *lines] if self._uses_lane else lines
+
+    def spread(self, x: Expr) -> Text:
+        """`x` as a vector, even if it is the same in every lane."""
+        if self.varies(x):
+            return self.text(x)
+        dtype, vector = self.mask if x.dtype is bool_ else x.dtype, self.vector(x.dtype)
+        body = f"return ({vector}){{{', '.join('x' * self.lanes)}}};"
+        name = self.function(f"all_{vector}", vector, f"{self.type_name(dtype)} x", body)
+        return Text(f"{name}({'-' + self.text(x).within(ATOM) if x.dtype is bool_ else self.code(x)})")
+
+    def stored_in(self, name: Expr, value: Expr) -> str:
+        return self.spread(value).code if self.varies(name) else self.code(value)
+
+    def converted(self, text: Text, source: DType, result: DType) -> Text:
+        """A width changes by one doubling at a time: compilers have no vector code for more."""
+        source, result = (self.mask if dtype is bool_ else self.concrete(dtype) for dtype in (source, result))
+        if source is result:
+            return text
+        if max(source.bits, result.bits) > 2 * min(source.bits, result.bits):
+            between = as_dtype(f"{'u' * (source.kind == 'u')}int16")
+            return self.converted(self.converted(text, source, between), between, result)
+        return Text(f"__builtin_convertvector({text.code}, {self.vector(result)})")
+
+    def _bits(self, dtype: DType) -> DType:
+        """The signed integer of the same width, which a comparison gives."""
+        return self.mask if dtype is bool_ else int64 if self.concrete(dtype).bits == 64 else int32
+
+    def _on_vectors(self, name: str, args: Sequence[Expr]) -> Text:
+        return Text(f"{name}({', '.join(self.spread(arg).code for arg in args)})")
+
+    def spell_variable(self, x: Expr) -> Text:
+        self._uses_lane |= x is self.lane
+        return super().spell_variable(x)
+
+    def binary(self, x: Expr) -> Text:
+        if not self.varies(x):
+            return super().binary(x)
+        dtype = x.args[0].dtype
+        left, right = (self.spread(arg) if dtype is bool_ else self.text(arg) for arg in x.args)
+        text = infix(*INFIX[x.op], left, right)
+        return self.converted(text, self._bits(dtype), bool_) if x.dtype is bool_ else text
+
+    def spell_not(self, x: Expr) -> Text:
+        return Text(f"~{self.text(x.args[0]).within(UNARY)}", UNARY) if self.varies(x) else super().spell_not(x)
+
+    def spell_cast(self, x: Expr) -> Text:
+        (value,) = x.args
+        return self.converted(self.text(value), value.dtype, x.dtype) if self.varies(x) else super().spell_cast(x)
+
+    def spell_bitcast(self, x: Expr) -> Text:
+        if not self.varies(x):
+            return super().spell_bitcast(x)
+        return Text(f"({self.type_of(x)}){self.text(x.args[0]).within(UNARY)}", UNARY)
+
+    def spell_select(self, x: Expr) -> Text:
+        if not self.varies(x):
+            return super().spell_select(x)
+        vector, bits = self.vector(x.dtype), self.vector(self._bits(x.dtype))
+        widened = self.converted(Text("mask"), bool_, self._bits(x.dtype)).code
+        body = f"return ({vector})(({widened} & ({bits})yes) | (~{widened} & ({bits})no));"
+        parameters = f"{self.vector(bool_)} mask, {vector} yes, {vector} no"
+        return self._on_vectors(self.function(f"select_{vector}", vector, parameters, body), x.args)
+
+    def spell_call(self, x: Expr) -> Text:
+        if not self.varies(x):
+            return super().spell_call(x)
+        return self._on_vectors(self.routine(x.attr, tuple(arg.dtype for arg in x.args), self.lanes), x.args)
+
+    def spell_first(self, x: Expr) -> Text:
+        lane = f"{self.text(x.args[0]).within(ATOM)}[0]"
+        return Text(f"-{lane}", UNARY) if x.dtype is bool_ else Text(lane)
+
+    def spell_permute(self, x: Expr) -> Text:
+        if not self.varies(x):
+            return self.text(x.args[0])
+        vector, (name, sources) = self.vector(x.dtype), x.attr
+        lanes = ", ".join(f"{'ab'[source // self.lanes]}[{source % self.lanes}]" for source in sources)
+        parameters = ", ".join(f"{vector} {each}" for each in "ab"[: len(x.args)])
+        return self.called(
+            self.function(f"{name}_{vector}", vector, parameters, f"return ({vector}){{{lanes}}};"), x.args
+        )
+
+    def math(self, x: Expr, name: str) -> Text:
+        if not self.varies(x):
+            return super().math(x, name)
+        vector, names = self.vector(x.dtype), "abc"[: len(x.args)]
+        call = f"{self.library_name(name, x.dtype)}({', '.join(f'{each}[lane]' for each in names)})"
+        body = [f"{vector} result;", f"{self.each_lane} result[lane] = {call};", "return result;"]
+        if name == "fabs":
+            body = [f"return ({vector})(({self.vector(self._bits(x.dtype))})a & {2 ** (x.dtype.bits - 1) - 1:#x});"]
+        elif name == "fma" and (found := _X86_FMA.get(x.dtype.itemsize * self.lanes)):
+            builtin = f"__builtin_ia32_vfmaddp{'s' if x.dtype is float32 else 'd'}{found[1]}"
+            test = f"#if defined(__{found[0]}__) && __has_builtin({builtin})"
+            body = [test, f"return {builtin}(a, b, c{found[2]});", "#else", *body, "#endif"]
+        parameters = ", ".join(f"{vector} {each}" for each in names)
+        return self._on_vectors(self.function(f"{name}_{vector}", vector, parameters, *body), x.args)
+
+    def any_lane(self) -> str:
+        mask = self.vector(bool_)
+        body = [f"{self.type_name(self.mask)} any = 0;", f"{self.each_lane} any |= mask[lane];", "return any != 0;"]
+        return self.function(f"any_{mask}", "int", f"{mask} mask", *body)
+
+    def spell_libm(self, x: Expr) -> Text:
+        if not self.varies(x):
+            return super().spell_libm(x)
+        vector, names = self.vector(x.dtype), "abc"[: len(x.args) - 2]
+        call = f"{self.library_name(x.attr, x.dtype)}({', '.join(f'{each}[lane]' for each in names)})"
+        parameters = ", ".join([f"{self.vector(bool_)} needed", *(f"{vector} {each}" for each in ("result", *names))])
+        loop = f"  {self.each_lane} if (needed[lane]) result[lane] = {call};"
+        body = [f"if (__builtin_expect({self.any_lane()}(needed), 0))", loop, "return result;"]
+        return self._on_vectors(self.function(f"library_{x.attr}_{vector}", vector, parameters, *body), x.args)

@@ -1,0 +1,104 @@
+"""Squares of memory turned in registers, for accesses that run along one variable while SIMD lanes run across another.
+
+A vector is loaded for each lane's line, and shuffles turn those into a vector for each position. That is several
+times as fast as gathering each element.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from ..ir import index
+from ..ir.kernel import Array, Store, is_direct
+from ..ir.loops import permute, smaller
+from ..ir.scalar import Expr
+from .emitter import Emitter
+
+
+def turns(at: Expr, across: Expr, along: Expr) -> bool:
+    """Whether an access is worth turning."""
+    return index.stride(at, along) == 1 and across in at.free and index.stride(at, across) not in (1, -1)
+
+
+class Squares:
+    """The lanes take `across` from `first` up to `stop`, and a square has as many positions `along` the lines."""
+
+    def __init__(
+        self,
+        out: Emitter,
+        across: Expr,
+        along: Expr,
+        lines: tuple[Expr, Expr],
+        exprs: Iterable[Expr],
+        stores: Sequence[Store],
+    ) -> None:
+        self.out, self.across, self.along, (self.first, self.stop) = out, across, along, lines
+        self.lane = index.ZERO if out.lane is None else out.lane
+        self.side = index.extent(self.lane)
+
+        def suits(at: Expr, guard: Expr) -> bool:
+            return self.side > 1 and turns(at, across, along) and is_direct(at, guard)
+
+        self._loads = {x: self._square(x.attr[0], x) for x in exprs if x.op == "load" and suits(*x.args)}
+        self._stores = {
+            store: [self._square(store.array, x) for x in store.value]
+            for store in stores
+            if suits(store.at, store.guard)
+        }
+        self.other_stores = [store for store in stores if store not in self._stores]
+
+    def _square(self, array: Array, like: Expr) -> Array:
+        return self.out.array(f"{array.name}_square", like.dtype, self.side**2, lanes=self.side)
+
+    def _slot(self, vector: Expr) -> Expr:
+        return vector * self.side + self.lane
+
+    def load(self, start: Expr, stop: Expr) -> None:
+        """Read the squares whose positions are from `start`, and below `stop`."""
+        if not self._loads:
+            return
+        out = self.out
+        with out.loop("line", 0, self.side, unroll=self.side) as line:
+            out.bind(self.across, out.let(self.across.attr[0], smaller(self.first + line, self.stop - 1)))
+            out.bind_lanes(self.along, start, stop)
+            for x, square in self._loads.items():
+                out.put(square, self._slot(line), out.read(x))
+        for square in self._loads.values():
+            self._turn(square)
+
+    def recall(self, offset: Expr) -> None:
+        """At one position of the squares, take up what was loaded."""
+        self.out.known.update({x: self.out.get(square, self._slot(offset)) for x, square in self._loads.items()})
+
+    def keep(self, offset: Expr) -> None:
+        for store, squares in self._stores.items():
+            for square, value in zip(squares, self.out.values(store.value)):
+                self.out.put(square, self._slot(offset), value)
+
+    def store(self, start: Expr, stop: Expr) -> None:
+        if not self._stores:
+            return
+        out = self.out
+        for square in (square for squares in self._stores.values() for square in squares):
+            self._turn(square)
+        with out.loop("line", 0, self.stop - self.first) as line:
+            out.bind(self.across, self.first + line)
+            inside = out.bind_lanes(self.along, start, stop)
+            for store, squares in self._stores.items():
+                at, guard = out.values([store.at, store.guard])
+                out.add(Store(store.array, at, tuple(out.get(x, self._slot(line)) for x in squares), guard & inside))
+
+    def _turn(self, square: Array) -> None:
+        """Each round interleaves the vectors of the first half with those of the second."""
+        out, half, rounds = self.out, self.side // 2, self.side.bit_length() - 1
+        mixed = [n // 2 + n % 2 * self.side for n in range(self.side)]
+        with out.loop("round", 0, rounds, unroll=rounds):
+            turned = out.array("turned", square.dtype, square.size, lanes=self.side)
+            with out.unrolled("pair", half) as pair:
+                a, b = (out.get(square, self._slot(pair + skipped)) for skipped in (0, half))
+                for place, name in enumerate(("zip_low", "zip_high")):
+                    out.put(
+                        turned, self._slot(pair * 2 + place), permute(a, name, [n + place * half for n in mixed], b)
+                    )
+            with out.unrolled("line", self.side) as line:
+                out.put(square, self._slot(line), out.get(turned, self._slot(line)))
