@@ -18,11 +18,14 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(cases.NAMES)} (default: all)")
     parser.add_argument("--device", default="cpu", help="cpu or cuda; others meet the CPU's peers (default: cpu)")
     parser.add_argument("--tiny", action="store_true", help="small sizes, to check the answers; times mean nothing")
+    parser.add_argument("--scale", type=int, default=1, metavar="N", help="multiply the last number of each size")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save the time of every round")
     parser.add_argument("--timeout", type=float, default=90, metavar="SECONDS", help="for one row (default: 90)")
     options = parser.parse_intermixed_args(arguments)
     if unknown := [name for name in options.names if name not in cases.NAMES]:
         parser.error(f"there is no workload {unknown[0]!r}; choose from {', '.join(cases.NAMES)}")
+    if options.scale < 1:
+        parser.error(f"--scale must be 1 or more, not {options.scale}")
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
         parser.error(f"--json takes a file in a folder that exists, not {options.json}")
     return options
@@ -39,7 +42,7 @@ def run(case: cases.Case, options: argparse.Namespace, worker: Worker) -> Measur
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
-    chosen = cases.select(options.device, options.names, options.tiny)
+    chosen = cases.select(options.device, options.names, options.tiny, options.scale)
     missing = sorted({case.peer for case in chosen if not contenders.is_installed(case.peer)})
     chosen = [replace(case, peer="numpy") if case.peer in missing else case for case in chosen]
     results = []
@@ -51,7 +54,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         for name, fact in facts.items():
             print(f"{name}: {fact}")
         if missing:
-            print(f'NumPy stands in for {" and ".join(missing)}; for the real peers: pip install ".[benchmarks]"')
+            libraries = " ".join(sorted({contenders.CONTENDERS[peer].library for peer in missing}))
+            print(f"Not installed, so NumPy stands in for {' and '.join(missing)}: pip install {libraries}")
         print(f"\n{report.HEADER}", flush=True)
         for case in chosen:
             results.append(run(case, options, worker))

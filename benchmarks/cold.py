@@ -41,7 +41,7 @@ def measure(case: Case, device: str, tiny: bool, timeout: float) -> Measurement:
 
 def _first_call(name: str, case: Case, device: str) -> tuple[float, NDArray[Any]]:
     contender = CONTENDERS[name](device)
-    call = contender.bind(WORKLOADS[case.workload], data.inputs(case))
+    call = contender.bind(WORKLOADS[case.workload], case.size, data.inputs(case))
     start = time.perf_counter()
     result = call()
     contender.synchronize()

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 import tensorc as tc
 
-from .workloads import Workload
+from .workloads import Shape, Workload
 
 
 class Contender:
@@ -26,12 +26,17 @@ class Contender:
     def __init__(self, device: str) -> None:
         self.device = device
 
-    def bind(self, workload: Workload, inputs: Sequence[NDArray[Any]]) -> Callable[[], Any]:
+    def bind(self, workload: Workload, size: Shape, inputs: Sequence[Any]) -> Callable[[], Any]:
         """A call that starts the workload on this library's own copy of the inputs, which is already on the device."""
-        function = functools.partial(workload.idioms.get(self.library, workload.formula), self.namespace)
+        function = functools.partial(self.idiom(workload), self.namespace, *(() if inputs else (*size, self.device)))
+        if workload.on_host:
+            return functools.partial(function, *inputs)
         call = functools.partial(self.compile(function), *map(self.upload, inputs))
         self.synchronize()
         return call
+
+    def idiom(self, workload: Workload) -> Callable[..., Any]:
+        return workload.idioms.get(self.library, workload.formula)
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return function
@@ -56,29 +61,55 @@ class Tensorc(Contender):
     def upload(self, array: NDArray[Any]) -> Any:
         return tc.asarray(array, device=self.device)
 
+    def download(self, result: Any) -> Any:
+        return tuple(map(np.asarray, result)) if isinstance(result, tuple) else np.asarray(result)
+
     def synchronize(self) -> None:
         tc.synchronize()
 
 
-class JaxJit(Contender):
-    """On the processor alone, so that it claims none of a GPU's memory."""
+class Forward(Tensorc):
+    """tensorc's own forward pass, as the measure of what a gradient costs."""
 
+    def idiom(self, workload: Workload) -> Callable[..., Any]:
+        return workload.idioms["forward"]
+
+
+class Numba(Contender):
+    library = "numba"
+
+
+class JaxJit(Contender):
     library = "jax"
 
     def __init__(self, device: str) -> None:
-        os.environ["JAX_PLATFORMS"] = "cpu"
+        kind, _, number = device.partition(":")
+        self._on_gpu = kind == "cuda"
+        os.environ["JAX_PLATFORMS"] = "cuda,cpu" if self._on_gpu else "cpu"
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or it would claim most of the GPU's memory
         import jax
 
         super().__init__(device)
         self._jax = jax
+        self._place = jax.devices()[int(number or 0) if self._on_gpu else 0]
+        self._latest: Any = None
         self.namespace = jax.numpy
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         compiled = self._jax.jit(function)
-        return lambda *inputs: compiled(*inputs).block_until_ready()
+
+        def enqueue(*inputs: Any) -> Any:
+            self._latest = compiled(*inputs)
+            return self._latest
+
+        return enqueue if self._on_gpu else lambda *inputs: compiled(*inputs).block_until_ready()
 
     def upload(self, array: NDArray[Any]) -> Any:
-        return self.namespace.array(array).block_until_ready()
+        return self._jax.device_put(array, self._place, may_alias=False).block_until_ready()
+
+    def synchronize(self) -> None:
+        if self._latest is not None:  # a GPU runs its calls in order
+            self._latest.block_until_ready()
 
 
 class Torch(Contender):
@@ -118,12 +149,24 @@ class TorchCompile(Torch):
         return self.namespace.compile(function, fullgraph=True, dynamic=False)
 
 
+class Triton(Torch):
+    library = "triton"
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        if device != "cpu":  # its kernels go to the current device
+            self.namespace.cuda.set_device(int(device.partition(":")[2] or 0))
+
+
 CONTENDERS: dict[str, type[Contender]] = {
     "tensorc": Tensorc,
+    "forward": Forward,
     "numpy": Contender,
+    "numba": Numba,
     "jax.jit": JaxJit,
     "torch": Torch,
     "torch.compile": TorchCompile,
+    "triton": Triton,
 }
 
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .cases import Case
 from .workloads import WORKLOADS
 
-TOLERANCES = {"float32": 1e-4, "complex64": 1e-4, "bfloat16": 2e-2}
+TOLERANCES = {"float32": 1e-4, "complex64": 1e-4, "bfloat16": 2e-2, "float64": 1e-10, "complex128": 1e-10}
 """Of each element's size plus the typical one. The first is tight enough to refuse a product done in TF32."""
 _PERIOD = 1_048_573  # a prime, so that no row or tile repeats another
 _CHUNK = 1 << 16
@@ -22,23 +22,32 @@ class WrongAnswerError(Exception):
     pass
 
 
-def inputs(case: Case) -> list[NDArray[Any]]:
+def inputs(case: Case) -> list[Any]:
     """Normal numbers. Large arrays repeat a long block of them, which takes far less time than drawing each."""
-    shapes = WORKLOADS[case.workload].shapes(*case.size)
-    return [np.resize(_block(seed, case.dtype), shape) for seed, shape in enumerate(shapes)]
+    workload = WORKLOADS[case.workload]
+    shapes = workload.shapes(*case.size)
+    return workload.prepare(*(np.resize(_block(seed, case.dtype), shape) for seed, shape in enumerate(shapes)))
 
 
 @functools.cache
 def _block(seed: int, dtype: str) -> NDArray[Any]:
     real, imaginary = np.random.default_rng(seed).standard_normal((2, _PERIOD), np.float32)
+    if np.dtype(dtype).name in ("float64", "complex128"):  # fill the low bits too, so that sums have to round
+        real, imaginary = real / np.float64(1.1), imaginary / np.float64(1.1)
     return np.asarray(real + 1j * imaginary if np.dtype(dtype).kind == "c" else real, dtype)
 
 
-def compare(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
+def check(case: Case, inputs: list[Any], ours: Any, theirs: Any) -> float:
+    """The largest difference in what the case's workload says must agree."""
+    workload = WORKLOADS[case.workload]
+    return max(compare(*pair, workload.tolerance) for pair in workload.pairs(inputs, ours, theirs))
+
+
+def compare(ours: NDArray[Any], theirs: NDArray[Any], tolerance: float | None = None) -> float:
     """The largest relative difference between two answers. Raises if any element is beyond the tolerance, or NaN."""
     if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
         raise WrongAnswerError(f"tensorc gave {ours.dtype} {ours.shape}, and the peer {theirs.dtype} {theirs.shape}")
-    wide = np.complex64 if ours.dtype.kind == "c" else np.float32
+    wide = np.promote_types(ours.dtype, np.float32)
     got, want = ours.reshape(-1), theirs.reshape(-1)
     typical = np.median(np.abs(want[:_CHUNK].astype(wide)))
     largest = 0.0
@@ -46,7 +55,7 @@ def compare(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
         mine, peers = (each[start : start + _CHUNK].astype(wide, copy=False) for each in (got, want))
         differences = np.abs(mine - peers) / (np.abs(peers) + typical)
         worst = differences.argmax()
-        if not differences[worst] <= TOLERANCES[ours.dtype.name]:
+        if not differences[worst] <= (tolerance or TOLERANCES[ours.dtype.name]):
             where = [int(each) for each in np.unravel_index(start + worst, ours.shape)]
             raise WrongAnswerError(f"at {where} tensorc gave {mine[worst]}, and the peer {peers[worst]}")
         largest = max(largest, float(differences[worst]))

@@ -11,8 +11,8 @@ from pathlib import Path
 import tensorc as tc
 from tensorc.renderers.c.toolchain import processor
 
-_PACKAGES = ("numpy", "jax", "torch", "triton", "nvidia-cuda-nvrtc")
-_SETTINGS = ("CC", "TENSORC_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "XLA_FLAGS")
+_PACKAGES = ("numpy", "jax", "numba", "torch", "triton", "nvidia-cuda-nvrtc")
+_SETTINGS = ("CC", "TENSORC_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS", "XLA_FLAGS")
 
 
 def describe(device: str) -> dict[str, str]:

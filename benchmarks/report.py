@@ -9,11 +9,14 @@ from collections.abc import Mapping, Sequence
 from .results import Failure, Measurement, Timing
 
 _CASE = "{:<14} {:<10} {:<19}"
-_FIGURES = " {:>17}  {:<14}{:>17} {:>8} {:>11}"
-HEADER = (_CASE + _FIGURES).format("workload", "dtype", "size", "tensorc", "peer", "", "ratio", "difference")
+_FIGURES = " {:>17}  {:<14}{:>17} {:>8} {:>11} {:>10}"
+_TITLES = ("workload", "dtype", "size", "tensorc", "peer", "", "ratio", "difference", "allocated")
+HEADER = (_CASE + _FIGURES).format(*_TITLES)
 LEGEND = """\
 Times are medians, +- half the distance between the quartiles. A ratio above 1 means that tensorc is the faster.
-The difference is the largest between the two answers, relative to the element's size plus the typical size."""
+The difference is the largest between the two answers, relative to the element's size plus the typical size.
+Allocated is all the memory that one call of tensorc asks for, its results included, which bounds its peak.
+The peer "forward" is tensorc's own forward pass: 0.25x means that the value and gradient take 4 times as long."""
 PAGE_FAULTS = "On a CPU, part of a lead is page faults: tensorc reuses its buffers, and the peers take new memory."
 
 
@@ -23,7 +26,8 @@ def row(result: Measurement | Failure) -> str:
     if isinstance(result, Failure):
         return f"{label} FAILED: {result.error}"
     ours, theirs = _duration(result.tensorc), _duration(result.peer)
-    return label + _FIGURES.format(ours, case.peer, theirs, f"{result.ratio:.2f}x", f"{result.difference:.1e}")
+    ratio, difference = f"{result.ratio:.2f}x", f"{result.difference:.1e}"
+    return label + _FIGURES.format(ours, case.peer, theirs, ratio, difference, _memory(result.allocated_bytes))
 
 
 def as_json(machine: Mapping[str, str], results: Sequence[Measurement | Failure]) -> str:
@@ -32,6 +36,13 @@ def as_json(machine: Mapping[str, str], results: Sequence[Measurement | Failure]
         for result in results
     ]
     return json.dumps({"machine": machine, "results": rows}, indent=1) + "\n"
+
+
+def _memory(count: int | None) -> str:
+    if count is None:
+        return ""
+    scale, unit = (1e9, "GB") if count >= 1e9 else (1e6, "MB") if count >= 1e6 else (1e3, "kB")
+    return f"{count / scale:.4g} {unit}"
 
 
 def _duration(timing: Timing) -> str:

@@ -33,6 +33,8 @@ class Measurement:
     peer: Timing
     difference: float
     """The largest between the two answers; see `data.compare`."""
+    allocated_bytes: int | None = None
+    """All that one warm call of tensorc asks for, its results included, which bounds its peak."""
 
     @property
     def ratio(self) -> float:

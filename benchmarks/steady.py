@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from tensorc import CompileError
+import tensorc as tc
 
 from . import data
 from .cases import Case
@@ -20,13 +20,20 @@ ROUND_SECONDS = 0.04
 
 
 def measure(case: Case, device: str, tiny: bool) -> Measurement | Failure:
+    with tc.options(device=device):  # for the workloads that have no input to say where they run
+        return _measure(case, device, tiny)
+
+
+def _measure(case: Case, device: str, tiny: bool) -> Measurement | Failure:
     """Compare the answers, and then let the two take turns, each going first in every other round."""
     inputs = data.inputs(case)
     contenders = [CONTENDERS[name](device) for name in ("tensorc", case.peer)]
-    calls = [contender.bind(WORKLOADS[case.workload], inputs) for contender in contenders]
+    calls = [contender.bind(WORKLOADS[case.workload], case.size, inputs) for contender in contenders]
     try:
-        difference = data.compare(*(contender.download(call()) for contender, call in zip(contenders, calls)))
-    except (data.WrongAnswerError, CompileError) as error:  # these leave the process fit for the next case
+        difference = data.check(
+            case, inputs, *(contender.download(call()) for contender, call in zip(contenders, calls))
+        )
+    except (data.WrongAnswerError, tc.CompileError) as error:  # these leave the process fit for the next case
         return Failure(case, f"{type(error).__name__}: {error}")
 
     rounds, round_seconds = (2, 0.001) if tiny else (ROUNDS, ROUND_SECONDS)
@@ -35,7 +42,14 @@ def measure(case: Case, device: str, tiny: bool) -> Measurement | Failure:
     for number in range(rounds):
         for turn in (number % 2, 1 - number % 2):
             seconds[turn].append(_time(contenders[turn], calls[turn], repeats[turn]))
-    return Measurement(case, Timing(seconds[0]), Timing(seconds[1]), difference)
+    return Measurement(case, Timing(seconds[0]), Timing(seconds[1]), difference, _allocated_bytes(calls[0]))
+
+
+def _allocated_bytes(call: Callable[[], Any]) -> int:
+    before = tc.stats().allocated_bytes
+    call()
+    tc.synchronize()
+    return tc.stats().allocated_bytes - before
 
 
 def _time(contender: Contender, call: Callable[[], Any], repeats: int) -> float:

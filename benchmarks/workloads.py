@@ -6,6 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from . import bk_core, quasim, recurrence
+
 Shape = tuple[int, ...]
 EPSILON = 1e-5
 
@@ -13,10 +17,18 @@ EPSILON = 1e-5
 @dataclass(frozen=True)
 class Workload:
     shapes: Callable[..., list[Shape]]
-    """The shapes of the inputs, from the numbers of a size."""
+    """The shapes of the inputs, from the numbers of a size. With none, the formula gets the size and the device."""
     formula: Callable[..., Any]
     idioms: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     """Takes the formula's place in a library that has a function for the job."""
+    prepare: Callable[..., list[Any]] = lambda *arrays: list(arrays)
+    """The inputs, from arrays of normal numbers."""
+    pairs: Callable[..., list[tuple[Any, Any]]] = lambda inputs, ours, theirs: [(ours, theirs)]
+    """The arrays that must agree, from the inputs and the two answers."""
+    tolerance: float | None = None
+    """Takes the place of the dtype's own."""
+    on_host: bool = False
+    """It takes and returns Python's and NumPy's objects, and is called as it is."""
 
 
 def chain(xp: Any, x: Any, y: Any, z: Any) -> Any:
@@ -75,5 +87,41 @@ WORKLOADS = {
             "numpy": lambda np, a, b, bias: (a @ b + bias).astype(a.dtype, copy=False),  # it widens bfloat16
             "torch": lambda torch, a, b, bias: torch.addmm(bias, a, b),  # cuBLASLt, with the bias in its epilogue
         },
+    ),
+    "bk_core": Workload(
+        bk_core.shapes,
+        bk_core.in_numpy,
+        {"tensorc": bk_core.in_tensorc, "numba": bk_core.in_numba, "jax": bk_core.in_jax, "triton": bk_core.in_triton},
+        tolerance=5e-2,  # the peers work in float32, and among millions of entries a few lie very near a pole
+    ),
+    "bk_gradient": Workload(
+        lambda rows, length: [*bk_core.shapes(rows, length), (rows, length), (rows, length)],
+        bk_core.value_and_gradient,
+        {"forward": lambda tc, a, b, c, *weights: bk_core.in_tensorc(tc, a, b, c)},
+        pairs=bk_core.gradient_pairs,
+    ),
+    "recurrence": Workload(
+        lambda rows, length: [(rows, length)] * 2,
+        recurrence.in_numpy,
+        {"tensorc": recurrence.in_tensorc, "numba": recurrence.in_numba, "jax": recurrence.in_jax},
+        prepare=recurrence.with_gates,
+    ),
+    "cumulative_sum": Workload(
+        lambda length: [(length,)],
+        lambda xp, x: xp.cumsum(x, 0),
+        {"tensorc": lambda tc, x: tc.cumulative_sum(x)},
+        prepare=lambda x: [np.rint(2 * x)],  # whole numbers, whose sums are exact however they are grouped
+    ),
+    "generate": Workload(lambda batches, dimension: [], quasim.generate_in_numpy, quasim.GENERATE),
+    "contract": Workload(
+        lambda batches, dimension: [(batches, dimension)], quasim.contract, {"tensorc": quasim.contract_in_tensorc}
+    ),
+    "quasim_fused": Workload(lambda batches, dimension: [], quasim.FUSED["numpy"], quasim.FUSED),
+    "columnar_sum": Workload(
+        lambda columns, length: [(columns, length)],
+        quasim.columnar_sum,
+        {"tensorc": quasim.columnar_sum_in_tensorc},
+        prepare=lambda columns: [dict(enumerate(columns))],
+        on_host=True,
     ),
 }

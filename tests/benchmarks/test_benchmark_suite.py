@@ -82,6 +82,35 @@ def test_tiny_sizes_stay_round_or_odd():
     assert sizes == [(128, 128, 128), (120, 136, 104), (127, 129, 131)]
 
 
+@pytest.mark.parametrize("name", ["bk_core", "recurrence"])
+@pytest.mark.parametrize("peer", ["numpy", "jax.jit"])
+def test_scans_agree_with_the_peers_that_the_cpus_rows_leave_out(name, peer):
+    pytest.importorskip(contenders.CONTENDERS[peer].library)
+    with Worker(timeout=60) as worker:
+        result = worker.call(steady.measure, Case(name, "float32", (3, 9), peer), "reference", True)
+    assert result.difference < 1e-5
+
+
+def test_a_wrong_gradient_is_found():
+    case = Case("bk_gradient", "float32", (3, 9), "forward")
+    inputs = data.inputs(case)
+    ours, green = (
+        contender.download(contender.bind(WORKLOADS[case.workload], case.size, inputs)())
+        for contender in (contenders.Tensorc("reference"), contenders.Forward("reference"))
+    )
+    assert data.check(case, inputs, ours, green) < 1e-5
+    for wrong in range(4):
+        with pytest.raises(data.WrongAnswerError):
+            data.check(case, inputs, [x * 1.01 if place == wrong else x for place, x in enumerate(ours)], green)
+
+
+def test_scale_multiplies_the_last_size_and_the_memory(tmp_path, capsys):
+    _, saved = run(tmp_path, "cumulative_sum", "--scale", "10")
+    assert [(result["case"]["size"], result["allocated_bytes"]) for result in saved["results"]] == [([1280], 5120)]
+    assert "5.12 kB" in capsys.readouterr().out
+    assert [case.size for case in cases.select("cpu", ["bk_core"], tiny=False, scale=10)] == [(16, 40960)]
+
+
 def test_a_ratio_is_of_medians():
     result = Measurement(cases.CPU[0], Timing([1, 2, 2, 3, 50]), Timing([6]), 0.0)
     assert (result.ratio, result.tensorc.spread, result.peer.spread) == (3, 0.25, None)
@@ -91,5 +120,8 @@ def test_bad_arguments(capsys):
     with pytest.raises(SystemExit):
         main(["softmin"])
     assert "no workload 'softmin'; choose from chain" in capsys.readouterr().err
+    with pytest.raises(SystemExit):
+        main(["--scale", "0"])
+    assert "--scale must be 1 or more" in capsys.readouterr().err
     with pytest.raises(SystemExit, match="abacus"):
         main(["--device", "abacus"])
