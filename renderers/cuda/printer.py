@@ -69,7 +69,12 @@ class CudaPrinter(Printer):
         ]
 
     def kernel(self, procedure: Procedure) -> list[str]:
-        return [*self.opening(procedure), *indented(self.lines(procedure.body)), "}"]
+        # Left to itself, the compiler spills a large block's registers to fit several on a multiprocessor.
+        return [
+            *self.opening(procedure, blocks=int(procedure.threads > 256)),
+            *indented(self.lines(procedure.body)),
+            "}",
+        ]
 
     def write_declare(self, declare: Declare) -> list[str]:
         (line,) = super().write_declare(declare)
