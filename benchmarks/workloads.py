@@ -92,7 +92,7 @@ WORKLOADS = {
         bk_core.shapes,
         bk_core.in_numpy,
         {"tensorc": bk_core.in_tensorc, "numba": bk_core.in_numba, "jax": bk_core.in_jax, "triton": bk_core.in_triton},
-        tolerance=5e-2,  # the peers work in float32, and among millions of entries a few lie very near a pole
+        tolerance=1e-2,  # the peers work in float32, and among millions of entries a few lie very near a pole
     ),
     "bk_gradient": Workload(
         lambda rows, length: [*bk_core.shapes(rows, length), (rows, length), (rows, length)],
