@@ -150,5 +150,5 @@ def _scanning(scan: Recurrence, schedule: Schedule, device: DeviceCapabilities) 
     if sharing == 1 or scan.jumps is None:
         return max(function_instructions(scan.step), _LATENCY)
     lift, combine, advance = map(function_instructions, scan.jumps)
-    doubling = math.log2(sharing) * (combine + 2 * len(scan.jumps[1].results)) + advance
+    doubling = math.log2(sharing) * (combine + 3 * len(scan.jumps[1].results)) + advance
     return lift + (combine + function_instructions(scan.step) + doubling / schedule.lanes if device.gpu else doubling)

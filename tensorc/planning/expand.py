@@ -11,6 +11,7 @@ from ..ir.target import DeviceCapabilities
 
 _DIGIT_BITS = 2
 _SHORT_SUM = 1024
+_DOUBLES = {float32: float64, complex64: complex128}
 _COMPARISONS_AN_ELEMENT = 32
 _COMPARISONS_A_LAUNCH = 1 << 17
 """What a radix pass costs, for each element and at the least, in the comparisons that counting would make."""
@@ -23,7 +24,7 @@ def expand(graph: Graph, device: DeviceCapabilities) -> Graph:
         if node.kind == "sort":
             return _sort(node.args[0], node.attr)
         if node.kind == "scatter" and device.gpu and not node.attr.unique:
-            return _unique_scatter(node)
+            return _unique_scatter(node, device)
         if node.kind == "scatter" and node.attr.adds and not node.attr.unique and node.args[1].size > _SHORT_SUM:
             return _in_double_precision(node)
         return None
@@ -33,7 +34,7 @@ def expand(graph: Graph, device: DeviceCapabilities) -> Graph:
 
 def _in_double_precision(node: Node) -> Node | None:
     """A CPU adds the updates one by one, and many of them would drift in single precision."""
-    (target, rows, updates), wide = node.args, {float32: float64, complex64: complex128}.get(node.dtype)
+    (target, rows, updates), wide = node.args, _DOUBLES.get(node.dtype)
     if wide is None:
         return None
     return cast(graph.scatter(node.attr, cast(target, wide), rows, cast(updates, wide)), node.dtype)
@@ -112,7 +113,7 @@ def _permuted(values: Node, ranks: Node) -> Node:
     return views.reshape(moved, shape)
 
 
-def _unique_scatter(node: Node) -> Node:
+def _unique_scatter(node: Node, device: DeviceCapabilities) -> Node:
     """Bring each row's updates together in their order, and write only the last of them, or their sum."""
     target, rows, updates = node.args
     attr, size, count = node.attr._replace(unique=True), target.shape[0], rows.size
@@ -131,7 +132,9 @@ def _unique_scatter(node: Node) -> Node:
 
     values = graph.gather(updates, [across_columns(order), views.positions(updates.shape, 1)])
     if attr.adds:
-        _, values = _scan("segment_sum", _segmented_add(values.dtype), [across_columns(is_first), values], axis=0)
+        wide = _DOUBLES.get(node.dtype, node.dtype) if device.float64 and count > _SHORT_SUM else node.dtype
+        _, sums = _scan("segment_sum", _segmented_add(wide), [across_columns(is_first), cast(values, wide)], axis=0)
+        values = cast(sums, node.dtype)
     written = elementwise("where", is_last, elementwise("subtract", cast(keys, int64), one), dropped)
     return graph.scatter(attr, target, written, values)
 
