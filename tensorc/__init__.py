@@ -6,6 +6,7 @@ from pkgutil import resolve_name as _resolve_name
 
 from . import nn
 from .api.bits import bitcast, complex
+from .api.borrowing import from_dlpack
 from .api.conversion import array, asarray, astype
 from .api.creation import (
     arange,
@@ -96,7 +97,7 @@ from .api.elementwise import (
     trunc,
     where,
 )
-from .api.exchange import from_dlpack
+from .api.exchange import to_gpuarray
 from .api.graph_cache import cache_graph
 from .api.indexing import scatter_add, segment_sum, take, take_along_axis
 from .api.inspection import CompiledKernel, Program, compile, source
@@ -186,7 +187,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "newaxis", "pi",
     # Creation
     "array", "asarray", "astype", "full", "zeros", "ones", "empty", "full_like", "zeros_like", "ones_like",
-    "empty_like", "arange", "linspace", "eye", "tril", "triu", "meshgrid", "from_dlpack",
+    "empty_like", "arange", "linspace", "eye", "tril", "triu", "meshgrid", "from_dlpack", "to_gpuarray",
     # Elementwise
     "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert",
     "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "clip", "conj", "copysign", "cos",
@@ -218,6 +219,7 @@ if not (_root / "tensorc" / "renderers").is_dir():
 
 for _name, _device in (("c", "cpu"), ("opencl", "opencl"), ("cuda", "cuda")):
     register_renderer(_name, f"tensorc.renderers.{_name}:renderer", device=_device)
+register_renderer("pycuda", "tensorc.renderers.cuda:pycuda_renderer", device="pycuda")
 
 # Graph passes run in this order, round after round; then fusion; then each kernel's schedule, in this order.
 for _name in (

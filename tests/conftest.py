@@ -13,11 +13,34 @@ DEVICE_KINDS = ("reference", "cpu", "opencl", "cuda")
 _OWN_CACHE = pytest.StashKey[str]()
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--cuda-driver",
+        choices=("cuda-bindings", "pycuda"),
+        default="cuda-bindings",
+        help='the library that every test of device "cuda" reaches the GPU through',
+    )
+
+
 def pytest_configure(config):
     """Parallel workers inherit the folder, and so share what they compile."""
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # or PoCL compiles each kernel twice
     if not hasattr(config, "workerinput"):
         os.environ["TENSORC_CACHE_DIR"] = config.stash[_OWN_CACHE] = tempfile.mkdtemp(prefix="tensorc-tests-")
+    if config.getoption("--cuda-driver") == "pycuda":
+        _run_cuda_through_pycuda()
+
+
+def _run_cuda_through_pycuda():
+    """In the primary context, which the tests with PyTorch and CuPy share. If it does not start, nothing runs."""
+    from tensorc.renderers.cuda.device import CudaDevice
+    from tensorc.renderers.cuda.pycuda_driver import PyCudaDriver
+
+    CudaDevice.driver_type = PyCudaDriver
+    try:
+        tc.synchronize("cuda")
+    except tc.DeviceError as error:
+        raise pytest.UsageError(f"--cuda-driver=pycuda: {error}") from None
 
 
 def pytest_unconfigure(config):

@@ -12,6 +12,8 @@ from tensorc.ir.target import DeviceCapabilities, MatrixInstruction, Target
 OLDEST = 70
 SHARED_BYTES = 48 << 10
 """What a block may use without asking the driver for more."""
+DRIVER_FEATURES = frozenset({"graphs", "tensor_maps"})
+"""The features that the library in front of the driver must offer, as well as the GPU."""
 _DEFAULT = 80
 _HOPPER = 90
 
@@ -39,18 +41,18 @@ _GENERATIONS = {
 }
 
 
-def target(name: str) -> Target:
-    if name == "cuda":
-        return describe(_DEFAULT)
-    match = re.fullmatch(r"cuda:sm_([1-9][0-9]{1,2})a?", name)
-    if match is None or int(match[1]) < OLDEST:
+def target(name: str, driver_features: frozenset[str] = DRIVER_FEATURES) -> Target:
+    kind, colon, suffix = name.partition(":")
+    match = re.fullmatch(r"sm_([1-9][0-9]{1,2})a?", suffix if colon else f"sm_{_DEFAULT}")
+    if kind not in ("cuda", "pycuda") or match is None or int(match[1]) < OLDEST:
         raise ValueError(f'unknown target {name!r}; write "cuda:sm_NN" with NN from {OLDEST} up, such as "cuda:sm_90"')
-    return describe(int(match[1]))
+    return describe(int(match[1]), None, driver_features)
 
 
 @functools.cache
-def describe(architecture: int, units: int | None = None) -> Target:
+def describe(architecture: int, units: int | None = None, driver_features: frozenset[str] = DRIVER_FEATURES) -> Target:
     """The target for sm_`architecture`, with a typical number of multiprocessors unless `units` is given."""
+    features = driver_features if architecture == _HOPPER else driver_features - {"tensor_maps"}
     generation = _GENERATIONS[max(first for first in _GENERATIONS if first <= architecture)]
     capabilities = DeviceCapabilities(
         gpu=True,
@@ -64,13 +66,13 @@ def describe(architecture: int, units: int | None = None) -> Target:
         half_precision=True,
         compute_capability=divmod(architecture, 10),
         tensor_core_generation=generation.tensor_cores,
-        matrix_instructions=_matrix_instructions(architecture, generation.wmma_flops),
-        features=frozenset({"forward_progress", *["tensor_maps"] * (architecture == _HOPPER)}),
+        matrix_instructions=_matrix_instructions(architecture, generation.wmma_flops, "tensor_maps" in features),
+        features=features | {"forward_progress"},
     )
     return Target(f"cuda:sm_{architecture}", capabilities)
 
 
-def _matrix_instructions(architecture: int, flops: float) -> tuple[MatrixInstruction, ...]:
+def _matrix_instructions(architecture: int, flops: float, tensor_maps: bool) -> tuple[MatrixInstruction, ...]:
     wgmma = (
         MatrixInstruction("wgmma", float16, (64, 256, 16), 2 * flops, needs_tensor_maps=True),
         MatrixInstruction("wgmma", bfloat16, (64, 256, 16), 2 * flops, needs_tensor_maps=True),
@@ -81,6 +83,6 @@ def _matrix_instructions(architecture: int, flops: float) -> tuple[MatrixInstruc
         MatrixInstruction("wmma", bfloat16, (16, 16, 16), flops),
         MatrixInstruction("wmma", tfloat32, (16, 16, 8), flops / 2),
     )
-    if architecture == _HOPPER:
+    if tensor_maps:
         return wgmma + wmma
     return wmma if architecture >= 80 else wmma[:1]

@@ -12,6 +12,7 @@ from ..ir.dtypes import DType, as_dtype, bool_, round_to, tfloat32
 from ..ir.graph import Node
 from ..runtime.device import Array, Buffer, Device
 from ..runtime.devices import resolve
+from . import borrowing
 from .numbers import TracedNumber, number_node
 from .promotion import NUMBERS, default_dtype, shared_dtype
 from .tensor import Tensor, result_node, wrap
@@ -44,6 +45,8 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Device | str | None = Non
     wanted = None if dtype is None else as_dtype(dtype)
     if isinstance(obj, Tensor):
         return _from_tensor(obj, wanted or obj.dtype, obj.device if device is None else resolve(device), copy)
+    if borrowing.is_foreign(obj):
+        return borrowing.from_foreign(obj, wanted, device, copy)
     if copy is False:
         return _borrow(obj, wanted, resolve(device))
     if isinstance(obj, NUMBERS):

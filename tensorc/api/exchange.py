@@ -1,4 +1,4 @@
-"""Sharing memory with other array libraries, through DLPack."""
+"""Lending a tensor's memory to other array libraries."""
 
 from __future__ import annotations
 
@@ -7,64 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import graph, index
+from ..ir import graph
+from ..ir.dtypes import bfloat16
 from ..ir.graph import Node
-from ..runtime import dlpack, execute
-from ..runtime.device import Buffer, Device
-from ..runtime.devices import resolve
-from .conversion import asarray
+from ..runtime import cuda_interface, dlpack, execute
+from ..runtime.device import Array, Buffer, Device
 from .tensor import Tensor, realize
 
-
-def from_dlpack(x: Any, /, *, device: Device | str | None = None, copy: bool | None = None) -> Tensor:
-    """A tensor over the memory of another library's array, on that array's device unless another is named.
-
-    What is strided or misaligned is copied, and with `copy=False` raises `ValueError`. Borrowed memory is read when
-    a result is computed, so its owner's writes show until then.
-
-    >>> import numpy as np, tensorc as tc
-    >>> tc.from_dlpack(np.arange(3)).tolist()
-    [0, 1, 2]
-    """
-    if isinstance(x, Tensor):
-        return asarray(x, device=device, copy=copy)
-    kind, number = x.__dlpack_device__()
-    on_gpu = kind in (dlpack.CUDA, dlpack.CUDA_MANAGED)
-    if not on_gpu and kind not in (dlpack.CPU, dlpack.CUDA_HOST):
-        raise BufferError(f"from_dlpack takes host and CUDA memory, not DLPack's device type {int(kind)}")
-    home = resolve(f"cuda:{number}" if on_gpu else device or "cpu")
-    stream = dlpack.LEGACY_STREAM if on_gpu else None
-    try:
-        capsule = x.__dlpack__(stream=stream, max_version=dlpack.VERSION)
-    except TypeError:  # a producer from before DLPack had versions
-        capsule = x.__dlpack__(stream=stream)
-    foreign = dlpack.unpack(capsule)
-    if foreign.span.nbytes == 0:
-        return asarray(np.empty(foreign.shape, foreign.dtype.dtype), device=device or home)
-    buffer = _from_device(foreign, home, copy) if on_gpu else _from_host(foreign, home, copy)
-    if copy is False and not buffer.borrowed:
-        raise ValueError(f'copy=False: device "{home}" borrows only its own memory, where that is dense and aligned')
-    tensor = Tensor(graph.input_(buffer, foreign.shape, foreign.dtype), home)
-    return asarray(tensor, device=device, copy=False if copy is False else None)
+_described: dict[int, set[Buffer]] = {}
+"""For each live tensor, by its `id`: the buffers that `__cuda_array_interface__` has given the addresses of."""
 
 
-def _from_host(foreign: dlpack.Foreign, device: Device, copy: bool | None) -> Buffer:
-    array = foreign.on_host()
-    return (None if copy else device.borrow(array)) or device.upload(array)
-
-
-def _from_device(foreign: dlpack.Foreign, device: Device, copy: bool | None) -> Buffer:
-    span = foreign.span
-    buffer = device.adopt(span.address, span.nbytes, span)
-    if foreign.is_dense and not (copy and buffer.borrowed):
-        return buffer
-    elements = graph.input_(buffer, (span.nbytes // foreign.dtype.itemsize,), foreign.dtype)
-    at = index.combine(zip(index.axes(foreign.shape), foreign.strides), foreign.start)
-    return _copied(graph.view(elements, (at,), foreign.shape), device)
-
-
-def _copied(node: Node, device: Device) -> Buffer:
-    return execute.execute([graph.elementwise("materialise", node, dtype=node.dtype)], device)[0]
+def to_numpy(x: Tensor, dtype: Any, copy: bool | None) -> Array:
+    """See `Tensor.__array__`."""
+    if copy is False and x.size and x.device.dlpack_device != dlpack.HOST:
+        raise ValueError(f'copy=False: a tensor on "{x.device}" reaches the host only as a copy')
+    return np.asarray(x._read(own=bool(copy)), dtype, copy=False if copy is False else None)
 
 
 def to_dlpack(x: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
@@ -75,22 +33,73 @@ def to_dlpack(x: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bo
         raise BufferError(f'device "{device}" cannot export to DLPack\'s device {wanted}; the host is {dlpack.HOST}')
     if stream is not None and (wanted == dlpack.HOST or not isinstance(stream, int) or stream == 0 or stream < -1):
         raise ValueError(f"stream={stream!r}: the host takes None, and CUDA also -1, 1, 2 or the address of a stream")
-    realize(x)
-    x.node.attr.check()
+    _compute(x)
     if wanted != own or x.size == 0:
         if copy is False and x.size:
             raise BufferError(f'copy=False: a tensor on "{device}" reaches the host only as a copy')
         array = x.numpy()
         span = dlpack.Span(array.ctypes.data, array.nbytes, array)
         return dlpack.pack(span, x.shape, x.dtype, wanted, max_version, copied=copy is not False)
-    if not copy and not _take_sole_hold(x):
-        if copy is False:
+    buffer = copied(x.node, device) if copy else _lendable(x, copy is None, dlpack.has_flags(max_version))
+    return dlpack.pack(_span(buffer, stream), x.shape, x.dtype, own, max_version, copied=bool(copy))
+
+
+def to_cuda_interface(x: Tensor) -> dict[str, Any]:
+    """See `Tensor.__cuda_array_interface__`. What it cannot describe is an `AttributeError`, for `hasattr`."""
+    if x.device.dlpack_device[0] != dlpack.CUDA:
+        raise AttributeError(f'a tensor on "{x.device}" has no __cuda_array_interface__; only those on CUDA devices do')
+    if x.dtype is bfloat16:
+        raise AttributeError("__cuda_array_interface__ has no name for bfloat16; use the other library's from_dlpack")
+    _compute(x)
+    buffer = _lendable(x, may_copy=True, may_be_read_only=True)
+    if id(x) not in _described:  # the borrower holds only `x`, which `x += 1` moves to other memory
+        weakref.finalize(x, _described.pop, id(x), None)
+    _described.setdefault(id(x), set()).add(buffer)
+    return cuda_interface.pack(_span(buffer, dlpack.UNKNOWN_STREAM), x.shape, x.dtype)
+
+
+def to_gpuarray(x: Tensor, /) -> Any:
+    """PyCUDA's `GPUArray` over the memory of a tensor on "pycuda". Its writes show in `x`, and in no earlier tensor."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"to_gpuarray takes a tensor, not {type(x).__name__}")
+    make = getattr(x.device, "gpuarray", None)
+    if make is None:
+        raise ValueError(f'to_gpuarray: the tensor is on "{x.device}"; move it with x.to_device("pycuda")')
+    _compute(x)
+    buffer = _lendable(x, may_copy=True, may_be_read_only=False)
+    x.device.lend(buffer, dlpack.UNKNOWN_STREAM)
+    return make(buffer, x.shape, x.dtype)
+
+
+def copied(node: Node, device: Device) -> Buffer:
+    return execute.execute([graph.elementwise("materialise", node, dtype=node.dtype)], device)[0]
+
+
+def _compute(x: Tensor) -> None:
+    realize(x)
+    x.node.attr.check()
+
+
+def _span(buffer: Buffer, stream: int | None) -> dlpack.Span:
+    return dlpack.Span(buffer.device.lend(buffer, stream), buffer.nbytes, buffer, _is_read_only(buffer))
+
+
+def _is_read_only(buffer: Buffer) -> bool:
+    memory = buffer.memory
+    if not buffer.borrowed:
+        return False
+    return not memory.flags.writeable if isinstance(memory, np.ndarray) else getattr(memory, "read_only", False)
+
+
+def _lendable(x: Tensor, may_copy: bool, may_be_read_only: bool) -> Buffer:
+    """The buffer of `x`, which first moves to a copy if a borrower's write could do harm."""
+    if not _take_sole_hold(x) or (_is_read_only(x.node.attr) and not may_be_read_only):
+        if not may_copy:
             raise BufferError("copy=False: this tensor's memory is read-only, or other tensors still read it")
-        x.node = graph.input_(_copied(x.node, device), x.shape, x.dtype)
+        x.node = graph.input_(copied(x.node, x.device), x.shape, x.dtype)
         x.node.attr.borrowed = True
-    buffer = _copied(x.node, device) if copy else x.node.attr
-    span = dlpack.Span(device.lend(buffer, stream), buffer.nbytes, buffer)
-    return dlpack.pack(span, x.shape, x.dtype, own, max_version, copied=bool(copy))
+    buffer: Buffer = x.node.attr
+    return buffer
 
 
 def _take_sole_hold(x: Tensor) -> bool:
@@ -100,8 +109,7 @@ def _take_sole_hold(x: Tensor) -> bool:
     """
     old = x.node.attr
     if old.borrowed:
-        memory = old.memory
-        return bool(memory.flags.writeable if isinstance(memory, np.ndarray) else not getattr(memory, "read_only", 0))
+        return True
     fresh = Buffer(old.device, old.nbytes, old.handle, old.memory, borrowed=True)
     release, old.release, survivor = old.release, None, weakref.ref(old)
     x.node = graph.input_(fresh, x.shape, x.dtype)

@@ -75,6 +75,7 @@ class Tensor:
     """
 
     __slots__ = ("__weakref__", "device", "node")
+    __module__ = "tensorc"  # the name that pickles hold
     __array_priority__ = 100  # NumPy's operators defer to ours
 
     def __init__(self, node: Node, device: Device) -> None:
@@ -123,7 +124,7 @@ class Tensor:
         return self._read(own=True)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self._read(own=bool(copy)), dtype, copy=False if copy is False else None)
+        return exchange.to_numpy(self, dtype, copy)
 
     def __dlpack__(
         self, /, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
@@ -133,6 +134,11 @@ class Tensor:
 
     def __dlpack_device__(self, /) -> tuple[int, int]:
         return self.device.dlpack_device
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """The memory, for CuPy, Numba and PyCUDA. Only tensors on CUDA devices have it."""
+        return exchange.to_cuda_interface(self)
 
     def tolist(self) -> Any:
         return self._read(own=False).tolist()
@@ -178,8 +184,14 @@ class Tensor:
     def __format__(self, specification: str) -> str:
         return format(self._number(), specification) if specification else str(self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self.numpy(), self.dtype, self.device.name)
+    def __getstate__(self) -> dict[str, Any]:
+        return pickling.state(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pickling.restore(self, state)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return self.copy()
 
     # Operators.
 
@@ -296,10 +308,6 @@ class Tensor:
         return elementwise.round(self, decimals)
 
 
-def _restore(array: Array, dtype: DType, device: str) -> Tensor:
-    return conversion.asarray(array, dtype, device=device)
-
-
 def wrap(node: Node, device: Device) -> Tensor:
     """The tensor for a node that the user's code has just built."""
     if node.origin is None:
@@ -336,4 +344,14 @@ def realize(*tensors: Any) -> Any:
     return tensors[0] if len(tensors) == 1 else tensors
 
 
-from . import conversion, elementwise, exchange, indexing, manipulation, operands, products, reductions  # noqa: E402
+from . import (  # noqa: E402
+    conversion,
+    elementwise,
+    exchange,
+    indexing,
+    manipulation,
+    operands,
+    pickling,
+    products,
+    reductions,
+)

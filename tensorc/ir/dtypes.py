@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 
@@ -12,6 +12,7 @@ class DType:
     """An element type. It compares equal to the NumPy dtype of the same name, and NumPy accepts it as one."""
 
     __slots__ = ("_hash", "dtype", "itemsize", "kind", "name")
+    __module__ = "tensorc"  # pickles name each dtype by its public name, such as tensorc.float32
 
     def __init__(self, name: str, kind: str, held_as: Any = None) -> None:
         self.name = name
@@ -23,8 +24,8 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return as_dtype, (self.name,)
+    def __reduce__(self) -> str:
+        return self.name
 
     def __hash__(self) -> int:
         return self._hash
@@ -69,11 +70,27 @@ class DType:
         return float32 if self in (float16, bfloat16, tfloat32) else self
 
 
+class _BFloat16(DType):
+    """NumPy learns this type from ml_dtypes, which is slow to import, and so waits until it is needed."""
+
+    __module__ = DType.__module__
+
+    def __init__(self) -> None:
+        self.name, self.kind, self.itemsize, self._hash = "bfloat16", "f", 2, hash("bfloat16")
+
+    @functools.cached_property
+    def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
+        import ml_dtypes
+
+        found: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return found
+
+
 bool_ = DType("bool", "b")
 int8, int16, int32, int64 = (DType(f"int{bits}", "i") for bits in (8, 16, 32, 64))
 uint8, uint16, uint32, uint64 = (DType(f"uint{bits}", "u") for bits in (8, 16, 32, 64))
 float16, float32, float64 = (DType(f"float{bits}", "f") for bits in (16, 32, 64))
-bfloat16 = DType("bfloat16", "f", ml_dtypes.bfloat16)
+bfloat16: DType = _BFloat16()
 tfloat32 = DType("tfloat32", "f", np.float32)
 complex64, complex128 = DType("complex64", "c"), DType("complex128", "c")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+from abc import abstractmethod
 
 from .. import registry, settings
 from ..errors import DeviceError, TensorcError
@@ -13,13 +14,22 @@ from .reference import ReferenceDevice
 
 REFERENCE = ReferenceDevice()
 _started: dict[str, Device] = {"reference": REFERENCE, "reference:0": REFERENCE}
+_in_contexts: dict[str, Device] = {}
 _lock = threading.RLock()
+
+
+class ContextRenderer(registry.Renderer):
+    """Its devices live in another library's contexts, so what a name means is asked each time that it is used."""
+
+    @abstractmethod
+    def open(self, number: int | None) -> Device:
+        """The one device of the current context, with a name of its own. None is a name without :N."""
 
 
 def resolve(device: Device | str | None = None) -> Device:
     """The device with this name, started. None asks `tc.options`, then `TENSORC_DEVICE`, and then means "cpu"."""
     if device is None:
-        device = settings.current().device or os.environ.get("TENSORC_DEVICE", "").strip() or "cpu"
+        device = chosen() or "cpu"
     if isinstance(device, str):
         return _started.get(device) or _start(device)
     if not isinstance(device, Device):
@@ -27,9 +37,16 @@ def resolve(device: Device | str | None = None) -> Device:
     return device
 
 
+def chosen() -> Device | str | None:
+    """The default device, if the user has set one."""
+    return settings.current().device or os.environ.get("TENSORC_DEVICE", "").strip() or None
+
+
 def _start(name: str) -> Device:
     kind, colon, suffix = name.partition(":")
     if kind not in registry.device_kinds or (colon and not suffix.isdecimal()):
+        if name in _in_contexts:
+            return _in_contexts[name]
         known = ", ".join([*registry.device_kinds, "reference"])
         raise ValueError(f"unknown device {name!r}; the devices are {known}, with :N to choose one of several")
     number = int(suffix or 0)
@@ -37,6 +54,9 @@ def _start(name: str) -> Device:
     with _lock:
         if full_name not in _started:
             renderer = registry.renderer(registry.device_kinds[kind])
+            if isinstance(renderer, ContextRenderer):
+                device = renderer.open(number if colon else None)
+                return _in_contexts.setdefault(device.name, device)
             count = renderer.device_count()
             if number >= count:
                 raise DeviceError(f'there is no device "{name}": this machine has {count} of the kind "{kind}"')
@@ -62,5 +82,5 @@ def devices() -> list[Device]:
 
 def synchronize(device: Device | str | None = None) -> None:
     """Wait for the kernels launched so far, on one device or on all that have started."""
-    for each in set(_started.values()) if device is None else [resolve(device)]:
+    for each in {*_started.values(), *_in_contexts.values()} if device is None else [resolve(device)]:
         each.synchronize()

@@ -22,6 +22,8 @@ CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 HOST = (CPU, 0)
 LEGACY_STREAM = 1
 """CUDA's default stream, which our kernels run on."""
+UNKNOWN_STREAM = -1
+"""The borrower orders its own work."""
 
 _READ_ONLY, _IS_COPIED = 1, 2
 _CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
@@ -118,13 +120,26 @@ def unpack(capsule: object) -> Foreign:
     if dtype is None:
         raise BufferError(f"tensors cannot hold DLPack's type {tensor.code} of {tensor.lanes} x {tensor.bits} bits")
     shape = tuple(tensor.shape[: tensor.ndim])
-    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else _dense_strides(shape)
+    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None
+    read_only = bool(header and header.flags & _READ_ONLY)
+    return describe((tensor.data or 0) + tensor.byte_offset, shape, strides, dtype, capsule, read_only)
+
+
+def describe(
+    address: int, shape: Shape, strides: tuple[int, ...] | None, dtype: DType, owner: object, read_only: bool
+) -> Foreign:
+    """The array whose first element is at `address`. Without `strides` it is dense."""
+    strides = strides or _dense_strides(shape)
     reaches = [(size - 1) * stride for size, stride in zip(shape, strides)]
     start = -sum([reach for reach in reaches if reach < 0])
     count = 0 if 0 in shape else sum(map(abs, reaches)) + 1
-    address = (tensor.data or 0) + tensor.byte_offset - start * dtype.itemsize
-    span = Span(address, count * dtype.itemsize, capsule, bool(header and header.flags & _READ_ONLY))
+    span = Span(address - start * dtype.itemsize, count * dtype.itemsize, owner, read_only)
     return Foreign(span, start, shape, strides, dtype)
+
+
+def has_flags(max_version: Any) -> bool:
+    """Whether a consumer can be told that memory is read-only."""
+    return max_version is not None and max_version[0] >= 1
 
 
 def pack(span: Span, shape: Shape, dtype: DType, device: tuple[int, int], max_version: Any, copied: bool) -> Any:
@@ -133,6 +148,8 @@ def pack(span: Span, shape: Shape, dtype: DType, device: tuple[int, int], max_ve
     capsule = array.__dlpack__(max_version=max_version)
     tensor, header = _open(capsule)
     tensor.code, (tensor.device_type, tensor.device_id) = _code(dtype), device
+    if not span.nbytes:
+        tensor.data = None
     if header and copied:
         header.flags |= _IS_COPIED
     return capsule

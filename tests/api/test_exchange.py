@@ -30,8 +30,9 @@ def test_other_layouts_are_copied():
     array = sample((4, 6))
     for view in (array.T, array[::-1, 4:1:-2], np.broadcast_to(array[0], (2, 6))):
         assert_same(tc.from_dlpack(view), view)
-        with pytest.raises(ValueError, match="copy=False"):
-            tc.from_dlpack(view, copy=False)
+        for error in (BufferError, ValueError):
+            with pytest.raises(error, match="copy=False"):
+                tc.from_dlpack(view, copy=False)
     for view in (array[:0], array[1, 2, ...]):
         assert_same(tc.from_dlpack(view), view)
         assert_same(tc.asarray(np.from_dlpack(tc.asarray(view))), view)
@@ -67,10 +68,52 @@ def test_a_result_is_exported_in_place_and_stays_out_of_the_pool():
     assert exported.tolist() == [1] * 100
 
 
-def test_read_only_memory_is_not_handed_on():
+def test_read_only_memory_is_handed_on_only_to_those_who_can_be_told():
     array = np.arange(3)
     array.flags.writeable = False
-    assert not np.shares_memory(np.from_dlpack(tc.from_dlpack(array)), array)
+    x = tc.from_dlpack(array)
+    exported = np.from_dlpack(x, copy=False)
+    assert np.shares_memory(exported, array) and not exported.flags.writeable
+    with pytest.raises(BufferError, match="read-only"):
+        x.__dlpack__(copy=False)
+    assert not np.shares_memory(np.from_dlpack(Unversioned(x)), array)
+
+
+@pytest.mark.parametrize(
+    ("max_version", "name"),
+    [(None, '"dltensor"'), ((0, 8), '"dltensor"'), ((1, 0), "versioned"), ((2, 1), "versioned")],
+)
+def test_the_capsule_suits_the_consumers_version(max_version, name):
+    assert name in repr(tc.arange(3).__dlpack__(max_version=max_version))
+
+
+def test_bfloat16_and_arrays_that_have_only_dlpack():
+    x = tc.asarray([1.5, -2], tc.bfloat16)
+    copied, borrowed = tc.asarray(Unversioned(x)), tc.asarray(Unversioned(x), device="reference", copy=False)
+    assert (copied.dtype, copied.tolist()) == (tc.bfloat16, [1.5, -2])
+    assert [np.shares_memory(each, x) for each in (copied, borrowed)] == [False, True]
+
+
+def test_memory_of_another_kind_comes_as_its_owners_copy():
+    other = Unversioned(np.arange(3))
+    other.__dlpack_device__ = lambda: (10, 0)
+    for device in (None, "cpu"):
+        with pytest.raises(BufferError, match="device type 10"):
+            tc.from_dlpack(other, device=device)
+    other.__dlpack__ = lambda max_version, dl_device: np.arange(3).__dlpack__(dl_device=dl_device)
+    assert tc.from_dlpack(other, device="cpu").tolist() == [0, 1, 2]
+    with pytest.raises(AttributeError, match="list has no __dlpack__"):
+        tc.from_dlpack([1])
+
+
+@on_hosts
+def test_numpy_gets_a_read_only_view_or_its_own_copy(name):
+    x = tc.asarray([1, 2], device=name)
+    view, own = np.asarray(x, copy=False), np.array(x)
+    assert (view.flags.writeable, own.flags.writeable, np.shares_memory(view, own)) == (False, True, False)
+    assert np.asarray(x, np.float32).dtype == np.float32
+    with pytest.raises(ValueError, match="copy"):
+        np.asarray(x, np.float32, copy=False)
 
 
 def test_every_device_exports_to_the_host(device):

@@ -8,7 +8,8 @@ from tensorc.errors import CompileError, DeviceError
 from tensorc.ir.dtypes import bfloat16, float16, float32, int32, tfloat32, uint8
 from tensorc.ir.launch import Launch, TensorMap
 from tensorc.renderers.cuda import device as cuda_device
-from tensorc.renderers.cuda import driver, nvrtc
+from tensorc.renderers.cuda import nvrtc
+from tensorc.renderers.cuda.bindings_driver import BindingsDriver
 from tensorc.renderers.cuda.target import target
 
 pytest.importorskip("cuda.bindings")
@@ -110,7 +111,7 @@ def test_each_architecture_has_its_own_cache_entries():
 
 
 def test_a_driver_older_than_nvrtc(monkeypatch):
-    monkeypatch.setattr(driver, "version", lambda: (11, 8))
+    monkeypatch.setattr(BindingsDriver, "version", lambda: (11, 8))
     with pytest.raises(DeviceError, match=r"too old .* CUDA 11\.8"):
         cuda_device.count()
 
