@@ -1,8 +1,29 @@
 """A small tensor compiler: lazy NumPy-style expressions become a few readable kernels."""
 
+# ruff: noqa: F405 - the everyday functions in `__all__` come from `__getattr__`
+import typing as _typing
 from math import e, inf, nan, pi
 from pathlib import Path as _Path
 from pkgutil import resolve_name as _resolve_name
+
+# These of NumPy's hold no arrays, and mean the same here.
+from numpy import (
+    complexfloating,
+    errstate,
+    euler_gamma,
+    floating,
+    generic,
+    inexact,
+    integer,
+    ndindex,
+    number,
+    printoptions,
+    s_,
+    set_printoptions,
+    seterr,
+    signedinteger,
+    unsignedinteger,
+)
 
 from . import nn
 from .api.bits import bitcast, complex
@@ -24,6 +45,8 @@ from .api.creation import (
     zeros,
     zeros_like,
 )
+from .api.datatypes import NamespaceInfo as _NamespaceInfo
+from .api.datatypes import finfo, iinfo, issubdtype, promote_types
 from .api.elementwise import (
     abs,
     acos,
@@ -107,15 +130,16 @@ from .api.manipulation import (
     broadcast_shapes,
     broadcast_to,
     concat,
+    diff,
     expand_dims,
     flip,
     matrix_transpose,
     moveaxis,
     permute_dims,
     ravel,
-    repeat,
     reshape,
     roll,
+    sliding_window_view,
     split,
     squeeze,
     stack,
@@ -124,12 +148,15 @@ from .api.manipulation import (
     transpose,
     unstack,
 )
+from .api.missing import missing as _missing
 from .api.padding import pad
 from .api.patterns import rewrite
 from .api.products import dot, einsum, matmul, outer, tensordot, vecdot
 from .api.promotion import can_cast, isdtype, result_type
 from .api.reductions import all, allclose, any, argmax, argmin, count_nonzero, max, mean, min, prod, std, sum, var
 from .api.scans import associative_scan, cumprod, cumsum, cumulative_prod, cumulative_sum, reduce
+from .api.searching import nonzero, repeat, searchsorted
+from .api.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from .api.sorting import argsort, sort
 from .api.tensor import Tensor, realize
 from .errors import CompileError, DeviceError, SuggesterError, TensorcError, TraceError, VerificationError
@@ -151,6 +178,7 @@ from .ir.dtypes import (
     uint32,
     uint64,
 )
+from .ir.dtypes import as_dtype as dtype
 from .ir.dtypes import bool_ as bool
 from .ir.graph import Graph
 from .ir.kernel import Kernel
@@ -164,12 +192,18 @@ from .transforms.custom import custom_vjp, stop_gradient
 from .transforms.gradients import grad, value_and_grad, vjp
 from .transforms.vmap import vmap
 
+__array_api_version__ = "2025.12"
+__array_namespace_info__ = _NamespaceInfo
 newaxis = None
 
 # NumPy's spellings of the standard's names.
 absolute, concatenate, conjugate, mod, power = abs, concat, conj, remainder, pow
 arccos, arcsin, arctan, arctan2 = acos, asin, atan, atan2
 arccosh, arcsinh, arctanh = acosh, asinh, atanh
+amax, amin, around, asanyarray, fix, true_divide = max, min, round, asarray, trunc, divide
+bitwise_not, invert, left_shift, right_shift = bitwise_invert, bitwise_invert, bitwise_left_shift, bitwise_right_shift
+bool_, int_, intp, intc, half, single, double = bool, int64, int64, int32, float16, float32, float64
+csingle, cdouble, ndarray = complex64, complex128, Tensor
 
 __all__ = [  # noqa: RUF022 - grouped by subject
     # Tensors, and running them
@@ -184,7 +218,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     # Dtypes and constants
     "DType", "bfloat16", "complex64", "complex128", "float16", "float32", "float64", "int8", "int16", "int32", "int64",
     "tfloat32", "uint8", "uint16", "uint32", "uint64", "bool", "can_cast", "isdtype", "result_type", "e", "inf", "nan",
-    "newaxis", "pi",
+    "newaxis", "pi", "finfo", "iinfo", "issubdtype", "promote_types",
     # Creation
     "array", "asarray", "astype", "full", "zeros", "ones", "empty", "full_like", "zeros_like", "ones_like",
     "empty_like", "arange", "linspace", "eye", "tril", "triu", "meshgrid", "from_dlpack", "to_gpuarray",
@@ -199,7 +233,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     # Views and gathers
     "reshape", "ravel", "permute_dims", "transpose", "matrix_transpose", "swapaxes", "moveaxis", "expand_dims",
     "squeeze", "broadcast_to", "broadcast_shapes", "broadcast_arrays", "flip", "roll", "concat", "stack", "unstack",
-    "split", "tile", "repeat", "pad", "take", "take_along_axis",
+    "split", "tile", "repeat", "pad", "take", "take_along_axis", "sliding_window_view", "diff",
     # Reductions and products
     "sum", "prod", "any", "all", "count_nonzero", "allclose", "max", "min", "mean", "var", "std", "argmax", "argmin",
     "matmul", "tensordot", "vecdot", "dot", "outer", "einsum",
@@ -207,9 +241,28 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "associative_scan", "reduce", "cumulative_sum", "cumulative_prod", "cumsum", "cumprod",
     # Scatters and sorts
     "scatter_add", "segment_sum", "sort", "argsort",
+    # Searches and sets
+    "nonzero", "searchsorted", "isin", "unique_all", "unique_counts", "unique_inverse", "unique_values",
     # NumPy's spellings
     "absolute", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "concatenate", "conjugate",
-    "mod", "power",
+    "mod", "power", "amax", "amin", "around", "asanyarray", "fix", "true_divide", "bitwise_not", "invert", "left_shift",
+    "right_shift", "bool_", "int_", "intp", "intc", "half", "single", "double", "csingle", "cdouble", "ndarray",
+    "dtype", "complexfloating", "errstate", "euler_gamma", "floating", "generic", "inexact", "integer", "ndindex",
+    "number", "printoptions", "s_", "set_printoptions", "seterr", "signedinteger", "unsignedinteger",
+    # NumPy's everyday functions, which are imported on first use
+    "angle", "append", "apply_along_axis", "argpartition", "argwhere", "array_equal", "array_split",
+    "ascontiguousarray", "atleast_1d", "atleast_2d", "atleast_3d", "average", "bincount", "block", "c_", "cbrt",
+    "column_stack", "compress", "convolve", "copy", "copyto", "corrcoef", "correlate", "cov", "cross", "deg2rad",
+    "degrees", "delete", "diag", "diag_indices", "diagonal", "digitize", "divmod", "dstack", "exp2", "fabs",
+    "fill_diagonal", "flatnonzero", "fliplr", "flipud", "float_power", "fmax", "fmin", "fmod", "fromfunction",
+    "fromiter", "geomspace", "gradient", "heaviside", "histogram", "hsplit", "hstack", "identity", "indices", "inner",
+    "insert", "interp", "intersect1d", "iscomplex", "iscomplexobj", "isneginf", "isposinf", "isreal", "isrealobj",
+    "isscalar", "ix_", "kron", "lexsort", "logspace", "median", "mgrid", "modf", "nan_to_num", "nanargmax", "nanargmin",
+    "nancumsum", "nanmax", "nanmean", "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd",
+    "nansum", "nanvar", "ndim", "ogrid", "partition", "percentile", "polyval", "ptp", "put_along_axis", "quantile",
+    "r_", "rad2deg", "radians", "ravel_multi_index", "rint", "rot90", "select", "setdiff1d", "shape", "sinc", "size",
+    "trace", "trapezoid", "tri", "tril_indices", "triu_indices", "union1d", "unique", "unravel_index", "unwrap",
+    "vander", "vdot", "vsplit", "vstack",
 ]  # fmt: skip
 
 # In a checkout, `suggesters/` and `renderers/` lie beside this folder; a wheel has them inside it.
@@ -240,3 +293,15 @@ for _name in (
 
 # The libraries are written on all of the above.
 from . import bk, quasim  # noqa: E402
+
+if _typing.TYPE_CHECKING:
+    from .api.everyday import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise _missing(name)
+        return globals().setdefault(name, _resolve_name(f"tensorc.api.everyday:{name}"))
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

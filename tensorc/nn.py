@@ -6,11 +6,13 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import tensorc as tc
 
-__all__ = ["attention", "gelu", "layer_norm", "log_softmax", "relu", "rms_norm", "sigmoid", "silu", "softmax"]
+__all__ = ["attention", "conv2d", "gelu", "layer_norm", "log_softmax", "relu", "rms_norm", "sigmoid", "silu", "softmax"]
 
 _Axes = int | tuple[int, ...]
 
@@ -111,6 +113,65 @@ def rms_norm(x: Any, /, weight: Any = None, *, eps: float = 1e-5, axis: _Axes = 
     x, dtype = _widened("rms_norm", x)
     y = _over_root_mean_square(x, eps, axis)
     return tc.astype(y if weight is None else y * _along("rms_norm: a weight", weight, x, axis), dtype)
+
+
+def _pair(name: str, value: int | Sequence[int], least: int) -> tuple[int, int]:
+    pair = [operator.index(each) for each in (value if isinstance(value, Sequence) else [value])]
+    if len(pair) not in (1, 2) or min(pair) < least:
+        raise ValueError(f"conv2d: {name} is one integer or two, each at least {least}, not {value!r}")
+    return pair[0], pair[-1]
+
+
+def _margins(padding: str | int | Sequence[int], spans: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
+    """The zeros before and after the rows, and the columns."""
+    if padding == "same":
+        if max(strides) > 1:
+            raise ValueError(f'conv2d: padding="same" needs a stride of 1, not {strides}')
+        return [((span - 1) // 2, span // 2) for span in spans]
+    if isinstance(padding, str) and padding != "valid":
+        raise ValueError(f'conv2d: padding is "same", "valid" or integers, not {padding!r}')
+    return [(width, width) for width in _pair("padding", 0 if isinstance(padding, str) else padding, 0)]
+
+
+def conv2d(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: int | Sequence[int] = 1,
+    padding: str | int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> tc.Tensor:
+    """PyTorch's cross-correlation of (batch, channels, height, width) with (filters, channels / groups, rows, columns).
+
+    The batch may be left out. It is one matrix product, which reads the image through a view of its windows.
+
+    >>> conv2d(tc.ones((1, 3, 3), device="reference"), [[[[1.0, 2.0]]]], stride=(2, 1)).tolist()
+    [[[3.0, 3.0], [3.0, 3.0]]]
+    """
+    device = next((x.device for x in (input, weight, bias) if isinstance(x, tc.Tensor)), None)
+    x, w = (each if isinstance(each, tc.Tensor) else tc.asarray(each, device=device) for each in (input, weight))
+    problem = f"conv2d: an input of shape {x.shape} and a weight of shape {w.shape}"
+    if x.ndim not in (3, 4) or w.ndim != 4 or 0 in w.shape[2:]:
+        raise ValueError(f"{problem} are not (batch, channels, height, width) and (filters, channels, rows, columns)")
+    filters, depth = w.shape[:2]
+    if operator.index(groups) < 1 or filters % groups or x.shape[-3] != depth * groups:
+        raise ValueError(f"{problem} do not make groups={groups} of {depth} channels and equally many filters")
+    strides, gaps = _pair("stride", stride, 1), _pair("dilation", dilation, 1)
+    spans = [(size - 1) * gap + 1 for size, gap in zip(w.shape[2:], gaps)]
+    padded = tc.pad(x, [(0, 0)] * (x.ndim - 2) + _margins(padding, spans, strides))
+    if any(span > size for span, size in zip(spans, padded.shape[-2:])):
+        raise ValueError(f"{problem}: the window {tuple(spans)} is larger than the padded image {padded.shape[-2:]}")
+    images = padded.reshape(*x.shape[:-3], groups, depth, *padded.shape[-2:])
+    windows = tc.sliding_window_view(images, spans, (-2, -1))[(..., *(slice(None, None, n) for n in strides + gaps))]
+    grouped = w.reshape(groups, filters // groups, *w.shape[1:])
+    y = tc.einsum("...gchwij,gfcij->...gfhw", windows, grouped).reshape(*x.shape[:-3], filters, *windows.shape[-4:-2])
+    if bias is None:
+        return y
+    bias = bias if isinstance(bias, tc.Tensor) else tc.asarray(bias, y.dtype, device=device)
+    if bias.shape != (filters,):
+        raise ValueError(f"conv2d: a bias of shape {bias.shape} does not match the {filters} filters")
+    return tc.add(y, bias[:, None, None])
 
 
 def attention(

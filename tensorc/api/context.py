@@ -45,6 +45,16 @@ def is_traced(nodes: Iterable[Node]) -> bool:
     return bool(_placeholders) and any(node in _placeholders for node in walk(nodes) if not node.args)
 
 
+def require_static_shape(name: str, nodes: Iterable[Node]) -> None:
+    """For an operation whose result has a shape that depends on the elements of `nodes`."""
+    if tracing.get() and is_traced(nodes):
+        file, line = user_line()
+        raise TraceError(
+            f"{file}:{line}: the shape of {name} depends on the data, and under jit, grad or vmap every shape is "
+            "fixed before there are any. Keep the shape with tc.where(mask, x, 0), or do this step outside."
+        )
+
+
 def require_values(nodes: Iterable[Node]) -> None:
     if not is_traced(nodes):
         return

@@ -32,7 +32,23 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Device | str | N
     return asarray(asarray(x, device=device), as_dtype(dtype), copy=copy or None)
 
 
-def asarray(obj: Any, /, dtype: Any = None, *, device: Device | str | None = None, copy: bool | None = None) -> Tensor:
+def is_column_major(order: str | None) -> bool:
+    """Tensors have no layout of their own, so NumPy's orders "A" and "K" mean "C"."""
+    if order is not None and not (isinstance(order, str) and order in ("C", "F", "A", "K")):
+        error = ValueError if isinstance(order, str) else TypeError
+        raise error(f'order is "C", "F", "A" or "K", not {order!r}')
+    return order == "F"
+
+
+def asarray(
+    obj: Any,
+    /,
+    dtype: Any = None,
+    order: str | None = None,
+    *,
+    device: Device | str | None = None,
+    copy: bool | None = None,
+) -> Tensor:
     """A tensor from a NumPy array, a scalar, nested lists or another tensor.
 
     Foreign memory is copied, so later writes to it change nothing. `copy=False` borrows it, or raises `ValueError`.
@@ -43,6 +59,8 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Device | str | None = Non
             [3., 4.]], dtype=float32, device='reference')
     """
     wanted = None if dtype is None else as_dtype(dtype)
+    if order is not None:
+        is_column_major(order)
     if isinstance(obj, Tensor):
         return _from_tensor(obj, wanted or obj.dtype, obj.device if device is None else resolve(device), copy)
     if borrowing.is_foreign(obj):
@@ -53,16 +71,26 @@ def asarray(obj: Any, /, dtype: Any = None, *, device: Device | str | None = Non
         if wanted is not None and isinstance(obj, np.generic):
             return asarray(asarray(obj, device=device), wanted)
         return wrap(number_node(obj, wanted or _scalar_dtype(obj)), resolve(device))
-    if isinstance(obj, (list, tuple)) and (inner := _first_lazy(obj)) is not None:
+    if isinstance(obj, (list, tuple)) and (inner := first_lazy(obj)) is not None:
         return _stack(obj, wanted, inner.device if device is None and type(inner) is Tensor else resolve(device))
     host = host_array(obj, wanted)
     target = resolve(device)
     return wrap(graph.input_(target.upload(host), host.shape, wanted or as_dtype(host.dtype)), target)
 
 
-def array(obj: Any, /, dtype: Any = None, *, device: Device | str | None = None, copy: bool | None = True) -> Tensor:
-    """As `asarray`, but always a new tensor."""
-    return asarray(obj, dtype, device=device, copy=copy)
+def array(
+    obj: Any,
+    /,
+    dtype: Any = None,
+    *,
+    device: Device | str | None = None,
+    copy: bool | None = True,
+    order: str | None = None,
+    ndmin: int = 0,
+) -> Tensor:
+    """As `asarray`, but always a new tensor, with at least `ndmin` axes."""
+    x = asarray(obj, dtype, order, device=device, copy=copy)
+    return x if ndmin <= x.ndim else wrap(views.reshape(x.node, (1,) * (ndmin - x.ndim) + x.shape), x.device)
 
 
 def _scalar_dtype(number: Any) -> DType:
@@ -80,12 +108,12 @@ def _from_tensor(x: Tensor, dtype: DType, device: Device, copy: bool | None) -> 
     return Tensor(result_node(holder, x.shape, dtype) if isinstance(holder, Buffer) else x.node, device)
 
 
-def _first_lazy(items: list[Any] | tuple[Any, ...]) -> Any:
+def first_lazy(items: list[Any] | tuple[Any, ...]) -> Any:
     """The first tensor or traced number in nested lists, or None."""
     if {list, tuple, Tensor, TracedNumber}.isdisjoint(map(type, items)):
         return None
     for item in items:
-        found = _first_lazy(item) if type(item) in (list, tuple) else item
+        found = first_lazy(item) if type(item) in (list, tuple) else item
         if type(found) in (Tensor, TracedNumber):
             return found
     return None

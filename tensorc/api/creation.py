@@ -15,7 +15,7 @@ from ..runtime.device import Device
 from ..runtime.devices import resolve
 from .conversion import asarray, astype
 from .elementwise import equal, floor, where
-from .manipulation import broadcast_arrays, broadcast_to, reshape
+from .manipulation import broadcast_arrays, broadcast_to, moveaxis, reshape
 from .numbers import concrete
 from .operands import as_shape, tensors
 from .promotion import integer_range, promote, type_of
@@ -25,67 +25,75 @@ Place = Device | str | None
 Sizes = int | Sequence[int]
 
 
-def full(shape: Sizes, fill_value: Any, dtype: Any = None, *, device: Place = None) -> Tensor:
+def full(shape: Sizes, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Place = None) -> Tensor:
     """One value everywhere. It gives the dtype, unless that is named."""
-    value, sizes = asarray(fill_value, dtype, device=device), as_shape("full", shape)
+    value, sizes = asarray(fill_value, dtype, order, device=device), as_shape("full", shape)
     if value.node.kind == "constant" and not value.shape:
         return wrap(graph.constant(value.node.value, value.dtype, sizes), value.device)
     return broadcast_to(value, sizes)
 
 
-def zeros(shape: Sizes, dtype: Any = None, *, device: Place = None) -> Tensor:
+def zeros(shape: Sizes, dtype: Any = None, order: str = "C", *, device: Place = None) -> Tensor:
     """Zeros, as float64 unless the dtype is named."""
-    return full(shape, 0.0, dtype, device=device)
+    return full(shape, 0.0, dtype, order, device=device)
 
 
-def ones(shape: Sizes, dtype: Any = None, *, device: Place = None) -> Tensor:
+def ones(shape: Sizes, dtype: Any = None, order: str = "C", *, device: Place = None) -> Tensor:
     """Ones, as float64 unless the dtype is named."""
-    return full(shape, 1.0, dtype, device=device)
+    return full(shape, 1.0, dtype, order, device=device)
 
 
-def empty(shape: Sizes, dtype: Any = None, *, device: Place = None) -> Tensor:
+def empty(shape: Sizes, dtype: Any = None, order: str = "C", *, device: Place = None) -> Tensor:
     """A tensor whose elements are yet to be assigned."""
-    return zeros(shape, dtype, device=device)
+    return zeros(shape, dtype, order, device=device)
 
 
-def full_like(x: Any, /, fill_value: Any, dtype: Any = None, *, device: Place = None) -> Tensor:
-    """One value everywhere, with the shape of `x`, and unless they are named, its dtype and device."""
+def full_like(
+    x: Any, /, fill_value: Any, dtype: Any = None, *, shape: Sizes | None = None, device: Place = None
+) -> Tensor:
+    """One value everywhere, with the dtype, shape and device of `x`, unless they are named."""
     x = asarray(x)
-    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, device=device or x.device)
+    dtype = x.dtype if dtype is None else dtype
+    return full(x.shape if shape is None else shape, fill_value, dtype, device=device or x.device)
 
 
-def zeros_like(x: Any, /, dtype: Any = None, *, device: Place = None) -> Tensor:
+def zeros_like(x: Any, /, dtype: Any = None, *, shape: Sizes | None = None, device: Place = None) -> Tensor:
     """See `full_like`."""
-    return full_like(x, 0, dtype, device=device)
+    return full_like(x, 0, dtype, shape=shape, device=device)
 
 
-def ones_like(x: Any, /, dtype: Any = None, *, device: Place = None) -> Tensor:
+def ones_like(x: Any, /, dtype: Any = None, *, shape: Sizes | None = None, device: Place = None) -> Tensor:
     """See `full_like`."""
-    return full_like(x, 1, dtype, device=device)
+    return full_like(x, 1, dtype, shape=shape, device=device)
 
 
-def empty_like(x: Any, /, dtype: Any = None, *, device: Place = None) -> Tensor:
+def empty_like(x: Any, /, dtype: Any = None, *, shape: Sizes | None = None, device: Place = None) -> Tensor:
     """See `full_like`."""
-    return zeros_like(x, dtype, device=device)
+    return zeros_like(x, dtype, shape=shape, device=device)
 
 
 def _counting(count: int, device: Place) -> Tensor:
     return wrap(views.positions((count,), 0), resolve(device))
 
 
-def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Place = None) -> Tensor:
+def arange(start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Place = None) -> Tensor:
     """Evenly spaced values from `start`, or from 0, that stop short of `stop`.
 
     >>> import tensorc as tc
     >>> tc.arange(5, 0, -2, device="reference").tolist()
     [5, 3, 1]
     """
-    bounds = (0, start, step) if stop is None else (start, stop, step)
+    if start is None and stop is None:
+        raise TypeError("arange needs a stop")
+    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+    bounds = start, stop, 1 if step is None else step
     start, stop, step = (x.item() if isinstance(x, (Tensor, np.generic)) else x for x in map(concrete, bounds))
     if step == 0:
         raise ZeroDivisionError("arange: the step is zero")
     natural = promote(int, *map(type_of, (start, stop, step)))
     dtype = natural if dtype is None else as_dtype(dtype)
+    if natural.kind == "f" and not math.isfinite((stop - start) / step):
+        raise ValueError(f"arange: from {start} to {stop} in steps of {step} is no finite length")
     count = max(0, -((start - stop) // step) if natural is int64 else math.ceil((stop - start) / step))
     if dtype.kind in "biu":
         first, delta = int(start), int(start + step) - int(start)
@@ -102,20 +110,34 @@ def arange(start: Any, /, stop: Any = None, step: Any = 1, dtype: Any = None, *,
 
 
 def linspace(
-    start: Any, stop: Any, /, num: int = 50, *, dtype: Any = None, device: Place = None, endpoint: bool = True
-) -> Tensor:
-    """`num` evenly spaced values from `start` to `stop`, which is the last one unless `endpoint` is false."""
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Place = None,
+) -> Any:
+    """`num` evenly spaced values from `start` to `stop`, which is the last one unless `endpoint` is false.
+
+    With `retstep` it gives the values and their spacing.
+    """
     (count,) = as_shape("linspace", operator.index(num))
     if device is None and Tensor in (type(start), type(stop)):
         device = (start if type(start) is Tensor else stop).device
+    start, stop = (asarray(x, device=device) if isinstance(x, (list, tuple)) else x for x in (start, stop))
     natural = promote(float, type_of(start), type_of(stop))
     first, last = (asarray(x, natural, device=device) for x in (start, stop))
     positions = reshape(_counting(count, device), (count,) + (1,) * max(first.ndim, last.ndim))
-    values = astype(positions, natural) * ((last - first) / max(count - endpoint, 1)) + first
+    step = (last - first) / max(count - endpoint, 1)
+    values = astype(positions, natural) * step + first
     if endpoint and count > 1:
         values = where(equal(positions, count - 1), last, values)
     dtype = natural if dtype is None else as_dtype(dtype)
-    return astype(floor(values) if dtype.kind in "iu" else values, dtype)
+    values = moveaxis(astype(floor(values) if dtype.kind in "iu" else values, dtype), 0, axis)
+    return (values, step if count > endpoint else step * math.nan) if retstep else values
 
 
 def _above_diagonal(shape: tuple[int, ...], k: int, device: Device) -> Tensor:
@@ -124,16 +146,16 @@ def _above_diagonal(shape: tuple[int, ...], k: int, device: Device) -> Tensor:
     return wrap(graph.iota(column - row - operator.index(k), shape), device)
 
 
-def eye(n_rows: int, n_cols: int | None = None, /, k: int = 0, dtype: Any = None, *, device: Place = None) -> Tensor:
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, device: Place = None) -> Tensor:
     """A matrix with ones on diagonal `k`, counted upward from the main one, and zeros elsewhere."""
-    shape = as_shape("eye", (n_rows, n_rows if n_cols is None else n_cols))
+    shape = as_shape("eye", (N, N if M is None else M))
     return astype(equal(_above_diagonal(shape, k, resolve(device)), 0), float64 if dtype is None else dtype)
 
 
 def _triangle(name: str, x: Any, k: int) -> Tensor:
     x = asarray(x)
     if x.ndim == 0:
-        raise ValueError(f"{name} needs a matrix, and the shape is ()")
+        raise TypeError(f"{name} needs a matrix, and the shape is ()")
     distance = _above_diagonal(x.shape * 2 if x.ndim == 1 else x.shape, k, x.device)
     return where(distance <= 0 if name == "tril" else distance >= 0, x, False)
 
@@ -148,12 +170,16 @@ def triu(x: Any, /, k: int = 0) -> Tensor:
     return _triangle("triu", x, k)
 
 
-def meshgrid(*arrays: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
-    """Coordinate grids from rows of coordinates. Under "xy" the first two axes are exchanged; "ij" keeps them."""
+def meshgrid(*arrays: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Tensor, ...]:
+    """Coordinate grids from rows of coordinates. Under "xy" the first two axes are exchanged; "ij" keeps them.
+
+    `sparse` grids are left to broadcast.
+    """
     if indexing not in ("xy", "ij"):
         raise ValueError(f'meshgrid: indexing is "xy" or "ij", not {indexing!r}')
     places = list(range(len(arrays)))
     if indexing == "xy":
         places[:2] = places[:2][::-1]
     shapes = [[-1 if axis == place else 1 for axis in range(len(arrays))] for place in places]
-    return broadcast_arrays(*map(reshape, tensors("meshgrid", arrays), shapes))
+    grids = tuple(map(reshape, tensors("meshgrid", arrays), shapes))
+    return grids if sparse else broadcast_arrays(*grids)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 from .. import settings
 from ..ir import graph, views
@@ -17,9 +17,9 @@ from .numbers import number_node
 from .operands import broadcast, common_device, tensors
 from .promotion import NUMBERS, integer_range, promote, type_of
 from .tensor import Tensor, wrap
+from .ufuncs import Ufunc, takes_out
 
 Unary = Callable[[Any], Tensor]
-Binary = Callable[[Any, Any], Tensor]
 
 
 @functools.cache
@@ -62,20 +62,18 @@ def apply(op: str, *operands: Any) -> Tensor:
     return wrap(graph.elementwise(op, *nodes, fast=settings.current().math == "fast"), device)
 
 
-def _named(function: Any, name: str, doc: str) -> Any:
+def _named(function: Callable[..., Tensor], name: str, doc: str) -> Ufunc:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
-    return function
+    return Ufunc(function)
 
 
-def _unary(op: str, doc: str) -> Unary:
-    function: Unary = _named(lambda x, /: apply(op, x), op, doc)
-    return function
+def _unary(op: str, doc: str) -> Ufunc:
+    return _named(lambda x, /: apply(op, x), op, doc)
 
 
-def _binary(op: str, doc: str) -> Binary:
-    function: Binary = _named(lambda x1, x2, /: apply(op, x1, x2), op, doc)
-    return function
+def _binary(op: str, doc: str) -> Ufunc:
+    return _named(lambda x1, x2, /: apply(op, x1, x2), op, doc)
 
 
 def _unchanged(x: Tensor) -> Tensor:
@@ -86,14 +84,14 @@ def _filled(x: Tensor, value: bool, dtype: DType) -> Tensor:
     return wrap(graph.constant(value, dtype, x.shape), x.device)
 
 
-def _for_kinds(op: str, kinds: str, otherwise: Callable[[Tensor], Tensor], doc: str) -> Unary:
+def _for_kinds(op: str, kinds: str, otherwise: Callable[[Tensor], Tensor], doc: str) -> Ufunc:
     """An operation whose answer is known for the other kinds of dtype."""
 
     def function(x: Any, /) -> Tensor:
         x = asarray(x)
         return apply(op, x) if x.dtype.kind in kinds else otherwise(x)
 
-    return _named(function, op, doc)  # type: ignore[no-any-return]
+    return _named(function, op, doc)
 
 
 add = _binary("add", "x1 + x2.")
@@ -165,31 +163,37 @@ def _compare(op: str, decide: Callable[[Any, Any], bool], x1: Any, x2: Any) -> T
     return apply(op, x1, x2)
 
 
+@Ufunc
 def equal(x1: Any, x2: Any, /) -> Tensor:
     """x1 == x2."""
     return _compare("equal", operator.eq, x1, x2)
 
 
+@Ufunc
 def not_equal(x1: Any, x2: Any, /) -> Tensor:
     """x1 != x2."""
     return _compare("not_equal", operator.ne, x1, x2)
 
 
+@Ufunc
 def less(x1: Any, x2: Any, /) -> Tensor:
     """x1 < x2."""
     return _compare("less", operator.lt, x1, x2)
 
 
+@Ufunc
 def less_equal(x1: Any, x2: Any, /) -> Tensor:
     """x1 <= x2."""
     return _compare("less_equal", operator.le, x1, x2)
 
 
+@Ufunc
 def greater(x1: Any, x2: Any, /) -> Tensor:
     """x1 > x2."""
     return less(x2, x1)
 
 
+@Ufunc
 def greater_equal(x1: Any, x2: Any, /) -> Tensor:
     """x1 >= x2."""
     return less_equal(x2, x1)
@@ -199,26 +203,31 @@ def _truth(name: str, *operands: Any) -> list[Tensor]:
     return [asarray(x, bool_) for x in tensors(name, operands)]
 
 
+@Ufunc
 def logical_and(x1: Any, x2: Any, /) -> Tensor:
     """Whether neither is zero."""
     return bitwise_and(*_truth("logical_and", x1, x2))
 
 
+@Ufunc
 def logical_or(x1: Any, x2: Any, /) -> Tensor:
     """Whether either is not zero."""
     return bitwise_or(*_truth("logical_or", x1, x2))
 
 
+@Ufunc
 def logical_xor(x1: Any, x2: Any, /) -> Tensor:
     """Whether exactly one is zero."""
     return bitwise_xor(*_truth("logical_xor", x1, x2))
 
 
+@Ufunc
 def logical_not(x: Any, /) -> Tensor:
     """Whether it is zero."""
     return bitwise_invert(*_truth("logical_not", x))
 
 
+@Ufunc
 def positive(x: Any, /) -> Tensor:
     """+x."""
     x = asarray(x)
@@ -227,6 +236,7 @@ def positive(x: Any, /) -> Tensor:
     return _unchanged(x)
 
 
+@Ufunc
 def square(x: Any, /) -> Tensor:
     """x * x."""
     x = asarray(x)
@@ -234,12 +244,14 @@ def square(x: Any, /) -> Tensor:
     return multiply(x, x)
 
 
+@Ufunc
 def reciprocal(x: Any, /) -> Tensor:
     """1 / x. Integers stay integers, as in NumPy."""
     x = asarray(x)
     return astype(divide(1, x), int8 if x.dtype is bool_ else promote(x.dtype))
 
 
+@Ufunc
 def pow(x1: Any, x2: Any, /) -> Tensor:
     """x1 ** x2. The Python exponents 2, 0.5 and -1 are a product, a square root and a division, as in NumPy."""
     x1, x2 = _prepare("pow", (x1, x2))
@@ -254,6 +266,7 @@ def pow(x1: Any, x2: Any, /) -> Tensor:
 _POWERS: dict[float, Unary] = {2: square, 1: _unchanged, 0.5: sqrt, -1: reciprocal}
 
 
+@takes_out
 def round(x: Any, /, decimals: int = 0) -> Tensor:
     """Round to the nearest, ties going to even."""
     x, decimals = asarray(x), operator.index(decimals)
@@ -261,6 +274,8 @@ def round(x: Any, /, decimals: int = 0) -> Tensor:
         return _unchanged(x)
     if decimals == 0:
         return apply("round", x)
+    if x.dtype is bool_:
+        raise TypeError("round does not take bool with decimals")
     if x.dtype.kind == "c":
         return apply("complex", round(real(x), decimals), round(imag(x), decimals))
     if decimals > 0:
@@ -268,6 +283,7 @@ def round(x: Any, /, decimals: int = 0) -> Tensor:
     return astype(apply("round", x / 10.0**-decimals) * 10.0**-decimals, promote(x.dtype))
 
 
+@Ufunc
 def logaddexp(x1: Any, x2: Any, /) -> Tensor:
     """log(exp(x1) + exp(x2)), without overflow."""
     values, device = _prepare("logaddexp", (x1, x2)), common_device("logaddexp", (x1, x2))
@@ -279,24 +295,40 @@ def logaddexp(x1: Any, x2: Any, /) -> Tensor:
     return astype(high + log1p(exp(where(equal(a, b) & isinf(a), 0, low - high))), dtype)
 
 
+@Ufunc
 def fma(x1: Any, x2: Any, x3: Any, /) -> Tensor:
     """x1 * x2 + x3 on real floats, rounded once."""
     return apply("fma", x1, x2, x3)
 
 
-def where(condition: Any, x1: Any, x2: Any, /) -> Tensor:
+@overload
+def where(condition: Any, /) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Any, x1: Any, x2: Any, /) -> Tensor: ...
+def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Tensor | tuple[Tensor, ...]:
     """`x1` where the condition holds, and `x2` elsewhere. A NaN on the side not taken stays there.
+
+    With the condition alone, it is `nonzero`.
 
     >>> import tensorc as tc
     >>> x = tc.asarray([4.0, -1.0], device="reference")
     >>> tc.where(x > 0, tc.sqrt(x), 0).tolist()
     [2.0, 0.0]
     """
+    if x1 is None and x2 is None:
+        return tuple(asarray(condition).nonzero())
+    if x1 is None or x2 is None:
+        raise ValueError("where takes both x1 and x2, or neither")
     return apply("where", condition, x1, x2)
 
 
-def clip(x: Any, /, min: Any = None, max: Any = None) -> Tensor:
-    """`x` held between the bounds, either of which may be None. NaN stays NaN."""
+@takes_out
+def clip(x: Any, /, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Tensor:
+    """`x` held between the bounds, either of which may be None. NaN stays NaN. NumPy also says `a_min` and `a_max`."""
+    if a_min is not None or a_max is not None:
+        if max is not None or (min is not None and a_min is not None):
+            raise ValueError("clip: give the bounds as min and max, or as a_min and a_max, not both")
+        min, max = (min if a_min is None else a_min), a_max
     result = _unchanged(asarray(x, device=common_device("clip", (x, min, max))))
     if result.dtype.kind in "iu":
         lowest, highest = integer_range(result.dtype)

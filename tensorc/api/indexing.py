@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -13,12 +14,14 @@ from ..ir import graph, index, views
 from ..ir.dtypes import bool_, int64, uint64
 from ..ir.graph import Node
 from ..ir.index import Shape
-from .conversion import asarray, cast, host_array
-from .manipulation import ravel
+from .conversion import asarray, cast, first_lazy, host_array
+from .manipulation import expand_dims, ravel
 from .operands import as_axis, as_shape, broadcast, common_device, require_broadcastable
 from .promotion import NUMBERS
 from .scatters import scatter_at
+from .searching import true_places, unravelled
 from .tensor import Tensor, wrap
+from .ufuncs import takes_out
 
 Item = int | range | Tensor | None
 """One part of an index, checked against its axis. None adds an axis."""
@@ -27,9 +30,13 @@ _KINDS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 def select(x: Tensor, key: Any) -> Tensor:
     """x[key], by NumPy's rules."""
-    items, adjacent = _parse(x, key)
+    x, parts = _without_flags(x, _parts(key))
+    items, adjacent = _parse(x, parts)
     if not any(isinstance(item, Tensor) for item in items):
-        return wrap(_sliced(x.node, items), x.device)
+        result = wrap(_sliced(x.node, items), x.device)
+        if result.shape:
+            result._is_slice = True
+        return result
     return _gather(x, _selected(items, adjacent))
 
 
@@ -59,11 +66,16 @@ def _selected(items: Sequence[Item], adjacent: bool) -> list[Node]:
 def updated(x: Tensor, key: Any, value: Any) -> Tensor:
     """What `x` is after x[key] = value."""
     new = asarray(value, x.dtype, device=common_device("assignment", (x, value))).node
-    if isinstance(key, (Tensor, np.ndarray)) and key.dtype == bool_:
-        one_for_all = math.prod(new.shape[: max(len(new.shape) + key.ndim - x.ndim, 0)]) == 1
-        if one_for_all or isinstance(key, Tensor) or not key.ndim:
-            return _masked(x, asarray(key, device=common_device("assignment", (x, key))).node, new)
-    items, adjacent = _parse(x, key)
+    grown, parts = _without_flags(x, _parts(key))
+    if grown is not x:
+        return updated(grown, tuple(parts), Tensor(new, x.device)).reshape(x.shape)
+    arrays = [part for part in parts if isinstance(part, (Tensor, np.ndarray))]
+    if len(arrays) == 1 and _is_mask(mask := arrays[0]):
+        if len(parts) == 1 and len(new.shape) > 1 and mask.ndim == x.ndim:
+            raise TypeError(f"assignment through a mask takes one value or a row of them, not the shape {new.shape}")
+        if not new.shape or (parts[0] is mask and len(parts) == 1 and _is_one_for_all(new, x.ndim - mask.ndim)):
+            return _masked(x, parts, mask, new)
+    items, adjacent = _parse(x, parts)
     if any(isinstance(item, Tensor) for item in items):
         return _scatter("assignment", x, _selected(items, adjacent), new, adds=False)
     region = _region(items)
@@ -103,30 +115,49 @@ def place(value: Node, region: Shape, ranges: Sequence[range], background: Node)
     return graph.elementwise("where", inside, value, background)
 
 
-def _masked(x: Tensor, mask: Node, value: Node) -> Tensor:
-    _check_mask(mask.shape, x.shape[: len(mask.shape)])
-    rest = x.shape[len(mask.shape) :]
-    if len(value.shape) > len(rest) and value.shape[0] != 1:
-        raise NotImplementedError(
-            "assignment through a tensor as a mask takes one value for all that it selects; use tc.where, "
-            "or x[mask.numpy()] = values"
-        )
-    require_broadcastable("assignment", value.shape, (1, *rest))
-    value = views.reshape(value, value.shape[1:]) if len(value.shape) > len(rest) else value
-    chosen = views.broadcast(views.reshape(mask, mask.shape + (1,) * len(rest)), x.shape)
-    value = views.broadcast(value, x.shape) if value.shape else value
-    return wrap(graph.elementwise("where", chosen, value, x.node), x.device)
+def _is_one_for_all(value: Node, trailing: int) -> bool:
+    """Whether `value` varies only along the last axes, those that a mask leaves whole."""
+    return math.prod(value.shape[: max(len(value.shape) - trailing, 0)]) == 1
 
 
-def take(x: Any, indices: Any, /, axis: int | None = None) -> Tensor:
-    """The slices of `x` at `indices` along an axis, or with None, the elements of `x` as one row."""
+def _masked(x: Tensor, parts: Sequence[Any], mask: Any, value: Node) -> Tensor:
+    """Give one value to all that a mask selects. That needs no count of them, so it is a `where`."""
+    place_of_mask = [part is mask for part in parts].index(True)
+    key = (*parts[:place_of_mask], *[slice(None)] * mask.ndim, *parts[place_of_mask + 1 :])
+    region = select(x, key)
+    dropped = sum(isinstance(part, int) - (part is None) for part in parts[:place_of_mask])
+    start = _first_axes(x, parts)[place_of_mask] - dropped
+    _check_mask(mask.shape, region.shape[start : start + mask.ndim])
+    rest = region.shape[start + mask.ndim :]
+    flags = asarray(mask, device=common_device("assignment", (x, mask))).node
+    chosen = views.broadcast(views.reshape(flags, mask.shape + (1,) * len(rest)), region.shape)
+    value = _fitted("assignment", value, rest)
+    value = views.broadcast(value, region.shape) if value.shape else value
+    return updated(x, key, wrap(graph.elementwise("where", chosen, value, region.node), x.device))
+
+
+@takes_out
+def take(x: Any, /, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Tensor:
+    """The slices of `x` at `indices` along an axis, or with None, the elements of `x` as one row.
+
+    An index out of range is an `IndexError`, unless `mode` is "clip" or "wrap".
+    """
     x = asarray(x, device=common_device("take", (x, indices)))
-    x = ravel(x) if axis is None else x
+    x = ravel(x) if axis is None or not x.ndim else x
     axis = as_axis("take", 0 if axis is None else axis, x.ndim)
-    return select(x, (slice(None),) * axis + (indices,))
+    if mode not in ("raise", "clip", "wrap"):
+        raise ValueError(f'take: mode is "raise", "clip" or "wrap", not {mode!r}')
+    chosen = _as_index_array(indices)
+    if chosen.dtype.kind not in "biu":
+        raise TypeError(f"take: the indices are integers, not {chosen.dtype}")
+    chosen = chosen.astype(np.int64) if chosen.dtype.kind == "b" else chosen
+    if mode != "raise":
+        chosen, size = asarray(chosen, int64, device=x.device), x.shape[axis]
+        chosen = chosen.clip(0, size - 1) if mode == "clip" else chosen % size
+    return select(x, (slice(None),) * axis + (chosen,))
 
 
-def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Tensor:
+def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Tensor:
     """For each line of `x` along an axis, the elements at the matching line of `indices`."""
     x = asarray(x, device=common_device("take_along_axis", (x, indices)))
     x = ravel(x) if axis is None else x
@@ -151,7 +182,7 @@ def scatter_add(x: Any, indices: Any, updates: Any, /, axis: int = 0) -> Tensor:
     """
     parts = indices if isinstance(indices, tuple) else (indices,)
     x = asarray(x, device=common_device("scatter_add", (x, *parts, updates)))
-    key = (slice(None),) * as_axis("scatter_add", axis, x.ndim) + parts
+    key = _parts((slice(None),) * as_axis("scatter_add", axis, x.ndim) + parts)
     return _scatter("scatter_add", x, _selected(*_parse(x, key)), _addends(updates, x), adds=True)
 
 
@@ -222,18 +253,42 @@ def _sliced(node: Node, items: Sequence[Item]) -> Node:
     return views.reindex(node, tuple(source), shape)
 
 
-def _parse(x: Tensor, key: Any) -> tuple[list[Item], bool]:
-    """An item for each axis of `x` and each new one, and whether the integers and arrays stand side by side."""
+def _parts(key: Any) -> list[Any]:
     parts = [_as_part(part) for part in (key if isinstance(key, tuple) else (key,))]
-    picked = [place for place, part in enumerate(parts) if isinstance(part, (int, Tensor, np.ndarray))]
-    used = sum(part.ndim if _is_mask(part) else part is not None and part is not ... for part in parts)
-    ellipses = sum(part is ... for part in parts)
-    if ellipses > 1:
+    if sum(part is ... for part in parts) > 1:
         raise IndexError("an index can have only one ellipsis")
+    return parts
+
+
+def _width(part: Any) -> int:
+    """How many axes a part of an index takes, if it is no ellipsis."""
+    return part.ndim if _is_mask(part) else part is not None and part is not ...
+
+
+def _first_axes(x: Tensor, parts: Sequence[Any]) -> list[int]:
+    """The axis of `x` at which each part begins."""
+    spare = x.ndim - sum(map(_width, parts))
+    return [0, *itertools.accumulate(spare if part is ... else _width(part) for part in parts)]
+
+
+def _without_flags(x: Tensor, parts: list[Any]) -> tuple[Tensor, list[Any]]:
+    """A 0-d mask acts as a mask of one element, on a new axis of size 1."""
+    flags = [place for place, part in enumerate(parts) if _is_mask(part) and not part.ndim]
+    if not flags:
+        return x, parts
+    axes = _first_axes(x, parts)
+    added = [axes[place] + earlier for earlier, place in enumerate(flags)]
+    return expand_dims(x, added), [part[None] if place in flags else part for place, part in enumerate(parts)]
+
+
+def _parse(x: Tensor, parts: Sequence[Any]) -> tuple[list[Item], bool]:
+    """An item for each axis of `x` and each new one, and whether the integers and arrays stand side by side."""
+    picked = [place for place, part in enumerate(parts) if isinstance(part, (int, Tensor, np.ndarray))]
+    used = sum(map(_width, parts))
     if used > x.ndim:
         raise IndexError(f"too many indices: {used} for a tensor of shape {x.shape}")
     items: list[Item] = []
-    for part in parts if ellipses else [*parts, ...]:
+    for part in parts if any(part is ... for part in parts) else [*parts, ...]:
         axis = sum(item is not None for item in items)
         if part is None:
             items.append(None)
@@ -247,7 +302,8 @@ def _parse(x: Tensor, key: Any) -> tuple[list[Item], bool]:
             items.append(part % x.shape[axis])
         elif _is_mask(part):
             _check_mask(part.shape, x.shape[axis : axis + part.ndim])
-            items += [asarray(positions, device=x.device) for positions in np.nonzero(part)]
+            mask = asarray(part, device=common_device("indexing", (x, part)))
+            items += unravelled(true_places("x[mask]", mask), mask.shape)
         else:
             items.append(_positions(x, axis, part))
     return items, not picked or picked[-1] - picked[0] < len(picked)
@@ -258,12 +314,7 @@ def _as_part(part: Any) -> Any:
         return part
     if isinstance(part, (int, np.integer)) and not isinstance(part, bool):
         return operator.index(part)
-    found = _as_index_array(part)
-    if found.dtype == bool_ and (isinstance(found, Tensor) or not found.ndim):
-        raise NotImplementedError(
-            "the shape of x[mask] depends on the mask's elements; use tc.where(mask, x, 0), or x[mask.numpy()]"
-        )
-    return found
+    return _as_index_array(part)
 
 
 def _as_index_array(part: Any) -> Tensor | np.ndarray[Any, Any]:
@@ -271,12 +322,16 @@ def _as_index_array(part: Any) -> Tensor | np.ndarray[Any, Any]:
         return part
     if not isinstance(part, (list, tuple, range, np.ndarray, np.generic, int)):
         raise IndexError(f"an index is made of integers, slices, None, ... and arrays, not {type(part).__name__}")
+    if isinstance(part, (list, tuple)) and type(first_lazy(part)) is Tensor:
+        return asarray(part)
+    if np.asarray(part).dtype.kind not in "biufc":
+        raise IndexError(f"an index array holds integers, not {np.asarray(part).dtype}")
     found = host_array(part)
     return found.astype(np.int64) if found.size == 0 and not isinstance(part, np.ndarray) else found
 
 
 def _is_mask(part: Any) -> bool:
-    return isinstance(part, np.ndarray) and part.dtype == np.bool_
+    return isinstance(part, (Tensor, np.ndarray)) and part.dtype.kind == "b"
 
 
 def _check_mask(shape: Shape, covered: Shape) -> None:

@@ -1,23 +1,35 @@
-"""Rearranging elements. Every function here builds a view or a concatenation, and moves no data by itself."""
+"""Rearranging elements, with views and concatenations, which move no data by themselves."""
 
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..ir import graph, index, views
+from ..ir.dtypes import as_dtype, bool_
 from ..ir.index import Shape
-from .conversion import asarray, cast
-from .operands import as_axes, as_axis, as_shape, broadcast, integers, require_broadcastable, tensors
-from .promotion import shared_dtype
+from .conversion import asarray, cast, is_column_major
+from .operands import (
+    as_axes,
+    as_axis,
+    as_shape,
+    broadcast,
+    integers,
+    is_several,
+    reduced_axes,
+    require_broadcastable,
+    tensors,
+)
+from .promotion import can_cast, shared_dtype
 from .tensor import Axes, Tensor, wrap
 
 
-def reshape(x: Any, /, shape: int | Sequence[int], *, copy: bool | None = None) -> Tensor:
-    """The same elements in row-major order, in another shape. One size may be -1, for whatever is left."""
+def reshape(x: Any, /, shape: int | Sequence[int], order: str = "C", *, copy: bool | None = None) -> Tensor:
+    """The same elements in another shape, by rows, or with order "F", by columns. One size may be -1, for the rest."""
     x, wanted = asarray(x, copy=copy or None), integers(shape)
+    if order != "C" and is_column_major(order):
+        return transpose(reshape(transpose(x), wanted[::-1]))
     known = math.prod(size for size in wanted if size != -1)
     sizes = tuple(x.size // known if size == -1 and known else size for size in wanted)
     if wanted.count(-1) > 1 or any(size < 0 for size in sizes) or math.prod(sizes) != x.size:
@@ -25,9 +37,9 @@ def reshape(x: Any, /, shape: int | Sequence[int], *, copy: bool | None = None) 
     return wrap(views.reshape(x.node, sizes), x.device)
 
 
-def ravel(x: Any, /) -> Tensor:
+def ravel(x: Any, /, order: str = "C") -> Tensor:
     """The elements in one row."""
-    return reshape(x, -1)
+    return reshape(x, -1, order)
 
 
 def permute_dims(x: Any, /, axes: int | Sequence[int]) -> Tensor:
@@ -83,7 +95,7 @@ def expand_dims(x: Any, /, axis: int | Sequence[int] = 0) -> Tensor:
 def squeeze(x: Any, /, axis: Axes = None) -> Tensor:
     """`x` without the given axes of size 1, or without all of them."""
     x = asarray(x)
-    axes = as_axes("squeeze", axis, x.ndim)
+    axes = reduced_axes("squeeze", axis, x.ndim)
     if axis is not None and any(x.shape[each] != 1 for each in axes):
         raise ValueError(f"squeeze: axis {axis} of shape {x.shape} does not have size 1")
     return reshape(x, [size for place, size in enumerate(x.shape) if size != 1 or place not in axes])
@@ -130,14 +142,19 @@ def roll(x: Any, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
     return wrap(views.reindex(x.node, tuple(at), x.shape), x.device)
 
 
-def concat(arrays: Iterable[Any], /, axis: int | None = 0) -> Tensor:
+def concat(arrays: Iterable[Any], /, axis: int | None = 0, *, dtype: Any = None) -> Tensor:
     """The tensors joined along an axis that they have, or with None, as one row."""
     pieces = tensors("concat", arrays)
     if not pieces:
         raise ValueError("concat needs at least one tensor")
     if axis is None:
         pieces, axis = [ravel(piece) for piece in pieces], 0
-    first, dtype = pieces[0], shared_dtype(pieces)
+    first, natural = pieces[0], shared_dtype(pieces)
+    dtype = natural if dtype is None else as_dtype(dtype)
+    if not can_cast(natural, dtype, "same_kind"):
+        raise TypeError(f"concat: elements of dtype {natural} do not fit in {dtype}")
+    if not first.ndim:
+        raise ValueError("concat: a 0-d tensor has no axis to be joined along; use stack")
     axis = as_axis("concat", axis, first.ndim)
     for piece in pieces:
         differing = {place for place, (a, b) in enumerate(zip(first.shape, piece.shape)) if a != b}
@@ -146,7 +163,7 @@ def concat(arrays: Iterable[Any], /, axis: int | None = 0) -> Tensor:
     return wrap(graph.concat([cast(piece.node, dtype) for piece in pieces], axis), first.device)
 
 
-def stack(arrays: Iterable[Any], /, axis: int = 0) -> Tensor:
+def stack(arrays: Iterable[Any], /, axis: int = 0, *, dtype: Any = None) -> Tensor:
     """Tensors of one shape, joined along a new axis."""
     pieces = tensors("stack", arrays)
     if not pieces:
@@ -155,7 +172,7 @@ def stack(arrays: Iterable[Any], /, axis: int = 0) -> Tensor:
         if piece.shape != pieces[0].shape:
             raise ValueError(f"stack: the shapes {pieces[0].shape} and {piece.shape} differ")
     axis = as_axis("stack", axis, pieces[0].ndim + 1)
-    return concat([expand_dims(piece, axis) for piece in pieces], axis)
+    return concat([expand_dims(piece, axis) for piece in pieces], axis, dtype=dtype)
 
 
 def unstack(x: Any, /, axis: int = 0) -> tuple[Tensor, ...]:
@@ -165,33 +182,70 @@ def unstack(x: Any, /, axis: int = 0) -> tuple[Tensor, ...]:
     return tuple(x[(slice(None),) * axis + (place,)] for place in range(x.shape[axis]))
 
 
-def split(x: Any, /, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
+def split(x: Any, /, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
     """`x` cut along an axis, into so many equal parts or at the given positions."""
     x = asarray(x)
     axis = as_axis("split", axis, x.ndim)
-    size, cuts = x.shape[axis], integers(indices_or_sections)
-    if not hasattr(indices_or_sections, "__len__"):
-        (parts,) = cuts
-        if parts <= 0 or size % parts:
+    size = x.shape[axis]
+    if is_several(indices_or_sections):
+        cuts = integers(indices_or_sections)
+    else:
+        parts = indices_or_sections
+        if parts == 0:
+            raise ZeroDivisionError("split: the number of parts is zero")
+        if parts < 0 or size % parts:
             raise ValueError(f"split: axis {axis} of shape {x.shape} does not divide into {parts} equal parts")
-        cuts = tuple(size // parts * part for part in range(1, parts))
+        cuts = tuple(size // int(parts) * part for part in range(1, int(parts)))
     return [x[(slice(None),) * axis + (slice(start, stop),)] for start, stop in zip((0, *cuts), (*cuts, size))]
 
 
-def tile(x: Any, repetitions: int | Sequence[int], /) -> Tensor:
+def tile(x: Any, /, reps: int | Sequence[int]) -> Tensor:
     """The whole of `x`, repeated so many times along each axis."""
-    x, counts = asarray(x), as_shape("tile", repetitions)
+    x, counts = asarray(x), as_shape("tile", reps)
     sizes = (1,) * (len(counts) - x.ndim) + x.shape
     pairs = list(zip((1,) * (len(sizes) - len(counts)) + counts, sizes))
     spaced = reshape(x, [n for size in sizes for n in (1, size)])
     return reshape(broadcast_to(spaced, [n for pair in pairs for n in pair]), [a * b for a, b in pairs])
 
 
-def repeat(x: Any, repeats: int, /, axis: int | None = None) -> Tensor:
-    """Each element of `x` repeated the same number of times along an axis, or with None, in one row."""
-    x = ravel(x) if axis is None else asarray(x)
-    axis = as_axis("repeat", 0 if axis is None else axis, x.ndim)
-    (count,) = as_shape("repeat", operator.index(repeats))
-    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    repeated = broadcast_to(expand_dims(x, axis + 1), (*before, size, count, *after))
-    return reshape(repeated, (*before, size * count, *after))
+def sliding_window_view(x: Any, /, window_shape: int | Sequence[int], axis: Axes = None) -> Tensor:
+    """Every window of this shape over the given axes, or over all. The windows' own axes come last.
+
+    >>> import tensorc as tc
+    >>> tc.sliding_window_view(tc.arange(4, device="reference"), 3).tolist()
+    [[0, 1, 2], [1, 2, 3]]
+    """
+    name = "sliding_window_view"
+    x, window = asarray(x), as_shape(name, window_shape)
+    axes = range(x.ndim) if axis is None else [as_axis(name, each, x.ndim) for each in integers(axis)]
+    if len(axes) != len(window):
+        raise ValueError(f"{name}: the window {window} does not have a size for each of the axes {tuple(axes)}")
+    starts = list(x.shape)
+    for each, size in zip(axes, window):
+        if size > starts[each]:
+            raise ValueError(f"{name}: the window {window} does not fit in axis {each} of shape {x.shape}")
+        starts[each] -= size - 1
+    at = index.axes((*starts, *window))
+    source = list(at[: x.ndim])
+    for each, offset in zip(axes, at[x.ndim :]):
+        source[each] += offset
+    return wrap(views.reindex(x.node, tuple(source), (*starts, *window)), x.device)
+
+
+def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:
+    """Each element less the one before it along an axis, `n` times over, once the ends are joined on."""
+    (count,) = as_shape("diff: n", n)
+    given = [each for each in (prepend, x, append) if each is not None]
+    pieces = tensors("diff", given)
+    x = pieces[prepend is not None]
+    if not count:
+        return x
+    if not x.ndim:
+        raise ValueError("diff needs at least one axis, and the shape is ()")
+    axis = as_axis("diff", axis, x.ndim)
+    end = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    result = concat([piece if piece.ndim else broadcast_to(piece, end) for piece in pieces], axis)
+    for _ in range(count):
+        later, earlier = (result[(slice(None),) * axis + (part,)] for part in (slice(1, None), slice(-1)))
+        result = later != earlier if result.dtype is bool_ else later - earlier
+    return result

@@ -11,11 +11,12 @@ import numpy as np
 from ..ir.index import Shape
 from ..runtime.device import Device
 from ..runtime.devices import resolve
+from . import context
 from .conversion import asarray
 from .promotion import NUMBERS
 from .tensor import Axes, Tensor
 
-ACCEPTED = (Tensor, *NUMBERS, np.ndarray, list, tuple)
+ACCEPTED = (Tensor, *NUMBERS, np.ndarray, list, tuple, range)
 """What an operator takes."""
 
 
@@ -58,10 +59,13 @@ def require_broadcastable(name: str, shape: Shape, target: Shape) -> None:
         raise ValueError(f"{name}: the shape {shape} does not broadcast to {target}")
 
 
+def is_several(values: Any) -> bool:
+    return isinstance(values, (tuple, list, range)) or getattr(values, "ndim", 0) > 0
+
+
 def integers(values: Any) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
-    several = isinstance(values, (tuple, list, range)) or getattr(values, "ndim", 0) > 0
-    return tuple([operator.index(value) for value in values]) if several else (operator.index(values),)
+    return tuple([operator.index(value) for value in values]) if is_several(values) else (operator.index(values),)
 
 
 def as_shape(name: str, sizes: int | Sequence[int]) -> Shape:
@@ -87,3 +91,16 @@ def as_axes(name: str, axes: Axes, ndim: int) -> tuple[int, ...]:
     if len(set(found)) < len(found):
         raise ValueError(f"{name}: an axis is repeated in {axes}")
     return found
+
+
+def reduced_axes(name: str, axes: Axes, ndim: int) -> tuple[int, ...]:
+    """As `as_axes`, but as in NumPy, a 0-d tensor may be asked for its axis 0 or -1."""
+    if not ndim and axes is not None and not is_several(axes) and integers(axes) in ((0,), (-1,)):
+        return ()
+    return as_axes(name, axes, ndim)
+
+
+def refuse_if(found: Tensor, error: Exception) -> None:
+    """Raise what NumPy raises for certain elements. A traced tensor has none to look at, and passes."""
+    if not context.is_traced([found.node]) and found.any():
+        raise error

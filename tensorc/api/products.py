@@ -20,6 +20,7 @@ from .operands import as_axes, as_axis, broadcast, tensors
 from .promotion import shared_dtype
 from .reductions import narrow
 from .tensor import Tensor, wrap
+from .ufuncs import takes_out
 
 Extents = dict[Hashable, int]
 
@@ -29,6 +30,7 @@ class _Factor(NamedTuple):
     labels: list[Hashable]
 
 
+@takes_out
 def matmul(x1: Any, x2: Any, /, *, dtype: Any = None) -> Tensor:
     """x1 @ x2: matrix products over the last two axes, broadcast over the others.
 
@@ -79,18 +81,21 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Tensor:
     return _sum_of_products("vecdot", operands, labels, _batch(max(a.ndim, b.ndim) - 1))
 
 
+@takes_out
 def dot(a: Any, b: Any, /) -> Tensor:
     """NumPy's `dot`: the sum over the last axis of `a` and the last but one of `b`."""
     a, b = tensors("dot", (a, b))
     return tensordot(a, b, (-1, -min(b.ndim, 2))) if a.ndim and b.ndim else multiply(a, b)
 
 
+@takes_out
 def outer(a: Any, b: Any, /) -> Tensor:
     """The matrix of each element of `a` times each of `b`."""
     a, b = tensors("outer", (a, b))
     return multiply(ravel(a)[:, None], ravel(b))
 
 
+@takes_out
 def einsum(subscripts: str, /, *operands: Any, dtype: Any = None, optimize: Any = True) -> Tensor:
     """Sums of products in NumPy's notation. Whatever `optimize` says, the smallest partial product is made first.
 

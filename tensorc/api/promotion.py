@@ -85,10 +85,21 @@ def result_type(*arrays_and_dtypes: Any) -> DType:
     return promote(*map(type_of, arrays_and_dtypes))
 
 
-def can_cast(from_: Any, to: Any, /) -> bool:
-    """Whether promotion alone takes the first dtype to the second."""
-    source, target = type_of(from_), as_dtype(to)
-    return source is target or promote(source, target) is target
+@functools.cache
+def _can_cast(source: DType, target: DType, casting: str) -> bool:
+    if casting not in ("no", "equiv", "safe", "same_kind", "unsafe"):
+        raise ValueError(f'casting is "no", "equiv", "safe", "same_kind" or "unsafe", not {casting!r}')
+    if casting == "same_kind":
+        return "buifc".index(source.kind) <= "buifc".index(target.kind)
+    return source is target or casting == "unsafe" or (casting == "safe" and promote(source, target) is target)
+
+
+def can_cast(from_: Any, to: Any, /, casting: str = "safe") -> bool:
+    """Whether promotion alone takes the first dtype to the second, or else what NumPy's other `casting` rules say."""
+    source = type_of(from_)
+    if not isinstance(source, DType):
+        raise TypeError(f"can_cast takes a dtype or a tensor, and a Python {source.__name__} has no dtype")
+    return _can_cast(source, as_dtype(to), casting)
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:

@@ -21,6 +21,7 @@ from .operands import as_axes, as_axis, broadcast, common_device, require_broadc
 from .promotion import NUMBERS, promote, type_of
 from .reductions import narrow, total_dtype
 from .tensor import Axes, Tensor, wrap
+from .ufuncs import takes_out
 
 Code = Callable[..., Any]
 
@@ -239,11 +240,13 @@ def cumulative_prod(x: Any, /, *, axis: int | None = None, dtype: Any = None, in
     return _cumulative("cumulative_prod", "cumprod", 1, x, axis, dtype, include_initial)
 
 
+@takes_out
 def cumsum(x: Any, /, axis: int | None = None, dtype: Any = None) -> Tensor:
     """NumPy's `cumulative_sum`, which without an axis takes the elements as one row."""
     return cumulative_sum(ravel(x) if axis is None else x, axis=axis, dtype=dtype)
 
 
+@takes_out
 def cumprod(x: Any, /, axis: int | None = None, dtype: Any = None) -> Tensor:
     """NumPy's `cumulative_prod`, which without an axis takes the elements as one row."""
     return cumulative_prod(ravel(x) if axis is None else x, axis=axis, dtype=dtype)

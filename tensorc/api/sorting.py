@@ -58,7 +58,8 @@ def argsort(
 def _checked(name: str, x: Any, axis: int | None, kind: str | None) -> tuple[Tensor, int]:
     if kind not in _KINDS:
         raise ValueError(f"{name}: kind {kind!r} is unknown; choose from {', '.join(map(repr, _KINDS))}")
-    tensor = ravel(x) if axis is None else asarray(x)
+    tensor = asarray(x)
+    tensor = ravel(tensor) if axis is None or (name == "argsort" and not tensor.ndim) else tensor
     return tensor, as_axis(name, 0 if axis is None else axis, tensor.ndim)
 
 

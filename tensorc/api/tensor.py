@@ -20,6 +20,8 @@ from . import context, pytree
 
 MAX_DEPTH = 4096
 """Outside a trace, a longer chain of operations is computed without being asked for."""
+_FEW_ROWS = 16
+"""Unpacking so many rows, as in `a, b = x`, leaves a tensor lazy."""
 
 Axes = int | Sequence[int] | None
 _Operator = Callable[["Tensor", Any], "Tensor"]
@@ -29,38 +31,50 @@ def _operator(name: str, reflected: bool = False) -> _Operator:
     def method(self: Tensor, other: Any) -> Any:
         if not isinstance(other, operands.ACCEPTED):
             return NotImplemented
-        function = getattr(products if name == "matmul" else elementwise, name)
+        function = products.matmul if name == "matmul" else getattr(elementwise, name).function
         return function(other, self) if reflected else function(self, other)
 
     return method
 
 
 def _operators(name: str) -> tuple[_Operator, _Operator, _Operator]:
-    """An operator, its reflection, and its in-place form, which keeps the shape and the dtype."""
-    forward = _operator(name)
+    """An operator, its reflection, and its in-place form, which keeps the shape and the dtype.
+
+    A 0-d tensor stands for NumPy's scalar, which never changes: `t += 1` makes another.
+    """
+    forward, label = _operator(name), f"{name} in place"
 
     def in_place(self: Tensor, other: Any) -> Any:
         result = forward(self, other)
-        if result is NotImplemented:
-            return result
-        if "buifc".index(result.dtype.kind) > "buifc".index(self.dtype.kind):
-            raise TypeError(f"{name} in place: a result of dtype {result.dtype} does not fit in {self.dtype}")
-        if result.shape != self.shape:
-            raise ValueError(f"{name} in place: a result of shape {result.shape} does not fit in {self.shape}")
-        self.node = result.node if result.dtype is self.dtype else result.astype(self.dtype).node
-        return self
+        return result if result is NotImplemented or not self.shape else ufuncs.store(label, result, self)
 
     return forward, _operator(name, reflected=True), in_place
 
 
-def _reduction(name: str) -> Callable[..., Tensor]:
-    def method(self: Tensor, axis: Axes = None, *, out: None = None, **keywords: Any) -> Any:
-        if out is not None:  # `np.sum(x)` calls this method, with out=None
-            raise TypeError(f"{name}: tensors are values, so there is no out=; use the result")
-        return getattr(reductions, name)(self, axis, **keywords)
+def _method(name: str) -> Callable[..., Tensor]:
+    """The function of this name, as a method."""
+
+    def method(self: Tensor, /, *args: Any, **keywords: Any) -> Any:
+        return getattr(sys.modules["tensorc"], name)(self, *args, **keywords)
 
     method.__name__, method.__doc__ = name, f"See `tc.{name}`."
     return method
+
+
+class _Flat:
+    """`x.flat`: the elements of a tensor as one row, to read or assign."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    def __len__(self) -> int:
+        return self._tensor.size
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return self._tensor.ravel()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._tensor[...] = indexing.updated(self._tensor.ravel(), key, value).reshape(self._tensor.shape)
 
 
 class Tensor:
@@ -74,7 +88,8 @@ class Tensor:
     array([2., 5.])
     """
 
-    __slots__ = ("__weakref__", "device", "node")
+    __slots__ = ("__weakref__", "_is_slice", "device", "node")
+    _is_slice: bool  # set only where NumPy would have given a window to write through
     __module__ = "tensorc"  # the name that pickles hold
     __array_priority__ = 100  # NumPy's operators defer to ours
 
@@ -101,6 +116,10 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         return self.node.nbytes
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
 
     def __len__(self) -> int:
         if not self.shape:
@@ -143,8 +162,16 @@ class Tensor:
     def tolist(self) -> Any:
         return self._read(own=False).tolist()
 
-    def item(self) -> Any:
-        """The only element, as a Python number."""
+    def tobytes(self) -> bytes:
+        return self._read(own=False).tobytes()
+
+    def item(self, *position: Any) -> Any:
+        """The only element, or the one at a position, as a Python number."""
+        if position:
+            key = position[0] if len(position) == 1 else position
+            if isinstance(key, tuple) and len(key) != self.ndim:
+                raise ValueError(f"item: the position {key} does not match the shape {self.shape}")
+            return (self[key] if isinstance(key, tuple) else self.flat[key]).item()
         if self.size != 1:
             raise ValueError(f"item needs a tensor with one element, and this one has shape {self.shape}")
         return self._read(own=False).item()
@@ -172,6 +199,19 @@ class Tensor:
         if self.shape or self.dtype.kind not in "iu":
             raise TypeError(f"only a 0-d tensor of integers is an index, not {self.dtype} of shape {self.shape}")
         return operator.index(self.item())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        if self.shape:
+            raise TypeError(f"Python's round takes one number, not a tensor of shape {self.shape}; use tc.round")
+        return round(self.item()) if digits is None else elementwise.round(self, digits)
+
+    def __hash__(self) -> int:
+        if self.shape:
+            raise TypeError(f"unhashable type: a tensor of shape {self.shape}")
+        return hash(self.item())
+
+    def __str__(self) -> str:
+        return repr(self) if context.is_traced([self.node]) else str(self._read(own=False))
 
     def __repr__(self) -> str:
         details = f"dtype={self.dtype}, device={self.device.name!r}"
@@ -212,6 +252,12 @@ class Tensor:
     __le__, __ge__ = _operator("less_equal"), _operator("greater_equal")
     __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
 
+    def __divmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
+        return other // self, other % self
+
     def __neg__(self) -> Tensor:
         return elementwise.negative(self)
 
@@ -231,6 +277,8 @@ class Tensor:
         self.node = indexing.updated(self, key, value).node
 
     def __iter__(self) -> Iterator[Tensor]:
+        if len(self) > _FEW_ROWS and not context.tracing.get():
+            realize(self)  # or each row that is read would compute the tensor again
         return (self[row] for row in range(len(self)))
 
     def __contains__(self, value: Any) -> bool:
@@ -238,9 +286,17 @@ class Tensor:
 
     # NumPy's methods.
 
-    sum, prod, max, min = map(_reduction, ("sum", "prod", "max", "min"))
-    mean, var, std = map(_reduction, ("mean", "var", "std"))
-    any, all, argmax, argmin = map(_reduction, ("any", "all", "argmax", "argmin"))
+    sum, prod, max, min = map(_method, ("sum", "prod", "max", "min"))
+    mean, var, std, cumsum, cumprod = map(_method, ("mean", "var", "std", "cumsum", "cumprod"))
+    any, all, argmax, argmin = map(_method, ("any", "all", "argmax", "argmin"))
+    argsort, nonzero, searchsorted = map(_method, ("argsort", "nonzero", "searchsorted"))
+    ravel, flatten, squeeze, swapaxes = map(_method, ("ravel", "ravel", "squeeze", "swapaxes"))
+    take, repeat, compress, diagonal, trace = map(_method, ("take", "repeat", "compress", "diagonal", "trace"))
+    dot, conj, conjugate, clip, round = map(_method, ("dot", "conj", "conj", "clip", "round"))
+
+    @property
+    def flat(self) -> _Flat:
+        return _Flat(self)
 
     @property
     def T(self) -> Tensor:
@@ -267,45 +323,33 @@ class Tensor:
             return Tensor(self.node, target)
         return Tensor(graph.input_(target.upload(self._read(own=False)), self.shape, self.dtype), target)
 
-    def astype(self, dtype: Any, *, copy: bool = True) -> Tensor:
+    def astype(self, dtype: Any, *, casting: str = "unsafe", copy: bool = True) -> Tensor:
+        if casting != "unsafe" and not promotion.can_cast(self, dtype, casting):
+            raise TypeError(f"astype: {self.dtype} cannot become {dtype} under casting={casting!r}")
         return conversion.astype(self, dtype, copy=copy)
 
-    def copy(self) -> Tensor:
-        return conversion.asarray(self, copy=True)
+    def view(self, dtype: Any) -> Tensor:
+        """See `tc.bitcast`."""
+        return _method("bitcast")(self, dtype)
+
+    def copy(self, order: str = "C") -> Tensor:
+        return conversion.asarray(self, order=order, copy=True)
 
     __copy__ = copy
 
-    def reshape(self, shape: int | Sequence[int], /, *rest: int) -> Tensor:
-        return manipulation.reshape(self, (shape, *rest) if rest else shape)  # type: ignore[arg-type]
-
-    def ravel(self) -> Tensor:
-        return manipulation.reshape(self, -1)
-
-    flatten = ravel
+    def reshape(self, shape: int | Sequence[int], /, *rest: int, order: str = "C", copy: bool | None = None) -> Tensor:
+        return manipulation.reshape(self, (shape, *rest) if rest else shape, order, copy=copy)  # type: ignore[arg-type]
 
     def transpose(self, axes: Axes = None, /, *rest: int) -> Tensor:
         return manipulation.transpose(self, (axes, *rest) if rest else axes)  # type: ignore[arg-type]
 
-    def swapaxes(self, axis1: int, axis2: int) -> Tensor:
-        return manipulation.swapaxes(self, axis1, axis2)
+    def fill(self, value: Any) -> None:
+        """Give every element this value."""
+        ufuncs.writable("fill", self)[...] = value
 
-    def squeeze(self, axis: Axes = None) -> Tensor:
-        return manipulation.squeeze(self, axis)
-
-    def take(self, indices: Any, axis: int | None = None) -> Tensor:
-        return indexing.take(self, indices, axis)
-
-    def dot(self, other: Any) -> Tensor:
-        return products.dot(self, other)
-
-    def conj(self) -> Tensor:
-        return elementwise.conj(self)
-
-    def clip(self, min: Any = None, max: Any = None) -> Tensor:
-        return elementwise.clip(self, min, max)
-
-    def round(self, decimals: int = 0) -> Tensor:
-        return elementwise.round(self, decimals)
+    def sort(self, axis: int = -1, kind: str | None = None, *, stable: bool | None = None) -> None:
+        """Put the elements in order along an axis."""
+        ufuncs.writable("sort", self)[...] = _method("sort")(self, operator.index(axis), kind)
 
 
 def wrap(node: Node, device: Device) -> Tensor:
@@ -353,5 +397,7 @@ from . import (  # noqa: E402
     operands,
     pickling,
     products,
+    promotion,
     reductions,
+    ufuncs,
 )
