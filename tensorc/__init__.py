@@ -25,7 +25,7 @@ from numpy import (
     unsignedinteger,
 )
 
-from . import nn
+from . import nn, random
 from .api.bits import bitcast, complex
 from .api.borrowing import from_dlpack
 from .api.conversion import array, asarray, astype
@@ -47,6 +47,7 @@ from .api.creation import (
 )
 from .api.datatypes import NamespaceInfo as _NamespaceInfo
 from .api.datatypes import finfo, iinfo, issubdtype, promote_types
+from .api.dynamic import dynamic_slice, dynamic_update_slice, scatter
 from .api.elementwise import (
     abs,
     acos,
@@ -125,6 +126,7 @@ from .api.graph_cache import cache_graph
 from .api.indexing import scatter_add, segment_sum, take, take_along_axis
 from .api.inspection import CompiledKernel, Program, compile, source
 from .api.jit import jit
+from .api.loops import fori_loop, scan, while_loop
 from .api.manipulation import (
     broadcast_arrays,
     broadcast_shapes,
@@ -207,7 +209,8 @@ csingle, cdouble, ndarray = complex64, complex128, Tensor
 
 __all__ = [  # noqa: RUF022 - grouped by subject
     # Tensors, and running them
-    "Tensor", "realize", "jit", "cache_graph", "nn", "bk", "quasim", "options", "stats", "devices", "synchronize",
+    "Tensor", "realize", "jit", "cache_graph", "nn", "random", "bk", "quasim", "options", "stats", "devices",
+    "synchronize",
     # Transformations
     "grad", "value_and_grad", "vjp", "custom_vjp", "stop_gradient", "vmap",
     # Reading and extending the compiler
@@ -239,8 +242,10 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "matmul", "tensordot", "vecdot", "dot", "outer", "einsum",
     # Scans
     "associative_scan", "reduce", "cumulative_sum", "cumulative_prod", "cumsum", "cumprod",
+    # Loops
+    "fori_loop", "while_loop", "scan", "dynamic_slice", "dynamic_update_slice",
     # Scatters and sorts
-    "scatter_add", "segment_sum", "sort", "argsort",
+    "scatter", "scatter_add", "segment_sum", "sort", "argsort",
     # Searches and sets
     "nonzero", "searchsorted", "isin", "unique_all", "unique_counts", "unique_inverse", "unique_values",
     # NumPy's spellings

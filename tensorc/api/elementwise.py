@@ -53,13 +53,17 @@ def apply(op: str, *operands: Any) -> Tensor:
     nodes: list[Node] = []
     if op == "where":
         nodes.append(cast(asarray(values.pop(0), device=device).node, bool_))
-    dtype = _operand_dtype(op, *map(type_of, values))
+    types = [type_of(x) for x in values]
+    dtype = _operand_dtype(op, *types)
     nodes += [cast(x.node, dtype) if type(x) is Tensor else number_node(x, dtype) for x in values]
     shapes = {node.shape for node in nodes if node.shape}
     if len(shapes) > 1:
         shape = broadcast(op, [node.shape for node in nodes])
         nodes = [views.broadcast(node, shape) if node.shape else node for node in nodes]
-    return wrap(graph.elementwise(op, *nodes, fast=settings.current().math == "fast"), device)
+    result = wrap(graph.elementwise(op, *nodes, fast=settings.current().math == "fast"), device)
+    if type(types[0]) is type and type(types[-1]) is type and not result.shape:  # as Python's numbers give Python's
+        result._is_weak = all(type(x) is type for x in types) and any(type(x) is Tensor for x in values)
+    return result
 
 
 def _named(function: Callable[..., Tensor], name: str, doc: str) -> Ufunc:

@@ -14,6 +14,7 @@ from ..ir import graph, index, views
 from ..ir.dtypes import bool_, int64, uint64
 from ..ir.graph import Node
 from ..ir.index import Shape
+from ..ir.pieces import size_node
 from .conversion import asarray, cast, first_lazy, host_array
 from .manipulation import expand_dims, ravel
 from .operands import as_axis, as_shape, broadcast, common_device, require_broadcastable
@@ -151,10 +152,12 @@ def take(x: Any, /, indices: Any, axis: int | None = None, *, mode: str = "raise
     if chosen.dtype.kind not in "biu":
         raise TypeError(f"take: the indices are integers, not {chosen.dtype}")
     chosen = chosen.astype(np.int64) if chosen.dtype.kind == "b" else chosen
-    if mode != "raise":
-        chosen, size = asarray(chosen, int64, device=x.device), x.shape[axis]
-        chosen = chosen.clip(0, size - 1) if mode == "clip" else chosen % size
-    return select(x, (slice(None),) * axis + (chosen,))
+    if mode == "raise" or not x.size:
+        return select(x, (slice(None),) * axis + (chosen,))
+    given = asarray(chosen, device=x.device)
+    chosen, last = _positions(x, axis, given), Tensor(size_node(x.shape[axis] - 1), x.device)
+    chosen = chosen.clip(0 if given.dtype.kind == "i" else None, last) if mode == "clip" else chosen % (last + 1)
+    return _gather(x, _selected(*_parse(x, (slice(None),) * axis + (chosen,))), trusted=True)
 
 
 def take_along_axis(x: Any, /, indices: Any, axis: int | None = -1) -> Tensor:
@@ -222,10 +225,10 @@ def segment_sum(data: Any, segment_ids: Any, num_segments: int | None = None) ->
     return scatter_add(Tensor(graph.constant(0, dtype, shape), data.device), ids, data)
 
 
-def _gather(x: Tensor, positions: Sequence[Node]) -> Tensor:
+def _gather(x: Tensor, positions: Sequence[Node], trusted: bool = False) -> Tensor:
     if positions[0].size == 0:
         return wrap(graph.constant(0, x.dtype, positions[0].shape), x.device)
-    return wrap(graph.gather(x.node, positions), x.device)
+    return wrap(graph.gather(x.node, positions, trusted), x.device)
 
 
 def _broadcast_indices(shapes: Sequence[Shape]) -> Shape:

@@ -14,7 +14,7 @@ import numpy as np
 from ..ir import graph
 from ..ir.dtypes import DType, float32, float64, round_to
 from ..ir.graph import Node
-from .context import placeholder
+from .context import mark_traced
 from .promotion import NUMBERS, integer_range
 
 
@@ -45,6 +45,13 @@ def number_node(number: Any, dtype: DType) -> Node:
     return (_constant.__wrapped__ if equality_hides_signs else _constant)(dtype, number)
 
 
+def argument_node(number: Any, dtype: DType) -> Node:
+    """The same for a scalar that no kernel should be specialised to, such as a count of steps."""
+    if type(number) is TracedNumber:
+        return number.tape.node(number, dtype)
+    return graph.scalar(graph.Number(convert(dtype, number)), dtype)
+
+
 class GuardFailed(Exception):
     """The scalars of this call would have taken the traced function another way."""
 
@@ -68,9 +75,9 @@ class Tape:
     def node(self, number: TracedNumber, dtype: DType) -> Node:
         key = number.slot, dtype.name
         if key not in self._nodes:
-            slot = self.record(functools.partial(convert, dtype), number).slot
-            self._nodes[key] = placeholder((), dtype, "scalar")
-            self.slots[self._nodes[key]] = slot
+            converted = self.record(functools.partial(convert, dtype), number)
+            self._nodes[key] = mark_traced(graph.scalar(graph.Number(converted), dtype))
+            self.slots[self._nodes[key]] = converted.slot
         return self._nodes[key]
 
 

@@ -20,16 +20,22 @@ ACCEPTED = (Tensor, *NUMBERS, np.ndarray, list, tuple, range)
 """What an operator takes."""
 
 
+class MixedDevices(ValueError):
+    def __init__(self, name: str, first: Device, second: Device) -> None:
+        super().__init__(
+            f'{name}: the tensors are on different devices, "{first}" and "{second}"; '
+            f'move one with x.to_device("{first}")'
+        )
+        self.devices = first, second
+
+
 def common_device(name: str, operands: Iterable[Any]) -> Device:
     """The device of the tensors among `operands`, or with none, the default."""
     device = None
     for x in operands:
         if type(x) is Tensor and x.device is not device:
             if device is not None:
-                raise ValueError(
-                    f'{name}: the tensors are on different devices, "{device}" and "{x.device}"; '
-                    f'move one with x.to_device("{device}")'
-                )
+                raise MixedDevices(name, device, x.device)
             device = x.device
     return device or resolve()
 

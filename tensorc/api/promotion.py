@@ -16,6 +16,7 @@ NUMBERS = (bool, int, float, complex, np.generic)
 """Python's scalars, which are weak, and NumPy's, which have a dtype."""
 
 _WEAK = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64, complex: dtypes.complex128}
+_PYTHON_TYPES = {dtype.kind: kind for kind, dtype in _WEAK.items()}
 _RANK = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 _KINDS = {
     "bool": "b",
@@ -31,7 +32,7 @@ _KINDS = {
 def type_of(x: Any) -> DType | type:
     """The dtype of a tensor or of NumPy's data, or for a weak scalar, Python's type."""
     if type(x) is Tensor:
-        return x.node.dtype
+        return _PYTHON_TYPES[x.node.dtype.kind] if x._is_weak else x.node.dtype
     if x.__class__ in _WEAK:
         return x.__class__
     if isinstance(x, (np.ndarray, np.generic)):

@@ -51,3 +51,47 @@ def _put_together(structure: Structure, leaves: Iterator[Any]) -> Any:
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     leaves, structure = flatten(tree)
     return unflatten(structure, [function(leaf) for leaf in leaves])
+
+
+def paths(structure: Structure) -> list[str]:
+    """How each leaf is reached, such as "[0]['weights']"."""
+    if structure is None:
+        return [""]
+    kind, keys, parts = structure
+    steps = [f".{name}" for name in getattr(kind, "_fields", ())] or [f"[{x!r}]" for x in keys or range(len(parts))]
+    return [step + path for step, part in zip(steps, parts) for path in paths(part)]
+
+
+def describe(tree: Any) -> str:
+    """A nest with a dtype and a shape for each tensor."""
+    shown = map_leaves(lambda x: f"{x.dtype}{list(x.shape)}" if hasattr(x, "dtype") else x, tree)
+    return repr(shown).replace("'", "")
+
+
+def align(tree: Any, structure: Structure, spreads: bool = False) -> list[Any] | None:
+    """What `tree` holds for each leaf of `structure`, or None if they are nested differently.
+
+    A None in `tree` stands for all the leaves in its place, and with `spreads` any leaf does. A list may stand for a
+    tuple, and a dict's keys may come in any order.
+    """
+    is_nest = isinstance(tree, (tuple, list, dict))
+    if structure is None:
+        return None if is_nest else [tree]
+    kind, keys, parts = structure
+    if tree is None or (not is_nest and (spreads or kind is type(None))):
+        children = [tree] * len(parts)
+    elif not is_nest or isinstance(tree, dict) != issubclass(kind, dict) or len(tree) != len(parts):
+        return None
+    elif isinstance(tree, dict):
+        if set(tree) != set(keys):
+            return None
+        children = [tree[key] for key in keys]
+    else:
+        children = list(tree)
+    leaves: list[Any] = []
+    for child, part in zip(children, parts):
+        found = align(child, part, spreads)
+        if found is None:
+            return None
+        leaves += found
+    return leaves

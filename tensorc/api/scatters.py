@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ..ir import graph, index, views
 from ..ir.dtypes import int64, tfloat32
 from ..ir.graph import Node, Scatter
+from ..ir.pieces import size_node
 from ..ir.walk import walk
 
 
@@ -20,6 +21,9 @@ def scatter_at(target: Node, positions: Sequence[Node], updates: Node, adds: boo
     if updates.size == 0:
         return target
     whole = _whole_axes(target, positions)
+    unique = updates.size == math.prod(target.shape[axis] for axis in whole)
+    if unique and list(whole) != list(range(len(target.shape) - len(whole), len(target.shape))):
+        whole = {}  # one column, say: turning the target to make it a row would copy all of it
     indexed = [axis for axis in range(len(target.shape)) if axis not in whole]
     listed = [axis for axis in range(len(updates.shape)) if axis not in whole.values()]
     sizes, columns = [target.shape[axis] for axis in indexed], math.prod(target.shape[axis] for axis in whole)
@@ -30,9 +34,14 @@ def scatter_at(target: Node, positions: Sequence[Node], updates: Node, adds: boo
     arranged = views.permute(graph.cast(target, carried), order)
     lines = views.permute(graph.cast(updates, carried), [*listed, *whole.values()])
     matrix = views.reshape(arranged, (math.prod(sizes), columns))
-    result = graph.scatter(Scatter(adds), matrix, rows, views.reshape(lines, (rows.size, columns)))
+    result = graph.scatter(Scatter(adds, unique), matrix, rows, views.reshape(lines, (rows.size, columns)))
     result = views.permute(views.reshape(result, arranged.shape), [order.index(axis) for axis in range(len(order))])
     return graph.cast(result, target.dtype, "cast" if target.dtype is tfloat32 else "narrow")
+
+
+def checked(positions: Node, size: int) -> Node:
+    """The positions counted from the front. One out of range is an `IndexError` when the result is read."""
+    return graph.gather(views.positions((size,), 0), [positions])
 
 
 def _whole_axes(target: Node, positions: Sequence[Node]) -> dict[int, int]:
@@ -70,11 +79,10 @@ def _rows(positions: Sequence[Node], sizes: Sequence[int], updates: Node, listed
     at = tuple(own.get(axis, index.ZERO) for axis in range(len(updates.shape)))
     rows = None
     for position, size in zip(positions, sizes):
-        checked = views.reindex(position, at, shape)
+        own_rows = views.reindex(position, at, shape)
         if position.kind != "iota" or position.attr.bounds[0] < 0 or position.attr.bounds[1] >= size:
-            checked = graph.gather(views.positions((size,), 0), [checked])
+            own_rows = checked(own_rows, size)
         if rows is not None:
-            scaled = graph.elementwise("multiply", rows, graph.iota(index.literal(size), ()))
-            checked = graph.elementwise("add", scaled, checked)
-        rows = checked
+            own_rows = graph.elementwise("add", graph.elementwise("multiply", rows, size_node(size)), own_rows)
+        rows = own_rows
     return views.reshape(rows or graph.constant(0, int64, shape), (math.prod(shape),))

@@ -88,14 +88,15 @@ class Tensor:
     array([2., 5.])
     """
 
-    __slots__ = ("__weakref__", "_is_slice", "device", "node")
+    __slots__ = ("__weakref__", "_is_slice", "_is_weak", "device", "node")
     _is_slice: bool  # set only where NumPy would have given a window to write through
     __module__ = "tensorc"  # the name that pickles hold
     __array_priority__ = 100  # NumPy's operators defer to ours
 
-    def __init__(self, node: Node, device: Device) -> None:
+    def __init__(self, node: Node, device: Device, weak: bool = False) -> None:
         self.node = node
         self.device = device
+        self._is_weak = weak  # it stands for a Python number, such as a loop's counter, and promotes as one
 
     @property
     def shape(self) -> Shape:

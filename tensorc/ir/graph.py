@@ -4,18 +4,19 @@
 |---|---|---|
 | input | | what holds the elements: a buffer, or a `Parameter` that stands for one |
 | scalar | | a `Parameter`: one number, given to the kernels by value |
-| argument | | its place among the parameters of a `Function` |
+| argument | | its place among the parameters of a `Function` or a `Loop` |
 | constant | | the bytes of the one value that every element has |
 | iota | | an index expression over `index.axes(shape)`, as int64 |
 | map | operands, each of the node's shape or 0-d | `Apply` |
 | view | source | the source's index, over `index.axes(shape)`; outside the source it reads zero |
 | concat | pieces | the axis |
-| gather | source, then an int64 position of the node's shape for each of its axes | |
+| gather | source, then an int64 position of the node's shape for each of its axes | whether they are surely in range |
 | contract | (batch, m, k) and (batch, k, n) | |
 | reduce | operands, as many identities, then the values that `combine` captured | `Reduction` |
 | scan | operands, the initial state if there is one, then the captured values | `Scan` |
 | scatter | a (size, columns) target, an int64 row for each update, and the (count, columns) updates | `Scatter` |
 | sort | (rows, length) unsigned keys; it gives each row's stable order, as int64 | how many low bits can be set |
+| loop | a 0-d int64 count, then the captured values | `Loop` |
 | pick | a node with several results | which of them |
 
 The constructors here trust their callers: the tensor API words the errors, and `verify` checks the passes.
@@ -23,6 +24,7 @@ The constructors here trust their callers: the tensor API words the errors, and 
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -31,7 +33,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .dtypes import DType, int64, round_to
+from .dtypes import DType, bool_, int64, round_to
 from .index import Index, Shape
 from .ops import OPS
 from .scalar import Expr
@@ -48,7 +50,7 @@ class Origin(NamedTuple):
 
 
 class Node:
-    """One tensor, or for the kinds that `pick` reads, several of one shape."""
+    """One tensor, or for the kinds that `pick` reads, several."""
 
     __slots__ = ("__weakref__", "args", "attr", "depth", "dtype", "kind", "origin", "serial", "shape")
     kind: str
@@ -89,6 +91,15 @@ class Parameter:
     """Stands for a buffer or a number that each call supplies."""
 
     __slots__ = ()
+
+
+class Number(Parameter):
+    """A number that is known when the graph is built, and yet is never written into a kernel."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
 
 
 class Apply(NamedTuple):
@@ -184,6 +195,41 @@ class Scatter(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Loop:
+    """Takes its `states` from `initial` to `results` again and again, while `step` counts from 0. It gives the last.
+
+    The step, the states and the captures are `argument` nodes, and the only leaves here but constants and iotas.
+    """
+
+    step: Node
+    states: tuple[Node, ...]
+    captures: tuple[Node, ...]
+    initial: tuple[Node | None, ...]
+    """From the captures alone. None is a record: the steps write all of it, and use nothing that they have not."""
+    results: tuple[Node, ...]
+    conditional: bool = False
+    """It has no count, and goes on while its last state is true."""
+    batch: Shape = ()
+    """It runs once for each of these rows. Its results lead with these axes, and each captured value too, or with 1."""
+    resident: bool = False
+    """One kernel holds all of it."""
+
+    @property
+    def roots(self) -> tuple[Node, ...]:
+        return (*self.results, *filter(None, self.initial))
+
+    def fresh(self, shape: Shape, dtype: DType) -> Node:
+        """An argument that is none of its own."""
+        return argument(1 + max(x.attr for x in (self.step, *self.states, *self.captures)), dtype, shape)
+
+    def with_roots(self, roots: Sequence[Node]) -> Loop:
+        """The same loop with other `roots`."""
+        starts = iter(roots[len(self.results) :])
+        initial = tuple(x and next(starts) for x in self.initial)
+        return dataclasses.replace(self, results=tuple(roots[: len(self.results)]), initial=initial)
+
+
+@dataclass(frozen=True)
 class Graph:
     """The nodes to compute."""
 
@@ -212,8 +258,11 @@ class Graph:
             detail = {"view": node.attr, "iota": node.attr, "concat": node.attr, "pick": node.attr}.get(node.kind)
             detail = node.value if node.kind == "constant" else getattr(node.attr, "axes", detail)
             detail = getattr(node.attr, "axis", detail)
+            detail = node.attr if node.kind == "argument" else detail
             operands = [names[arg] for arg in node.args] + [str(detail)] * (detail is not None)
             lines.append(f"{name}: {node.dtype}{list(node.shape)} = {node.op}({', '.join(operands)})")
+            if node.kind == "loop":
+                lines += [f"    {line}" for line in str(Graph(node.attr.results)).splitlines()]
         return "\n".join([*lines, f"return {', '.join(names[output] for output in self.outputs)}"])
 
 
@@ -259,8 +308,8 @@ def scalar(parameter: Parameter, dtype: DType) -> Node:
     return make("scalar", (), parameter, (), dtype)
 
 
-def argument(place: int, dtype: DType) -> Node:
-    return make("argument", (), place, (), dtype)
+def argument(place: int, dtype: DType, shape: Shape = ()) -> Node:
+    return make("argument", (), place, shape, dtype)
 
 
 def constant(value: Any, dtype: DType, shape: Shape = ()) -> Node:
@@ -293,9 +342,12 @@ def concat(pieces: Sequence[Node], axis: int) -> Node:
     return pieces[0] if len(pieces) == 1 else make("concat", tuple(pieces), axis, shape, first.dtype)
 
 
-def gather(source: Node, positions: Sequence[Node]) -> Node:
-    """A negative position counts from the end; one out of range is an `IndexError` when the result is read."""
-    return make("gather", (source, *positions), None, positions[0].shape, source.dtype)
+def gather(source: Node, positions: Sequence[Node], trusted: bool = False) -> Node:
+    """A negative position counts from the end; one out of range is an `IndexError` when the result is read.
+
+    `trusted` positions are in `range` of their axes by the way that they were computed, and nothing checks them.
+    """
+    return make("gather", (source, *positions), trusted, positions[0].shape, source.dtype)
 
 
 def contract(a: Node, b: Node) -> Node:
@@ -304,7 +356,9 @@ def contract(a: Node, b: Node) -> Node:
 
 
 def pick(node: Node, place: int) -> Node:
-    return make("pick", (node,), place, node.shape, node.attr.results[place].dtype)
+    result = node.attr.results[place]
+    shape = node.attr.batch + result.shape if node.kind == "loop" else node.shape
+    return make("pick", (node,), place, shape, result.dtype)
 
 
 def reduce(
@@ -328,6 +382,15 @@ def scatter(attr: Scatter, target: Node, rows: Node, updates: Node) -> Node:
 
 def sort(keys: Node, bits: int) -> Node:
     return make("sort", (keys,), bits, keys.shape, int64)
+
+
+def loop(attr: Loop, count: Node, captured: Sequence[Node]) -> Node:
+    """Its results are had by `pick`."""
+    return make("loop", (count, *captured), attr, (), bool_)
+
+
+UNCOUNTED = constant(2**62, int64)
+"""The count of a conditional loop."""
 
 
 def reduce_with(op: str, name: str, x: Node, axes: tuple[int, ...], identity: Any) -> Node:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from . import index
+from . import graph, index
 from .dtypes import DType, round_to
 from .graph import Function, Node
 from .index import Shape
+from .lockstep import in_lockstep
 from .ops import CONVERSIONS, OPS
 from .scalar import Expr
 from .walk import walk
@@ -175,6 +176,18 @@ def _scatter(node: Node, args: list[Array]) -> Array:
     return result
 
 
+def _loop(node: Node, args: list[Array]) -> list[Array]:
+    """The rows of a batch take their steps together."""
+    loop = in_lockstep(node.attr, tuple(x.shape for x in node.args[1:]))
+    values = {x: np.reshape(value, x.shape) for x, value in zip(loop.captures, args[1:])}
+    states = evaluate([x or graph.constant(0, y.dtype, y.shape) for x, y in zip(loop.initial, loop.states)], values)
+    for step in range(int(args[0])):
+        if loop.conditional and not states[-1]:
+            break
+        states = evaluate(loop.results, {**values, **dict(zip(loop.states, states)), loop.step: step})
+    return states
+
+
 _RULES: dict[str, Callable[[Node, list[Any]], Any]] = {
     "constant": lambda node, args: np.broadcast_to(node.value, node.shape),
     "iota": lambda node, args: np.broadcast_to(_evaluate_index([node.attr], node.shape)[0], node.shape),
@@ -187,5 +200,6 @@ _RULES: dict[str, Callable[[Node, list[Any]], Any]] = {
     "scan": _scan,
     "scatter": _scatter,
     "sort": lambda node, args: np.argsort(args[0], axis=1, kind="stable").astype(np.int64),
+    "loop": _loop,
     "pick": lambda node, args: round_to(args[0][node.attr], node.dtype),
 }

@@ -56,6 +56,7 @@ _TABLE = (
     Op("add", np.add, 2, commutative=True),
     Op("subtract", np.subtract, 2, "iufc"),
     Op("multiply", np.multiply, 2, commutative=True),
+    Op("multiply_high", lambda a, b: (a.astype(np.uint64) * b >> 32).astype(np.uint32), 2, "u", cost=2),  # of uint32
     Op("divide", np.divide, 2, "fc", cost=6),
     Op("floor_divide", np.floor_divide, 2, "iuf", cost=24),
     Op("remainder", np.remainder, 2, "iuf", cost=24),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..errors import VerificationError
 from . import index
 from .dtypes import INDEX, bool_, int64
-from .graph import Graph, Node
+from .graph import Graph, Node, pick
 from .kernel import Kernel, can_chain, stores_lines
 from .ops import CONVERSIONS, OPS
 from .target import Target
@@ -122,16 +122,31 @@ def _sort(node: Node) -> Checks:
     yield len(keys.shape) == 2 and keys.dtype.kind == "u" and node.attr <= keys.dtype.bits, "keys are 2-d, unsigned"
 
 
+def _loop(node: Node) -> Checks:
+    loop, (count, *captured), lead = node.attr, node.args, len(node.attr.batch)
+    yield count.shape == () and count.dtype is int64, "the count is one int64"
+    given = [(x.shape[lead:], x.dtype) for x in captured]
+    yield given == [(x.shape, x.dtype) for x in loop.captures], "the captured values are not like its captures"
+    yield all(n in (1, rows) for x in captured for n, rows in zip(x.shape, loop.batch)), "a capture has other rows"
+    for values in (loop.results, loop.initial):
+        alike = [x is None or (x.shape, x.dtype) == (y.shape, y.dtype) for x, y in zip(values, loop.states)]
+        yield len(values) == len(loop.states) and all(alike), "a state changes its shape or dtype"
+    body = Graph(loop.roots)
+    leaves = {x for x in body.nodes() if x.kind in ("input", "scalar", "argument")}
+    yield leaves <= {loop.step, *loop.states, *loop.captures}, "its body reads what it does not capture"
+    verify_graph(body)
+
+
 def _pick(node: Node) -> Checks:
     (source,) = node.args
-    yield source.kind in ("reduce", "scan") and node.attr < len(source.attr.results), "there is no such result"
-    yield node.shape == source.shape and node.dtype is source.attr.results[node.attr].dtype, "it differs"
+    yield source.kind in ("reduce", "scan", "loop") and node.attr < len(source.attr.results), "there is no such result"
+    yield node is pick(source, node.attr), "it differs from that result"
 
 
 _CHECKS = {
     **dict.fromkeys(("input", "scalar", "argument", "constant"), _leaf),
     **{check.__name__[1:]: check for check in (_iota, _map, _view, _concat, _gather, _contract, _reduce, _pick)},
-    **{"scan": _scan, "scatter": _scatter, "sort": _sort},
+    **{"scan": _scan, "scatter": _scatter, "sort": _sort, "loop": _loop},
 }
 
 

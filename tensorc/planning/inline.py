@@ -138,7 +138,9 @@ class Inliner:
         source_at = []
         for (position,), size in zip((yield from self._each(positions, at)), source.shape):
             known = position.cast(INDEX)
-            if known.bounds[0] < 0 or known.bounds[1] >= size:
+            if node.attr:
+                known = index.bounded(position, size)
+            elif known.bounds[0] < 0 or known.bounds[1] >= size:
                 length = index.literal(size).cast(int64)
                 wrapped = select(position < 0, position + length, position)
                 outside = (wrapped < 0) | (wrapped >= length)

@@ -77,6 +77,11 @@ class Device(ABC):
     def __repr__(self) -> str:
         return f"<device {self.name}: {self.description}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from .devices import resolve  # which imports this module
+
+        return resolve, (self.name,)
+
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, str) and self.name in (other, f"{other}:0"))
 

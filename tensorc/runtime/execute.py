@@ -120,6 +120,8 @@ def _parameter(leaf: Node) -> Node:
 
 def leaf_value(leaf: Node) -> Any:
     """What a runner takes for a leaf that holds its own value."""
+    if leaf.kind == "scalar":
+        return leaf.attr.value
     return leaf.value.item() if leaf.kind == "constant" else leaf.attr
 
 

@@ -6,6 +6,5 @@
 | `backward` | the walk from results to arguments |
 | `adjoints` | its rule for each kind of node |
 | `derivatives`, `transposes`, `recurrences` | the rules for maps, views and scans |
-| `batching` | the rule of `vmap` for each kind of node |
 | `markers` | the node that carries a user's own rule until the last gradient is taken |
 """

@@ -12,10 +12,11 @@ from ..api.scatters import scatter_at
 from ..ir import graph, views
 from ..ir.dtypes import int64
 from ..ir.graph import Function, Jumps, Node, Scan, Scatter
+from ..ir.pieces import expand, is_below, where
 from . import markers
 from .backward import Rule
 from .derivatives import map_cotangents
-from .nodes import Cotangents, along, convert, cotangent_dtype, expand, is_below, total, where, widen, zeros_for
+from .nodes import Cotangents, along, convert, cotangent_dtype, total, widen, zeros_for
 from .recurrences import scan_cotangents
 from .transposes import transpose_view
 

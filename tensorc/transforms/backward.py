@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from ..errors import TensorcError
 from ..ir import graph
 from ..ir.graph import Node
-from .nodes import Cotangents, built_since, convert, expand, is_constant, is_inexact, where, widen
+from ..ir.pieces import built_since, expand, where
+from .nodes import Cotangents, convert, is_constant, is_inexact, widen
 
 Rule = Callable[[Node, Cotangents, Sequence[bool]], Cotangents]
 """From a node, the cotangents of its results, and which arguments need one, to those of its arguments."""

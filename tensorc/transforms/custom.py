@@ -19,7 +19,7 @@ from ..ir.graph import Node
 from ..runtime.device import Device
 from . import markers
 from .gradients import positions
-from .nests import align, as_cotangent, as_tensor, describe, name_of
+from .nests import as_cotangent, as_tensor, name_of
 from .nodes import closed_over, cotangent_dtype
 
 Code = Callable[..., Any]
@@ -95,7 +95,7 @@ class custom_vjp:
         with markers.differentiating(-1):
             returned = fwd(*pytree.map_leaves(lambda x: x.copy() if type(x) is Tensor else x, args))
             if not isinstance(returned, (tuple, list)) or len(returned) != 2:
-                raise TypeError(f"{label}: fwd must return a pair (result, residuals), not {describe(returned)}")
+                raise TypeError(f"{label}: fwd must return a pair (result, residuals), not {pytree.describe(returned)}")
             leaves, structure = pytree.flatten(returned[0])
             results = [as_tensor(f"{label}: a result", leaf, device).node for leaf in leaves]
             seeds = [context.placeholder(x.shape, cotangent_dtype(x.dtype)) for x in results]
@@ -115,11 +115,11 @@ class custom_vjp:
 def _checked(label: str, returned: Any, args: tuple[Any, ...], device: Device) -> dict[Node, Node]:
     """The cotangent that `bwd` returned for each tensor among the arguments, unless it is zero."""
     leaves, structure = pytree.flatten(args)
-    given = align(returned, structure) if isinstance(returned, (tuple, list)) else None
+    given = pytree.align(returned, structure) if isinstance(returned, (tuple, list)) else None
     if given is None:
         raise TypeError(
-            f"{label}: bwd must return a tuple with a cotangent for each argument, nested like {describe(args)}, "
-            f"and it returns {describe(returned)}"
+            f"{label}: bwd must return a tuple with a cotangent for each argument, "
+            f"nested like {pytree.describe(args)}, and it returns {pytree.describe(returned)}"
         )
     what = f"{label}: a cotangent from bwd"
     pairs = [(x.node, as_cotangent(what, own, x.node, device)) for x, own in zip(leaves, given) if type(x) is Tensor]

@@ -10,9 +10,10 @@ from ..api.conversion import cast
 from ..api.elementwise import apply, conj, cos, cosh, equal, exp, hypot, imag, log, real, sign, sin, sinh, sqrt, where
 from ..api.tensor import Tensor
 from ..ir.graph import Node
+from ..ir.pieces import expand
 from ..runtime.devices import REFERENCE
 from .backward import masked, unmasked
-from .nodes import Cotangents, convert, cotangent_dtype, expand, is_constant, total, widen
+from .nodes import Cotangents, convert, cotangent_dtype, is_constant, total, widen
 
 Pull = Callable[..., Tensor]
 """From the result's cotangent g, the result y and the operands, to one operand's cotangent."""

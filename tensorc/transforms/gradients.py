@@ -20,7 +20,7 @@ from ..runtime.device import Device
 from . import markers
 from .adjoints import ADJOINTS
 from .backward import backpropagate
-from .nests import align, as_cotangent, as_results, as_tensor, describe, name_of
+from .nests import as_cotangent, as_results, as_tensor, name_of
 from .nodes import cotangent_dtype, is_inexact, zeros_for
 
 Code = Callable[..., Any]
@@ -41,7 +41,7 @@ class _Trace:
         with tracing(device), markers.differentiating(+1):
             returned = function(*stand_ins)
             if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
-                raise TypeError(f"{label}: has_aux needs a pair (result, aux), not {describe(returned)}")
+                raise TypeError(f"{label}: has_aux needs a pair (result, aux), not {pytree.describe(returned)}")
             result, self.aux = returned if has_aux else (returned, None)
             self.result = pytree.map_leaves(lambda x: as_tensor(f"{label}: a result", x, device).copy(), result)
 
@@ -75,11 +75,11 @@ class _Trace:
     def pullback(self, cotangent: Any) -> tuple[Any, ...]:
         """The cotangent of each argument, given one that is nested like the result. None is zero."""
         results, structure = pytree.flatten(self.result)
-        given = align(cotangent, structure)
+        given = pytree.align(cotangent, structure)
         if given is None:
             raise TypeError(
-                f"{self.label}: the cotangent {describe(cotangent)} is not nested like the result "
-                f"{describe(self.result)}"
+                f"{self.label}: the cotangent {pytree.describe(cotangent)} is not nested like the result "
+                f"{pytree.describe(self.result)}"
             )
         seeds = [as_cotangent(f"{self.label}: a cotangent", x, y.node, y.device) for x, y in zip(given, results)]
         return tuple(self.finish(self.pull(seeds)))
@@ -138,8 +138,8 @@ def _gradient(name: str, function: Code, argnums: int | Sequence[int], has_aux: 
         value = trace.result
         if type(value) is not Tensor or value.shape or value.dtype.kind != "f":
             raise TypeError(
-                f"{label}: the result must be a real scalar, and it is {describe(value)}; reduce it with tc.sum, "
-                "take tc.real or tc.abs of a complex one, or use tc.vjp or has_aux=True"
+                f"{label}: the result must be a real scalar, and it is {pytree.describe(value)}; "
+                "reduce it with tc.sum, take tc.real or tc.abs of a complex one, or use tc.vjp or has_aux=True"
             )
         gradients = trace.pull([graph.constant(1, cotangent_dtype(value.dtype))])
         gradient = gradients if isinstance(argnums, Sequence) else gradients[0]

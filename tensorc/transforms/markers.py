@@ -14,8 +14,10 @@ from typing import TypeVar
 
 from ..api import context
 from ..ir import graph
+from ..ir.batching import RULES, Batch
 from ..ir.graph import Node
-from .nodes import Cotangents, built_since, zeros_for
+from ..ir.pieces import built_since
+from .nodes import Cotangents, zeros_for
 
 T = TypeVar("T")
 KIND = "custom_vjp"
@@ -90,3 +92,23 @@ def substitute(roots: Sequence[Node], values: Mapping[Node, Node]) -> list[Node]
             if node.kind == KIND and not may_be_differentiated(done[node].args):
                 spent.add(node)
     return [done[root] for root in roots]
+
+
+def _batched(batch: Batch, node: Node) -> Node:
+    """The backward pass is batched too. A shared input is repeated, so that its rows' cotangents are summed."""
+    backward: Backward = node.attr
+    results, inputs, closed, residuals = backward.split(node.args)
+    varying = [slot for slot, x in zip(backward.residuals, residuals) if x in batch.done]
+    slots = {x: context.placeholder(batch.shape(x), x.dtype) for x in (*backward.results, *varying)}
+    inner = Batch(batch.size, slots, backward.inputs)
+    batched = Backward(
+        backward.name,
+        tuple(slots[x] for x in backward.results),
+        tuple(map(inner.rows, backward.inputs)),
+        tuple(slots.get(x, x) for x in backward.residuals),
+    )
+    kept = [batch.done.get(x, x) for x in (*closed, *residuals)]
+    return mark(batched, [*map(batch.rows, (*results, *inputs)), *kept])
+
+
+RULES[KIND] = _batched

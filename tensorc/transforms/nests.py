@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..api import context, pytree
+from ..api import context
 from ..api.conversion import asarray, cast
 from ..api.promotion import NUMBERS
 from ..api.tensor import MAX_DEPTH, Tensor, realize
@@ -36,41 +36,6 @@ def as_results(nodes: Sequence[Node], devices: Sequence[Device]) -> list[Tensor]
     if not context.tracing.get() and any(node.depth > MAX_DEPTH for node in nodes):
         realize(results)
     return results
-
-
-def describe(tree: Any) -> str:
-    """A nest with a dtype and a shape for each tensor."""
-    shown = pytree.map_leaves(lambda x: f"{x.dtype}{list(x.shape)}" if hasattr(x, "dtype") else x, tree)
-    return repr(shown).replace("'", "")
-
-
-def align(tree: Any, structure: pytree.Structure, spreads: bool = False) -> list[Any] | None:
-    """What `tree` holds for each leaf of `structure`, or None if they are nested differently.
-
-    A None in `tree` stands for all the leaves in its place, and with `spreads` any leaf does. A list may stand for a
-    tuple, and a dict's keys may come in any order.
-    """
-    is_nest = isinstance(tree, (tuple, list, dict))
-    if structure is None:
-        return None if is_nest else [tree]
-    kind, keys, parts = structure
-    if tree is None or (not is_nest and (spreads or kind is type(None))):
-        children = [tree] * len(parts)
-    elif not is_nest or isinstance(tree, dict) != issubclass(kind, dict) or len(tree) != len(parts):
-        return None
-    elif isinstance(tree, dict):
-        if set(tree) != set(keys):
-            return None
-        children = [tree[key] for key in keys]
-    else:
-        children = list(tree)
-    leaves: list[Any] = []
-    for child, part in zip(children, parts):
-        found = align(child, part, spreads)
-        if found is None:
-            return None
-        leaves += found
-    return leaves
 
 
 def as_cotangent(what: str, given: Any, primal: Node, device: Device) -> Node | None:

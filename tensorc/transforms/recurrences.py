@@ -17,10 +17,11 @@ from ..api.scans import build_scan
 from ..ir import graph, views
 from ..ir.dtypes import DType
 from ..ir.graph import Function, Jumps, Node, Scan
+from ..ir.pieces import expand, size_node, where
 from ..ir.walk import walk
 from .backward import accumulate, backpropagate
 from .derivatives import ANALYTIC, map_cotangents
-from .nodes import Cotangents, along, expand, is_constant, is_inexact, size_node, total, where
+from .nodes import Cotangents, along, is_constant, is_inexact, total
 
 _MAPS = {"map": map_cotangents}
 

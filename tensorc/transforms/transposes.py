@@ -13,9 +13,10 @@ from ..ir import graph, index, views
 from ..ir.dtypes import bool_, int64
 from ..ir.graph import Node, Scatter
 from ..ir.index import ZERO, Index, Shape
+from ..ir.pieces import is_reshape, where
 from ..ir.scalar import Expr
 from ..ir.walk import walk
-from .nodes import is_reshape, total, where, widen
+from .nodes import total, widen
 
 _MOST_WASTE = 16
 """How many times its operands' size a sum of mostly zeros may be, before a scatter is the better way."""

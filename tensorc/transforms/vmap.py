@@ -11,10 +11,10 @@ from ..api.manipulation import moveaxis
 from ..api.operands import as_axis, common_device
 from ..api.tensor import Tensor
 from ..api.tracing import tracing
+from ..ir.batching import Batch
 from ..ir.graph import Node
 from . import markers
-from .batching import Batch
-from .nests import align, as_results, as_tensor, describe, name_of
+from .nests import as_results, as_tensor, name_of
 
 
 def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -59,9 +59,9 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
 
 
 def _axes(label: str, option: str, axes: Any, tree: Any) -> list[int | None]:
-    found = align(axes, pytree.flatten(tree)[1], spreads=True)
+    found = pytree.align(axes, pytree.flatten(tree)[1], spreads=True)
     if found is None:
-        raise ValueError(f"{label}: {option} {axes!r} is not nested like {describe(tree)}")
+        raise ValueError(f"{label}: {option} {axes!r} is not nested like {pytree.describe(tree)}")
     if not all(axis is None or hasattr(axis, "__index__") for axis in found):
         raise TypeError(f"{label}: {option} holds integers and None, not {axes!r}")
     return found

@@ -5,21 +5,23 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 
-from ..api import context
 from ..errors import TensorcError
-from ..ir import graph, index, views
-from ..ir.dtypes import int64
-from ..ir.graph import Node
-from ..ir.index import Shape
-from . import markers
-from .nodes import built_since, expand, is_below, is_reshape, where
+from . import graph, index, views
+from .dtypes import int64
+from .graph import Node
+from .index import Shape
+from .iteration import until_counted
+from .pieces import built_since, expand, is_below, is_reshape, where
 
 
 class Batch:
-    """The batched form of each node that differs from row to row. All other nodes stay as they are."""
+    """The batched form of each node that differs from row to row. All other nodes stay as they are.
 
-    def __init__(self, size: int, leaves: Mapping[Node, Node], roots: Sequence[Node]) -> None:
-        self.size, self.done = size, dict(leaves)
+    With `in_place`, a scatter keeps the layout of its target, so that it can write over it.
+    """
+
+    def __init__(self, size: int, leaves: Mapping[Node, Node], roots: Sequence[Node], in_place: bool = False) -> None:
+        self.size, self.done, self.in_place = size, dict(leaves), in_place
         for node in built_since(leaves, roots):
             if not any(arg in self.done for arg in node.args):
                 continue
@@ -68,8 +70,8 @@ def _gather(batch: Batch, node: Node) -> Node:
     if not batch.size:
         return graph.constant(0, node.dtype, batch.shape(node))
     if source not in batch.done:
-        return graph.gather(source, positions)
-    return graph.gather(batch.rows(source), [views.positions(batch.shape(node), 0), *positions])
+        return graph.gather(source, positions, node.attr)
+    return graph.gather(batch.rows(source), [views.positions(batch.shape(node), 0), *positions], node.attr)
 
 
 def _contract(batch: Batch, node: Node) -> Node:
@@ -97,7 +99,7 @@ def _scatter(batch: Batch, node: Node) -> Node:
     """Shared rows take the batch as more columns. Otherwise the targets are stacked, and each row stays in its own."""
     (size, columns), count = node.shape, node.args[1].size
     target, rows, updates = map(batch.rows, node.args)
-    if node.args[1] not in batch.done:
+    if node.args[1] not in batch.done and not batch.in_place:
         target, updates = (
             views.reshape(views.permute(x, (1, 0, 2)), (x.shape[1], batch.size * columns)) for x in (target, updates)
         )
@@ -107,7 +109,8 @@ def _scatter(batch: Batch, node: Node) -> Node:
     rows = where(is_below(rows, size), graph.elementwise("add", rows, starts), graph.constant(-1, int64))
     target = views.reshape(target, (batch.size * size, columns))
     updates = views.reshape(updates, (batch.size * count, columns))
-    stacked = graph.scatter(node.attr, target, views.reshape(rows, (rows.size,)), updates)
+    attr = node.attr._replace(unique=node.attr.unique or count == 1)
+    stacked = graph.scatter(attr, target, views.reshape(rows, (rows.size,)), updates)
     return views.reshape(stacked, batch.shape(node))
 
 
@@ -120,21 +123,15 @@ def _pick(batch: Batch, node: Node) -> Node:
     return graph.make("pick", (batch.done[node.args[0]],), node.attr, batch.shape(node), node.dtype)
 
 
-def _marker(batch: Batch, node: Node) -> Node:
-    """The backward pass is batched too. A shared input is repeated, so that its rows' cotangents are summed."""
-    backward: markers.Backward = node.attr
-    results, inputs, closed, residuals = backward.split(node.args)
-    varying = [slot for slot, x in zip(backward.residuals, residuals) if x in batch.done]
-    slots = {x: context.placeholder(batch.shape(x), x.dtype) for x in (*backward.results, *varying)}
-    inner = Batch(batch.size, slots, backward.inputs)
-    batched = markers.Backward(
-        backward.name,
-        tuple(slots[x] for x in backward.results),
-        tuple(map(inner.rows, backward.inputs)),
-        tuple(slots.get(x, x) for x in backward.residuals),
-    )
-    kept = [batch.done.get(x, x) for x in (*closed, *residuals)]
-    return markers.mark(batched, [*map(batch.rows, (*results, *inputs)), *kept])
+def _loop(batch: Batch, node: Node) -> Node:
+    """The body stays that of one row. Where the rows' counts differ, each row's own condition ends it."""
+    count, *captured = node.args
+    loop, lead = node.attr, (1,) * len(node.attr.batch)
+    args = [batch.rows(x) if x in batch.done else views.reshape(x, (1, *x.shape)) for x in captured]
+    if count in batch.done:
+        loop, count, own = until_counted(loop), graph.UNCOUNTED, batch.rows(count)
+        args.append(views.reshape(own, (batch.size, *lead)))
+    return graph.loop(dataclasses.replace(loop, batch=(batch.size, *loop.batch)), count, args)
 
 
 RULES: dict[str, Callable[[Batch, Node], Node]] = {
@@ -148,5 +145,5 @@ RULES: dict[str, Callable[[Batch, Node], Node]] = {
     "scatter": _scatter,
     "sort": _sort,
     "pick": _pick,
-    markers.KIND: _marker,
+    "loop": _loop,
 }

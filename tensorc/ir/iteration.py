@@ -1,0 +1,112 @@
+"""Builds loop nodes, and changes what ends them and what they capture."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+
+from . import graph
+from .dtypes import bool_, int64
+from .graph import Loop, Node
+from .pieces import built_since, expand
+from .walk import post_order, walk
+
+_CHEAP_DEPTH = 8
+"""Arithmetic on single numbers that is no deeper than this stays in the loop, which saves it a launch."""
+
+
+def build_loop(
+    count: Node,
+    step: Node,
+    states: Sequence[Node],
+    initial: Sequence[Node | None],
+    results: Sequence[Node],
+    condition: Node | None = None,
+) -> Node:
+    """The loop from the placeholders `step` and `states` to `results`, which goes on while `condition` holds of them.
+
+    Whatever else those use is computed once, before the loop, and captured.
+    """
+    own = {x: graph.argument(place, x.dtype, x.shape) for place, x in enumerate((step, *states))}
+    roots = [*results, *filter(None, (*initial, condition))]
+    changing = set(own)
+    for node in built_since(own, roots):
+        if not changing.isdisjoint(node.args):
+            changing.add(node)
+
+    def is_captured(node: Node) -> bool:
+        return node not in changing and not _is_free(node)
+
+    captured: dict[Node, Node] = {}
+    plain_exponents = {x.args[1] for x in changing if x.op == "pow" and x.args[1].kind == "constant"}
+    for node in filter(is_captured, walk(roots, stop=is_captured)):
+        if node not in plain_exponents and node.size:
+            # A constant goes in as one number: whoever runs the graph may make that an argument of the kernel.
+            value = graph.make("constant", (), node.attr, (), node.dtype) if node.kind == "constant" else node
+            capture = graph.argument(1 + len(states) + len(captured), value.dtype, value.shape)
+            own[node] = expand(captured.setdefault(value, capture), (), node.shape)
+        elif not node.size:
+            own[node] = graph.constant(0, node.dtype, node.shape)
+    roots = list(graph.replace(roots, own))
+    loop = Loop(own[step], tuple(own[x] for x in states), tuple(captured.values()), tuple(initial), tuple(results))
+    loop = loop.with_roots(roots)
+    if condition is not None:
+        at_start, at_end = (dict(zip(loop.states, filter(None, values))) for values in (loop.initial, loop.results))
+        loop = ended_by(loop, graph.replace(roots[-1:], at_start)[0], graph.replace(roots[-1:], at_end)[0])
+    return graph.loop(loop, count, list(captured))
+
+
+def _is_free(node: Node) -> bool:
+    return node.kind in ("view", "iota") or (node.kind == "map" and not node.shape and node.depth <= _CHEAP_DEPTH)
+
+
+def ended_by(loop: Loop, begins: Node, goes_on: Node) -> Loop:
+    """The loop that also needs `begins` for its first step, and `goes_on` for each next one."""
+    if not loop.conditional:
+        states = (*loop.states, loop.fresh((), bool_))
+        initial, results = (*loop.initial, begins), (*loop.results, goes_on)
+        return dataclasses.replace(loop, states=states, initial=initial, results=results, conditional=True)
+    begins = graph.elementwise("bitwise_and", loop.initial[-1] or begins, begins)
+    goes_on = graph.elementwise("bitwise_and", loop.results[-1], goes_on)
+    return dataclasses.replace(loop, initial=(*loop.initial[:-1], begins), results=(*loop.results[:-1], goes_on))
+
+
+def capturing(loop: Loop, capture: Node) -> Loop:
+    return dataclasses.replace(loop, captures=(*loop.captures, capture))
+
+
+def until_counted(loop: Loop) -> Loop:
+    """The conditional loop that takes its count as one more capture."""
+    count, one = loop.fresh((), int64), graph.constant(1, int64)
+    goes_on = graph.elementwise("less", graph.elementwise("add", loop.step, one), count)
+    return ended_by(capturing(loop, count), graph.elementwise("less_equal", one, count), goes_on)
+
+
+def as_conditional(node: Node) -> Node:
+    """The same loop, ended by a condition. Its results keep their places."""
+    loop, (count, *captured) = node.attr, node.args
+    if loop.conditional:
+        return node
+    return graph.loop(until_counted(loop), graph.UNCOUNTED, [*captured, shared_by_rows(count, loop)])
+
+
+def shared_by_rows(value: Node, loop: Loop) -> Node:
+    """A 0-d value, as the loop captures it."""
+    return expand(value, (), (1,) * len(loop.batch))
+
+
+def trimmed(node: Node, wanted: Collection[int], known: Mapping[Node, Node]) -> tuple[Node, dict[int, int]]:
+    """The loop with `known` values for some captures, and with only what its `wanted` results need.
+
+    It also returns the new place of each result that is left.
+    """
+    loop = node.attr.with_roots(graph.replace(node.attr.roots, known))
+    following = dict(zip(loop.states, loop.results))
+    needed = [loop.states[place] for place in wanted] + list(loop.states[-1:]) * loop.conditional
+    used = set(post_order(needed, lambda x: (following[x],) if x in following else x.args))
+    places = [place for place, state in enumerate(loop.states) if state in used]
+    states, initial, results = (tuple(x[n] for n in places) for x in (loop.states, loop.initial, loop.results))
+    used.update(walk(filter(None, initial)))
+    captured = {capture: value for capture, value in zip(loop.captures, node.args[1:]) if capture in used}
+    loop = dataclasses.replace(loop, states=states, initial=initial, results=results, captures=tuple(captured))
+    return graph.loop(loop, node.args[0], list(captured.values())), {old: new for new, old in enumerate(places)}

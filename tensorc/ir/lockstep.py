@@ -1,0 +1,68 @@
+"""Loops whose rows take their steps together, and whose steps change nothing once their condition has failed."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+
+from . import graph
+from .batching import Batch
+from .dtypes import bool_, int64
+from .graph import Graph, Loop, Node
+from .index import Shape
+from .iteration import as_conditional, capturing, ended_by, shared_by_rows
+from .pieces import beneath_scatters, where
+
+
+def predicated(loop: Loop) -> Loop:
+    """The conditional loop that may be stepped past its end: it then keeps its states and finds no index wrong."""
+    goes_on = loop.states[-1]
+
+    def guard(node: Node) -> Node | None:
+        if node.kind == "gather" and not node.attr and node.size:
+            return graph.gather(node.args[0], [where(goes_on, x) for x in node.args[1:]])
+        if node.kind == "scatter" and not node.attr.covers:
+            target, rows, updates = node.args
+            return graph.scatter(node.attr, target, where(goes_on, rows, graph.constant(-1, int64)), updates)
+        if node.kind == "loop":
+            node = as_conditional(node)
+            begins = node.attr.fresh((), bool_)
+            inner = ended_by(capturing(node.attr, begins), begins, graph.constant(True, bool_))
+            return graph.loop(inner, node.args[0], [*node.args[1:], shared_by_rows(goes_on, inner)])
+        return None
+
+    pairs = zip(Graph(loop.results).rewrite(guard).outputs, loop.states)
+    results = [new if beneath_scatters(new) is old else where(goes_on, new, old) for new, old in pairs]
+    return dataclasses.replace(loop, results=tuple(results))
+
+
+@functools.lru_cache(64)
+def in_lockstep(loop: Loop, captured: tuple[Shape, ...]) -> Loop:
+    """One loop over all the rows of a batch. Its captures are reshapes of the values, whose shapes are given.
+
+    Its first results are the batched loop's.
+    """
+    while loop.batch:
+        *outer, size = loop.batch
+        differing = [capture for capture, shape in zip(loop.captures, captured) if shape[len(outer)] != 1]
+        loop = _without_last_axis(predicated(loop) if loop.conditional else loop, size, differing)
+    return loop
+
+
+def _without_last_axis(loop: Loop, size: int, differing: list[Node]) -> Loop:
+    rows = {x: graph.argument(x.attr, x.dtype, (size, *x.shape)) for x in (*loop.states, *differing)}
+    batch = Batch(size, rows, loop.roots, in_place=True)
+    merged = dataclasses.replace(
+        loop.with_roots([batch.rows(x) for x in loop.roots]),
+        states=tuple(rows[x] for x in loop.states),
+        captures=tuple(rows.get(x, x) for x in loop.captures),
+        batch=loop.batch[:-1],
+        conditional=False,
+    )
+    if not loop.conditional:
+        return merged
+    assert merged.initial[-1] is not None
+    begins, goes_on = (
+        graph.reduce_with("bitwise_or", "any", x, (0,), False) for x in (merged.initial[-1], merged.results[-1])
+    )
+    return ended_by(merged, begins, goes_on)

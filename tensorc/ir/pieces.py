@@ -1,0 +1,85 @@
+"""Small pieces of graph, and questions about them, that the passes and the transformations share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from . import graph, index, views
+from .dtypes import int64
+from .graph import Node
+from .index import Shape
+from .walk import walk
+
+
+def expand(x: Node, axes: Sequence[int], shape: Shape) -> Node:
+    """`x` repeated along `axes` of `shape`, which it lacks; or along them all, if it is 0-d."""
+    if x.kind == "constant":
+        return graph.make("constant", (), x.attr, shape, x.dtype)
+    at = tuple(i for axis, i in enumerate(index.axes(shape)) if axis not in axes)
+    return views.reindex(x, at if x.shape else (), shape)
+
+
+def where(condition: Node, yes: Node, no: Node | None = None) -> Node:
+    return graph.elementwise("where", condition, yes, no or graph.constant(0, yes.dtype))
+
+
+def size_node(value: int) -> Node:
+    """A size as data, which kernels take as an argument."""
+    return graph.iota(index.literal(value), ())
+
+
+def is_below(positions: Node, size: int) -> Node:
+    """Whether int64 positions are in `range(size)`."""
+    above = graph.elementwise("less_equal", graph.constant(0, int64), positions)
+    return graph.elementwise("bitwise_and", above, graph.elementwise("less", positions, size_node(size)))
+
+
+def is_reshape(view: Node) -> bool:
+    source, flat = view.args[0], index.flatten(index.axes(view.shape), view.shape)
+    return source.size == view.size and view.attr == index.unflatten(flat, source.shape)
+
+
+def built_since(leaves: Iterable[Node], roots: Iterable[Node]) -> list[Node]:
+    """The nodes behind `roots`, arguments first, without entering those too old to be computed from `leaves`."""
+    first = min((leaf.serial for leaf in leaves), default=graph.next_serial())
+    return walk(roots, stop=lambda node: node.serial < first)
+
+
+def beneath_reshapes(node: Node) -> Node:
+    """The node that has the same elements in the same order, and is no view."""
+    while node.kind == "view" and node.size == node.args[0].size and not views.is_padded(node):
+        if index.flatten(node.attr, node.args[0].shape) is not index.flatten(index.axes(node.shape), node.shape):
+            break
+        node = node.args[0]
+    return node
+
+
+def beneath_scatters(node: Node) -> Node:
+    """What a run of scatters and reshapes starts from."""
+    while (node := beneath_reshapes(node)).kind == "scatter":
+        node = node.args[0]
+    return node
+
+
+def materialised(node: Node) -> Node:
+    """A copy that is always stored."""
+    return graph.elementwise("materialise", node, dtype=node.dtype)
+
+
+def row_at(x: Node, position: Node) -> Node:
+    """x[position], for a 0-d position that is in range."""
+    shape = x.shape[1:]
+    if not x.size:
+        return graph.constant(0, x.dtype, shape)
+    return graph.gather(x, [expand(position, (), shape), *(graph.iota(i, shape) for i in index.axes(shape))], True)
+
+
+def with_row(x: Node, position: Node, row: Node) -> Node:
+    """`x` with `row` at a 0-d position."""
+    if not x.size:
+        return x
+    rows, updates = views.reshape(position, (1,)), views.reshape(row, (1, row.size))
+    written = graph.scatter(
+        graph.Scatter(adds=False, unique=True), views.reshape(x, (x.shape[0], row.size)), rows, updates
+    )
+    return views.reshape(written, x.shape)

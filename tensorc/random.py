@@ -1,0 +1,251 @@
+"""Random numbers as pure functions of a key and a position: Philox4x32-10, with the same bits on every device.
+
+A key is a tensor of two uint32. Element `i` of `bits(key, shape)` is word `i % 4` of the block whose counter is
+`(i // 4, 0)`, in two 64-bit halves. `fold_in` and `split` make keys from the counters `(data, 1)` and `(place, 2)`.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .api import bits as words
+from .api.conversion import asarray
+from .api.elementwise import apply, maximum, minimum, nextafter, sqrt, where
+from .api.graph_cache import cache_graph
+from .api.manipulation import broadcast_to, stack
+from .api.numbers import TracedNumber, argument_node
+from .api.operands import as_shape, common_device, require_broadcastable
+from .api.promotion import integer_range
+from .api.tensor import Tensor
+from .ir import graph, index
+from .ir.dtypes import DType, as_dtype, bfloat16, float16, float32, float64, int64, uint32, uint64
+from .ir.index import Shape
+from .runtime.device import Device
+from .runtime.devices import resolve
+
+__all__ = ["bernoulli", "bits", "fold_in", "key", "normal", "philox", "randint", "split", "uniform"]
+
+_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
+_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+_ROUNDS = 10
+_BITS, _FOLDED, _SPLIT = range(3)
+_PRECISION = {bfloat16: 8, float16: 11, float32: 24, float64: 53}
+_SERIES_TERMS = {float32: 6, float64: 11}
+Size = int | Sequence[int]
+
+
+def key(seed: Any, *, device: Device | str | None = None) -> Tensor:
+    """The key for an integer of up to 64 bits, which may be traced: its low word, then its high one."""
+    if isinstance(seed, (int, np.integer)) and type(seed) is not TracedNumber:
+        return asarray(np.array(divmod(_unsigned("key", int(seed)), 2**32)[::-1], np.uint32), device=device)
+    return stack(_halves("key", seed, device))
+
+
+def fold_in(key: Any, data: Any) -> Tensor:
+    """A new key for each value of one integer, such as a loop's counter."""
+    key = _as_key("fold_in", key, data)
+    derived: Tensor = _derived(key, *_halves("fold_in", data, key.device), _FOLDED)
+    return derived
+
+
+def split(key: Any, num: int = 2) -> Tensor:
+    """`num` new keys, as the rows of a tensor. Each depends on its place alone, not on `num`.
+
+    >>> import tensorc as tc
+    >>> first, second = tc.random.split(tc.random.key(0, device="reference"))
+    >>> first.shape
+    (2,)
+    """
+    key, (num,) = _as_key("split", key), as_shape("split", operator.index(num))
+    derived: Tensor = _derived(key, *_counter(key, (num,), 1), _SPLIT)
+    return derived
+
+
+def philox(key: Any, counter: Any) -> Tensor:
+    """The generator itself: the four words for each counter of four uint32, along the last axis."""
+    key = _as_key("philox", key, counter)
+    counter = asarray(counter, uint32, device=key.device)
+    if counter.shape[-1:] != (4,):
+        raise ValueError(f"philox: a counter is 4 words along the last axis, not of shape {counter.shape}")
+    return stack(_block(key, [counter[..., word] for word in range(4)]), axis=-1)
+
+
+def bits(key: Any, shape: Size = (), dtype: Any = uint32) -> Tensor:
+    """Random unsigned integers. A uint64 takes two words, the low one first; a narrower one a word's high bits.
+
+    >>> import tensorc as tc
+    >>> [hex(word) for word in tc.random.bits(tc.random.key(0, device="reference"), 2).tolist()]
+    ['0x6627e8d5', '0xe169c58d']
+    """
+    dtype = as_dtype(dtype)
+    if dtype.kind != "u":
+        raise TypeError(f"bits makes unsigned integers, not {dtype}")
+    parts = _words(_as_key("bits", key), as_shape("bits", shape), max(dtype.bits // 32, 1))
+    if dtype is uint64:
+        return _joined(*parts)
+    return (parts[0] >> (32 - dtype.bits)).astype(dtype)
+
+
+def uniform(key: Any, shape: Size = (), dtype: Any = float32, minval: Any = None, maxval: Any = None) -> Tensor:
+    """Floats from `minval` up to but never `maxval`: by default [0, 1), in the steps that the dtype has below 1."""
+    dtype, shape = _float_dtype("uniform", dtype), as_shape("uniform", shape)
+    key = _as_key("uniform", key, minval, maxval)
+    unit = _unit(_words(key, shape, 1 + (dtype is float64)), _PRECISION[dtype]).astype(dtype)
+    if minval is None and maxval is None:
+        return unit
+    bounds = 0 if minval is None else minval, 1 if maxval is None else maxval
+    low, high = (_parameter("uniform", x, dtype, shape, key) for x in bounds)
+    return maximum(low, minimum(low + unit * (high - low), nextafter(high, low)))
+
+
+def bernoulli(key: Any, p: Any = 0.5, shape: Size | None = None) -> Tensor:
+    """Bools that are true with the probability `p`, whose shape they have by default."""
+    key = _as_key("bernoulli", key, p)
+    shape = np.shape(p) if shape is None else as_shape("bernoulli", shape)
+    dtype = float64 if getattr(p, "dtype", None) == float64 else float32
+    below: Tensor = uniform(key, shape, dtype) < _parameter("bernoulli", p, dtype, shape, key)
+    return below
+
+
+def normal(key: Any, shape: Size = (), dtype: Any = float32) -> Tensor:
+    """Standard normal floats, by Box and Muller's formula."""
+    dtype, key = _float_dtype("normal", dtype), _as_key("normal", key)
+    parts = _words(key, as_shape("normal", shape), 4 if dtype is float64 else 2)
+    half = len(parts) // 2
+    if dtype is float64:
+        depth = _unit(parts[:half], 53) + 2.0**-53
+    else:  # all 32 bits, since small values make the tails
+        depth = (parts[0].astype(float32) + 0.5) * 2.0**-32
+    precision = _PRECISION[depth.dtype]
+    angle = (_unit(parts[half:], precision) - 0.5 + 2.0 ** -(precision + 1)) * math.pi
+    return (sqrt(abs(_log(depth)) * 2) * _sin(angle)).astype(dtype)
+
+
+def randint(key: Any, shape: Size, minval: Any, maxval: Any, dtype: Any = int64) -> Tensor:
+    """Integers in `range(minval, maxval)`: the remainder of 64 random bits, whose bias is the range's size / 2^64."""
+    dtype, shape, key = as_dtype(dtype), as_shape("randint", shape), _as_key("randint", key, minval, maxval)
+    if dtype.kind not in "iu":
+        raise TypeError(f"randint makes integers, not {dtype}")
+    if isinstance(minval, (int, np.integer)) and isinstance(maxval, (int, np.integer)):
+        lowest, highest = integer_range(dtype)
+        if not lowest <= minval < maxval <= highest + 1:
+            raise ValueError(f"randint: range({minval}, {maxval}) is empty or does not fit in {dtype}")
+    low, last = (_parameter("randint", x, dtype, shape, key) for x in (minval, maxval - 1))
+    size = maximum(last, low).astype(uint64) - low.astype(uint64) + 1
+    drawn = _joined(*_words(key, shape, 2))
+    return (low.astype(uint64) + where(size == 0, drawn, drawn % size)).astype(dtype)
+
+
+def _block(key: Tensor, counter: Sequence[Any]) -> list[Tensor]:
+    a, b, c, d = counter
+    first, second = key[0], key[1]
+    multipliers = [asarray(x, uint32, device=key.device) for x in _MULTIPLIERS]
+    for _ in range(_ROUNDS):
+        high_a, high_c = (apply("multiply_high", x, y) for x, y in zip((a, c), multipliers))
+        a, b, c, d = high_c ^ b ^ first, c * multipliers[1], high_a ^ d ^ second, a * multipliers[0]
+        first, second = first + _KEY_STEPS[0], second + _KEY_STEPS[1]
+    return [a, b, c, d]
+
+
+def _counter(key: Tensor, shape: Shape, sharing: int) -> list[Tensor]:
+    """The low and high words of each element's position, where runs of `sharing` elements count as one."""
+    position = index.floor_div(index.flatten(index.axes(shape), shape), sharing)
+    number = Tensor(graph.iota(position, shape), key.device)
+    high = number >> 32 if position.bounds[1] >> 32 else 0
+    return [number.astype(uint32), asarray(high, device=key.device).astype(uint32)]
+
+
+@cache_graph
+def _words(key: Tensor, shape: Shape, each: int) -> list[Tensor]:
+    """`each` words for every element, which divides the four of a block."""
+    sharing = 4 // each
+    block = _block(key, [*_counter(key, shape, sharing), _BITS, 0])
+    place = Tensor(graph.iota(index.modulo(index.flatten(index.axes(shape), shape), sharing), shape), key.device)
+    chosen = block[-each:]
+    for earlier in reversed(range(sharing - 1)):
+        chosen = [where(place == earlier, x, y) for x, y in zip(block[earlier * each :], chosen)]
+    return [broadcast_to(x, shape) for x in chosen]
+
+
+@cache_graph
+def _derived(key: Tensor, low: Tensor, high: Tensor, purpose: int) -> Tensor:
+    return stack(_block(key, [low, high, purpose, 0])[:2], axis=-1)
+
+
+def _joined(low: Tensor, high: Tensor) -> Tensor:
+    joined: Tensor = low.astype(uint64) | (high.astype(uint64) << 32)
+    return joined
+
+
+def _unit(parts: Sequence[Tensor], precision: int) -> Tensor:
+    """The leading bits of one word or two, as a fraction. Signed integers convert the fastest."""
+    if len(parts) == 1:
+        fraction: Tensor = words.bitcast(parts[0] >> (32 - precision), "int32").astype(float32) * 2.0**-precision
+        return fraction
+    high, low = (words.bitcast(x, "int32").astype(float64) for x in (parts[1] >> 5, parts[0] >> 6))
+    fraction = (high * 2.0**26 + low) * 2.0**-53
+    return fraction
+
+
+def _log(x: Tensor) -> Tensor:
+    """Of a positive normal float. Devices differ in their own logarithms, and not in plain arithmetic."""
+    fraction, integer = _PRECISION[x.dtype] - 1, f"int{x.dtype.bits}"
+    middle = int(np.array(math.sqrt(0.5), x.dtype.dtype).view(integer))
+    exponent = (words.bitcast(x, integer) - middle) >> fraction
+    near_one = words.bitcast(words.bitcast(x, integer) - (exponent << fraction), x.dtype)
+    ratio = (near_one - 1) / (near_one + 1)
+    found: Tensor = exponent.astype(x.dtype) * math.log(2) + _odd_series(ratio, lambda n: 2 / (2 * n + 1))
+    return found
+
+
+def _sin(x: Tensor) -> Tensor:
+    """Between -pi/2 and pi/2."""
+    return _odd_series(x, lambda n: (-1) ** n / math.factorial(2 * n + 1))
+
+
+def _odd_series(x: Tensor, coefficient: Callable[[int], float]) -> Tensor:
+    terms, square = _SERIES_TERMS[x.dtype], x * x
+    total: Any = coefficient(terms - 1)
+    for n in reversed(range(terms - 1)):
+        total = total * square + coefficient(n)
+    result: Tensor = total * x
+    return result
+
+
+def _unsigned(name: str, number: Any) -> Any:
+    if not -(2**63) <= number < 2**64:
+        raise OverflowError(f"{name}: {number} does not fit in 64 bits")
+    return number % 2**64
+
+
+def _halves(name: str, number: Any, device: Device | str | None) -> list[Tensor]:
+    if isinstance(number, int):
+        return [Tensor(argument_node(x, uint32), resolve(device)) for x in divmod(_unsigned(name, number), 2**32)[::-1]]
+    number = asarray(number, device=device)
+    if number.shape or number.dtype.kind not in "iu":
+        raise TypeError(f"{name} takes one integer, not {number.dtype} of shape {number.shape}; use tc.vmap")
+    return [number.astype(uint32), (number.astype(int64) >> 32).astype(uint32)]
+
+
+def _as_key(name: str, key: Any, *others: Any) -> Tensor:
+    if not isinstance(key, (Tensor, np.ndarray)) or key.shape != (2,) or key.dtype != uint32:
+        found = f"{key.dtype} of shape {key.shape}" if isinstance(key, (Tensor, np.ndarray)) else type(key).__name__
+        raise TypeError(f"{name} takes one key from tc.random.key(seed), not {found}; use tc.vmap")
+    return asarray(key, device=common_device(name, (key, *others)))
+
+
+def _float_dtype(name: str, dtype: Any) -> DType:
+    if as_dtype(dtype) not in _PRECISION:
+        raise TypeError(f"{name} makes {', '.join(map(str, _PRECISION))}, not {as_dtype(dtype)}")
+    return as_dtype(dtype)
+
+
+def _parameter(name: str, value: Any, dtype: DType, shape: Shape, key: Tensor) -> Tensor:
+    found = asarray(value, dtype, device=key.device)
+    require_broadcastable(name, found.shape, shape)
+    return found

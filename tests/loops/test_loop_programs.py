@@ -1,0 +1,19 @@
+"""Every kind of loop gives Python's answer on every device, in one kernel and by replaying its launches."""
+
+import numpy as np
+import pytest
+from loop_programs import PROGRAMS
+
+import tensorc as tc
+
+
+def check(got, expected):
+    got, expected = (x if isinstance(x, tuple) else (x,) for x in (tc.realize(got), expected))
+    for tensor, array in zip(got, expected, strict=True):
+        assert tensor.dtype == np.asarray(array).dtype
+        np.testing.assert_allclose(tensor.numpy(), array, rtol=2e-5 * (tensor.dtype.kind in "fc"), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_it_gives_pythons_answer(name, device):
+    check(*PROGRAMS[name]())
