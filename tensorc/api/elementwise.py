@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, overload
 
+import numpy as np
+
 from .. import settings
 from ..ir import graph, views
 from ..ir.dtypes import DType, bool_, float16, float32, float64, int8, uint64
@@ -255,14 +257,22 @@ def reciprocal(x: Any, /) -> Tensor:
     return astype(divide(1, x), int8 if x.dtype is bool_ else promote(x.dtype))
 
 
+def _is_known_negative(x: Any) -> Any:
+    """Whether a number is negative, or some element of an array that is still on the host."""
+    if isinstance(x, (np.ndarray, list, tuple, range)):
+        return any(map(_is_known_negative, [x.min(initial=0)] if isinstance(x, np.ndarray) else x))
+    return isinstance(x, NUMBERS) and x < 0  # type: ignore[operator]
+
+
 @Ufunc
 def pow(x1: Any, x2: Any, /) -> Tensor:
     """x1 ** x2. The Python exponents 2, 0.5 and -1 are a product, a square root and a division, as in NumPy."""
+    given = x2
     x1, x2 = _prepare("pow", (x1, x2))
     dtype = _operand_dtype("pow", type_of(x1), type_of(x2))
-    if dtype.kind == "i" and isinstance(x2, NUMBERS) and x2 < 0:  # type: ignore[operator]
+    if dtype.kind == "i" and _is_known_negative(given):
         raise ValueError("pow: integers cannot be raised to a negative integer power; make the base a float")
-    if type(x1) is Tensor and type(x2) in (int, float) and x2 in _POWERS:
+    if type(x1) is Tensor and type(x2) in (int, float) and x2 in _POWERS and not (dtype.kind == "u" and x2 < 0):
         return _POWERS[x2](asarray(x1, dtype))
     return apply("pow", x1, x2)
 

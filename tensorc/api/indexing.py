@@ -74,8 +74,8 @@ def updated(x: Tensor, key: Any, value: Any) -> Tensor:
     if len(arrays) == 1 and _is_mask(mask := arrays[0]):
         if len(parts) == 1 and len(new.shape) > 1 and mask.ndim == x.ndim:
             raise TypeError(f"assignment through a mask takes one value or a row of them, not the shape {new.shape}")
-        if not new.shape or (parts[0] is mask and len(parts) == 1 and _is_one_for_all(new, x.ndim - mask.ndim)):
-            return _masked(x, parts, mask, new)
+        if (result := _masked(x, parts, mask, new)) is not None:
+            return result
     items, adjacent = _parse(x, parts)
     if any(isinstance(item, Tensor) for item in items):
         return _scatter("assignment", x, _selected(items, adjacent), new, adds=False)
@@ -116,13 +116,8 @@ def place(value: Node, region: Shape, ranges: Sequence[range], background: Node)
     return graph.elementwise("where", inside, value, background)
 
 
-def _is_one_for_all(value: Node, trailing: int) -> bool:
-    """Whether `value` varies only along the last axes, those that a mask leaves whole."""
-    return math.prod(value.shape[: max(len(value.shape) - trailing, 0)]) == 1
-
-
-def _masked(x: Tensor, parts: Sequence[Any], mask: Any, value: Node) -> Tensor:
-    """Give one value to all that a mask selects. That needs no count of them, so it is a `where`."""
+def _masked(x: Tensor, parts: Sequence[Any], mask: Any, value: Node) -> Tensor | None:
+    """If all that a mask selects get one value, that needs no count of them, and is a `where`."""
     place_of_mask = [part is mask for part in parts].index(True)
     key = (*parts[:place_of_mask], *[slice(None)] * mask.ndim, *parts[place_of_mask + 1 :])
     region = select(x, key)
@@ -130,6 +125,8 @@ def _masked(x: Tensor, parts: Sequence[Any], mask: Any, value: Node) -> Tensor:
     start = _first_axes(x, parts)[place_of_mask] - dropped
     _check_mask(mask.shape, region.shape[start : start + mask.ndim])
     rest = region.shape[start + mask.ndim :]
+    if math.prod(value.shape[: max(len(value.shape) - len(rest), 0)]) != 1:
+        return None
     flags = asarray(mask, device=common_device("assignment", (x, mask))).node
     chosen = views.broadcast(views.reshape(flags, mask.shape + (1,) * len(rest)), region.shape)
     value = _fitted("assignment", value, rest)

@@ -244,7 +244,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
         raise ValueError("diff needs at least one axis, and the shape is ()")
     axis = as_axis("diff", axis, x.ndim)
     end = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
-    result = concat([piece if piece.ndim else broadcast_to(piece, end) for piece in pieces], axis)
+    result: Tensor = concat([piece if piece.ndim else broadcast_to(piece, end) for piece in pieces], axis)
     for _ in range(count):
         later, earlier = (result[(slice(None),) * axis + (part,)] for part in (slice(1, None), slice(-1)))
         result = later != earlier if result.dtype is bool_ else later - earlier

@@ -55,3 +55,29 @@ def check(program, *arguments, slack=0):
     got = program(tc, *tensors)
     verify_graph(Graph(tuple(x.node for x in (got if isinstance(got, (tuple, list)) else [got]))))
     assert_same(got, want, slack)
+
+
+def outcome(program, xp, x, assigns=False):
+    """What a line of `numpy_programs` gives, or the standard types of the error that it raises."""
+    windows = (tc if xp is tc else np.lib.stride_tricks).sliding_window_view
+    names = {"np": xp, "x": xp.array(x), "windows": windows}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return (exec(program, names) or names["x"]) if assigns else eval(program, names)
+    except _ERRORS as error:
+        return {kind for kind in _ERRORS if isinstance(error, kind)}
+
+
+def assert_agrees(got, want):
+    """As `assert_same`, for nests that may also hold Python's values and sets of errors."""
+    if isinstance(want, (tuple, list)):
+        assert type(got) in (tuple, list) or got._fields == want._fields
+        for each, wanted in zip(got, want, strict=True):
+            assert_agrees(each, wanted)
+    elif isinstance(got, tc.Tensor) and not isinstance(want, set):
+        assert_same(got, want, slack=8)
+    elif isinstance(want, set):
+        assert isinstance(got, set), f"NumPy raises {want}"
+        assert got >= want
+    else:
+        assert (type(got), got) == (type(want), want)

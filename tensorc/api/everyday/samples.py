@@ -29,7 +29,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Ten
     return tc.where(x > xp[-1], fp[-1] if right is None else right, values)
 
 
-def _parabola_slope(first: Tensor, second: Tensor, near: Any, far: Any) -> Tensor:
+def _parabola_slope(first: Tensor, second: Tensor, near: Tensor, far: Tensor) -> Tensor:
     """The slope at the end of a step `near`, from its mean slope and that of the step `far` beyond its other end."""
     return first + (first - second) * (near / (near + far))
 
@@ -83,7 +83,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
     if x is not None:
         x = tc.asarray(x, device=device)
         dx = tc.diff(x if x.ndim == 1 else tc.moveaxis(x, axis, -1))
-    return ((heights[..., 1:] + heights[..., :-1]) * dx / 2.0).sum(-1)
+    return tc.sum((heights[..., 1:] + heights[..., :-1]) * dx / 2.0, -1)
 
 
 def _rows(name: str, a: Any, v: Any, mode: str) -> list[Tensor]:

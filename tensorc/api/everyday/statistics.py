@@ -19,7 +19,7 @@ __all__ = [
     *("nanquantile", "percentile", "ptp", "quantile"),
 ]
 
-_PICKS = {"lower": tc.floor, "higher": tc.ceil, "nearest": tc.round}
+_PICKS: dict[str, Callable[[Tensor], Tensor]] = {"lower": tc.floor, "higher": tc.ceil, "nearest": tc.round}
 
 
 def ptp(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
