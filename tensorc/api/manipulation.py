@@ -239,7 +239,7 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     pieces = tensors("diff", given)
     x = pieces[prepend is not None]
     if not count:
-        return x
+        return asarray(x)
     if not x.ndim:
         raise ValueError("diff needs at least one axis, and the shape is ()")
     axis = as_axis("diff", axis, x.ndim)

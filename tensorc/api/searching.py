@@ -99,7 +99,7 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Tensor:
     axis = as_axis("repeat", 0 if axis is None else axis, x.ndim)
     before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if not isinstance(repeats, NUMBERS):
-        return x[(slice(None),) * axis + (_owners(asarray(repeats, device=x.device), size),)]
+        return asarray(x).take(_owners(asarray(repeats, device=x.device), size), axis)
     (count,) = as_shape("repeat", int(repeats))  # type: ignore[arg-type]
     repeated = broadcast_to(expand_dims(x, axis + 1), (*before, size, count, *after))
     return reshape(repeated, (*before, size * count, *after))

@@ -311,9 +311,20 @@ class Tensor:
     def real(self) -> Tensor:
         return elementwise.real(self)
 
+    @real.setter
+    def real(self, value: Any) -> None:
+        part = indexing.updated(self.real, ..., value)
+        self[...] = elementwise.apply("complex", part, self.imag) if self.dtype.kind == "c" else part
+
     @property
     def imag(self) -> Tensor:
         return elementwise.imag(self)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        if self.dtype.kind != "c":
+            raise TypeError(f"a tensor of {self.dtype} has no imaginary part to set")
+        self[...] = elementwise.apply("complex", self.real, indexing.updated(self.imag, ..., value))
 
     def to_device(self, device: Device | str, /, *, stream: None = None) -> Tensor:
         """The same elements on `device`."""

@@ -113,6 +113,7 @@ x[False] = 1; x[x.any(-1), ::2] = [1, 0]; x[x.ravel() > 0] = 0; x.flat[::2] = 1;
 np.fill_diagonal(x, 1); np.fill_diagonal(x, [1, 0]); np.add.at(x, [0, 0], x[0]); np.copyto(x, 1, where=x > 0)
 np.copyto(x, 0.5); np.put_along_axis(x, x.argmax(-1, keepdims=True), 0, -1); np.put_along_axis(x, np.arange(2), 1, None)
 np.nan_to_num(x, copy=False); np.multiply(x, x, out=x); np.negative(x, out=x, where=x > 0)
+x.real = [1, 0, 1]; x.imag = 2
 """
 
 
