@@ -210,7 +210,7 @@ csingle, cdouble, ndarray = complex64, complex128, Tensor
 __all__ = [  # noqa: RUF022 - grouped by subject
     # Tensors, and running them
     "Tensor", "realize", "jit", "cache_graph", "nn", "random", "bk", "quasim", "options", "stats", "devices",
-    "synchronize",
+    "synchronize", "pbit",
     # Transformations
     "grad", "value_and_grad", "vjp", "custom_vjp", "stop_gradient", "vmap",
     # Reading and extending the compiler
@@ -300,13 +300,15 @@ for _name in (
 from . import bk, quasim  # noqa: E402
 
 if _typing.TYPE_CHECKING:
+    from . import pbit
     from .api.everyday import *  # noqa: F403
 else:
 
     def __getattr__(name):
         if name not in __all__:
             raise _missing(name)
-        return globals().setdefault(name, _resolve_name(f"tensorc.api.everyday:{name}"))
+        place = "tensorc.pbit:" if name == "pbit" else f"tensorc.api.everyday:{name}"
+        return globals().setdefault(name, _resolve_name(place))
 
     def __dir__():
         return sorted({*globals(), *__all__})

@@ -1,0 +1,105 @@
+"""What the user hands over, checked and put in one form."""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import tensorc as tc
+
+Array: TypeAlias = np.ndarray[Any, Any]
+Device: TypeAlias = Any
+
+LARGEST = 1e30
+"""Fields are summed in float32, which must not overflow."""
+_valid: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The contents of tensors that are known to hold spins, so that using them again waits for no device."""
+
+
+def real_array(name: str, values: Any) -> Array:
+    """Finite real numbers, in float32 if they came so and otherwise in float64. It may be the caller's own array."""
+    array = np.asarray(values)
+    if not np.can_cast(array.dtype, np.longdouble):
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
+    array = array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
+    for extreme in (array.min(initial=0), array.max(initial=0)):
+        if not np.isfinite(extreme):
+            raise ValueError(f"{name} must be finite, and it holds {extreme}")
+        if abs(extreme) > LARGEST:
+            raise ValueError(f"{name} holds {extreme}, and the limit is {LARGEST:g}; rescale the model")
+    return array
+
+
+def real_number(name: str, value: Any) -> float:
+    array = real_array(name, value)
+    if array.ndim:
+        raise ValueError(f"{name} is one number, not an array of shape {array.shape}")
+    return float(array)
+
+
+def count(name: str, value: Any, least: int = 0) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if not least <= number < 2**62:
+        raise ValueError(f"{name} must be at least {least} and below 2**62, not {number}")
+    return number
+
+
+def choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name}={value!r} is unknown; choose from {', '.join(choices)}")
+    return value
+
+
+def temperatures(values: Any) -> Array:
+    array = np.asarray(values)
+    if not np.can_cast(array.dtype, np.longdouble):
+        raise ValueError(f"a temperature must be a positive number, not {values!r}")
+    if not (array > 0).all():
+        raise ValueError(f"a temperature must be positive, not {array[~(array > 0)][0]}")
+    return array.astype(np.float64)
+
+
+def sites(name: str, indices: Any, n: int) -> Array:
+    array = np.asarray(indices)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise ValueError(f"{name} must be a row of integers, not {array.dtype} of shape {array.shape}")
+    if array.size and not 0 <= array.min() <= array.max() < n:
+        raise ValueError(f"{name} holds {array.min() if array.min() < 0 else array.max()}, outside range({n})")
+    return array.astype(np.int64, copy=False)
+
+
+def spins(name: str, states: Any, device: Device) -> tc.Tensor:
+    """`states` as a tensor on `device`. A traced one has no values to check."""
+    if not isinstance(states, tc.Tensor):
+        array = np.asarray(states)
+        if not np.can_cast(array.dtype, np.longdouble):
+            raise ValueError(f"{name} must be -1 or +1, not {array.dtype}")
+        _require_spins(name, array)
+        return tc.asarray(array.astype(np.int8), device=device)
+    if states.dtype.kind == "c":
+        raise ValueError(f"{name} must be -1 or +1, not {states.dtype}")
+    if states.node not in _valid:
+        try:
+            if not tc.all(abs(tc.realize(states)) == 1):
+                _require_spins(name, np.asarray(states))
+        except tc.TraceError:
+            return states
+        trust(states)
+    return states.to_device(device)
+
+
+def trust(states: tc.Tensor) -> tc.Tensor:
+    _valid.add(states.node)
+    return states
+
+
+def _require_spins(name: str, array: Array) -> None:
+    is_wrong = abs(array) != 1
+    if is_wrong.any():
+        raise ValueError(f"{name} must be -1 or +1, not {array[is_wrong][0]}; bits x become spins as 2 * x - 1")

@@ -1,0 +1,292 @@
+"""J in its three forms. Each lives on the host, and sends what a device needs of it once."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+import tensorc as tc
+
+from .checks import Array, Device
+
+T = TypeVar("T")
+_DENSE_SHARE = 1 / 3
+"""A J with more of its entries set is kept as a matrix, however it was given."""
+_BAND = 256
+"""The rows of a matrix that the host works on at once."""
+
+
+class Matrix(NamedTuple):
+    """A dense J on a device. Like the two that follow, `times` gives J s for states (replicas, n), in their dtype."""
+
+    values: tc.Tensor
+
+    def times(self, spins: tc.Tensor) -> tc.Tensor:
+        return tc.matmul(spins, self.values.astype(spins.dtype).T)
+
+
+class Rows(NamedTuple):
+    """Compressed sparse rows."""
+
+    starts: tc.Tensor
+    columns: tc.Tensor
+    values: tc.Tensor
+
+    def times(self, spins: tc.Tensor) -> tc.Tensor:
+        products: tc.Tensor = tc.vmap(lambda one: self.products(one, tc.arange(len(one))))(spins)
+        return products
+
+    def products(self, spins: tc.Tensor, sites: tc.Tensor) -> tc.Tensor:
+        """J s at these sites, for one state."""
+
+        def add(entry: tc.Tensor, total: tc.Tensor) -> tc.Tensor:
+            return total + at(self.values, entry).astype(spins.dtype) * at(spins, at(self.columns, entry))
+
+        def product(site: tc.Tensor) -> Any:
+            return tc.fori_loop(at(self.starts, site), at(self.starts, site + 1), add, tc.zeros((), dtype=spins.dtype))
+
+        products: tc.Tensor = tc.vmap(product)(sites)
+        return products
+
+
+class Stencil(NamedTuple):
+    """One coupling between the neighbours of a periodic lattice."""
+
+    strength: float
+    shape: tuple[int, ...]
+
+    def times(self, spins: tc.Tensor) -> tc.Tensor:
+        grid = spins.reshape(len(spins), *self.shape)
+        around = sum(tc.roll(grid, shift, axis) for axis in range(1, grid.ndim) for shift in (1, -1))
+        return tc.reshape(around * self.strength, spins.shape)
+
+
+Operator = Matrix | Rows | Stencil
+
+
+def at(x: tc.Tensor, places: Any) -> tc.Tensor:
+    """x[places], for places that are known to be in range."""
+    found: tc.Tensor = tc.take(x, tc.asarray(places).astype(tc.uint32), axis=0, mode="clip")
+    return found
+
+
+class Couplings(ABC):
+    """A symmetric J with a zero diagonal, which never changes."""
+
+    n: int
+
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_kept": {}}
+
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave the first time."""
+        if key not in self._kept:
+            self._kept[key] = make()
+        found: T = self._kept[key]
+        return found
+
+    @abstractmethod
+    def operator(self, device: Device, exact: bool = False) -> Operator:
+        """J on a device: in float32, unless that would round it and `exact` is asked for."""
+
+    @abstractmethod
+    def power_sums(self, power: int) -> Array:
+        """For each row, the sum of |J|^power. It is 0-d where all rows agree."""
+
+    @abstractmethod
+    def total(self) -> float:
+        """The sum over pairs."""
+
+    @abstractmethod
+    def _defining(self) -> tuple[Array, ...]: ...
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return digest(*self._defining())
+
+
+class Dense(Couplings):
+    def __init__(self, values: Array) -> None:
+        super().__init__()
+        self.n, self.values = len(values), _narrowed(values)
+
+    def operator(self, device: Device, exact: bool = False) -> Matrix:
+        dtype = self.values.dtype if exact else np.dtype(np.float32)
+        return self.kept((device.name, dtype), lambda: Matrix(send(self.values, dtype, device)))
+
+    def power_sums(self, power: int) -> Array:
+        bands = (abs(self.values[start : start + _BAND]).astype(np.float64) for start in range(0, self.n, _BAND))
+        return np.concatenate([np.sum(band**power if power else band > 0, axis=1) for band in bands])
+
+    def total(self) -> float:
+        return float(self.values.sum(dtype=np.float64)) / 2
+
+    def _defining(self) -> tuple[Array, ...]:
+        return (self.values,)
+
+
+class Sparse(Couplings):
+    def __init__(self, starts: Array, columns: Array, values: Array) -> None:
+        super().__init__()
+        self.n, self.starts, self.columns, self.values = len(starts) - 1, starts, columns, _narrowed(values)
+
+    @property
+    def degrees(self) -> Array:
+        return np.diff(self.starts)
+
+    @property
+    def rows(self) -> Array:
+        """The row of each entry."""
+        return np.repeat(np.arange(self.n, dtype=np.int32), self.degrees)
+
+    def entries(self, rows: Array) -> Array:
+        """The places of these rows' entries, row after row."""
+        degrees = self.starts[rows + 1] - self.starts[rows]
+        places: Array = np.repeat(self.starts[rows] - (np.cumsum(degrees) - degrees), degrees)
+        places += np.arange(len(places))
+        return places
+
+    def operator(self, device: Device, exact: bool = False) -> Rows:
+        dtype = self.values.dtype if exact else np.dtype(np.float32)
+        return self.kept((device.name, dtype), lambda: send_rows(self.starts, self.columns, self.values, dtype, device))
+
+    def power_sums(self, power: int) -> Array:
+        return np.bincount(self.rows, abs(self.values).astype(np.float64) ** power, self.n)
+
+    def total(self) -> float:
+        return float(self.values.sum(dtype=np.float64)) / 2
+
+    def _defining(self) -> tuple[Array, ...]:
+        return self.starts, self.columns, self.values
+
+
+class Lattice(Couplings):
+    def __init__(self, shape: tuple[int, ...], strength: float) -> None:
+        super().__init__()
+        self.n, self.strength = math.prod(shape), strength
+        self.sides = tuple(side for side in shape if side > 1)
+
+    @functools.cached_property
+    def listed(self) -> Dense | Sparse:
+        """The same J, edge by edge."""
+        grid = np.arange(self.n).reshape(self.sides)
+        following = np.concatenate([np.roll(grid, -1, axis).ravel() for axis in range(grid.ndim)])
+        return from_edges(self.n, np.tile(grid.ravel(), grid.ndim), following, np.full(len(following), self.strength))
+
+    def operator(self, device: Device, exact: bool = False) -> Stencil:
+        return Stencil(self.strength, self.sides)
+
+    def power_sums(self, power: int) -> Array:
+        strength = abs(self.strength)
+        return np.array(sum(2 * strength**power if side > 2 else (2 * strength) ** power for side in self.sides))
+
+    def total(self) -> float:
+        return self.strength * self.n * len(self.sides)
+
+    def _defining(self) -> tuple[Array, ...]:
+        return (np.array([self.strength, *self.sides]),)
+
+
+def from_edges(n: int, first: Array, second: Array, values: Array) -> Dense | Sparse:
+    """Repeats add up, in either order, and an edge from a site to itself is dropped."""
+    pairs, sums = added(np.minimum(first, second) * n + np.maximum(first, second), values)
+    low, high = (x.astype(np.int32) for x in np.divmod(pairs, n))
+    is_edge = (low != high) & (sums != 0)
+    low, high, sums = low[is_edge], high[is_edge], _narrowed(sums[is_edge])
+    if 2 * len(sums) > _DENSE_SHARE * n * n:
+        matrix = np.zeros((n, n), sums.dtype)
+        matrix[low, high] = matrix[high, low] = sums
+        return Dense(matrix)
+    rows = np.concatenate([high, low])
+    order = np.argsort(rows, kind="stable")
+    starts = np.concatenate([[0], np.cumsum(np.bincount(rows, minlength=n))])
+    return Sparse(starts, np.concatenate([low, high])[order], np.tile(sums, 2)[order])
+
+
+def from_matrix(matrix: Array) -> Dense | Sparse:
+    """It takes over a symmetric matrix, and drops the diagonal."""
+    np.fill_diagonal(matrix, 0)
+    if np.count_nonzero(matrix) > _DENSE_SHARE * matrix.size:
+        matrix += 0.0  # so that the sign of a zero does not tell two models apart
+        return Dense(matrix)
+    rows, columns = np.nonzero(matrix)
+    rows, columns = rows[rows < columns], columns[rows < columns]
+    return from_edges(len(matrix), rows, columns, matrix[rows, columns])
+
+
+def symmetrised(matrix: Array) -> Array:
+    """A copy of a matrix whose halves differ by no more than rounding, with their mean in both."""
+    result, slack = np.empty(matrix.shape, matrix.dtype), _slack(matrix)
+    for start in range(0, len(matrix), _BAND):
+        band, mirror = matrix[start : start + _BAND], matrix[:, start : start + _BAND].T.copy()
+        is_apart = abs(band - mirror) > slack
+        if is_apart.any():
+            row, column = np.argwhere(is_apart)[0]
+            raise _asymmetry(start + row, column, band[row, column], mirror[row, column])
+        result[start : start + _BAND] = (band + mirror) / 2
+    return result
+
+
+def from_entries(n: int, rows: Array, columns: Array, values: Array) -> Dense | Sparse:
+    """The entries of both halves of a matrix, which must be symmetric."""
+    pairs = np.minimum(rows, columns) * n + np.maximum(rows, columns)
+    pairs, gaps = added(pairs, values * np.sign(columns - rows))
+    is_apart = abs(gaps) > _slack(values)
+    if is_apart.any():
+        row, column = divmod(pairs[is_apart][0], n)
+        above, below = (values[(rows == i) & (columns == j)].sum() for i, j in ((row, column), (column, row)))
+        raise _asymmetry(row, column, above, below)
+    del pairs, gaps
+    return from_edges(n, rows, columns, values / 2)
+
+
+def added(keys: Array, values: Array) -> tuple[Array, Array]:
+    """The distinct keys in order, and the sum of each one's values."""
+    order = np.argsort(keys, kind="stable")
+    keys = keys[order]
+    firsts = np.flatnonzero(np.diff(keys, prepend=-1))
+    return keys[firsts], np.add.reduceat(values[order], firsts, dtype=np.float64)
+
+
+def send(array: Array, dtype: Any, device: Device) -> tc.Tensor:
+    sent: tc.Tensor = tc.realize(tc.asarray(array.astype(dtype, copy=False), device=device))
+    return sent
+
+
+def send_rows(starts: Array, columns: Array, values: Array, dtype: Any, device: Device) -> Rows:
+    """With one entry more, so that no array is empty."""
+    columns, values = (np.append(x, x.dtype.type(0)) for x in (columns, values))
+    return Rows(send(starts, np.uint32, device), send(columns, np.uint32, device), send(values, dtype, device))
+
+
+def digest(*arrays: Array) -> str:
+    hashed = hashlib.sha256()
+    for array in arrays:
+        hashed.update(repr(array.shape).encode())
+        hashed.update(np.ascontiguousarray(array, array.dtype.newbyteorder("<")).data)
+    return hashed.hexdigest()
+
+
+def _narrowed(values: Array) -> Array:
+    narrow = values.astype(np.float32, copy=False)
+    return narrow if narrow is values or np.array_equal(narrow, values) else values
+
+
+def _slack(values: Array) -> float:
+    return float(4 * np.finfo(values.dtype).eps * max(values.max(initial=0), -values.min(initial=0)))
+
+
+def _asymmetry(row: int, column: int, above: float, below: float) -> ValueError:
+    return ValueError(
+        f"J must be symmetric, and J[{row}, {column}] = {above} but J[{column}, {row}] = {below}; "
+        "if it holds each pair once, pass J + J.T"
+    )

@@ -1,0 +1,296 @@
+"""An Ising model, and what can be said of a state without sampling."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import tensorc as tc
+
+from . import checks, couplings
+from .checks import Array, Device
+from .couplings import Couplings, Dense, Lattice, Operator, Sparse
+
+RULES = {"boltzmann": 2.0, "sigmoid": 1.0}
+"""The factor of f / T in each rule's sigmoid."""
+_MOST_SPINS = 2**31 - 1
+
+
+class Model:
+    """Spins of -1 or +1 with the energy E = offset - sum_i h_i s_i - sum_(i<j) J_ij s_i s_j.
+
+    `J` is a symmetric array, tensor or `scipy.sparse` matrix, whose diagonal has no effect. It is copied, and goes to
+    a device once. `h` is one number or one for each spin, and may be changed between calls.
+
+    >>> from tensorc import pbit
+    >>> pbit.Model([[0, 1], [1, 0]], h=[0.5, 0]).energy([[1, 1], [1, -1]]).tolist()
+    [-1.5, 0.5]
+    """
+
+    __module__ = "tensorc.pbit"
+
+    def __init__(self, J: Any, h: Any = None, offset: float = 0.0) -> None:
+        if _is_sparse(J):
+            found = couplings.from_entries(*_entries("J", J))
+        else:
+            found = couplings.from_matrix(couplings.symmetrised(_square("J", J)))
+        self._start(found, h, offset, device=J.device.name if isinstance(J, tc.Tensor) else None)
+
+    def _start(
+        self, J: Couplings, h: Any, offset: float, shape: tuple[int, ...] = (), device: str | None = None
+    ) -> Model:
+        self._couplings, self._shape, self._device = J, shape or (J.n,), device
+        self._seen: _Fields | None = None
+        self.h, self.offset = h, offset
+        return self
+
+    @classmethod
+    def from_edges(cls, n: int, i: Any, j: Any, couplings: Any, h: Any = None, offset: float = 0.0) -> Model:
+        """`n` spins, with `couplings[k]` between `i[k]` and `j[k]`, counted from 0. Repeats add up, in either order."""
+        return cls.__new__(cls)._start(_listed(*_edges("couplings", n, i, j, couplings)), h, offset)
+
+    @classmethod
+    def lattice(cls, shape: int | Sequence[int], J: float = 1.0, h: Any = None) -> Model:
+        """A periodic lattice, numbered row by row. Along a side of 2 a pair has two bonds, and a side of 1 has none."""
+        sides = tuple(checks.count("a lattice's side", side, 1) for side in np.atleast_1d(shape).tolist())
+        if not sides:
+            raise ValueError("a lattice needs at least one side")
+        n, strength = _size(math.prod(sides)), checks.real_number("a lattice's J", J)
+        found = Lattice(sides, strength) if n > 1 else couplings.from_matrix(np.zeros((1, 1)))
+        return cls.__new__(cls)._start(found, h, 0.0, sides)
+
+    @classmethod
+    def from_qubo(cls, Q: Any, maximize: bool = False) -> Model:
+        """The model whose energy is x'Qx for x = (s + 1) / 2, or with `maximize` its negative. Q is any square matrix.
+
+        >>> from tensorc import pbit
+        >>> pbit.Model.from_qubo([[1, -3], [0, 1]]).energy([1, 1]).item()
+        -1.0
+        """
+        if _is_sparse(Q):
+            return cls.from_qubo_entries(*_entries("Q", Q), maximize)
+        quarter = _square("Q", Q).astype(np.float64) * (0.25 if maximize else -0.25)
+        J, offset = quarter + quarter.T, -quarter.sum() - quarter.trace()
+        h, device = J.sum(axis=1), Q.device.name if isinstance(Q, tc.Tensor) else None
+        return cls.__new__(cls)._start(couplings.from_matrix(J), h, offset, device=device)
+
+    @classmethod
+    def from_qubo_entries(cls, n: int, i: Any, j: Any, values: Any, maximize: bool = False) -> Model:
+        """`from_qubo` for the `n` by `n` matrix with `values[k]` added at `i[k], j[k]`."""
+        n, i, j, values = _edges("values", n, i, j, values)
+        quarter = values.astype(np.float64) * (0.25 if maximize else -0.25)
+        h = np.bincount(i, quarter, n) + np.bincount(j, quarter, n)
+        return cls.__new__(cls)._start(_listed(n, i, j, quarter), h, -quarter.sum() - quarter[i == j].sum())
+
+    @property
+    def n(self) -> int:
+        """The number of spins."""
+        return self._couplings.n
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """A lattice's sides, and otherwise (n,)."""
+        return self._shape
+
+    @property
+    def h(self) -> Array:
+        """The fields, as a NumPy array. Assign to it or to its elements."""
+        if not self._h.ndim:
+            self._h = np.full(self.n, self._h)
+        return self._h
+
+    @h.setter
+    def h(self, h: Any) -> None:
+        values = checks.real_array("h", 0.0 if h is None else h)
+        if values.shape not in ((), (self.n,), self.shape):
+            raise ValueError(f"h is one number or one for each of {self.n} spins, not of shape {values.shape}")
+        self._h: Array = np.array(values.ravel() if values.ndim else values, np.float64)
+
+    @property
+    def offset(self) -> float:
+        """The constant in the energy."""
+        return self._offset
+
+    @offset.setter
+    def offset(self, offset: float) -> None:
+        self._offset = checks.real_number("offset", offset) + 0.0
+
+    def edges(self) -> tuple[Array, Array, Array]:
+        """`i`, `j` and `J[i, j]` for the coupled pairs with i < j, as `from_edges` takes them."""
+        J = listed(self._couplings)
+        if isinstance(J, Dense):
+            i, j = np.nonzero(np.triu(J.values))
+            return i, j, J.values[i, j].astype(np.float64)
+        rows = J.rows
+        above = rows < J.columns
+        return rows[above].astype(np.int64), J.columns[above].astype(np.int64), J.values[above].astype(np.float64)
+
+    def energy(self, states: Any) -> tc.Tensor:
+        """The float64 energy of each state along the last axis, offset included."""
+        fixed = Snapshot(self, states)
+        spins, batch = fixed.rows("states", states)
+        return _shaped(fixed.energies(spins), batch)
+
+    def cut(self, states: Any) -> tc.Tensor:
+        """The total weight, w = -J, of the edges between opposite spins."""
+        fixed = Snapshot(self, states)
+        spins, batch = fixed.rows("states", states)
+        total = fixed.J.kept("total", fixed.J.total)
+        return _shaped(_cuts(fixed.J.operator(fixed.device, exact=True), total, spins, fixed.wide), batch)
+
+    def __copy__(self) -> Model:
+        """A model that shares J, on the devices too, and has fields of its own."""
+        return type(self).__new__(type(self))._start(self._couplings, self._h, self.offset, self.shape, self._device)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_seen": None}
+
+    def __repr__(self) -> str:
+        form = f"lattice {self.shape}" if isinstance(self._couplings, Lattice) else type(self._couplings).__name__
+        return f"Model({self.n} spins, {form.lower()})"
+
+
+class _Fields:
+    """One value of h, and its copies on the devices."""
+
+    def __init__(self, given: Array) -> None:
+        self.given = copy.copy(checks.real_array("h", given))
+        self.values = np.asarray(given.flat[0] + 0.0) if given.min() == given.max() else self.given + 0.0
+        """It is 0-d where all spins have the same."""
+        self.sent: dict[Any, tc.Tensor] = {}
+
+
+class Snapshot:
+    """A model as it is at one call, on the device of that call."""
+
+    def __init__(self, model: Model, states: Any = None, device: Device = None) -> None:
+        if not isinstance(model, Model):
+            raise TypeError(f"the model must be a pbit.Model, not {type(model).__name__}")
+        if model._seen is None or not np.array_equal(model._seen.given, model._h):
+            model._seen = _Fields(model._h)
+        self._fields, self.J, self.offset = model._seen, model._couplings, model.offset
+        self.n, self.shape, self.h = model.n, model.shape, self._fields.values
+        if device is None and isinstance(states, tc.Tensor):
+            self.device = states.device
+        else:
+            self.device = tc.zeros((), dtype=tc.int8, device=device or model._device).device
+        self.wide = tc.float64 if self.device.capabilities.float64 else tc.float32
+        """The dtype of energies."""
+
+    def fields(self, dtype: tc.DType) -> tc.Tensor:
+        key, sent = (self.device.name, dtype.name), self._fields.sent
+        if key not in sent:
+            sent[key] = couplings.send(self.h, dtype.name, self.device)
+        return sent[key]
+
+    def rows(self, name: str, states: Any) -> tuple[tc.Tensor, tuple[int, ...]]:
+        """The states as rows, and the shape that they came in without the spins' axes."""
+        spins = checks.spins(name, states, self.device)
+        for shape in ((self.n,), self.shape):
+            if spins.shape[-len(shape) :] == shape:
+                return _shaped(spins, (spins.size // self.n, self.n)), spins.shape[: -len(shape)]
+        raise ValueError(f"{name} must end in an axis of the model's {self.n} spins, and the shape is {spins.shape}")
+
+    def energies(self, spins: tc.Tensor) -> tc.Tensor:
+        J = self.J.operator(self.device, exact=self.wide is tc.float64)
+        found: tc.Tensor = _energies(J, self.fields(self.wide), self.offset, spins)
+        return found
+
+
+def propensities(model: Model, states: Any, temperature: Any, *, rule: str = "boltzmann") -> tc.Tensor:
+    """Each spin's flip rate sigmoid(-2 s f / T), where f = h + J s, in float32 and in the shape of `states`.
+
+    `rule="sigmoid"` leaves out the 2, as much p-bit code does, and so belongs to the temperature 2 T.
+
+    >>> from tensorc import pbit
+    >>> pbit.propensities(pbit.Model.lattice(4), [1, 1, -1, -1], 1.0).tolist()
+    [0.5, 0.5, 0.5, 0.5]
+    """
+    fixed, gain = Snapshot(model, states), gains(one_temperature(temperature), rule)
+    spins, _ = fixed.rows("states", states)
+    rates = _propensities(fixed.J.operator(fixed.device), fixed.fields(tc.float32), spins, float(gain))
+    return _shaped(rates, np.shape(states))
+
+
+def one_temperature(temperature: Any) -> Array:
+    found = checks.temperatures(temperature)
+    if found.ndim:
+        raise ValueError(f"the temperature is one number, not an array of shape {found.shape}")
+    return found
+
+
+def gains(temperatures: Array, rule: str) -> Array:
+    """The factor of the field in a p-bit's sigmoid, within what float32 holds."""
+    factor = RULES[checks.choice("rule", rule, tuple(RULES))]
+    return np.asarray(factor / np.clip(temperatures, 1e-36, 1e36))
+
+
+def listed(J: Couplings) -> Dense | Sparse:
+    found = J.listed if isinstance(J, Lattice) else J
+    assert isinstance(found, Dense | Sparse)
+    return found
+
+
+@tc.jit
+def _propensities(J: Operator, h: tc.Tensor, states: tc.Tensor, gain: float) -> tc.Tensor:
+    spins = states.astype(tc.float32)
+    return tc.nn.sigmoid(-gain * spins * (h + J.times(spins)))
+
+
+@tc.jit
+def _energies(J: Operator, h: tc.Tensor, offset: float, states: tc.Tensor) -> tc.Tensor:
+    spins = states.astype(h.dtype)
+    return -tc.sum(spins * (h + J.times(spins) / 2), axis=1) + offset
+
+
+@tc.jit
+def _cuts(J: Operator, total: float, states: tc.Tensor, dtype: tc.DType) -> tc.Tensor:
+    spins = states.astype(dtype)
+    return (tc.sum(spins * J.times(spins), axis=1) / 2 - total) / 2
+
+
+def _shaped(x: tc.Tensor, shape: tuple[int, ...]) -> tc.Tensor:
+    return x if x.shape == shape else x.reshape(shape)
+
+
+def _is_sparse(matrix: Any) -> bool:
+    return hasattr(matrix, "tocoo")
+
+
+def _size(n: Any) -> int:
+    found = checks.count("the number of spins", n, 1)
+    if found > _MOST_SPINS:
+        raise ValueError(f"a model has at most {_MOST_SPINS} spins, not {found}")
+    return found
+
+
+def _require_square(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
+        raise ValueError(f"{name} must be a square matrix of at least one spin, not of shape {shape}")
+
+
+def _square(name: str, matrix: Any) -> Array:
+    array = checks.real_array(name, matrix)
+    _require_square(name, array.shape)
+    return array
+
+
+def _entries(name: str, matrix: Any) -> tuple[int, Array, Array, Array]:
+    _require_square(name, matrix.shape)
+    entries = matrix.tocoo()
+    return _edges(name, matrix.shape[0], entries.row, entries.col, entries.data)
+
+
+def _edges(name: str, n: Any, i: Any, j: Any, values: Any) -> tuple[int, Array, Array, Array]:
+    n = _size(n)
+    i, j, values = checks.sites("i", i, n), checks.sites("j", j, n), checks.real_array(name, values)
+    if i.shape != j.shape or values.shape not in ((), i.shape):
+        raise ValueError(f"i, j and {name} must have one length, and their shapes are {i.shape, j.shape, values.shape}")
+    return n, i, j, np.broadcast_to(values, i.shape)
+
+
+_listed = couplings.from_edges  # `Model.from_edges` has a parameter that hides the module
