@@ -77,17 +77,13 @@ def sites(name: str, indices: Any, n: int) -> Array:
 def spins(name: str, states: Any, device: Device) -> tc.Tensor:
     """`states` as a tensor on `device`. A traced one has no values to check."""
     if not isinstance(states, tc.Tensor):
-        array = np.asarray(states)
-        if not np.can_cast(array.dtype, np.longdouble):
-            raise ValueError(f"{name} must be -1 or +1, not {array.dtype}")
-        _require_spins(name, array)
-        return tc.asarray(array.astype(np.int8), device=device)
+        return tc.asarray(host_spins(name, states), device=device)
     if states.dtype.kind == "c":
         raise ValueError(f"{name} must be -1 or +1, not {states.dtype}")
     if states.node not in _valid:
         try:
             if not tc.all(abs(tc.realize(states)) == 1):
-                _require_spins(name, np.asarray(states))
+                host_spins(name, states)
         except tc.TraceError:
             return states
         trust(states)
@@ -99,7 +95,11 @@ def trust(states: tc.Tensor) -> tc.Tensor:
     return states
 
 
-def _require_spins(name: str, array: Array) -> None:
+def host_spins(name: str, states: Any) -> Array:
+    array = np.asarray(states)
+    if not np.can_cast(array.dtype, np.longdouble):
+        raise ValueError(f"{name} must be -1 or +1, not {array.dtype}")
     is_wrong = abs(array) != 1
     if is_wrong.any():
         raise ValueError(f"{name} must be -1 or +1, not {array[is_wrong][0]}; bits x become spins as 2 * x - 1")
+    return array.astype(np.int8)

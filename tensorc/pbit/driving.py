@@ -1,0 +1,129 @@
+"""Runs a chain for all replicas, with its records and its progress bar. Where it pauses changes no result."""
+
+from __future__ import annotations
+
+import math
+import sys
+import time
+from typing import Any
+
+import tensorc as tc
+
+from .chains import Chain, Held
+from .checks import Device
+
+Page = tuple[Held, int]
+"""Records along the second axis, and how many of them are filled."""
+_LONGEST_PAGE = 1024
+_PAGE_ELEMENTS = 1 << 20
+_SLICE_SECONDS = 0.2
+_QUIET_SECONDS = 0.5
+_BAR = 30
+
+
+def _keys(seed: int, first_replica: int, replicas: int) -> tc.Tensor:
+    keys: tc.Tensor = tc.vmap(tc.random.fold_in, (None, 0))(tc.random.key(seed), tc.arange(replicas) + first_replica)
+    return keys
+
+
+replica_keys = tc.jit(_keys)
+
+
+@tc.jit
+def begun(
+    chain: Chain, keys: tc.Tensor, shape: tuple[int, ...], initial: tc.Tensor | None, clamp: tc.Tensor | None
+) -> Any:
+    """Replicas that each hold states of this shape: `initial`, or else random ones."""
+    if initial is None:
+        is_up = tc.vmap(lambda key: tc.random.bernoulli(tc.random.split(key, 1)[0], shape=shape))(keys)
+    else:
+        is_up = tc.broadcast_to(initial > 0, (len(keys), *shape))
+    states = tc.where(is_up, 1, -1).astype(tc.int8)
+    return tc.vmap(chain.begun)(states if clamp is None else tc.where(clamp == 0, states, clamp))
+
+
+@tc.jit
+def _advanced(chain: Chain, keys: tc.Tensor, held: Held, first: Any, last: Any) -> Any:
+    return tc.vmap(lambda key, own: chain.packed(chain.advanced(chain.unpacked(own), key, first, last)))(keys, held)
+
+
+@tc.jit
+def _recorded(
+    chain: Chain, keys: tc.Tensor, held: Held, span: tuple[Any, Any], every: Any, done: int, count: int, slots: int
+) -> Any:
+    """Advance through `count` multiples of `every` after the first `done`, measuring at each, and on to the end."""
+    first, last = span
+
+    def replica(key: tc.Tensor, own: Held) -> Any:
+        def interval(number: tc.Tensor, carried: Any) -> Any:
+            start, stop = (tc.clip((done + number + end) * every, first, last) for end in (0, 1))
+            state = chain.advanced(carried[0], key, start, tc.where(number < count, stop, last))
+            found = chain.measured(state)
+            return state, {name: tc.scatter(log, number, found[name], mode="drop") for name, log in carried[1].items()}
+
+        state = chain.unpacked(own)
+        logs = {name: tc.zeros((slots, *x.shape), dtype=x.dtype) for name, x in chain.measured(state).items()}
+        state, logs = tc.fori_loop(0, count + 1, interval, (state, logs))
+        return chain.packed(state), logs
+
+    return tc.vmap(replica)(keys, held)
+
+
+def drive(
+    chain: Chain, keys: tc.Tensor, held: Held, first: Any, last: Any, every: Any, bar: Bar | None
+) -> tuple[Held, list[Page]]:
+    """Go from the position `first` to `last`, recording at each multiple of `every`."""
+    pages: list[Page] = []
+    slots = max(min(_PAGE_ELEMENTS * held["states"].shape[-1] // held["states"].size, _LONGEST_PAGE), 1)
+    try:
+        while first < last:
+            stop = min(first + bar.stride, last) if bar else last
+            if every is None:
+                held = _advanced(chain, keys, held, first, stop)
+            else:
+                done = multiples(first, every)
+                stop = min(stop, (done + slots) * every)
+                count = multiples(stop, every) - done
+                held, logs = _recorded(chain, keys, held, (first, stop), every, done, count, slots)
+                pages += [(logs, count)] if count else []
+            if bar and stop < last:
+                bar.reach(stop, stop - first)
+            first = stop
+    finally:
+        if bar:
+            bar.erase()
+    return held, pages
+
+
+def multiples(position: Any, every: Any) -> int:
+    """How many multiples of `every` a position has reached. A time of 0.3 has reached three tenths."""
+    return position // every if isinstance(every, int) else math.floor(position / every * (1 + 1e-12))
+
+
+class Bar:
+    """A line on stderr, once a run has taken a while. It sizes the slices, and waits for each but the last."""
+
+    def __init__(self, label: str, first: Any, last: Any, stride: Any, device: Device) -> None:
+        self.label, self.first, self.last, self.stride, self.device = label, first, last, stride, device
+        self.began = self.reached = time.monotonic()
+        self.shown = 0
+
+    def reach(self, position: Any, moved: Any) -> None:
+        tc.synchronize(self.device)
+        before, self.reached = self.reached, time.monotonic()
+        seconds = max(self.reached - before, 1e-6)
+        stride = min(moved * _SLICE_SECONDS / seconds, 8 * self.stride)
+        self.stride = math.ceil(stride) if isinstance(self.stride, int) else max(stride, self.last * 1e-9)
+        if self.reached - self.began >= _QUIET_SECONDS:
+            share, left = (position - self.first) / (self.last - self.first), (self.last - position) * seconds / moved
+            line = f"{self.label} [{'#' * int(share * _BAR):.<{_BAR}}] {int(share * 100):3}%, {left:.0f} s left"
+            print(f"\r{line:<{self.shown}}", end="", file=sys.stderr, flush=True)
+            self.shown = max(self.shown, len(line))
+
+    def erase(self) -> None:
+        if self.shown:
+            print(f"\r{'':<{self.shown}}\r", end="", file=sys.stderr, flush=True)
+
+
+def is_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
