@@ -9,11 +9,11 @@ from tensorc.ir import index
 from tensorc.ir.dtypes import DType
 from tensorc.ir.kernel import Array, Store
 from tensorc.ir.launch import Launch, TensorMap
-from tensorc.ir.loops import Assign, Barrier, Comment, Copy, Declare, For, If, Let, Procedure, Statement, While
+from tensorc.ir.loops import Assign, Barrier, Comment, Copy, Declare, For, If, Let, Procedure, Scope, Statement, While
 from tensorc.ir.scalar import TRUE, Expr, Routine
 from tensorc.lowering.emitter import Emitter
 
-from .expressions import COMPARISON, WIDTH, ExpressionPrinter, Text, infix
+from .expressions import COMPARISON, WIDTH, ExpressionPrinter, Text, infix, is_variable
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -67,11 +67,10 @@ class Printer(ExpressionPrinter):
 
     def pointer(self, array: Array) -> str:
         element = f"{self.global_space}{'const ' * (not array.written)}{self.type_name(array.dtype.storage)}"
-        return (
-            f"volatile {element}* {array.name}"
-            if array.space == "signals"
-            else f"{element}* {self.restrict} {array.name}"
-        )
+        if array.space == "global":
+            return f"{element}* {self.restrict} {array.name}"
+        # A compiler may move the accesses of a restricted pointer across a barrier.
+        return f"{'volatile ' * (array.space == 'signals')}{element}* {array.name}"
 
     def lines(self, statements: Iterable[Statement]) -> list[str]:
         return [line for each in statements for line in getattr(self, f"write_{type(each).__name__.lower()}")(each)]
@@ -89,8 +88,9 @@ class Printer(ExpressionPrinter):
 
     def write_declare(self, declare: Declare) -> list[str]:
         array = declare.array
-        space, size = self.shared_space * (array.space == "shared"), array.size * array.dtype.parts
-        return [f"{space}{self.type_name(array.dtype.storage)} {array.name}[{size}]{' = {0}' * declare.zeroed};"]
+        space, size = self.shared_space * (array.space == "shared"), f"[{array.size * array.dtype.parts}]"
+        name = array.name + size * (not is_variable(array))
+        return [f"{space}{self.type_name(array.dtype.storage)} {name}{' = {0}' * declare.zeroed};"]
 
     def write_store(self, store: Store) -> list[str]:
         parts = enumerate(store.value)
@@ -101,7 +101,7 @@ class Printer(ExpressionPrinter):
         raise NotImplementedError
 
     def address(self, array: Array, at: Expr) -> str:
-        return array.name if at is index.ZERO else f"&{self.element(array, at)}"
+        return array.name if at is index.ZERO and not is_variable(array) else f"&{self.element(array, at)}"
 
     def unroll(self, count: int) -> str:
         return "#pragma unroll"
@@ -110,8 +110,19 @@ class Printer(ExpressionPrinter):
         """Its start, its test and its step."""
         name, sign = loop.name.attr[0], "-" if loop.descending else "+"
         step = name + sign * 2 if loop.step is index.literal(1) else f"{name} {sign}= {self.code(loop.step)}"
-        test = infix(">=" if loop.descending else "<", COMPARISON, Text(name), self.text(loop.stop)).code
-        return f"{self.type_of(loop.name)} {name} = {self.code(loop.start)}", test, step
+        tests = [] if loop.condition is TRUE else [self.in_any_lane(loop.condition)]
+        if loop.stop is not None:
+            tests.insert(0, infix(">=" if loop.descending else "<", COMPARISON, Text(name), self.text(loop.stop)).code)
+        return f"{self.type_of(loop.name)} {name} = {self.code(loop.start)}", " && ".join(tests), step
+
+    def in_any_lane(self, condition: Expr) -> str:
+        return self.text(condition).within(COMPARISON)
+
+    def write_scope(self, scope: Scope) -> list[str]:
+        return [f"{{  // {scope.comment}", *indented(self.scoped(scope)), "}"]
+
+    def scoped(self, scope: Scope) -> list[str]:
+        return self.lines(scope.body)
 
     def write_for(self, loop: For) -> list[str]:
         head = f"for ({'; '.join(self.loop_parts(loop))})"

@@ -9,7 +9,7 @@ from tensorc.ir.kernel import Kernel
 from tensorc.ir.target import Target
 from tensorc.lowering.holding import is_costly, is_slow, shared_values
 from tensorc.lowering.vectors import row_span
-from tensorc.planning.cost import power_of_two
+from tensorc.planning.instructions import power_of_two
 from tensorc.registry import Suggester, Suggestion
 
 _ROW_REGISTERS = 64

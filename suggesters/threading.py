@@ -8,7 +8,8 @@ from typing import Any
 
 from tensorc.ir.kernel import Kernel, can_chain
 from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.planning.cost import THREADS_TO_FILL, function_instructions, power_of_two
+from tensorc.planning.cost import THREADS_TO_FILL
+from tensorc.planning.instructions import function_instructions, power_of_two
 from tensorc.registry import Suggester, Suggestion
 
 _BLOCK = 256
@@ -29,7 +30,7 @@ class Threading(Suggester):
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
         device = target.capabilities
-        if kernel.schedule.instruction != "fma" or kernel.in_order:
+        if kernel.schedule.instruction != "fma" or kernel.in_order or kernel.repeat:
             return
         if not device.gpu:
             elements = kernel.rows * kernel.length

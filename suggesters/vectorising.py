@@ -9,7 +9,8 @@ from tensorc.ir import index
 from tensorc.ir.kernel import Kernel, stores_lines
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.lowering.vectors import is_wide, row_skew
-from tensorc.planning.cost import neighbours, power_of_two, widest
+from tensorc.planning.cost import neighbours
+from tensorc.planning.instructions import power_of_two, widest
 from tensorc.registry import Suggester, Suggestion
 
 _SHIFTED_ROW = 1024
@@ -26,7 +27,7 @@ class Vectorising(Suggester):
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
         device = target.capabilities
-        if kernel.schedule.instruction != "fma" or (device.gpu and (kernel.product or kernel.scans)):
+        if kernel.schedule.instruction != "fma" or kernel.repeat or (device.gpu and (kernel.product or kernel.scans)):
             return
         if kernel.in_order and not stores_lines(kernel):
             yield Suggestion("the updates of a scatter may collide, so they are taken one at a time")

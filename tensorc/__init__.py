@@ -287,6 +287,7 @@ for _name in (
     "contraction:Contraction",
     "split_reduction:SplitReduction",
     "split_scan:SplitScan",
+    "resident_loops:ResidentLoops",
     "loop_fusion:LoopFusion",
     "tensor_core:TensorCore",
     "threading:Threading",

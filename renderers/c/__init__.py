@@ -10,7 +10,6 @@ from tensorc.registry import Renderer
 from tensorc.runtime.device import Device
 
 from .device import CpuDevice, count
-from .printer import CPrinter
 from .simd import SimdPrinter
 from .target import target as named_target
 
@@ -21,9 +20,7 @@ class CRenderer(Renderer):
 
     def render(self, kernel: Kernel, target: Target) -> Launch:
         procedure = lower(kernel, target)
-        if procedure.lane is None:
-            return CPrinter(procedure.index_dtype).launch(procedure)
-        return SimdPrinter(procedure.index_dtype, procedure.lane, target.capabilities.vector_bytes).launch(procedure)
+        return SimdPrinter(procedure.index_dtype, target.capabilities.vector_bytes).launch(procedure)
 
     def device_count(self) -> int:
         return count()

@@ -13,7 +13,7 @@ from tensorc.ir.kernel import Array, Store
 from tensorc.ir.loops import Declare
 from tensorc.ir.scalar import TRUE, Expr
 
-from ..expressions import Text
+from ..expressions import Text, is_variable
 from .vectors import VectorPrinter
 
 
@@ -30,6 +30,8 @@ class _Access(NamedTuple):
 class SimdPrinter(VectorPrinter):
     def _slot(self, array: Array, at: Expr) -> str:
         """A private array of vectors is read and written by whole vectors."""
+        if is_variable(array):
+            return array.name
         parts, offset = index.terms(at - self.lane)
         slot = index.combine([(atom, c // self.lanes) for atom, c in parts.items()], offset // self.lanes)
         return f"{array.name}[{self.code(slot)}]"
@@ -38,7 +40,8 @@ class SimdPrinter(VectorPrinter):
         array = declare.array
         if array.lanes == 1:
             return super().write_declare(declare)
-        return [f"{self.vector(array.dtype.storage.register)} {array.name}[{array.size // array.lanes}];"]
+        count = f"[{array.size // array.lanes}]" * (not is_variable(array))
+        return [f"{self.vector(array.dtype.storage.register)} {array.name}{count};"]
 
     def _access(self, array: Array, at: Expr, guard: Expr) -> tuple[_Access, list[str]]:
         """With the arguments that its helper takes."""
@@ -95,8 +98,7 @@ class SimdPrinter(VectorPrinter):
             return [f"{self._slot(array, at)} = {self.spread(store.value[0]).code};"]
         if not any(map(self.varies, (at, *store.value))):
             lines = super().write_store(Store(array, at, store.value))
-            test = f"{self.any_lane()}({self.code(guard)})" if self.varies(guard) else self.code(guard)
-            return lines if guard is TRUE else self.braced(f"if ({test})", lines)
+            return lines if guard is TRUE else self.braced(f"if ({self.in_any_lane(guard)})", lines)
         access, arguments = self._access(array, at, guard)
         values = [self.spread(value).code for value in store.value]
         return [f"{self._storer(array.dtype, access)}({', '.join([*arguments, *values])});"]

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorc.ir import index
-from tensorc.ir.dtypes import DType, as_dtype, bool_, float32, int32, int64
-from tensorc.ir.loops import Procedure
+from tensorc.ir.dtypes import DType, as_dtype, bool_, float32, int32, int64, uint32
+from tensorc.ir.loops import Procedure, Scope
 from tensorc.ir.scalar import Expr
 
 from ..expressions import ATOM, INFIX, UNARY, Text, infix
@@ -17,15 +17,30 @@ from .printer import CPrinter
 
 _X86_FMA = {64: ("AVX512F", "512_mask", ", -1, 4"), 32: ("FMA", "256", ""), 16: ("FMA", "", "")}
 """By a vector's bytes: the extension, the end of the built-in's name, and its further arguments."""
+_X86_WIDE_PRODUCT = {
+    64: ("AVX512F", "512_mask", ", (long long __attribute__((vector_size(64)))){{0}}, -1"),
+    32: ("AVX2", "256", ""),
+    16: ("SSE2", "128", ""),
+}
 
 
 class VectorPrinter(CPrinter):
-    def __init__(self, index_dtype: DType, lane: Expr, vector_bytes: int) -> None:
+    def __init__(self, index_dtype: DType, vector_bytes: int) -> None:
         super().__init__(index_dtype)
-        self.lane, self.lanes = lane, index.extent(lane)
-        self.mask = int64 if vector_bytes // self.lanes >= 8 else int32
-        self.each_lane = f"for (int lane = 0; lane < {self.lanes}; lane++)"
-        self._uses_lane = False
+        self.vector_bytes = vector_bytes
+        self.lane, self._uses_lane = index.ZERO, False
+
+    @property
+    def lanes(self) -> int:
+        return index.extent(self.lane)
+
+    @property
+    def mask(self) -> DType:
+        return int64 if self.vector_bytes // self.lanes >= 8 else int32
+
+    @property
+    def each_lane(self) -> str:
+        return f"for (int lane = 0; lane < {self.lanes}; lane++)"
 
     def varies(self, x: Expr) -> bool:
         return self.lane in x.free
@@ -42,9 +57,21 @@ class VectorPrinter(CPrinter):
         return self.vector(x.dtype) if self.varies(x) else super().type_of(x)
 
     def body(self, procedure: Procedure) -> list[str]:
-        lines = super().body(procedure)
-        numbers = ", ".join(map(str, range(self.lanes)))
-        return [f"const {self.type_of(self.lane)} lane = {{{numbers}}};", *lines] if self._uses_lane else lines
+        return self.scoped(Scope("", procedure.body, procedure.lane))
+
+    def scoped(self, scope: Scope) -> list[str]:
+        if scope.lane is None or scope.lane is self.lane:
+            return self.lines(scope.body)
+        outer, self.lane, self._uses_lane = (self.lane, self._uses_lane), scope.lane, False
+        lines, numbers = self.lines(scope.body), ", ".join(map(str, range(self.lanes)))
+        lines = [f"const {self.type_of(self.lane)} lane = {{{numbers}}};", *lines] if self._uses_lane else lines
+        self.lane, self._uses_lane = outer
+        return lines
+
+    def in_any_lane(self, condition: Expr) -> str:
+        return (
+            f"{self.any_lane()}({self.code(condition)})" if self.varies(condition) else super().in_any_lane(condition)
+        )
 
     def spread(self, x: Expr) -> Text:
         """`x` as a vector, even if it is the same in every lane."""
@@ -111,7 +138,30 @@ class VectorPrinter(CPrinter):
     def spell_call(self, x: Expr) -> Text:
         if not self.varies(x):
             return super().spell_call(x)
+        if x.attr.name == "multiply_high":
+            return self._on_vectors(self._multiply_high(), x.args)
         return self._on_vectors(self.routine(x.attr, tuple(arg.dtype for arg in x.args), self.lanes), x.args)
+
+    def _multiply_high(self) -> str:
+        """x86 multiplies the even lanes into 64 bits each, which compilers do not find by themselves."""
+        vector, size = self.vector(uint32), 4 * self.lanes
+        body = [f"{self.each_lane} a[lane] = (unsigned long long)a[lane] * b[lane] >> 32;", "return a;"]
+        if size in _X86_WIDE_PRODUCT:
+            extension, ending, more = _X86_WIDE_PRODUCT[size]
+            builtin, signed = f"__builtin_ia32_pmuludq{ending}", self.vector(int32)
+            product = f"{builtin}(({signed}){{}}, ({signed}){{}}{more})"
+            mixed = ", ".join(f"(({vector}){('even', 'odd')[n % 2]})[{n | 1}]" for n in range(self.lanes))
+            body = [
+                f"#if defined(__{extension}__) && __has_builtin({builtin})",
+                f"typedef unsigned long long pairs __attribute__((vector_size({size})));",
+                f"const __auto_type even = {product.format('a', 'b')};",
+                f"const __auto_type odd = {product.format('((pairs)a >> 32)', '((pairs)b >> 32)')};",
+                f"return ({vector}){{{mixed}}};",
+                "#else",
+                *body,
+                "#endif",
+            ]
+        return self.function(f"multiply_high_{vector}", vector, f"{vector} a, {vector} b", *body)
 
     def spell_first(self, x: Expr) -> Text:
         lane = f"{self.text(x.args[0]).within(ATOM)}[0]"
@@ -145,6 +195,9 @@ class VectorPrinter(CPrinter):
     def any_lane(self) -> str:
         mask = self.vector(bool_)
         body = [f"{self.type_name(self.mask)} any = 0;", f"{self.each_lane} any |= mask[lane];", "return any != 0;"]
+        if self.mask.itemsize * self.lanes == 32:
+            signs = "return __builtin_ia32_movmskps256((float __attribute__((vector_size(32))))mask) != 0;"
+            body = ["#ifdef __AVX__", signs, "#else", *body, "#endif"]
         return self.function(f"any_{mask}", "int", f"{mask} mask", *body)
 
     def spell_libm(self, x: Expr) -> Text:

@@ -7,6 +7,7 @@ import ctypes
 import functools
 import struct
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -35,7 +36,7 @@ class BindingsDriver(Driver):
         self._cuda = cuda = _bindings()
         self._device = _checked(cuda.cuDeviceGet(number))
         self._context = _checked(cuda.cuDevicePrimaryCtxRetain(self._device))
-        self._stream = cuda.CUstream(0)
+        self._stream, self._recording = cuda.CUstream(0), threading.local()
         self.name = _checked(cuda.cuDeviceGetName(256, self._device)).partition(b"\0")[0].decode()
         self.memory_bytes = _checked(cuda.cuDeviceTotalMem(self._device))
 
@@ -60,7 +61,7 @@ class BindingsDriver(Driver):
             self._call(self._cuda.cuMemFree, block.handle)
 
     def clear(self, address: int, nbytes: int) -> None:
-        self._call(self._cuda.cuMemsetD8Async, address, 0, nbytes, self._stream)
+        self._call(self._cuda.cuMemsetD8Async, address, 0, nbytes, self._work_stream())
 
     def copy_to_device(self, destination: int, source: int, nbytes: int) -> None:
         self._call(self._cuda.cuMemcpyHtoD, destination, source, nbytes)
@@ -69,7 +70,7 @@ class BindingsDriver(Driver):
         self._call(self._cuda.cuMemcpyDtoH, destination, source, nbytes)
 
     def copy_on_device(self, destination: int, source: int, nbytes: int) -> None:
-        self._call(self._cuda.cuMemcpyDtoDAsync, destination, source, nbytes, self._stream)
+        self._call(self._cuda.cuMemcpyDtoDAsync, destination, source, nbytes, self._work_stream())
 
     def order(self, earlier: int, later: int) -> None:
         with self._event() as event:
@@ -99,6 +100,33 @@ class BindingsDriver(Driver):
     def load_module(self, cubin: bytes) -> Any:
         return self._call(self._cuda.cuModuleLoadData, cubin)
 
+    def _work_stream(self) -> Any:
+        return self._recording.__dict__.get("stream", self._stream)
+
+    def record(self, work: Callable[[], None], counter: int) -> Callable[[int], None]:
+        """The default stream cannot be captured, so this thread's work goes to another one meanwhile."""
+        cuda = self._cuda
+        stream = self._call(cuda.cuStreamCreate, cuda.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(self._call, cuda.cuStreamDestroy, stream)
+            self._call(cuda.cuStreamBeginCapture, stream, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+            self._recording.stream = stream
+            try:
+                work()
+            finally:
+                del self._recording.stream
+                graph = self._call(cuda.cuStreamEndCapture, stream)
+                cleanup.callback(self._call, cuda.cuGraphDestroy, graph)
+            executable = self._call(cuda.cuGraphInstantiate, graph, 0)
+
+        def replay(value: int) -> None:
+            for place, word in enumerate(divmod(value, 2**32)[::-1]):
+                self._call(cuda.cuMemsetD32Async, counter + 4 * place, word, 1, self._stream)
+            self._call(cuda.cuGraphLaunch, executable, self._stream)
+
+        weakref.finalize(replay, cuda.cuGraphExecDestroy, executable)  # the driver waits for its launches to end
+        return replay
+
     def _function(self, module: Any, name: str) -> Any:
         return self._call(self._cuda.cuModuleGetFunction, module, name.encode())
 
@@ -113,7 +141,7 @@ class BindingsDriver(Driver):
     def _launcher(self, function: Any, launch: Launch) -> Launcher:
         block = _Arguments(launch)
         shape, table = (launch.blocks, 1, 1, launch.threads, 1, 1, launch.scratch_bytes), ctypes.addressof(block.table)
-        start = functools.partial(self._call, self._cuda.cuLaunchKernel, function, *shape, self._stream, table, 0)
+        start = functools.partial(self._call, self._cuda.cuLaunchKernel, function, *shape)
         remember = functools.lru_cache(_TENSOR_MAPS_KEPT)
         tensor_maps = [
             (slot, window.array, remember(functools.partial(self._encode_tensor_map, window)))
@@ -126,7 +154,7 @@ class BindingsDriver(Driver):
                 block.write(*arguments)
                 for slot, array, encode in tensor_maps:
                     slot[:] = encode(arguments[array])
-                start()
+                start(self._work_stream(), table, 0)
 
         return launcher
 

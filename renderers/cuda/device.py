@@ -115,6 +115,13 @@ class CudaDevice(KernelDevice):
     def synchronize(self) -> None:
         self._driver.synchronize()
 
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        if source.nbytes:
+            self._driver.copy_on_device(target.handle, source.handle, source.nbytes)
+
+    def record(self, work: Callable[[], None], counter: Buffer) -> Callable[[int], None]:
+        return self._driver.record(work, counter.handle)
+
     def load(self, launches: Sequence[Launch]) -> list[Launcher]:
         modules = self._kernels.fetch([launch.source for launch in launches])
         return [

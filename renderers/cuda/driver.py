@@ -7,6 +7,7 @@ They are therefore ordered, and memory that was freed can be used by the next ke
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from tensorc.errors import DeviceError
@@ -79,6 +80,10 @@ class Driver(ABC):
 
     @abstractmethod
     def load_module(self, cubin: bytes) -> Any: ...
+
+    def record(self, work: Callable[[], None], counter: int) -> Callable[[int], None]:
+        """See `KernelDevice.record`. Only a driver with the "graphs" feature has it."""
+        raise NotImplementedError
 
     def bind(self, module: Any, launch: Launch) -> Launcher:
         function = self._function(module, launch.name)

@@ -10,7 +10,7 @@ from tensorc.ir.loops import BLOCK, Copy, Declare, Procedure
 from tensorc.ir.scalar import Expr
 from tensorc.ir.target import DeviceCapabilities
 
-from ..expressions import UNARY, Text
+from ..expressions import UNARY, Text, is_variable
 from ..printer import Printer, indented, wrapped
 
 _LIBRARY = frozenset(
@@ -19,7 +19,8 @@ _LIBRARY = frozenset(
         *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
     )
 )
-_APPROXIMATE = {f"fast_{name}": f"__{name}f" for name in ("exp", "log", "sin", "cos")} | {"fast_divide": "__fdividef"}
+_INTRINSICS = {f"fast_{name}": f"__{name}f" for name in ("exp", "log", "sin", "cos")}
+_INTRINSICS |= {"fast_divide": "__fdividef", "multiply_high": "__umulhi"}
 _INSTRUCTIONS = {
     "float16_to_float": (70, "{ .reg .b16 half, rest; mov.b32 {half, rest}, %1; cvt.f32.f16 %0, half; }"),
     "float_to_float16": (80, "cvt.rn.f16x2.f32 %0, 0f00000000, %1;"),
@@ -78,6 +79,8 @@ class CudaPrinter(Printer):
 
     def write_declare(self, declare: Declare) -> list[str]:
         (line,) = super().write_declare(declare)
+        if is_variable(declare.array):
+            return [line]
         return [f"__align__({32 if declare.array.space == 'shared' else 16}) {line}"]
 
     def write_copy(self, copy: Copy) -> list[str]:
@@ -108,8 +111,8 @@ class CudaPrinter(Printer):
         name = x.attr.name
         if name in _LIBRARY and x.dtype.kind == "f":
             return self.called(self.library_name(name, x.dtype), x.args)
-        if name in _APPROXIMATE:
-            return self.called(_APPROXIMATE[name], x.args)
+        if name in _INTRINSICS:
+            return self.called(_INTRINSICS[name], x.args)
         oldest, instruction = _INSTRUCTIONS.get(name, (None, ""))
         if oldest is None or self.architecture < oldest:
             return super().spell_call(x)

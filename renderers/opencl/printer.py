@@ -7,7 +7,7 @@ from typing import ClassVar
 from tensorc.ir import dtypes as dt
 from tensorc.ir import index
 from tensorc.ir.dtypes import DType
-from tensorc.ir.loops import BLOCK, Copy, For, Procedure, has_barrier
+from tensorc.ir.loops import BLOCK, Barrier, Copy, For, Procedure, has_barrier
 from tensorc.ir.scalar import Expr
 
 from ..expressions import Text
@@ -22,7 +22,6 @@ class OpenCLPrinter(Printer):
     long_suffix = "l"
     global_space = "__global "
     shared_space = "__local "
-    barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
 
     def __init__(self, index_dtype: DType) -> None:
         super().__init__(index_dtype)
@@ -39,10 +38,17 @@ class OpenCLPrinter(Printer):
 
     def write_for(self, loop: For) -> list[str]:
         """PoCL copies all the code after a barrier that might be skipped, so such a loop tests at its end."""
-        if loop.stop.op == loop.start.op == "constant" or not has_barrier(loop.body):
+        is_fixed = loop.stop is not None and loop.stop.op == loop.start.op == "constant"
+        if is_fixed or loop.name.dtype is not dt.INDEX or not has_barrier(loop.body):
             return super().write_for(loop)
         start, test, step = self.loop_parts(loop)
         return [f"for ({start};;) {{", *indented([*self.lines(loop.body), f"{step};", f"if (!({test})) break;"]), "}"]
+
+    def write_barrier(self, barrier: Barrier) -> list[str]:
+        return [f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * barrier.is_global});"]
+
+    def spell_call(self, x: Expr) -> Text:
+        return self.called("mul_hi", x.args) if x.attr.name == "multiply_high" else super().spell_call(x)
 
     def write_copy(self, copy: Copy) -> list[str]:
         parts, count = copy.source.dtype.parts, copy.count * copy.source.dtype.parts

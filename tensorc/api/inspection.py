@@ -40,7 +40,7 @@ class Program:
         self.target: str = plan.target.name
         self.kernels: list[CompiledKernel] = [
             CompiledKernel(step.kernel.name, _dump([step]), step.kernel.schedule, step.kernel.flops, step.kernel.bytes)
-            for step in plan.steps
+            for step in plan.launches()
         ]
         self.applied: list[str] = list(dict.fromkeys(each.suggester for each in plan.decisions if each.taken))
         """The names of the suggesters whose suggestions were taken."""
@@ -51,13 +51,13 @@ class Program:
     @property
     def source(self) -> str:
         """All the kernels as one file, which defines each helper once."""
-        return _dump(list(self._plan.steps)) or "// No kernel is needed: the results are already in memory.\n"
+        return _dump(list(self._plan.launches())) or "// No kernel is needed: the results are already in memory.\n"
 
     def explain(self) -> str:
         """What each pass suggested, and which suggestions were taken."""
         count = len(self.kernels)
         lines = [f"{count} kernel{'s' * (count != 1)} for {self.target}", *self._decisions(None)]
-        for number, step in enumerate(self._plan.steps):
+        for number, step in enumerate(self._plan.launches()):
             kernel = step.kernel
             lines += ["", f"{kernel.name}: {_operations(step)}", f"  {kernel.flops:,} flops, {kernel.bytes:,} bytes"]
             lines += [f"  {kernel.schedule}", *self._decisions(number)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 from . import graph
@@ -110,3 +111,38 @@ def trimmed(node: Node, wanted: Collection[int], known: Mapping[Node, Node]) -> 
     captured = {capture: value for capture, value in zip(loop.captures, node.args[1:]) if capture in used}
     loop = dataclasses.replace(loop, states=states, initial=initial, results=results, captures=tuple(captured))
     return graph.loop(loop, node.args[0], list(captured.values())), {old: new for new, old in enumerate(places)}
+
+
+def by_elements(node: Node) -> Node | None:
+    """A counted loop that only maps states of one shape, as a batch of loops on one element each."""
+    loop = node.attr if node.kind == "loop" else None
+    if loop is None or loop.conditional or loop.batch or None in loop.initial:
+        return None
+    (shape, *others), changing = {x.shape for x in loop.states}, {loop.step, *loop.states}
+    for x in walk(loop.results):
+        if not changing.isdisjoint(x.args):
+            changing.add(x)
+    if others or math.prod(shape) < 2 or any(x.kind != "map" and x.args for x in changing):
+        return None
+    captured: dict[Node, Node] = {}
+
+    def is_given(x: Node) -> bool:
+        return x not in changing and (x.kind != "map" or bool(x.shape))
+
+    def element(x: Node) -> Node:
+        if x.kind == "constant":
+            return graph.make("constant", (), x.attr, (), x.dtype)
+        return captured.setdefault(x, graph.argument(1 + len(loop.states) + len(captured), x.dtype))
+
+    done = {x: graph.argument(place, x.dtype) for place, x in enumerate((loop.step, *loop.states))}
+    for x in walk(loop.roots, stop=is_given):
+        if x not in done:
+            done[x] = (
+                element(x) if is_given(x) else graph.make("map", tuple(done[y] for y in x.args), x.attr, (), x.dtype)
+            )
+    values = graph.replace(list(captured), dict(zip(loop.captures, node.args[1:])))
+    rows = Loop(
+        done[loop.step], tuple(done[x] for x in loop.states), tuple(captured.values()), loop.initial, loop.results
+    )
+    rows = dataclasses.replace(rows.with_roots([done[x] for x in loop.roots]), batch=shape)
+    return graph.loop(rows, node.args[0], [x if x.shape else shared_by_rows(x, rows) for x in values])

@@ -2,6 +2,7 @@
 
 Every point of `axes` is a row, and rows are independent. A row runs its `stages` in order. A map is a kernel
 whose one stage is `Once`, and a contraction is a map whose stores also read the accumulators of a `Product`.
+A `Repeat` is a stage whose own stages are small kernels.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from functools import cached_property
 from typing import Any
 
 from . import index
-from .dtypes import DType
+from .dtypes import DType, int32
 from .index import Index
 from .scalar import TRUE, Expr, make, raw
 from .schedule import Schedule
@@ -23,6 +24,8 @@ from .walk import walk
 
 Value = tuple[Expr, ...]
 """One element: a real part and, if it is complex, an imaginary one."""
+SMALL = 32
+"""Elements of an array that can stay in one thread's registers."""
 SERIAL = "q"
 """What the position of a fold is named from, if it is a plain loop inside one element's code and no stage."""
 
@@ -35,10 +38,15 @@ class Array:
     dtype: DType
     size: int
     space: str = "global"
-    """Or "signals" between GPU blocks, "shared" by one, "scratch" of a CPU thread, or "private" for registers."""
+    """Or "signals" between GPU blocks, "shared" by one, "scratch" of a CPU thread, "private" for registers, or
+    "team" for global memory through which a block's threads pass values."""
     written: bool = False
     lanes: int = 1
     """Elements of a private array that are read and written together, as one vector."""
+
+
+FAULT = Array("fault", int32, 1, written=True)
+"""Set when an index that was read from data is out of range."""
 
 
 def load(array: Array, at: Expr, part: int = 0, guard: Expr = TRUE) -> Expr:
@@ -156,7 +164,59 @@ class Sweep:
         return (*states, *(x for fold in self.folds for x in fold.args), *Once(self.stores).exprs)
 
 
-Stage = Once | Sweep
+@dataclass(frozen=True)
+class Call:
+    """A kernel that one row runs, on these of the row's arrays and scalars in the place of its own."""
+
+    kernel: Kernel
+    arrays: tuple[Array, ...]
+    scalars: tuple[Expr, ...] = ()
+
+    @property
+    def written(self) -> list[Array]:
+        return [given for own, given in zip(self.kernel.arrays, self.arrays) if own.written]
+
+
+@dataclass(frozen=True)
+class Window:
+    """One of a row's arrays, and where it lies in one of the kernel's."""
+
+    array: Array
+    whole: Array
+    start: Expr = index.ZERO
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """A stage that is a loop: the row makes the calls of `setup`, and then those of `body` for each `step`.
+
+    The calls' other arrays last for one step. A loop that has a `start` can be taken up there, with its states as an
+    earlier launch left them.
+    """
+
+    step: Expr
+    start: Expr | None
+    stop: Expr | None
+    captures: tuple[Window, ...]
+    states: tuple[Window, ...]
+    records: frozenset[Array]
+    """The states that only gather the steps' outputs."""
+    setup: tuple[Call, ...]
+    body: tuple[Call, ...]
+    conditional: bool
+    """It ends when its last state is false."""
+    stores: tuple[Store, ...] = ()
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return self.setup + self.body
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return tuple(x for call in self.calls for x in call.kernel.exprs)
+
+
+Stage = Once | Sweep | Repeat
 
 
 @dataclass(frozen=True)
@@ -202,7 +262,11 @@ class Kernel:
 
     @property
     def form(self) -> str:
-        return "contraction" if self.product else "row" if self.sweeps else "map"
+        return "contraction" if self.product else "row" if self.sweeps else "loop" if self.repeat else "map"
+
+    @property
+    def repeat(self) -> Repeat | None:
+        return self.stages[0] if isinstance(self.stages[0], Repeat) else None
 
     @property
     def sweeps(self) -> list[Sweep]:
@@ -240,6 +304,8 @@ class Kernel:
     @property
     def bytes(self) -> int:
         """The least that it moves to and from memory."""
+        if self.repeat:
+            return sum(array.size * array.dtype.itemsize for array in self.arrays)
         touched = dict.fromkeys(self.arrays, 0)
         for array, at in self.accesses:
             touched[array] += trips(at.free)
@@ -247,7 +313,9 @@ class Kernel:
 
     @property
     def flops(self) -> int:
-        """Floating-point operations, with a math function counted as one."""
+        """Floating-point operations, with a math function counted as one. For a loop, those of one step."""
+        if self.repeat:
+            return self.rows * sum(call.kernel.flops for call in self.repeat.body)
         count = sum(trips(x.free) for x in self.exprs if x.dtype.kind == "f" and x.op not in _NOT_ARITHMETIC)
         count += sum(trips(x.free | {x.attr.position}) for x in self.exprs if x.op == "fold")
         steps = [(x, walk(x.attr.step.results)) for x in self.exprs if x.op == "scan"]
@@ -281,9 +349,17 @@ def stores_lines(kernel: Kernel) -> bool:
     return bool(kernel.axes) and all(index.stride(store.at, kernel.axes[-1]) == 1 for store in kernel.stores)
 
 
-def is_direct(at: Expr, guard: Expr) -> bool:
-    """Whether an access follows from the loops alone: not from data, nor from an inner fold."""
-    positions = walk([at, guard])
-    return not any(
-        y.op in ("bounded", "load", "pick") or (y.op == "variable" and y.attr[0][0] == SERIAL) for y in positions
-    )
+def is_direct(at: Expr, guard: Expr, along: Expr | None = None) -> bool:
+    """Whether an access follows from the loops alone: not from an inner fold, nor from data that changes `along`."""
+
+    def is_data(x: Expr) -> bool:
+        return x.op in ("bounded", "load", "pick") and (along is None or along in x.free)
+
+    return not any(is_data(y) or (y.op == "variable" and y.attr[0][0] == SERIAL) for y in walk([at, guard]))
+
+
+def copy_kernel(like: Array) -> Kernel:
+    source, target = Array("x", like.dtype, like.size), Array("out", like.dtype, like.size, written=True)
+    at = index.position("i", like.size)
+    store = Store(target, at, tuple(load(source, at, part) for part in range(like.dtype.parts)))
+    return Kernel("copy_map", ("copy",), (source, target), (), () if at is index.ZERO else (at,), (Once((store,)),))

@@ -11,7 +11,7 @@ Expressions are the scalar language's, without folds or checks, and with these b
 | first | `args[0]` as the first lane has it; it is always the whole value of a `Let` |
 
 A CPU procedure runs on all of its SIMD lanes at once. A value differs between them if `Procedure.lane` is among
-its free variables; conditions and loop bounds never do.
+its free variables; loop bounds and the conditions of `If` never do.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from typing import TypeAlias
 
 from .dtypes import INDEX, DType
 from .kernel import Array, Store
-from .scalar import Expr, make, raw, variable
+from .scalar import TRUE, Expr, make, raw, variable
 
 BLOCK = variable("block")
 """Which block of threads this is, or on a CPU which task."""
@@ -68,13 +68,15 @@ class Copy:
 class For:
     name: Expr
     start: Expr
-    stop: Expr
+    stop: Expr | None
     step: Expr
     body: Block
     unroll: int = 1
     """How many iterations the compiler is asked to lay side by side."""
     descending: bool = False
     """It counts down from `start` to `stop`, and takes both."""
+    condition: Expr = TRUE
+    """It also ends once this is false, in every lane."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,19 @@ class If:
 
 @dataclass(frozen=True)
 class Barrier:
-    """Wait for the block's threads, and see what they wrote. Only loops that run at least once lie around it."""
+    """Wait for the block's threads, and see what they wrote. A loop over an index around it runs at least once."""
+
+    is_global: bool = False
+    """They see each other's writes to global memory, too."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Statements whose names are their own, and on a CPU their `lane` too."""
+
+    comment: str
+    body: Block
+    lane: Expr | None
 
 
 @dataclass(frozen=True)
@@ -100,7 +114,7 @@ class Comment:
     text: str
 
 
-Statement: TypeAlias = Let | Assign | Declare | Store | Copy | For | While | If | Barrier | Comment
+Statement: TypeAlias = Let | Assign | Declare | Store | Copy | For | While | If | Barrier | Scope | Comment
 Block: TypeAlias = tuple[Statement, ...]
 
 
@@ -124,7 +138,9 @@ class Procedure:
 
 
 def has_barrier(block: Block) -> bool:
-    return any(isinstance(each, Barrier) or (isinstance(each, For) and has_barrier(each.body)) for each in block)
+    return any(
+        isinstance(each, Barrier) or (isinstance(each, (For, Scope)) and has_barrier(each.body)) for each in block
+    )
 
 
 def varying(name: str, dtype: DType, lane: Expr) -> Expr:

@@ -165,6 +165,12 @@ def _schedule(kernel: Kernel, target: Target) -> Checks:
     yield not device.gpu or schedule.threads <= device.max_threads, f"a block has at most {device.max_threads} threads"
     yield device.gpu or schedule.threads == 1, "a CPU has tasks, not blocks of threads"
     yield schedule.threads % schedule.row_threads == 0, "row_threads divides threads"
+    if kernel.repeat:
+        yield schedule.row_threads == (1 if schedule.across else schedule.threads), "a block or a thread takes a loop"
+        yield schedule.lanes == 1 or (schedule.across and not device.gpu), "only a CPU's lanes take a loop each"
+        yield schedule.across or schedule.threads.bit_count() == 1, "a block of a loop has a power of two of threads"
+        yield schedule.across or schedule.threads >= device.shuffle_width, "threads that share a loop fill a warp"
+        return
     yield kernel.form == "row" or (schedule.across and schedule.row_threads == 1), "only a row can be run along"
     shares_rows = schedule.row_threads > 1 or (not device.gpu and not schedule.across and schedule.lanes > 1)
     yield all(scan.jumps for scan in kernel.scans) or not shares_rows, "a scan without jumps runs serially"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..ir.kernel import Kernel
 from ..ir.loops import Procedure
 from ..ir.target import Target
-from . import cpu, cpu_product, gpu, gpu_product
+from . import cpu, cpu_product, gpu, gpu_product, resident
 from .untiled import without_product
 
 __all__ = ["lower"]
@@ -13,6 +13,8 @@ __all__ = ["lower"]
 
 def lower(kernel: Kernel, target: Target) -> Procedure:
     device = target.capabilities
+    if kernel.repeat:
+        return resident.lower(kernel, device)
     if kernel.product and kernel.schedule.tile:
         return gpu_product.lower(kernel) if device.gpu else cpu_product.lower(kernel)
     kernel = without_product(kernel)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from ..ir import index
 from ..ir.dtypes import INDEX
 from ..ir.kernel import Array, Kernel, Once, Sweep
-from ..ir.loops import BLOCK, Procedure, first, permute, smaller
+from ..ir.loops import Procedure, first, permute, smaller
 from ..ir.scalar import TRUE, Expr, variable
 from .emitter import Emitter
 from .holding import Held, computed_in, is_costly, shared_values
@@ -19,7 +19,12 @@ from .transposing import Squares
 
 def lower(kernel: Kernel) -> Procedure:
     out = Emitter(kernel, kernel.schedule.lanes)
-    return out.procedure(_across(out, kernel) if kernel.schedule.across else _along(out, kernel))
+    return out.procedure(write(out, kernel))
+
+
+def write(out: Emitter, kernel: Kernel) -> int:
+    """Returns the number of tasks."""
+    return _across(out, kernel) if kernel.schedule.across else _along(out, kernel)
 
 
 def each_vector(
@@ -50,6 +55,8 @@ def each_vector(
 
 def task_range(out: Emitter, role: str, number: Expr, each: int, total: Expr) -> tuple[Expr, Expr]:
     """The start and the end of the `number`th run of `each`."""
+    if out.task is index.ZERO:
+        return index.ZERO, total
     step = out.sizes.new(f"{role}s_per_task", each)
     start = out.let(f"{role}_start", number * step)
     return start, out.let(f"{role}_end", smaller(start + step, total))
@@ -76,11 +83,11 @@ def _across(out: Emitter, kernel: Kernel) -> int:
             each_vector(out, inner, start, stop, lambda *_: out.write(kernel.stages[0].stores), schedule.unroll)
 
     if not outer:
-        line(*task_range(out, "column", BLOCK, tile_columns, out.extent(inner)))
+        line(*task_range(out, "column", out.task, tile_columns, out.extent(inner)))
         return across
-    tasks_across = out.sizes.new("tasks_across", across)
-    start, stop = task_range(out, "column", BLOCK % tasks_across, tile_columns, out.extent(inner))
-    line_range = task_range(out, "line", BLOCK // tasks_across, tile_lines, out.count(outer, "lines"))
+    tasks_across = out.size("tasks_across", across)
+    start, stop = task_range(out, "column", out.task % tasks_across, tile_columns, out.extent(inner))
+    line_range = task_range(out, "line", out.task // tasks_across, tile_lines, out.count(outer, "lines"))
     with out.loop(outer[0].attr[0] if len(outer) == 1 else "line", *line_range) as at:
         out.bind_flat(outer, at)
         line(start, stop)
@@ -171,7 +178,7 @@ def _along(out: Emitter, kernel: Kernel) -> int:
     rows = math.ceil(schedule.grain / kernel.length) or kernel.rows
     values = shared_values(kernel, lambda x: schedule.staged and is_costly(x))
     held = Held(out, kernel, values, lambda x, sweep: out.scratch("held", x.dtype, sweep.length + schedule.lanes))
-    with out.loop("row", *task_range(out, "row", BLOCK, rows, out.count(kernel.axes, "rows"))) as at:
+    with out.loop("row", *task_range(out, "row", out.task, rows, out.count(kernel.axes, "rows"))) as at:
         out.bind_flat(kernel.axes, at)
         for stage in kernel.stages:
             if isinstance(stage, Sweep):

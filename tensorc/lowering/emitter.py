@@ -14,8 +14,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..ir import index
 from ..ir.dtypes import INDEX, DType, bool_, int32, int64
-from ..ir.kernel import Array, Combiner, Kernel, Store, load, results
-from ..ir.loops import Declare, Procedure, Statement
+from ..ir.kernel import SMALL, Array, Combiner, Kernel, Store, load, results
+from ..ir.loops import BLOCK, Declare, Procedure, Scope, Statement
 from ..ir.scalar import TRUE, Expr, constant, make, raw, rebuild, variable
 from ..ir.walk import walk
 from .builder import Builder
@@ -37,6 +37,14 @@ class Emitter(Builder):
         self.extent = self.sizes.extent
         self.known: dict[Expr, Expr] = {x: x for x in kernel.scalars} if kernel else {}
         """What stands for each of the kernel's expressions here."""
+        self.task = BLOCK
+        """Which of the kernel's blocks or tasks this is."""
+        self.seats: int | None = None
+        """The threads of the launch, where the kernel is only a part of it."""
+        self.checking = TRUE
+        """The lanes in which an index out of range counts."""
+        self.exchanges: dict[tuple[DType, int], Array] = {}
+        """Shared memory through which threads swap values, free again after each use."""
         self.scratch_bytes = 0
         self._workspaces: list[Array] = []
         self._guards: dict[Expr, Expr] = {}
@@ -55,6 +63,18 @@ class Emitter(Builder):
         self.known, self._guards = dict(self.known), dict(self._guards)
         yield
         self.known, self._guards, self._vector = outer
+
+    @contextlib.contextmanager
+    def within(self, kernel: Kernel, lanes: int = 1) -> Iterator[None]:
+        """Write a kernel that a loop calls. It has lanes of its own if it is given several."""
+        outer = self.kernel, self.lane, self.task, self.sizes.literal_up_to
+        self.kernel, self.task, self.sizes.literal_up_to = kernel, index.ZERO, SMALL
+        self.lane = variable("lane", INDEX, lanes) if lanes > 1 else self.lane
+        self.sizes.meet(_loop_variables(kernel))
+        with self.block() as body:
+            yield
+        self.add(Scope(kernel.name, tuple(body), self.lane))
+        self.kernel, self.lane, self.task, self.sizes.literal_up_to = outer
 
     def bind(self, var: Expr, value: Expr, guard: Expr = TRUE) -> None:
         """Give a variable its value. Where `guard` is false that is out of range, and must not reach memory."""
@@ -84,7 +104,11 @@ class Emitter(Builder):
         """How many values `variables` take together."""
         if len(variables) < 2:
             return self.extent(variables[0]) if variables else index.literal(1)
-        return self.sizes.new(role, math.prod(map(index.extent, variables)))
+        return self.size(role, math.prod(map(index.extent, variables)))
+
+    def size(self, role: str, value: int) -> Expr:
+        """An argument of its own, except for a small number within a loop."""
+        return index.literal(value) if 1 < self.sizes.literal_up_to >= value else self.sizes.new(role, value)
 
     def scratch(self, role: str, dtype: DType, size: int) -> Array:
         """Declare an array in the thread's scratch. Its size is no part of the source."""
@@ -171,20 +195,25 @@ class Emitter(Builder):
     def _translate(self, x: Expr) -> Expr:
         if x.op == "pick":
             return self._fold_serially(x.args[0])[int(x.attr)]
+        if x.op == "cast" and x.args[0].op == "constant" and x.args[0].dtype is INDEX and self.sizes.literal_up_to > 1:
+            return self.sizes.argument("size", x.args[0].attr).cast(x.dtype)  # it may be a number of steps
         args = tuple(self._known(arg) for arg in x.args)
         if x.op == "affine":
             strides = [self.sizes.number("stride", abs(c)) for c in x.attr[0]]
             terms = [(atom * stride, 1 if c > 0 else -1) for atom, stride, c in zip(args, strides, x.attr[0])]
             return index.combine(terms) + self.sizes.number("offset", x.attr[1])
         if x.op in ("div", "mod"):
-            # The divisor stays a literal, which the compiler turns into a multiplication.
+            # The divisor stays a literal, which the compiler turns into a multiplication. The dividend is not negative.
+            if x.attr.bit_count() == 1:
+                op, number = ("shift_right", x.attr.bit_length() - 1) if x.op == "div" else ("and", x.attr - 1)
+                return raw(op, (args[0], index.literal(number)), INDEX)
             return raw("quotient" if x.op == "div" else "modulo", (args[0], index.literal(x.attr)), INDEX)
         if x.op == "bounded":
             return make("cast", args, INDEX)
         if x.op == "load":
             return load(x.attr[0], self._address(x.args[0], args[0]), x.attr[1], args[1] & self._guard(x))
         if x.op == "check":
-            self.put(x.attr, index.ZERO, constant(1, int32), args[1] & self._guard(x))
+            self.put(x.attr, index.ZERO, constant(1, int32), args[1] & self._guard(x) & self.checking)
             return args[0]
         if x.op == "variable":
             raise AssertionError(f"{x} is not bound")

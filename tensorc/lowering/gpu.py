@@ -23,19 +23,38 @@ from .vectors import Vectors, row_skew, row_span
 
 def lower(kernel: Kernel, device: DeviceCapabilities) -> Procedure:
     out = Emitter(kernel)
-    return out.procedure(_Rows(out, kernel, device).run() if kernel.sweeps else _map(out, kernel))
+    return out.procedure(write(out, kernel, device))
+
+
+def write(out: Emitter, kernel: Kernel, device: DeviceCapabilities) -> int:
+    """Returns the number of blocks."""
+    return _Rows(out, kernel, device).run() if kernel.sweeps else _map(out, kernel)
+
+
+def blocks(kernel: Kernel) -> int:
+    """How many there are, unless they are chained."""
+    schedule = kernel.schedule
+    if kernel.sweeps:
+        return math.ceil(kernel.rows / (schedule.threads // schedule.row_threads))
+    return math.ceil(_vectors(kernel)[0] / (schedule.threads * schedule.unroll))
+
+
+def _vectors(kernel: Kernel) -> tuple[int, int]:
+    """Those of a map, and those of one of its lines."""
+    columns = index.extent(kernel.axes[-1]) if kernel.axes else 1
+    per_line = math.ceil(columns / kernel.schedule.lanes)
+    return kernel.rows // columns * per_line, per_line
 
 
 def _map(out: Emitter, kernel: Kernel) -> int:
     """The vectors of all the lines are numbered through, and neighbouring threads take neighbouring ones."""
     schedule = kernel.schedule
     *outer, inner = kernel.axes or [variable("i", INDEX, 1)]
-    per_line = math.ceil(index.extent(inner) / schedule.lanes)
-    count = kernel.rows // index.extent(inner) * per_line
-    sizes = (out.sizes.new("vectors", count), out.sizes.new("vectors_per_line", per_line)) if outer else None
+    count, per_line = _vectors(kernel)
+    sizes = (out.size("vectors", count), out.size("vectors_per_line", per_line)) if outer else None
 
     def locate(part: Expr) -> tuple[Expr, Expr]:
-        number = (BLOCK * schedule.unroll + part) * schedule.threads + THREAD
+        number = (out.task * schedule.unroll + part) * schedule.threads + THREAD
         if sizes is None:
             start = out.let(inner.attr[0], number * schedule.lanes)
             return start, start < out.extent(inner)
@@ -45,7 +64,7 @@ def _map(out: Emitter, kernel: Kernel) -> int:
 
     exprs = walk(kernel.stages[0].exprs, stop=lambda x: x.op == "fold")
     Vectors(out, inner, schedule.lanes, schedule.unroll, exprs).run(locate, kernel.stores)
-    return math.ceil(count / (schedule.threads * schedule.unroll))
+    return blocks(kernel)
 
 
 class _Rows:
@@ -56,8 +75,9 @@ class _Rows:
         self.span = team.size * self.slots
         """The positions that a team takes in one step."""
         self.chain = Chain(out, kernel, team, self.span) if schedule.chained else None
-        self.blocks = kernel.rows * self.chain.tiles if self.chain else math.ceil(kernel.rows / team.count)
-        row, self.real = self.chain.row if self.chain else BLOCK * team.count + team.place, TRUE
+        self.blocks = kernel.rows * self.chain.tiles if self.chain else blocks(kernel)
+        self.seats = out.seats or self.blocks * schedule.threads
+        row, self.real = self.chain.row if self.chain else out.task * team.count + team.place, TRUE
         if team.count > 1:
             rows = out.count(kernel.axes, "rows")
             out.comment("teams past the last row repeat it, and store nothing")
@@ -77,15 +97,17 @@ class _Rows:
         if self.resident:
             return self.out.array("held", x.dtype, self.slots)
         steps = math.ceil(sweep.length / self.span)
-        return self.out.workspace("held", x.dtype, steps * self.slots * self.blocks * self.schedule.threads)
+        return self.out.workspace("held", x.dtype, steps * self.slots * self.seats)
 
     def run(self) -> int:
         for stage in self.kernel.stages:
             if isinstance(stage, Sweep):
                 self._sweep(stage)
             else:
-                with self.out.when(self.real & self.team.member.eq(0) if self.team.size > 1 else self.real):
-                    self.out.write(stage.stores)
+                self.out.write([store for store in stage.stores if store.array.space == "private"])
+                if others := [store for store in stage.stores if store.array.space != "private"]:
+                    with self.out.when(self.real & self.team.member.eq(0) if self.team.size > 1 else self.real):
+                        self.out.write(others)
         return self.blocks
 
     def _sweep(self, sweep: Sweep) -> None:
@@ -115,7 +137,7 @@ class _Rows:
         def place(slot: Expr) -> Expr:
             if self.resident or not self.held:
                 return slot
-            threads = out.sizes.number("all_threads", self.blocks * self.schedule.threads)
+            threads = out.sizes.number("all_threads", self.seats)
             return (base // team.size + slot) * threads + BLOCK * self.schedule.threads + THREAD
 
         def visit(slot: Expr) -> None:

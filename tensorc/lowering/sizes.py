@@ -8,7 +8,17 @@ from collections.abc import Iterable
 from ..ir import index
 from ..ir.scalar import Expr, variable
 
-_EXTENT_NAMES = {"i": "n", "row": "rows", "j": "length", "q": "terms", "batch": "batches", "m": "M", "n": "N", "k": "K"}
+_EXTENT_NAMES = {
+    "i": "n",
+    "row": "rows",
+    "replica": "replicas",
+    "j": "length",
+    "q": "terms",
+    "batch": "batches",
+    "m": "M",
+    "n": "N",
+    "k": "K",
+}
 
 
 class Sizes:
@@ -16,6 +26,12 @@ class Sizes:
         self.values: dict[Expr, int] = {}
         self._extents: dict[Expr, Expr] = {}
         self._numbers: dict[int, Expr] = {}
+        self.literal_up_to = 1
+        """Larger numbers are arguments."""
+        self.meet(variables)
+
+    def meet(self, variables: Iterable[Expr]) -> None:
+        """Let a number that equals the extent of one of these be that extent."""
         self._with_extent = {index.extent(var): var for var in variables}
 
     def new(self, role: str, value: int) -> Expr:
@@ -28,19 +44,24 @@ class Sizes:
         return variable(name)
 
     def extent(self, var: Expr) -> Expr:
+        if 1 < index.extent(var) <= self.literal_up_to:
+            return index.literal(index.extent(var))
         if var not in self._extents:
             role = re.sub("^[a-z]+", lambda word: _EXTENT_NAMES.get(word[0], f"{word[0]}_count"), var.attr[0])
             self._extents[var] = self.new(role, index.extent(var))
         return self._extents[var]
 
     def number(self, role: str, value: int) -> Expr:
-        """`value`, as the extent or the earlier number that equals it if there is one. 0, 1 and -1 stay literal."""
-        if abs(value) <= 1:
+        """`value`, as the extent or the earlier number that equals it if there is one. The smallest stay literal."""
+        if abs(value) <= self.literal_up_to:
             return index.literal(value)
         if value < 0:
             return -self.number(role, -value)
         if value in self._with_extent:
             return self.extent(self._with_extent[value])
+        return self.argument(role, value)
+
+    def argument(self, role: str, value: int) -> Expr:
         if value not in self._numbers:
             self._numbers[value] = self.new(role, value)
         return self._numbers[value]

@@ -39,7 +39,6 @@ class Team:
         self.member = out.let("member", member)
         self.rank = out.let("rank", self.member % self.width) if self.warps > 1 else self.member
         self.warp = out.let("warp", self.member // self.width) if self.warps > 1 else index.ZERO
-        self._exchanges: dict[tuple[DType, int], Array] = {}
 
     def fetch(self, values: Sequence[Expr], offset: Expr) -> list[Expr]:
         """`values` as the member `offset` further on has them, or anything if it is out of reach. All must call it."""
@@ -62,9 +61,9 @@ class Team:
         arrays = []
         for dtype in dtypes:
             used[dtype] += 1
-            if (dtype, used[dtype]) not in self._exchanges:
-                self._exchanges[dtype, used[dtype]] = self.out.array("exchange", dtype, self.threads, "shared")
-            arrays.append(self._exchanges[dtype, used[dtype]])
+            if (dtype, used[dtype]) not in self.out.exchanges:
+                self.out.exchanges[dtype, used[dtype]] = self.out.array("exchange", dtype, self.threads, "shared")
+            arrays.append(self.out.exchanges[dtype, used[dtype]])
         return arrays
 
     def put(self, arrays: Sequence[Array], at: Expr, values: Sequence[Expr]) -> None:

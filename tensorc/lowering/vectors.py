@@ -87,7 +87,7 @@ class Vectors:
         self._loads: dict[_Access, Array] = {}
         has_rows = out.kernel is not None and bool(out.kernel.sweeps and out.kernel.axes)
         has_scans = out.kernel is not None and bool(out.kernel.scans)
-        direct = [x for x in exprs if x.op == "load" and along in x.free and is_direct(*x.args)]
+        direct = [x for x in exprs if x.op == "load" and along in x.free and is_direct(x.args[0], x.args[1], along)]
         for array, at, guard in dict.fromkeys((x.attr[0], x.args[0], x.args[1]) for x in direct):
             has_room = (len(self._loads) + 1) * lanes * steps <= _MOST_PRELOADED
             if steps * lanes > _MOST_SHARED and at.free == {along} and has_rows:
@@ -179,7 +179,7 @@ class Vectors:
             wide = [
                 store
                 for store in stores
-                if self._moves_whole(store.array, store.at) and is_direct(store.at, store.guard)
+                if self._moves_whole(store.array, store.at) and is_direct(store.at, store.guard, self.along)
             ]
             results = [out.array(f"{store.array.name}_ready", store.array.dtype, self.lanes) for store in wide]
             if begin:

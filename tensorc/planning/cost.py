@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ..ir import index
-from ..ir.dtypes import INDEX
 from ..ir.index import Shape
-from ..ir.kernel import Combiner, Kernel, Product, Recurrence, trips
-from ..ir.scalar import Expr, Routine
+from ..ir.kernel import Kernel, Product, Recurrence, trips
+from ..ir.scalar import Expr
 from ..ir.schedule import Schedule
-from ..ir.target import DeviceCapabilities, Target
-from ..ir.walk import walk
+from ..ir.target import DeviceCapabilities
+from . import loop_cost
+from .instructions import function_instructions, instructions
 
-_INSTRUCTIONS = {"divide": 6, "sqrt": 6, "quotient": 20, "modulo": 20, "div": 10, "mod": 10, "libm": 4}
-_FREE = ("constant", "variable", "affine", "bitcast", "pick", "fold", "scan")
 THREADS_TO_FILL = 512
 """The threads that keep one multiprocessor busy."""
 LONG_ROW = 1 << 18
@@ -27,35 +24,15 @@ _LATENCY = 8
 """The instructions that a step waits for the one before."""
 
 
-def instructions(exprs: Iterable[Expr]) -> int:
-    """Roughly what it takes to compute each of these once, given its arguments."""
-    return sum(
-        _routine_instructions(x.attr, tuple(arg.dtype for arg in x.args))
-        if x.op == "call"
-        else _INSTRUCTIONS.get(x.op, x.op not in _FREE)
-        for x in exprs
-    )
-
-
-@functools.cache
-def _routine_instructions(routine: Routine, dtypes: tuple[object, ...]) -> int:
-    return instructions(walk([routine.body(dtypes)[1]]))
-
-
-def widest(exprs: Iterable[Expr], along: Iterable[Expr]) -> int:
-    """The bytes in the widest of `exprs` that differs from lane to lane, when the lanes run `along` these."""
-    varying = set(along)
-    return max([4, *(x.dtype.itemsize for x in exprs if x.dtype is not INDEX and not varying.isdisjoint(x.free))])
-
-
 def neighbours(kernel: Kernel, across: bool) -> set[Expr]:
     """The variables that differ between neighbouring lanes or threads."""
     return set(kernel.axes[-1:]) if across else {sweep.position for sweep in kernel.sweeps}
 
 
-def roofline(kernel: Kernel, target: Target) -> float:
+def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
     """Seconds. Memory and arithmetic add up, since they never overlap fully and a gain in either should count."""
-    device = target.capabilities
+    if kernel.repeat:
+        return loop_cost.step_seconds(kernel, device)
     if kernel.product and kernel.schedule.tile:
         return _tiled_product(kernel, kernel.product, device)
     schedule = kernel.schedule
@@ -117,11 +94,6 @@ def _tiled_product(kernel: Kernel, product: Product, device: DeviceCapabilities)
     return turns * (arithmetic + loading) + kernel.bytes / device.bandwidth
 
 
-def power_of_two(at_least: float) -> int:
-    """The least one that is no less. Schedules round sizes so, which keeps the distinct kernels few."""
-    return 1 << (max(math.ceil(at_least), 1) - 1).bit_length()
-
-
 def fills(blocks: int, device: DeviceCapabilities) -> bool:
     """Whether this many blocks or tasks keep enough of the device busy that a second pass would not pay."""
     return blocks * (1 if device.gpu else 4) >= device.units
@@ -138,10 +110,6 @@ def parts_to_fill(shape: Shape, axes: Sequence[int], device: DeviceCapabilities)
         return 1
     wanted = max(math.ceil(device.units * (8 if device.gpu else 4) / blocks), math.ceil(length / LONG_ROW))
     return min(wanted, math.ceil(length * strip / (LONG_ROW // 16)), max(_MOST_PARTS, math.ceil(length / _LONGEST_ROW)))
-
-
-def function_instructions(function: Combiner) -> int:
-    return instructions(walk(function.results))
 
 
 def _scanning(scan: Recurrence, schedule: Schedule, device: DeviceCapabilities) -> float:

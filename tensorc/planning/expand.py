@@ -17,13 +17,16 @@ _COMPARISONS_A_LAUNCH = 1 << 17
 """What a radix pass costs, for each element and at the least, in the comparisons that counting would make."""
 
 
-def expand(graph: Graph, device: DeviceCapabilities) -> Graph:
-    """The same results with no sort, and on a GPU, with only scatters whose order does not matter."""
+def expand(graph: Graph, device: DeviceCapabilities, in_turn: int = 0) -> Graph:
+    """The same results with no sort, and on a GPU, with only scatters whose order does not matter.
+
+    A scatter of up to `in_turn` elements is left for one thread.
+    """
 
     def rule(node: Node) -> Node | None:
         if node.kind == "sort":
             return _sort(node.args[0], node.attr)
-        if node.kind == "scatter" and device.gpu and not node.attr.unique:
+        if node.kind == "scatter" and device.gpu and not node.attr.unique and node.args[2].size > in_turn:
             return _unique_scatter(node, device)
         if node.kind == "scatter" and node.attr.adds and not node.attr.unique and node.args[1].size > _SHORT_SUM:
             return _in_double_precision(node)

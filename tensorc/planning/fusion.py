@@ -193,7 +193,8 @@ class Fuser(Partitioner):
         """Make `second` part of `first`, if they fit together."""
         operations, roots = len(first.computed) + len(second.computed), len(first.roots) + len(second.roots)
         clash = not (first.computed.keys().isdisjoint(second.reads) and second.computed.keys().isdisjoint(first.reads))
-        if clash or not self._fits(operations, roots, [*first.reads, *second.reads]):
+        in_place = any(root.scatters and not root.node.attr.covers for root in first.roots + second.roots)
+        if clash or in_place or not self._fits(operations, roots, [*first.reads, *second.reads]):
             return False
         alignment = align(first, second, node, as_rows)
         if alignment is None or first.reaches(second) or second.reaches(first):

@@ -9,7 +9,7 @@ from ..ir import index, views
 from ..ir.dtypes import INDEX, DType, bool_, int32, int64
 from ..ir.graph import Function, Node
 from ..ir.index import Index
-from ..ir.kernel import SERIAL, Array, Combiner, Fold, Product, Recurrence, Value, check, load
+from ..ir.kernel import FAULT, SERIAL, Array, Combiner, Fold, Product, Recurrence, Value, check, load
 from ..ir.ops import CONVERSIONS
 from ..ir.scalar import constant, select, variable
 from ..ir.walk import walk
@@ -20,14 +20,18 @@ Request = tuple[Node, Index]
 Steps = Generator[Request, Value, Value]
 """Yields what it needs, is sent the value of each, and returns its own: recursion without Python's stack."""
 
-FAULT = Array("fault", int32, 1, written=True)
-"""Set when an index that was read from data is out of range."""
 SWEEP = "j"
 """The name of the position along a row."""
 
 
 def zero(dtype: DType) -> Value:
     return (constant(0, dtype.register),) * dtype.parts
+
+
+def scalar_variables(name: str, dtype: DType) -> Value:
+    """The arguments in which a kernel takes one number."""
+    suffixes = ("_real", "_imag") if dtype.kind == "c" else ("",)
+    return tuple(variable(name + suffix, int32 if dtype is bool_ else dtype.register) for suffix in suffixes)
 
 
 def apply(node: Node, operands: Sequence[Value], exact: bool = True) -> Value:
@@ -103,9 +107,7 @@ class Inliner:
         return tuple(routines.decode(load(array, flat, part, guard), node.dtype) for part in range(node.dtype.parts))
 
     def _scalar(self, node: Node) -> Value:
-        name, dtype = f"scalar{len(self.scalars)}", int32 if node.dtype is bool_ else node.dtype.register
-        suffixes = ("_real", "_imag") if node.dtype.kind == "c" else ("",)
-        parts = self.scalars.setdefault(node, tuple(variable(name + suffix, dtype) for suffix in suffixes))
+        parts = self.scalars.setdefault(node, scalar_variables(f"scalar{len(self.scalars)}", node.dtype))
         return (parts[0].ne(0),) if node.dtype is bool_ else parts
 
     def _each(self, nodes: Sequence[Node], at: Index) -> Generator[Request, Value, list[Value]]:

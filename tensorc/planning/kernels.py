@@ -13,11 +13,11 @@ from ..ir import index
 from ..ir.dtypes import INDEX, int64
 from ..ir.graph import Node, Origin
 from ..ir.index import Index
-from ..ir.kernel import Array, Kernel, Once, Stage, Store, Sweep, load
+from ..ir.kernel import FAULT, Array, Kernel, Once, Stage, Store, Sweep, load
 from ..ir.ops import OPS
 from ..ir.scalar import Expr, make, select, variable
 from ..ir.walk import transform, walk
-from .inline import FAULT, SWEEP, Inliner
+from .inline import SWEEP, Inliner
 from .partition import Group, Root, split_point, variables
 
 

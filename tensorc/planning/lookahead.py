@@ -32,7 +32,7 @@ def weights(nodes: list[Node]) -> dict[Node, Weight]:
         if node.kind == "reduce":
             length = reduced_length(node)
             below, follows = (below + 1) * length if length <= SHORT else LOAD, True
-        elif node.kind in ("input", "contract", "scan", "scatter") or node.op == "materialise":
+        elif node.kind in ("input", "contract", "scan", "scatter", "loop") or node.op == "materialise":
             below, follows = LOAD, False
         elif node.kind == "map":
             below += OPS[node.op].cost * (3 if node.args[-1].dtype.kind == "c" else 1)

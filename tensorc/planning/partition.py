@@ -17,6 +17,7 @@ from ..ir.dtypes import INDEX
 from ..ir.graph import Graph, Node
 from ..ir.index import Index
 from ..ir.kernel import SERIAL, trips
+from ..ir.pieces import beneath_reshapes
 from ..ir.scalar import Expr, raw, variable
 from ..ir.target import Target
 from ..ir.walk import post_order, walk
@@ -53,6 +54,8 @@ class Group:
     product: Node | None = None
     awaits: Node | None = None
     """The product whose epilogue it is to be."""
+    loop: Node | None = None
+    """It is this loop and nothing else, and its arguments are stored for it."""
     closed: bool = False
     """It takes no further stage, and joins no other group."""
     needs: dict[Group, None] = field(default_factory=dict)
@@ -118,6 +121,10 @@ def split_point(exprs: Sequence[Expr], axes: Sequence[Expr], uneven: bool = Fals
     return None
 
 
+def is_loop_result(node: Node) -> bool:
+    return node.kind == "pick" and node.args[0].kind == "loop"
+
+
 def row_index(scan: Node, at: Index) -> Index:
     """Which row of a scan an element is in."""
     return at[: scan.attr.axis] + at[scan.attr.axis + 1 :]
@@ -165,6 +172,8 @@ class Partitioner:
         self.groups: list[Group] = []
         self.readers: dict[Node, dict[Group, None]] = {node: {} for node in self.nodes}
         self.picks: dict[Node, list[Node]] = {}
+        self.awaited: dict[Node, list[Group]] = {}
+        """The loops that take each node."""
 
     def run(self) -> Partition:
         outputs = set(self.graph.outputs)
@@ -173,8 +182,12 @@ class Partitioner:
                 continue
             if node.kind == "pick":
                 self.picks.setdefault(node.args[0], []).append(node)
-            if node.size and (node in outputs or self.readers[node]):
-                self.visit(node, node in outputs)
+            if node.kind == "loop":
+                self.store_loop(node)
+            elif node.size and not is_loop_result(node) and (node in outputs or node in self.awaited):
+                self.visit(node, is_output=True)
+            elif node.size and not is_loop_result(node) and self.readers[node]:
+                self.visit(node, is_output=False)
         self.finish()
         return Partition(self.graph, tuple(post_order(reversed(self.groups), lambda group: group.needs)))
 
@@ -206,6 +219,8 @@ class Partitioner:
             reader.roots = [root for root in reader.roots if root.node not in stored]
             if not reader.roots:
                 self.discard(reader)
+                for loop in (group for each in stored for group in self.awaited.get(each, ())):
+                    loop.needs.pop(reader, None)
         group = self._add([Root(each, at, each, at) for each in stored], node, at)
         group.computed.update(dict.fromkeys(self.picks.get(node, ())))
         return group
@@ -214,7 +229,22 @@ class Partitioner:
         group = Group([var for var in at if var is not index.ZERO], roots)
         self.groups.append(group)
         self.read(group, node, at, node.size)
+        self._serve_loops(group, [root.node for root in roots])
         return group
+
+    def _serve_loops(self, group: Group, nodes: Sequence[Node]) -> None:
+        for node in nodes:
+            for loop in self.awaited.get(node, ()):
+                loop.needs[group] = None
+
+    def store_loop(self, node: Node) -> None:
+        group = Group([], [], loop=node, closed=True)
+        self.groups.append(group)
+        self._serve_loops(group, self.picks[node])
+        for reader in (reader for pick in self.picks[node] for reader in self.readers[pick]):
+            reader.needs[group] = None
+        for value in node.args[1:]:
+            self.awaited.setdefault(beneath_reshapes(value), []).append(group)
 
     def discard(self, group: Group) -> None:
         self.groups.remove(group)

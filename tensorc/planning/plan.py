@@ -4,21 +4,35 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from .. import registry, settings
 from ..errors import DeviceError
-from ..ir import graph as graphs
-from ..ir import index, scans, views
 from ..ir.dtypes import float64
 from ..ir.graph import Graph, Node
 from ..ir.kernel import Kernel
 from ..ir.launch import Launch
+from ..ir.pieces import beneath_reshapes
 from ..ir.target import Target
-from .expand import expand
-from .kernels import Binding, build_kernel
-from .partition import SHORT, reduced_length
+from .bodies import Body, replayed_body
+from .cost import roofline
+from .jobs import Job, make_jobs
+from .kernels import Binding
+from .resident import resident_job
 from .search import Decision, Search
+
+_LAUNCH_SECONDS = 3e-6
+
+
+@dataclass(frozen=True)
+class Steps:
+    """How long a loop runs."""
+
+    count: Node | None
+    """A scalar or a constant. A loop without one ends by its condition."""
+    seconds: float
+    """The cost model's time for one step."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +40,22 @@ class Step:
     kernel: Kernel
     binding: Binding
     launch: Launch
+    steps: Steps | None = None
+    """If it is a loop, the kernel's last two scalars are the first step of a slice and its end."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A loop that runs the same launches for each step."""
+
+    binding: Binding
+    steps: Steps
+    body: Body
+    setup: Plan
+    """From the captures to the states that are no records."""
+    advance: Plan
+    """From the step, the states and the captures to the next states. It may write over the old ones."""
+    captured: tuple[Node, ...]
 
 
 @dataclass(frozen=True)
@@ -33,47 +63,61 @@ class Plan:
     target: Target
     outputs: tuple[Node, ...]
     """The nodes whose buffers are the results: each is an input, is empty, or is written by a step."""
-    steps: tuple[Step, ...]
+    steps: tuple[Step | Replay, ...]
     decisions: tuple[Decision, ...]
+
+    def launches(self) -> Iterator[Step]:
+        """Every kernel, those of replayed loops too."""
+        for step in self.steps:
+            yield from (step,) if isinstance(step, Step) else (*step.setup.launches(), *step.advance.launches())
 
 
 def make_plan(graph: Graph, target: Target, distinct_names: bool = False) -> Plan:
     """Plan under the current options. With `distinct_names`, the kernels can stand together in one file."""
-    search = Search(target, settings.current())
-    graph = search.simplify(graph)
-    if (expanded := expand(graph, target.capabilities)) != graph:
-        graph = search.simplify(expanded)
-    graph = Graph(tuple(map(_without_reshapes, graph.rewrite(_in_order).outputs)))
-    renderer = registry.renderer(target.renderer)
-    seen: collections.Counter[str] = collections.Counter()
-    steps = []
-    for number, group in enumerate(search.partition(graph).groups or ()):
-        kernel, binding = build_kernel(group)
-        _require_dtypes(kernel, target)
-        seen[kernel.name] += 1
-        if distinct_names and seen[kernel.name] > 1:
-            kernel = dataclasses.replace(kernel, name=f"{kernel.name}_{seen[kernel.name]}")
-        kernel = search.schedule(kernel, number)
-        steps.append(Step(kernel, binding, renderer.render(kernel, target)))
-    return Plan(target, graph.outputs, tuple(steps), tuple(search.decisions))
+    return _Planner(target, distinct_names).plan(graph)
 
 
-def _in_order(node: Node) -> Node | None:
-    """Lanes and threads fold a row in any order, so a reduction that does not commute is run as a scan."""
-    source = node.args[0] if node.kind == "pick" else node
-    if node.kind != "pick" or source.kind != "reduce" or source.attr.commutative or reduced_length(source) <= SHORT:
-        return None
-    return scans.reduce_in_order(source)[int(node.attr)] if node.size else None
+class _Planner:
+    def __init__(self, target: Target, distinct_names: bool) -> None:
+        self.target, self.distinct_names = target, distinct_names
+        self.search = Search(target, settings.current())
+        self.seen: collections.Counter[str] = collections.Counter()
+
+    def plan(self, graph: Graph, owned: Collection[Node] = ()) -> Plan:
+        jobs, outputs = make_jobs(self.search, graph, owned, self._loop_job)
+        steps = [self._step(job) if job.kernel else self._replay(job) for job in jobs]
+        return Plan(self.target, outputs, tuple(steps), tuple(self.search.decisions))
+
+    def _loop_job(self, node: Node) -> Job:
+        if node.attr.resident:
+            return resident_job(self.search, node, sliced=True)
+        return Job.of_loop(node)
+
+    def _step(self, job: Job) -> Step:
+        kernel, number = job.kernel, self.seen.total()
+        assert kernel is not None
+        _require_dtypes(kernel, self.target)
+        self.seen[kernel.name] += 1
+        if self.distinct_names and self.seen[kernel.name] > 1:
+            kernel = dataclasses.replace(kernel, name=f"{kernel.name}_{self.seen[kernel.name]}")
+        kernel = self.search.schedule(kernel, number)
+        steps = job.loop and _steps(job.loop, roofline(kernel, self.target.capabilities))
+        return Step(kernel, job.binding, registry.renderer(self.target.renderer).render(kernel, self.target), steps)
+
+    def _replay(self, job: Job) -> Replay:
+        node = job.loop
+        assert node is not None
+        body = replayed_body(node, self.target.capabilities)
+        setup = self.plan(Graph(tuple(filter(None, body.initial))))
+        advance = self.plan(Graph(body.results), owned=body.states)
+        seconds = sum(roofline(step.kernel, self.target.capabilities) + _LAUNCH_SECONDS for step in advance.launches())
+        renamed = dict(zip(Job.of_loop(node).binding.reads, job.binding.reads))
+        captured = tuple(renamed.get(x, x) for x in map(beneath_reshapes, node.args[1:]))
+        return Replay(job.binding, _steps(node, seconds or _LAUNCH_SECONDS), body, setup, advance, captured)
 
 
-def _without_reshapes(node: Node) -> Node:
-    """A result that only reshapes another node is that node's buffer."""
-    while node.kind == "view" and node.size == node.args[0].size and not views.is_padded(node):
-        if index.flatten(node.attr, node.args[0].shape) is not index.flatten(index.axes(node.shape), node.shape):
-            break
-        node = node.args[0]
-    # A scalar is passed by value, so a kernel must write it out.
-    return graphs.view(node, (), ()) if node.kind == "scalar" else node
+def _steps(loop: Node, seconds: float) -> Steps:
+    return Steps(None if loop.attr.conditional else loop.args[0], seconds)
 
 
 def _require_dtypes(kernel: Kernel, target: Target) -> None:

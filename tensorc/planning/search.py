@@ -43,9 +43,9 @@ def is_built_in(suggester: Suggester) -> bool:
 
 
 class Search:
-    def __init__(self, target: Target, options: Options) -> None:
+    def __init__(self, target: Target, options: Options, decisions: list[Decision] | None = None) -> None:
         self.target, self.options = target, options
-        self.decisions: list[Decision] = []
+        self.decisions = [] if decisions is None else decisions
 
     def simplify(self, graph: Graph) -> Graph:
         passes = registry.suggesters(Graph, self.options.disable)
@@ -74,7 +74,7 @@ class Search:
 
     def schedule(self, kernel: Kernel, number: int) -> Kernel:
         """Let each pass in turn improve on the cheapest schedules so far. A tie goes to the suggestion."""
-        beam: list[tuple[float, Kernel, tuple[int, ...]]] = [(roofline(kernel, self.target), kernel, ())]
+        beam: list[tuple[float, Kernel, tuple[int, ...]]] = [(roofline(kernel, self.target.capabilities), kernel, ())]
         for suggester in registry.suggesters(Kernel, self.options.disable):
             candidates = []
             for _, current, history in beam:
@@ -82,7 +82,7 @@ class Search:
                     cost = None
                     if suggestion.rewrite is not None:
                         changed = self._rewrite(suggester, suggestion, current)
-                        cost = roofline(changed, self.target)
+                        cost = roofline(changed, self.target.capabilities)
                         candidates.append((cost, changed, (*history, len(self.decisions))))
                     self.decisions.append(Decision(suggester.name, suggestion.description, False, number, cost))
             beam = sorted(candidates + beam, key=lambda entry: entry[0])[: BEAM_WIDTHS[self.options.search]]

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..ir.dtypes import DType, round_to
 from ..ir.graph import Node
-from ..planning.plan import Plan
+from ..planning.plan import Plan, Replay, Step
 from .counters import totals
 from .device import Buffer
+from .repeat import ENDLESS, Allocate, Replayer, Slices
 
 if TYPE_CHECKING:
     from .kernel_device import KernelDevice, Launcher
@@ -19,9 +21,10 @@ _MOST_FAULTS = 64
 
 
 class _Call(NamedTuple):
-    """One launch. Its numbers are places in the table of a run's buffers and scalars."""
+    """One launch or loop. Its numbers are places in the table of a run's buffers and scalars."""
 
-    launcher: Launcher
+    launcher: Any
+    """A `Launcher`, or for a loop its `Slices` or its `Replayer`."""
     allocations: list[tuple[int, int]]
     arrays: list[int]
     scalars: list[int]
@@ -29,79 +32,132 @@ class _Call(NamedTuple):
     checks_indices: bool
     workspaces: tuple[tuple[int, bool], ...]
     released: list[int]
+    loop: _Loop | None
+
+
+class _Loop(NamedTuple):
+    count: Callable[[Sequence[Any]], int]
+    """From the run's values."""
+    is_conditional: bool
+    captured: list[int]
 
 
 class PlanRunner:
-    def __init__(self, device: KernelDevice, plan: Plan, parameters: Sequence[Node]) -> None:
-        self._device = device
+    def __init__(
+        self, device: KernelDevice, plan: Plan, parameters: Sequence[Node], launchers: Iterator[Launcher] | None = None
+    ) -> None:
+        self._device, self._kernels = device, sum(1 for _ in plan.launches())
+        launchers = launchers or iter(device.load([step.launch for step in plan.launches()]))
         places = {node: place for place, node in enumerate(parameters)}
         self._conversions = [(places[x], _as_arguments(x.dtype)) for x in parameters if x.kind == "scalar"]
         self._inputs = [places[x] for x in parameters if x.kind == "input"]
         last_use = {node: step for step in plan.steps for node in (*step.binding.reads, *step.binding.writes)}
         kept = {*plan.outputs, *parameters}
         self._calls = []
-        for step, launcher in zip(plan.steps, device.load([step.launch for step in plan.steps])):
+        for step in plan.steps:
             reads, writes, scalars, _ = step.binding
             fresh = [(places.setdefault(node, len(places)), node.nbytes) for node in writes if node not in places]
             arrays = [places[node] for node in (*reads, *writes)]
             released = [places[node] for node in (*reads, *writes) if last_use[node] is step and node not in kept]
-            checks = len(step.kernel.arrays) > len(arrays)
-            numbers = [places[node] for node in scalars]
-            self._calls.append(
-                _Call(launcher, fresh, arrays, numbers, arrays[len(reads) :], checks, step.launch.workspaces, released)
-            )
+            launcher: Any
+            if isinstance(step, Replay):
+                launcher, fresh, workspaces, captured = _replayer(device, step, launchers), [], (), step.captured
+                checks = launcher.setup.checks_indices or launcher.advance.checks_indices
+            else:
+                launcher, workspaces, captured = next(launchers), step.launch.workspaces, ()
+                launcher = Slices(device, launcher, step.steps) if step.steps else launcher
+                checks = len(step.kernel.arrays) > len(arrays)
+            count = step.steps and step.steps.count
+            loop = step.steps and _Loop(_counter(count, places), count is None, [places[x] for x in captured])
+            numbers, written = [places[node] for node in scalars], arrays[len(reads) :]
+            self._calls.append(_Call(launcher, fresh, arrays, numbers, written, checks, workspaces, released, loop))
         self._empty = [places.setdefault(node, len(places)) for node in plan.outputs if node not in places]
         self._outputs = [places[node] for node in plan.outputs]
         self._room = [None] * (len(places) - len(parameters))
-        self._checks_indices = any(call.checks_indices for call in self._calls)
+        self._launches = sum(isinstance(step, Step) for step in plan.steps)
+        self.checks_indices = any(call.checks_indices for call in self._calls)
 
     def __len__(self) -> int:
-        return len(self._calls)
+        return self._kernels
 
     def __call__(self, values: Sequence[Any]) -> list[Buffer]:
-        table: list[Any] = [*values, *self._room]
-        allocate, has_faults = self._device.allocate, self._checks_indices
+        has_faults = self.checks_indices
         for place in self._inputs:
-            has_faults = has_faults or bool(table[place].faults)
+            has_faults = has_faults or bool(values[place].faults)
+        return self._run(values, self._device.allocate, has_faults, None, in_loop=False)
+
+    def within_loop(self, values: Sequence[Any], flag: Buffer | None, allocate: Allocate) -> list[Buffer]:
+        """The same as a step of a loop, all of whose kernels share one fault `flag`."""
+        return self._run(values, allocate, False, flag, in_loop=True)
+
+    def _run(
+        self, values: Sequence[Any], allocate: Allocate, has_faults: bool, flag: Buffer | None, in_loop: bool
+    ) -> list[Buffer]:
+        table: list[Any] = [*values, *self._room]
         for place, convert in self._conversions:
             table[place] = convert(table[place])
-        for launcher, allocations, arrays, scalars, written, checks_indices, workspaces, released in self._calls:
+        faults: tuple[Buffer, ...] = ()
+        for launcher, allocations, arrays, scalars, written, checks_indices, workspaces, released, loop in self._calls:
             for place, nbytes in allocations:
                 table[place] = allocate(nbytes)
-            arguments = [table[place].handle for place in arrays]
             if has_faults:
-                arguments += self._pass_on_faults(
-                    [table[x] for x in arrays], [table[x] for x in written], checks_indices
-                )
-            if workspaces:
-                own = [self._workspace(*each) for each in workspaces]
-                arguments += [buffer.handle for buffer in own]
-            for place in scalars:
-                arguments += table[place]
-            launcher(*arguments)
+                flag = self._workspace(allocate, 4, zeroed=True) if checks_indices else None
+                faults = _faults([table[x] for x in arrays if table[x]], flag)
+            if loop and type(launcher) is Replayer:
+                captured = [values[x] if x < len(values) else table[x] for x in loop.captured]
+                for place, buffer in zip(written, launcher(captured, loop.count(values), flag)):
+                    table[place] = buffer
+            else:
+                arguments = [table[place].handle for place in arrays]
+                if flag and checks_indices:
+                    arguments.append(flag.handle)
+                if workspaces:
+                    own = [self._workspace(allocate, *each) for each in workspaces]
+                    arguments += [buffer.handle for buffer in own]
+                for place in scalars:
+                    arguments += table[place]
+                if loop is None:
+                    launcher(*arguments)
+                else:
+                    may_wait = not (in_loop and self._device.capabilities.gpu)
+                    launcher(arguments, loop.count(values), own[0] if loop.is_conditional else None, may_wait)
+            if has_faults:
+                for place in written:
+                    table[place].faults = faults
             for place in released:
                 table[place] = None
-        totals.launches += len(self._calls)
+        totals.launches += self._launches
         for place in self._empty:
             table[place] = allocate(0)
         return [table[place] for place in self._outputs]
 
-    def _workspace(self, nbytes: int, zeroed: bool) -> Buffer:
-        buffer = self._device.allocate(nbytes)
+    def _workspace(self, allocate: Allocate, nbytes: int, zeroed: bool) -> Buffer:
+        buffer = allocate(nbytes)
         if zeroed:
             self._device.clear(buffer)
         return buffer
 
-    def _pass_on_faults(self, buffers: list[Buffer], results: list[Buffer], checks_indices: bool) -> list[Any]:
-        """A result is as doubtful as what it is computed from. Returns the handle of its own flag, if it has one."""
-        for buffer in buffers:
-            if len(buffer.faults) > _MOST_FAULTS:
-                buffer.check()
-        own = [self._workspace(4, zeroed=True)] if checks_indices else []
-        faults = tuple(dict.fromkeys([*(flag for buffer in buffers for flag in buffer.faults), *own]))
-        for buffer in results:
-            buffer.faults = faults
-        return [flag.handle for flag in own]
+
+def _replayer(device: KernelDevice, replay: Replay, launchers: Iterator[Launcher]) -> Replayer:
+    body = replay.body
+    parameters = [body.step, *body.states, *body.captures, *filter(None, [body.base])]
+    setup = PlanRunner(device, replay.setup, body.captures, launchers)
+    return Replayer(device, replay, setup, PlanRunner(device, replay.advance, parameters, launchers))
+
+
+def _counter(count: Node | None, places: dict[Node, int]) -> Callable[[Sequence[Any]], int]:
+    if count is not None and count.kind == "scalar":
+        return operator.itemgetter(places[count])
+    fixed = ENDLESS if count is None else int(count.value)
+    return lambda values: fixed
+
+
+def _faults(buffers: list[Buffer], own: Buffer | None) -> tuple[Buffer, ...]:
+    """A result is as doubtful as what it is computed from."""
+    for buffer in buffers:
+        if len(buffer.faults) > _MOST_FAULTS:
+            buffer.check()
+    return tuple(dict.fromkeys([*(flag for buffer in buffers for flag in buffer.faults), *filter(None, [own])]))
 
 
 def _as_arguments(dtype: DType) -> Callable[[Any], tuple[Any, ...]]:

@@ -1,5 +1,7 @@
 """Loops of every kind, each beside the same thing in plain Python. A program takes nothing and returns both."""
 
+import itertools
+
 import numpy as np
 
 import tensorc as tc
@@ -205,7 +207,7 @@ def rows_within_rows():
 
         def sweep(_, spins):
             if xp is np:
-                fields = np.array([field(*pair, spins) for pair in zip(ends[:-1], ends[1:])])
+                fields = np.array([field(*pair, spins) for pair in itertools.pairwise(ends)])
             else:
                 fields = tc.vmap(field, (0, 0, None))(ends[:-1], ends[1:], spins)
             return xp.where(fields > 0, np.float32(1), np.float32(-1))

@@ -17,3 +17,11 @@ def check(got, expected):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_it_gives_pythons_answer(name, device):
     check(*PROGRAMS[name]())
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_replayed_launches_give_it_too(name, device):
+    if device == "reference" or (device == "opencl" and list(PROGRAMS).index(name) % 4 != 3):
+        pytest.skip("replaying is the same code on every device")
+    with tc.options(disable=["resident_loops"]):
+        check(*PROGRAMS[name]())

@@ -1,0 +1,119 @@
+"""Where the arrays of a loop's row are kept, and kernels rewritten to use them there."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..ir import index
+from ..ir.dtypes import DType
+from ..ir.kernel import SMALL, Array, Kernel, Once, Store, Sweep, load
+from ..ir.scalar import TRUE, Expr, make, rebuild, select
+from ..ir.target import DeviceCapabilities
+from ..ir.walk import transform
+from .emitter import Emitter
+
+_ALIGNED = 16
+"""Elements that each thread's or block's part of a workspace is a multiple of."""
+
+
+@dataclass(frozen=True)
+class Place:
+    arrays: tuple[Array, ...]
+    """One, or one for each part of a complex number."""
+    start: Expr = index.ZERO
+    lane: Expr = index.ZERO
+    """If each SIMD lane has elements of its own: they lie side by side."""
+    mask: Expr = TRUE
+    """The lanes whose elements may change."""
+    varies: bool = False
+
+    @property
+    def is_private(self) -> bool:
+        return self.arrays[0].space == "private"
+
+    @property
+    def is_variable(self) -> bool:
+        return self.is_private and self.arrays[0].size == index.extent(self.lane)
+
+    def shifted(self, start: Expr, varies: bool) -> Place:
+        return dataclasses.replace(self, start=self.start + start, varies=self.varies or varies)
+
+    def at(self, position: Expr) -> Expr:
+        return self.lane if self.is_variable else (self.start + position) * index.extent(self.lane) + self.lane
+
+    def load(self, position: Expr, part: int, guard: Expr = TRUE) -> Expr:
+        array, part = (self.arrays[part], 0) if len(self.arrays) > 1 else (self.arrays[0], part)
+        return load(array, self.at(position), part, TRUE if self.is_variable else guard)
+
+    def stores(self, position: Expr, value: tuple[Expr, ...], guard: Expr) -> list[Store]:
+        changes, guard = (self.mask & guard, TRUE) if self.is_variable else (self.mask, guard)
+        value = tuple(select(changes, x, self.load(position, part, guard)) for part, x in enumerate(value))
+        values = [(x,) for x in value] if len(self.arrays) > 1 else [value]
+        return [Store(array, self.at(position), parts, guard) for array, parts in zip(self.arrays, values)]
+
+
+class Rooms:
+    """Makes places: in registers if they are small, and otherwise as near as there is room."""
+
+    def __init__(self, out: Emitter, device: DeviceCapabilities, blocks: int, block: Expr, thread: Expr) -> None:
+        self.out, self.device, self.blocks, self.block, self.thread = out, device, blocks, block, thread
+        self._shared_bytes = device.shared_bytes * 3 // 5
+        """What is left of it, beside the part that reductions and scans need."""
+
+    def near(self, like: Array, in_team: bool, varies: bool) -> Place | None:
+        """A place that is faster than global memory, if there is one. A team of GPU threads shares what is in it."""
+        out, lane = self.out, self.out.lane if varies and self.out.lane is not None else index.ZERO
+        lanes, nbytes = index.extent(lane), like.size * like.dtype.itemsize
+        dtypes = [like.dtype.real] * 2 if like.dtype.parts == 2 else [like.dtype]
+        if like.size == 1:
+            return Place(tuple(out.array(like.name, x, lanes, lanes=lanes) for x in dtypes), lane=lane, varies=varies)
+        if in_team and self.device.gpu:
+            if nbytes > self._shared_bytes:
+                return None
+            self._shared_bytes -= nbytes
+            return Place((out.array(like.name, like.dtype, like.size + -like.size % 4, "shared"),))
+        if like.size <= SMALL:
+            return Place(tuple(out.array(like.name, x, like.size * lanes) for x in dtypes), lane=lane, varies=varies)
+        if lanes > 1:
+            return Place(tuple(out.scratch(like.name, x, like.size * lanes) for x in dtypes), lane=lane, varies=True)
+        return None
+
+    def new(self, like: Array, in_team: bool, varies: bool) -> Place:
+        return self.near(like, in_team, varies) or self._far(like.name, like.dtype, like.size, in_team)
+
+    def _far(self, role: str, dtype: DType, size: int, in_team: bool) -> Place:
+        if not self.device.gpu:
+            return Place((self.out.scratch(role, dtype, size),))
+        size, threads = size + -size % _ALIGNED, 1 if in_team else index.extent(self.thread)
+        array = self.out.workspace(role, dtype, size * self.blocks * threads, "team" if in_team else "global")
+        return Place((array,), (self.block if in_team else self.block * threads + self.thread) * size)
+
+
+def relocated(kernel: Kernel, places: Mapping[Array, Place], writer: Expr = TRUE) -> Kernel:
+    """The kernel on these places. Unless they are a thread's own, it stores only where `writer` holds."""
+
+    def visit(x: Expr, args: tuple[Expr, ...]) -> Expr:
+        if x.op == "load":
+            return places[x.attr[0]].load(args[0], x.attr[1], args[1])
+        return make("check", args, x.dtype, places[x.attr].arrays[0]) if x.op == "check" else rebuild(x, args)
+
+    done = transform(kernel.exprs, visit)
+
+    def moved(store: Store) -> list[Store]:
+        place, value = places[store.array], tuple(done[x] for x in store.value)
+        return place.stores(done[store.at], value, done[store.guard] & (TRUE if place.is_private else writer))
+
+    stages: list[Once | Sweep] = []
+    for stage in kernel.stages:
+        stores = tuple(each for store in stage.stores for each in moved(store))
+        if isinstance(stage, Sweep):
+            folds = tuple(transform(stage.folds, visit)[fold] for fold in stage.folds)
+            stages.append(Sweep(stage.position, folds, stores, None if stage.scan is None else done[stage.scan]))
+        else:
+            stages.append(Once(stores))
+    own = {*kernel.axes, *(sweep.position for sweep in kernel.sweeps)}
+    given = {var for stage in stages for x in stage.exprs for var in x.free} - own
+    arrays = dict.fromkeys(array for each in kernel.arrays for array in places[each].arrays)
+    return dataclasses.replace(kernel, arrays=tuple(arrays), scalars=tuple(given), stages=tuple(stages))

@@ -1,0 +1,241 @@
+"""A loop in one kernel. A GPU block or a CPU thread shares a row's work, or else each thread or lane has a row.
+
+The kernels of its body are written one after another. Single numbers stay in registers, where each thread of a block
+computes its own copy, and a barrier stands only between kernels that touch the same array.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable, Iterator, Mapping
+
+from .. import routines
+from ..ir import index
+from ..ir.dtypes import INDEX, bool_, int32, int64
+from ..ir.kernel import FAULT, Array, Call, Kernel, Repeat, Window, copy_kernel
+from ..ir.loops import BLOCK, THREAD, Barrier, For, Procedure
+from ..ir.scalar import TRUE, Expr, constant, variable
+from ..ir.target import DeviceCapabilities
+from ..planning.loop_cost import varying
+from . import cpu, gpu, inner, serial
+from .emitter import Emitter
+from .places import Place, Rooms, relocated
+from .untiled import without_product
+
+Places = Mapping[Array, Place]
+
+
+def lower(kernel: Kernel, device: DeviceCapabilities) -> Procedure:
+    schedule, wholes = kernel.schedule, kernel.arrays
+    if device.gpu and not schedule.across:
+        shared = tuple(dataclasses.replace(x, space="team") if x.written else x for x in wholes)
+        kernel = dataclasses.replace(kernel, arrays=shared)
+    out, each = Emitter(kernel, schedule.lanes), schedule.threads // schedule.row_threads
+    each = each if device.gpu else math.ceil((schedule.grain or kernel.rows) / schedule.lanes) * schedule.lanes
+    writer = _Writer(out, device, math.ceil(kernel.rows / each), schedule.threads)
+    places = {whole: Place((array,)) for whole, array in zip(wholes, kernel.arrays)}
+    (row,), rows = kernel.axes or [variable("replica", INDEX, 1)], out.count(kernel.axes, "replicas")
+    run = functools.partial(writer.row, kernel, places, in_team=not schedule.across)
+    if device.gpu:
+        number = out.let("replica", BLOCK * each + THREAD if schedule.across else BLOCK)
+        out.bind(row, number)
+        with out.when(number < rows if schedule.across else TRUE):
+            run()
+    else:
+        start, stop = cpu.task_range(out, "replica", BLOCK, each, rows)
+        with writer.vectors(row, start, stop):
+            run()
+    return out.procedure(writer.rooms.blocks)
+
+
+class _Writer:
+    def __init__(self, out: Emitter, device: DeviceCapabilities, blocks: int, threads: int) -> None:
+        assert out.kernel is not None and out.kernel.repeat is not None
+        self.out, self.device, self.threads = out, device, threads
+        self.more = out.workspace("more", int32, 1, "signals") if out.kernel.repeat.conditional else None
+        block, self.thread = variable("#block", INDEX, blocks), variable("#thread", INDEX, threads)
+        out.known |= {block: BLOCK, self.thread: THREAD}
+        out.seats = blocks * threads
+        self.rooms = Rooms(out, device, blocks, block, self.thread)
+        self.lanes_take: Expr | None = None
+        """The variable whose values the lanes have."""
+        self._read: set[Array] = set()
+        self._written: set[Array] = set()
+        """What the block's threads have touched since their last barrier."""
+
+    @contextlib.contextmanager
+    def vectors(self, row: Expr, start: Expr, stop: Expr) -> Iterator[None]:
+        """Run over rows, as many at once as there are lanes. Those past the last compute, and change nothing."""
+        out, outer = self.out, (self.out.checking, self.lanes_take)
+        with out.loop("replica", start, stop, 1 if out.lane is None else index.extent(out.lane)) as at:
+            out.checking = out.bind_lanes(row, at, stop)
+            if out.lane is not None:
+                out.known[out.lane], self.lanes_take = out.lane, row
+            yield
+        out.checking, self.lanes_take = outer
+
+    def row(self, kernel: Kernel, wholes: Places, in_team: bool, row: Mapping[Expr, Expr] = {}) -> None:
+        """One row's loop, from its first states to its last. `row` renames the variable that counts the rows."""
+        out, repeat = self.out, kernel.repeat
+        assert repeat is not None
+
+        def outside(window: Window) -> Place:
+            (start,) = index.substitute([window.start], row)
+            return wholes[window.whole].shifted(start, self.lanes_take in start.free)
+
+        given = {window.array: outside(window) for window in (*repeat.captures, *repeat.states)}
+        places = self._places(kernel, given, in_team) | ({FAULT: wholes[FAULT]} if FAULT in wholes else {})
+        run = functools.partial(self._call, places=places, in_team=in_team)
+
+        def move(windows: Iterable[Window], inward: bool) -> None:
+            for array in (x.array for x in windows if places[x.array].arrays != given[x.array].arrays):
+                ends = [given[array], places[array]][:: 1 if inward else -1]
+                self._kernel(copy_kernel(array), ends, in_team)
+
+        move(repeat.captures, inward=True)
+        with out.when(TRUE if repeat.start is None else repeat.start.eq(0)):
+            for call in repeat.setup:
+                run(call)
+        if repeat.start is not None:
+            with out.otherwise():
+                move(repeat.states, inward=True)
+        self._wait(in_team)
+        goes_on = self._steps(repeat, places, in_team)
+        move(repeat.states, inward=False)
+        if self.more and repeat.start is not None:
+            out.put(self.more, index.ZERO, constant(1, int32), goes_on)
+
+    def _places(self, kernel: Kernel, given: Places, in_team: bool) -> dict[Array, Place]:
+        repeat = kernel.repeat
+        assert repeat is not None
+        differing = varying(repeat, [array for array, place in given.items() if place.varies and array.size])
+        if repeat.start is None and kernel.rows > 1:  # a state that it works out alone need not differ
+            states = {window.array for window in repeat.states}
+            differing = varying(repeat, [array for array in given.keys() - states if given[array].varies])
+        used = [array for call in repeat.calls for array in call.arrays if array != FAULT]
+        states, places = [window.array for window in repeat.states], dict(given)
+        for array in sorted(dict.fromkeys([*states, *used]), key=lambda array: array.size):
+            is_kept = array in given and (given[array].is_variable or not array.size)
+            stays = array.size > 1 and (array not in states or array in repeat.records or not self._moves(kernel))
+            if array not in given:
+                places[array] = self.rooms.new(array, in_team, array in differing)
+            elif not is_kept and not stays:
+                places[array] = self.rooms.near(array, in_team, array in differing) or given[array]
+        return places
+
+    def _moves(self, kernel: Kernel) -> bool:
+        """Whether a loop's states are worth bringing nearer: those of one row within a row are near already."""
+        return kernel.rows > 1 or (kernel.repeat is not None and kernel.repeat.start is not None)
+
+    def _steps(self, repeat: Repeat, places: dict[Array, Place], in_team: bool) -> Expr:
+        """Returns whether the loop would go on."""
+        out, goes_on, checking = self.out, TRUE, self.out.checking
+        if repeat.conditional:
+            flag = places[repeat.states[-1].array]
+            goes_on = routines.decode(flag.load(index.ZERO, 0), bool_) & (checking if flag.varies else TRUE)
+        places, start = dict(places), constant(0, int64) if repeat.start is None else repeat.start
+        stop = None if repeat.stop is None else out.value(repeat.stop)
+        with out.block() as body:
+            step = variable(out.name("step"), int64)
+            out.bind(repeat.step, step)
+            if out.varies(goes_on):
+                out.checking = active = out.copy("active", goes_on)
+                out.known[active] = active
+                for array in (window.array for window in repeat.states):
+                    places[array] = dataclasses.replace(places[array], mask=active)
+            for call in repeat.body:
+                self._call(call, places, in_team)
+            self._wait(in_team)
+        out.checking = checking
+        out.add(For(step, start, stop, index.literal(1), tuple(body), condition=goes_on))
+        return goes_on
+
+    def _call(self, call: Call, places: Places, in_team: bool) -> None:
+        out, given = self.out, [places[array] for array in call.arrays]
+        if call.kernel.name == "copy_map" and len({dataclasses.replace(x, mask=TRUE) for x in given}) < len(given):
+            return
+        with out.assuming():
+            for own, value in zip(call.kernel.scalars, out.values(call.scalars)):
+                out.bind(own, value)
+            self._kernel(call.kernel, given, in_team)
+
+    def _kernel(self, kernel: Kernel, given: list[Place], in_team: bool) -> None:
+        out, places = self.out, dict(zip(kernel.arrays, given))
+        if not any(array.size for array in kernel.arrays if array.written):
+            return
+        self._order(places, in_team)
+        if kernel.repeat:
+            return self._loop(kernel, places, in_team)
+        kernel = without_product(kernel)
+        if not in_team or inner.is_serial(kernel, self.device):
+            varies = any(place.varies for place in given)
+            moved = relocated(kernel, places, self.thread.eq(0) if in_team and self.device.gpu else TRUE)
+            with out.within(moved), self._lanes_if(varies), self._alone(moved, in_team):
+                serial.write(out, moved, lambda like: self.rooms.new(like, False, varies))
+        elif self.device.gpu:
+            self._in_block(inner.for_block(relocated(kernel, places), self.threads, self.device))
+        else:
+            moved = inner.for_lanes(relocated(kernel, places), self.device)
+            with out.within(moved, moved.schedule.lanes):
+                cpu.write(out, moved)
+
+    @contextlib.contextmanager
+    def _lanes_if(self, varies: bool) -> Iterator[None]:
+        lane, self.out.lane = self.out.lane, self.out.lane if varies else None
+        yield
+        self.out.lane = lane
+
+    def _alone(self, kernel: Kernel, in_team: bool) -> contextlib.AbstractContextManager[None]:
+        """The other threads of a block skip what only its first one would store."""
+        skips = in_team and self.device.gpu and not any(store.array.space == "private" for store in kernel.stores)
+        return self.out.when(THREAD.eq(0) if skips else TRUE)
+
+    def _in_block(self, kernel: Kernel) -> None:
+        out, passes = self.out, gpu.blocks(kernel)
+        with out.within(kernel):
+            if passes == 1:
+                gpu.write(out, kernel, self.device)
+                return
+            with out.loop("turn", 0, out.size("turns", passes)) as out.task:
+                gpu.write(out, kernel, self.device)
+                if kernel.schedule.row_threads > self.device.shuffle_width:
+                    out.add(Barrier())
+
+    def _loop(self, kernel: Kernel, wholes: Places, in_team: bool) -> None:
+        out, device = self.out, self.device
+        if kernel.rows == 1:
+            with out.within(kernel):
+                return self.row(kernel, wholes, in_team)
+        (own,) = kernel.axes
+        row = variable(f"member{len(out.known)}", INDEX, kernel.rows)
+        rows = index.literal(kernel.rows) if kernel.rows <= 16 else out.sizes.argument("members", kernel.rows)
+        apart = in_team and inner.takes_a_row_each(kernel, self.threads if device.gpu else device.vector_bytes // 4)
+        lanes = inner.lanes_across(kernel, device) if apart and not device.gpu else 1
+        with out.within(kernel, lanes):
+            if lanes > 1:
+                with self.vectors(row, index.ZERO, rows):
+                    return self.row(kernel, wholes, False, {own: row})
+            first, stride = (THREAD, self.threads) if apart and device.gpu else (index.ZERO, 1)
+            with out.loop("member", first, rows, stride) as at:
+                out.bind(row, at)
+                self.row(kernel, wholes, in_team and not apart, {own: row})
+                self._wait(in_team and not apart)
+
+    def _order(self, places: Places, in_team: bool) -> None:
+        """Wait for the block if this kernel reads what another thread may be writing, or the other way round."""
+        if not (in_team and self.device.gpu):
+            return
+        touched = [(own, place.arrays[0]) for own, place in places.items() if not place.is_private and own != FAULT]
+        read, written = ({x for own, x in touched if own.written == side and x.written} for side in (False, True))
+        if self._written & (read | written) or self._read & written:
+            self._wait(in_team)
+        self._read |= read
+        self._written |= written
+
+    def _wait(self, in_team: bool) -> None:
+        if in_team and self.device.gpu:
+            self.out.add(Barrier(is_global=True))
+            self._read, self._written = set(), set()
