@@ -19,8 +19,7 @@ _LIBRARY = frozenset(
         *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
     )
 )
-_INTRINSICS = {f"fast_{name}": f"__{name}f" for name in ("exp", "log", "sin", "cos")}
-_INTRINSICS |= {"fast_divide": "__fdividef", "multiply_high": "__umulhi"}
+_APPROXIMATE = {f"fast_{name}": f"__{name}f" for name in ("exp", "log", "sin", "cos")} | {"fast_divide": "__fdividef"}
 _INSTRUCTIONS = {
     "float16_to_float": (70, "{ .reg .b16 half, rest; mov.b32 {half, rest}, %1; cvt.f32.f16 %0, half; }"),
     "float_to_float16": (80, "cvt.rn.f16x2.f32 %0, 0f00000000, %1;"),
@@ -111,8 +110,10 @@ class CudaPrinter(Printer):
         name = x.attr.name
         if name in _LIBRARY and x.dtype.kind == "f":
             return self.called(self.library_name(name, x.dtype), x.args)
-        if name in _INTRINSICS:
-            return self.called(_INTRINSICS[name], x.args)
+        if name == "multiply_high":
+            return self.called("__umulhi", x.args)
+        if name in _APPROXIMATE:
+            return self.called(_APPROXIMATE[name], x.args)
         oldest, instruction = _INSTRUCTIONS.get(name, (None, ""))
         if oldest is None or self.architecture < oldest:
             return super().spell_call(x)

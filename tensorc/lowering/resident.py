@@ -100,10 +100,13 @@ class _Writer:
             for call in repeat.setup:
                 run(call)
         if repeat.start is not None:
+            self._read, self._written = set(), set()
             with out.otherwise():
                 move(repeat.states, inward=True)
         self._wait(in_team)
         goes_on = self._steps(repeat, places, in_team)
+        if not self.device.shuffle_width:
+            self._wait(in_team)  # PoCL takes a branch just after a loop with barriers the same way in every thread
         move(repeat.states, inward=False)
         if self.more and repeat.start is not None:
             out.put(self.more, index.ZERO, constant(1, int32), goes_on)
