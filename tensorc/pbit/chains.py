@@ -61,6 +61,7 @@ class System(NamedTuple):
     h: tc.Tensor
     clamp: tc.Tensor | None
     method: str
+    attempted: float
     wide: tc.DType
 
     def swept(self, spins: Any, key: tc.Tensor, spread: tc.Tensor) -> Any:
@@ -68,7 +69,7 @@ class System(NamedTuple):
         if self.clamp is not None:
             bias = tc.where(self.clamp > 0, tc.inf, tc.where(self.clamp < 0, -tc.inf, bias))
         sweeper: Any = self.sweeper
-        return sweeper.swept(spins, sweeper.arranged(bias), Noise(key, spread, self.method))
+        return sweeper.swept(spins, sweeper.arranged(bias), Noise(key, spread, self.method, self.attempted))
 
     def energy(self, spins: Any) -> tc.Tensor:
         sweeper: Any = self.sweeper

@@ -99,8 +99,8 @@ class Couplings(ABC):
         """J on a device: in float32, unless that would round it and `exact` is asked for."""
 
     @abstractmethod
-    def power_sums(self, power: int) -> Array:
-        """For each row, the sum of |J|^power. It is 0-d where all rows agree."""
+    def square_sums(self) -> Array:
+        """For each row, the sum of J^2. It is 0-d where all rows agree."""
 
     @abstractmethod
     def total(self) -> float:
@@ -123,9 +123,9 @@ class Dense(Couplings):
         dtype = self.values.dtype if exact else np.dtype(np.float32)
         return self.kept((device.name, dtype), lambda: Matrix(send(self.values, dtype, device)))
 
-    def power_sums(self, power: int) -> Array:
-        bands = (abs(self.values[start : start + _BAND]).astype(np.float64) for start in range(0, self.n, _BAND))
-        return np.concatenate([np.sum(band**power if power else band > 0, axis=1) for band in bands])
+    def square_sums(self) -> Array:
+        bands = (self.values[start : start + _BAND].astype(np.float64) for start in range(0, self.n, _BAND))
+        return np.concatenate([np.sum(band**2, axis=1) for band in bands])
 
     def total(self) -> float:
         return float(self.values.sum(dtype=np.float64)) / 2
@@ -159,8 +159,8 @@ class Sparse(Couplings):
         dtype = self.values.dtype if exact else np.dtype(np.float32)
         return self.kept((device.name, dtype), lambda: send_rows(self.starts, self.columns, self.values, dtype, device))
 
-    def power_sums(self, power: int) -> Array:
-        return np.bincount(self.rows, abs(self.values).astype(np.float64) ** power, self.n)
+    def square_sums(self) -> Array:
+        return np.bincount(self.rows, self.values.astype(np.float64) ** 2, self.n)
 
     def total(self) -> float:
         return float(self.values.sum(dtype=np.float64)) / 2
@@ -185,9 +185,8 @@ class Lattice(Couplings):
     def operator(self, device: Device, exact: bool = False) -> Stencil:
         return Stencil(self.strength, self.sides)
 
-    def power_sums(self, power: int) -> Array:
-        strength = abs(self.strength)
-        return np.array(sum(2 * strength**power if side > 2 else (2 * strength) ** power for side in self.sides))
+    def square_sums(self) -> Array:
+        return np.array(sum(2 if side > 2 else 4 for side in self.sides) * self.strength**2)
 
     def total(self) -> float:
         return self.strength * self.n * len(self.sides)

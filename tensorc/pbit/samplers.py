@@ -24,6 +24,8 @@ from .run import Run, Settings, require_same_model
 from .sweeps import METHODS, sweeper
 
 _SWEEPS = 1000
+_ATTEMPTED = {"sample": 0.9, "temper": 0.9, "anneal": 0.98}
+"""Skipping more of Metropolis's moves mixes a ring sooner, and skipping fewer finds lower energies."""
 _FIRST_SLICE = 1 << 20
 """The spin updates before a progress bar first looks at the clock."""
 
@@ -220,7 +222,8 @@ def _chain(fixed: Snapshot, settings: Settings, timed: bool) -> tuple[Chain, tc.
     if settings.method is None:
         kinetics = Kinetics(float(gain[0]), None if clamp is None else clamp == 0)
         return Gillespie(events(fixed.J, device), kinetics, h, fixed.n, timed), clamp
-    system = chains.System(sweeper(fixed.J, device), h, clamp, settings.method, fixed.wide)
+    attempted = _ATTEMPTED[settings.sampler]
+    system = chains.System(sweeper(fixed.J, device), h, clamp, settings.method, attempted, fixed.wide)
     if settings.sampler == "temper":
         return chains.Tempering(system, send(gain, fixed.wide.name, device)), clamp
     return chains.Sweeping(system, chains.schedule(gain, settings.planned, device)), clamp

@@ -19,8 +19,6 @@ from .couplings import Couplings, Dense, Lattice, Matrix, Rows, Sparse, at, send
 from .model import listed
 
 METHODS = ("gibbs", "metropolis")
-_ATTEMPTED = 0.9
-"""The share of its moves that Metropolis tries. If it tried all, those that cost nothing would cycle for ever."""
 _MOST_AXES = 4
 """A lattice with more has too many sublattices."""
 
@@ -32,6 +30,8 @@ class Noise(NamedTuple):
     spread: tc.Tensor
     """Half the temperature."""
     method: str
+    attempted: float
+    """The share of its moves that Metropolis tries. If it tried all, those that cost nothing would cycle for ever."""
 
     def thresholds(self, shape: tuple[int, ...]) -> tc.Tensor:
         uniform = tc.random.uniform(self.key, shape)
@@ -39,7 +39,7 @@ class Noise(NamedTuple):
         with tc.options(math="fast"):
             if self.method == "gibbs":
                 return self.spread * tc.log(below / above)
-            return tc.where(above < _ATTEMPTED, -self.spread * tc.log(above * (1 / _ATTEMPTED)), -tc.inf)
+            return tc.where(above < self.attempted, -self.spread * tc.log(above * (1 / self.attempted)), -tc.inf)
 
 
 def _updated(spins: tc.Tensor, fields: tc.Tensor, thresholds: tc.Tensor) -> tc.Tensor:
