@@ -38,8 +38,8 @@ class OpenCLPrinter(Printer):
 
     def write_for(self, loop: For) -> list[str]:
         """PoCL copies all the code after a barrier that might be skipped, so such a loop tests at its end."""
-        is_fixed = loop.stop is not None and loop.stop.op == loop.start.op == "constant"
-        if is_fixed or loop.name.dtype is not dt.INDEX or not has_barrier(loop.body):
+        is_fixed = loop.name.dtype is dt.INDEX and loop.stop is not None and loop.stop.op == loop.start.op == "constant"
+        if is_fixed or not has_barrier(loop.body):
             return super().write_for(loop)
         start, test, step = self.loop_parts(loop)
         return [f"for ({start};;) {{", *indented([*self.lines(loop.body), f"{step};", f"if (!({test})) break;"]), "}"]

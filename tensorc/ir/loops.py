@@ -94,7 +94,10 @@ class If:
 
 @dataclass(frozen=True)
 class Barrier:
-    """Wait for the block's threads, and see what they wrote. A loop over an index around it runs at least once."""
+    """Wait for the block's threads, and see what they wrote.
+
+    Unless the device "skips_barriers", no branch lies around it, and a loop around it may be run once before its test.
+    """
 
     is_global: bool = False
     """They see each other's writes to global memory, too."""

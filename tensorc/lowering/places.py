@@ -26,7 +26,7 @@ class Place:
     lane: Expr = index.ZERO
     """If each SIMD lane has elements of its own: they lie side by side."""
     mask: Expr = TRUE
-    """The lanes whose elements may change."""
+    """Whether its elements may change, in each lane."""
     varies: bool = False
 
     @property
@@ -40,6 +40,9 @@ class Place:
     def shifted(self, start: Expr, varies: bool) -> Place:
         return dataclasses.replace(self, start=self.start + start, varies=self.varies or varies)
 
+    def masked(self, mask: Expr) -> Place:
+        return dataclasses.replace(self, mask=self.mask & mask)
+
     def at(self, position: Expr) -> Expr:
         return self.lane if self.is_variable else (self.start + position) * index.extent(self.lane) + self.lane
 
@@ -48,7 +51,8 @@ class Place:
         return load(array, self.at(position), part, TRUE if self.is_variable else guard)
 
     def stores(self, position: Expr, value: tuple[Expr, ...], guard: Expr) -> list[Store]:
-        changes, guard = (self.mask & guard, TRUE) if self.is_variable else (self.mask, guard)
+        changes, guard = (self.mask, guard) if self.varies else (TRUE, self.mask & guard)
+        changes, guard = (changes & guard, TRUE) if self.is_variable else (changes, guard)
         value = tuple(select(changes, x, self.load(position, part, guard)) for part, x in enumerate(value))
         values = [(x,) for x in value] if len(self.arrays) > 1 else [value]
         return [Store(array, self.at(position), parts, guard) for array, parts in zip(self.arrays, values)]

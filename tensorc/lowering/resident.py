@@ -51,6 +51,10 @@ def lower(kernel: Kernel, device: DeviceCapabilities) -> Procedure:
     return out.procedure(writer.rooms.blocks)
 
 
+def _masked(places: Places, repeat: Repeat, mask: Expr) -> Places:
+    return {**places, **{window.array: places[window.array].masked(mask) for window in repeat.states}}
+
+
 class _Writer:
     def __init__(self, out: Emitter, device: DeviceCapabilities, blocks: int, threads: int) -> None:
         assert out.kernel is not None and out.kernel.repeat is not None
@@ -88,28 +92,36 @@ class _Writer:
 
         given = {window.array: outside(window) for window in (*repeat.captures, *repeat.states)}
         places = self._places(kernel, given, in_team) | ({FAULT: wholes[FAULT]} if FAULT in wholes else {})
-        run = functools.partial(self._call, places=places, in_team=in_team)
 
-        def move(windows: Iterable[Window], inward: bool) -> None:
+        def move(windows: Iterable[Window], inward: bool, mask: Expr = TRUE) -> None:
             for array in (x.array for x in windows if places[x.array].arrays != given[x.array].arrays):
-                ends = [given[array], places[array]][:: 1 if inward else -1]
+                ends = [given[array], places[array].masked(mask)][:: 1 if inward else -1]
                 self._kernel(copy_kernel(array), ends, in_team)
 
         move(repeat.captures, inward=True)
-        with out.when(TRUE if repeat.start is None else repeat.start.eq(0)):
-            for call in repeat.setup:
-                run(call)
         if repeat.start is not None:
-            self._read, self._written = set(), set()
-            with out.otherwise():
-                move(repeat.states, inward=True)
+            with self._only_if(repeat.start.ne(0), in_team) as mask:
+                move(repeat.states, inward=True, mask=mask)
+        with self._only_if(TRUE if repeat.start is None else repeat.start.eq(0), in_team) as mask:
+            for call in repeat.setup:
+                self._call(call, _masked(places, repeat, mask), in_team)
         self._wait(in_team)
         goes_on = self._steps(repeat, places, in_team)
-        if not self.device.shuffle_width:
-            self._wait(in_team)  # PoCL takes a branch just after a loop with barriers the same way in every thread
         move(repeat.states, inward=False)
         if self.more and repeat.start is not None:
             out.put(self.more, index.ZERO, constant(1, int32), goes_on)
+
+    def _may_skip(self, in_team: bool) -> bool:
+        """Whether code may be branched around. Otherwise it always runs, with a mask on what it stores."""
+        return not (in_team and self.device.gpu) or "skips_barriers" in self.device.features
+
+    @contextlib.contextmanager
+    def _only_if(self, condition: Expr, in_team: bool) -> Iterator[Expr]:
+        """Yields the mask."""
+        with self.out.when(condition if self._may_skip(in_team) else TRUE):
+            yield TRUE if self._may_skip(in_team) else condition
+        if condition is not TRUE and self._may_skip(in_team):
+            self._wait(in_team)
 
     def _places(self, kernel: Kernel, given: Places, in_team: bool) -> dict[Array, Place]:
         repeat = kernel.repeat
@@ -133,24 +145,25 @@ class _Writer:
         """Whether a loop's states are worth bringing nearer: those of one row within a row are near already."""
         return kernel.rows > 1 or (kernel.repeat is not None and kernel.repeat.start is not None)
 
-    def _steps(self, repeat: Repeat, places: dict[Array, Place], in_team: bool) -> Expr:
+    def _steps(self, repeat: Repeat, places: Places, in_team: bool) -> Expr:
         """Returns whether the loop would go on."""
         out, goes_on, checking = self.out, TRUE, self.out.checking
         if repeat.conditional:
             flag = places[repeat.states[-1].array]
-            goes_on = routines.decode(flag.load(index.ZERO, 0), bool_) & (checking if flag.varies else TRUE)
-        places, start = dict(places), constant(0, int64) if repeat.start is None else repeat.start
+            goes_on = routines.decode(flag.load(index.ZERO, 0), bool_)
+            goes_on &= checking if flag.varies or not out.varies(checking) else TRUE
+        start = constant(0, int64) if repeat.start is None else repeat.start
         stop = None if repeat.stop is None else out.value(repeat.stop)
         with out.block() as body:
-            step = variable(out.name("step"), int64)
+            step, active = variable(out.name("step"), int64), goes_on if out.varies(goes_on) else TRUE
             out.bind(repeat.step, step)
-            if out.varies(goes_on):
-                out.checking = active = out.copy("active", goes_on)
+            if not self._may_skip(in_team):
+                active = goes_on & checking & (TRUE if stop is None else step < stop)
+            if active is not TRUE:
+                out.checking = active = out.copy("active", active)
                 out.known[active] = active
-                for array in (window.array for window in repeat.states):
-                    places[array] = dataclasses.replace(places[array], mask=active)
             for call in repeat.body:
-                self._call(call, places, in_team)
+                self._call(call, _masked(places, repeat, active), in_team)
             self._wait(in_team)
         out.checking = checking
         out.add(For(step, start, stop, index.literal(1), tuple(body), condition=goes_on))

@@ -25,3 +25,11 @@ def test_replayed_launches_give_it_too(name, device):
         pytest.skip("replaying is the same code on every device")
     with tc.options(disable=["resident_loops"]):
         check(*PROGRAMS[name]())
+
+
+@pytest.mark.parametrize("name", list(PROGRAMS)[1::2])
+def test_its_cuda_compiles(name):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    from tensorc.renderers.cuda import nvrtc, target
+
+    assert nvrtc.compile_cubin(tc.source(PROGRAMS[name]()[0], target="cuda:sm_90"), target.target("cuda:sm_90"))
