@@ -54,11 +54,6 @@ _WRAPPING = {
 }
 
 
-def is_variable(array: Array) -> bool:
-    """Whether it is one number in a register, or one vector, and so needs no index."""
-    return array.space == "private" and array.size * array.dtype.parts == array.lanes
-
-
 class Text(NamedTuple):
     code: str
     looseness: int = ATOM
@@ -220,7 +215,7 @@ class ExpressionPrinter:
         return Text(f"{self.text(needed).within(BITS)} ? {call.code} : {self.text(otherwise).within(BITS)}", CHOICE)
 
     def element(self, array: Array, at: Expr, part: int = 0) -> str:
-        return array.name if is_variable(array) else f"{array.name}[{self.code(at * array.dtype.parts + part)}]"
+        return array.name if array.is_variable else f"{array.name}[{self.code(at * array.dtype.parts + part)}]"
 
     def spell_load(self, x: Expr) -> Text:
         at, guard = x.args

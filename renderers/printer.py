@@ -13,7 +13,7 @@ from tensorc.ir.loops import Assign, Barrier, Comment, Copy, Declare, For, If, L
 from tensorc.ir.scalar import TRUE, Expr, Routine
 from tensorc.lowering.emitter import Emitter
 
-from .expressions import COMPARISON, WIDTH, ExpressionPrinter, Text, infix, is_variable
+from .expressions import COMPARISON, WIDTH, ExpressionPrinter, Text, infix
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -89,7 +89,7 @@ class Printer(ExpressionPrinter):
     def write_declare(self, declare: Declare) -> list[str]:
         array = declare.array
         space, size = self.shared_space * (array.space == "shared"), f"[{array.size * array.dtype.parts}]"
-        name = array.name + size * (not is_variable(array))
+        name = array.name + size * (not array.is_variable)
         return [f"{space}{self.type_name(array.dtype.storage)} {name}{' = {0}' * declare.zeroed};"]
 
     def write_store(self, store: Store) -> list[str]:
@@ -101,7 +101,7 @@ class Printer(ExpressionPrinter):
         raise NotImplementedError
 
     def address(self, array: Array, at: Expr) -> str:
-        return array.name if at is index.ZERO and not is_variable(array) else f"&{self.element(array, at)}"
+        return array.name if at is index.ZERO and not array.is_variable else f"&{self.element(array, at)}"
 
     def unroll(self, count: int) -> str:
         return "#pragma unroll"

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from tensorc.ir import index
 from tensorc.ir.kernel import Kernel, stores_lines
 from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.lowering.coarse import Coarse
 from tensorc.lowering.vectors import is_wide, row_skew
 from tensorc.planning.cost import neighbours
 from tensorc.planning.instructions import power_of_two, widest
@@ -67,6 +68,8 @@ def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
     aligned = all(stored) if stored else any(is_wide(at - skew, var, lanes) for _, at, var in moving)
     if not aligned or (kernel.sweeps and schedule.across):
         lanes = 1
+    runs = [coarse.run for var in along if (coarse := Coarse.find(kernel.exprs, var))]
+    lanes = max([lanes, *runs]) if not (kernel.sweeps and schedule.across) else lanes
     if not kernel.sweeps:
         yield True, lanes, 1 if lanes * itemsize >= 8 else 4
     else:

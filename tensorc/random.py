@@ -15,13 +15,13 @@ import numpy as np
 
 from .api import bits as words
 from .api.conversion import asarray
-from .api.elementwise import apply, maximum, minimum, nextafter, sqrt, where
+from .api.elementwise import maximum, minimum, nextafter, sqrt, where
 from .api.graph_cache import cache_graph
 from .api.manipulation import broadcast_to, stack
 from .api.numbers import TracedNumber, argument_node
 from .api.operands import as_shape, common_device, require_broadcastable
 from .api.promotion import integer_range
-from .api.tensor import Tensor
+from .api.tensor import Tensor, wrap
 from .ir import graph, index
 from .ir.dtypes import DType, as_dtype, bfloat16, float16, float32, float64, int64, uint32, uint64
 from .ir.index import Shape
@@ -30,9 +30,6 @@ from .runtime.devices import resolve
 
 __all__ = ["bernoulli", "bits", "fold_in", "key", "normal", "philox", "randint", "split", "uniform"]
 
-_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
-_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
-_ROUNDS = 10
 _BITS, _FOLDED, _SPLIT = range(3)
 _PRECISION = {bfloat16: 8, float16: 11, float32: 24, float64: 53}
 _SERIES_TERMS = {float32: 6, float64: 11}
@@ -142,14 +139,10 @@ def randint(key: Any, shape: Size, minval: Any, maxval: Any, dtype: Any = int64)
 
 
 def _block(key: Tensor, counter: Sequence[Any]) -> list[Tensor]:
-    a, b, c, d = counter
-    first, second = key[0], key[1]
-    multipliers = [asarray(x, uint32, device=key.device) for x in _MULTIPLIERS]
-    for _ in range(_ROUNDS):
-        high_a, high_c = (apply("multiply_high", x, y) for x, y in zip((a, c), multipliers))
-        a, b, c, d = high_c ^ b ^ first, c * multipliers[1], high_a ^ d ^ second, a * multipliers[0]
-        first, second = first + _KEY_STEPS[0], second + _KEY_STEPS[1]
-    return [a, b, c, d]
+    given = [key[0], key[1], *(asarray(x, uint32, device=key.device) for x in counter)]
+    shape = max((x.shape for x in given), key=len)
+    nodes = [broadcast_to(x, shape).node if x.shape else x.node for x in given]
+    return [wrap(graph.elementwise("philox", *nodes, graph.constant(word, uint32)), key.device) for word in range(4)]
 
 
 def _counter(key: Tensor, shape: Shape, sharing: int) -> list[Tensor]:
@@ -166,7 +159,7 @@ def _words(key: Tensor, shape: Shape, each: int) -> list[Tensor]:
     sharing = 4 // each
     block = _block(key, [*_counter(key, shape, sharing), _BITS, 0])
     place = Tensor(graph.iota(index.modulo(index.flatten(index.axes(shape), shape), sharing), shape), key.device)
-    chosen = block[-each:]
+    place, chosen = place.astype(uint32), block[-each:]
     for earlier in reversed(range(sharing - 1)):
         chosen = [where(place == earlier, x, y) for x, y in zip(block[earlier * each :], chosen)]
     return [broadcast_to(x, shape) for x in chosen]

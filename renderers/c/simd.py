@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from tensorc.ir import index
 from tensorc.ir.dtypes import DType, bool_
-from tensorc.ir.kernel import Array, Store
+from tensorc.ir.kernel import Array, Store, load
 from tensorc.ir.loops import Declare
-from tensorc.ir.scalar import TRUE, Expr
+from tensorc.ir.scalar import TRUE, Expr, constant
 
-from ..expressions import Text, is_variable
+from ..expressions import BITS, CHOICE, Text
 from .vectors import VectorPrinter
 
 
@@ -30,7 +30,7 @@ class _Access(NamedTuple):
 class SimdPrinter(VectorPrinter):
     def _slot(self, array: Array, at: Expr) -> str:
         """A private array of vectors is read and written by whole vectors."""
-        if is_variable(array):
+        if array.is_variable:
             return array.name
         parts, offset = index.terms(at - self.lane)
         slot = index.combine([(atom, c // self.lanes) for atom, c in parts.items()], offset // self.lanes)
@@ -40,7 +40,7 @@ class SimdPrinter(VectorPrinter):
         array = declare.array
         if array.lanes == 1:
             return super().write_declare(declare)
-        count = f"[{array.size // array.lanes}]" * (not is_variable(array))
+        count = f"[{array.size // array.lanes}]" * (not array.is_variable)
         return [f"{self.vector(array.dtype.storage.register)} {array.name}{count};"]
 
     def _access(self, array: Array, at: Expr, guard: Expr) -> tuple[_Access, list[str]]:
@@ -70,7 +70,11 @@ class SimdPrinter(VectorPrinter):
             return super().spell_load(x)
         if array.lanes > 1:
             return Text(self._slot(array, x.args[0]))
-        access, arguments = self._access(array, *x.args)
+        at, guard = x.args
+        if guard is not TRUE and not self.varies(guard):
+            loaded, blank = self.code(load(array, at, part)), self.spread(constant(0, x.dtype)).code
+            return Text(f"{self.text(guard).within(BITS)} ? {loaded} : {blank}", CHOICE)
+        access, arguments = self._access(array, at, guard)
         return Text(f"{self._loader(array.dtype, part, access)}({', '.join(arguments)})")
 
     def _loader(self, dtype: DType, part: int, access: _Access) -> str:
@@ -81,6 +85,7 @@ class SimdPrinter(VectorPrinter):
             body = [f"{vector} x;", f"{self.each_lane} x[lane] = {read};"]
             if access.kind == "_masked":
                 body.insert(0, self._if_full(f"return {self._loader(dtype, part, _Access())}(from);"))
+                body.insert(1, f"if (!{self.any_lane()}(mask)) return ({self.vector(stored.register)}){{0}};")
         elif dtype.parts == 2:
             sources = [f"{'ab'[n // self.lanes]}[{n % self.lanes}]" for n in range(part, 2 * self.lanes, 2)]
             copies = f"__builtin_memcpy(&a, from, sizeof a), __builtin_memcpy(&b, from + {self.lanes}, sizeof b);"
@@ -99,6 +104,8 @@ class SimdPrinter(VectorPrinter):
         if not any(map(self.varies, (at, *store.value))):
             lines = super().write_store(Store(array, at, store.value))
             return lines if guard is TRUE else self.braced(f"if ({self.in_any_lane(guard)})", lines)
+        if guard is not TRUE and not self.varies(guard):
+            return self.braced(f"if ({self.code(guard)})", self.write_store(Store(array, at, store.value)))
         access, arguments = self._access(array, at, guard)
         values = [self.spread(value).code for value in store.value]
         return [f"{self._storer(array.dtype, access)}({', '.join([*arguments, *values])});"]

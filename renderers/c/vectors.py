@@ -150,13 +150,12 @@ class VectorPrinter(CPrinter):
             extension, ending, more = _X86_WIDE_PRODUCT[size]
             builtin, signed = f"__builtin_ia32_pmuludq{ending}", self.vector(int32)
             product = f"{builtin}(({signed}){{}}, ({signed}){{}}{more})"
-            mixed = ", ".join(f"(({vector}){('even', 'odd')[n % 2]})[{n | 1}]" for n in range(self.lanes))
             body = [
                 f"#if defined(__{extension}__) && __has_builtin({builtin})",
                 f"typedef unsigned long long pairs __attribute__((vector_size({size})));",
                 f"const __auto_type even = {product.format('a', 'b')};",
                 f"const __auto_type odd = {product.format('((pairs)a >> 32)', '((pairs)b >> 32)')};",
-                f"return ({vector}){{{mixed}}};",
+                f"return ({vector})((pairs)even >> 32 | ((pairs)odd & 0xffffffff00000000));",
                 "#else",
                 *body,
                 "#endif",

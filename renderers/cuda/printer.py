@@ -10,7 +10,7 @@ from tensorc.ir.loops import BLOCK, Copy, Declare, Procedure
 from tensorc.ir.scalar import Expr
 from tensorc.ir.target import DeviceCapabilities
 
-from ..expressions import UNARY, Text, is_variable
+from ..expressions import UNARY, Text
 from ..printer import Printer, indented, wrapped
 
 _LIBRARY = frozenset(
@@ -78,7 +78,7 @@ class CudaPrinter(Printer):
 
     def write_declare(self, declare: Declare) -> list[str]:
         (line,) = super().write_declare(declare)
-        if is_variable(declare.array):
+        if declare.array.is_variable:
             return [line]
         return [f"__align__({32 if declare.array.space == 'shared' else 16}) {line}"]
 

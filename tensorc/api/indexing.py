@@ -153,6 +153,8 @@ def take(x: Any, /, indices: Any, axis: int | None = None, *, mode: str = "raise
         return select(x, (slice(None),) * axis + (chosen,))
     given = asarray(chosen, device=x.device)
     chosen, last = _positions(x, axis, given), Tensor(size_node(x.shape[axis] - 1), x.device)
+    if given.dtype.bits == 32 and x.shape[axis] < 2**31:  # twice as many fit in a vector
+        chosen, last = given, last.astype(given.dtype)
     chosen = chosen.clip(0 if given.dtype.kind == "i" else None, last) if mode == "clip" else chosen % (last + 1)
     return _gather(x, _selected(*_parse(x, (slice(None),) * axis + (chosen,))), trusted=True)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import os
 import textwrap
@@ -18,6 +19,9 @@ from ..runtime.kernel_device import KernelDevice
 from . import pytree
 from .operands import common_device
 from .tensor import Tensor
+
+_LONGEST_LIST = 24
+"""Operations that a header gives in their order. More are counted by kind."""
 
 
 @dataclass(frozen=True)
@@ -114,6 +118,7 @@ def _dump(steps: list[Step]) -> str:
 
 def _operations(step: Step) -> str:
     runs = [(name, len(list(run))) for name, run in itertools.groupby(step.kernel.operations)]
+    runs = runs if len(runs) <= _LONGEST_LIST else list(collections.Counter(step.kernel.operations).items())
     return ", ".join(name + f" x {count}" * (count > 1) for name, count in runs)
 
 

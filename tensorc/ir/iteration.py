@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
 
 from . import graph
 from .dtypes import bool_, int64
 from .graph import Loop, Node
+from .ops import OPS
 from .pieces import built_since, expand
 from .walk import post_order, walk
 
-_CHEAP_DEPTH = 8
-"""Arithmetic on single numbers that is no deeper than this stays in the loop, which saves it a launch."""
+_LONGEST_CHAIN = 8
+"""Operations in a row that stay in a loop though they do not change in it, where storing them would gain nothing."""
 
 
 def build_loop(
@@ -35,13 +37,16 @@ def build_loop(
         if not changing.isdisjoint(node.args):
             changing.add(node)
 
+    is_free = functools.cache(lambda node: _is_free(node, _LONGEST_CHAIN))
+
     def is_captured(node: Node) -> bool:
-        return node not in changing and not _is_free(node)
+        return node not in changing and not is_free(node)
 
     captured: dict[Node, Node] = {}
-    plain_exponents = {x.args[1] for x in changing if x.op == "pow" and x.args[1].kind == "constant"}
+    # An exponent or a word chooses the formula, so it is never an argument.
+    fixed = {x.args[-1] for x in changing if x.op in ("pow", "philox") and x.args[-1].kind == "constant"}
     for node in filter(is_captured, walk(roots, stop=is_captured)):
-        if node not in plain_exponents and node.size:
+        if node not in fixed and node.size:
             # A constant goes in as one number: whoever runs the graph may make that an argument of the kernel.
             value = graph.make("constant", (), node.attr, (), node.dtype) if node.kind == "constant" else node
             capture = graph.argument(1 + len(states) + len(captured), value.dtype, value.shape)
@@ -57,8 +62,14 @@ def build_loop(
     return graph.loop(loop, count, list(captured))
 
 
-def _is_free(node: Node) -> bool:
-    return node.kind in ("view", "iota") or (node.kind == "map" and not node.shape and node.depth <= _CHEAP_DEPTH)
+def _is_free(node: Node, room: int) -> bool:
+    """Whether it is better computed in place: a view, or short arithmetic on single numbers or on positions."""
+    if node.kind != "map" or node.op == "materialise":
+        return node.kind in ("view", "iota")
+    operands = dict.fromkeys(x.args[0] if x.kind == "view" and x.shape else x for x in node.args)
+    reads_arrays = any(x.shape and x.kind not in ("iota", "constant", "map") for x in operands)
+    is_cheap = not node.shape or (OPS[node.op].cost <= 2 and not reads_arrays)
+    return room > 0 and is_cheap and all(_is_free(x, room - 1) for x in operands if x.kind == "map")
 
 
 def ended_by(loop: Loop, begins: Node, goes_on: Node) -> Loop:

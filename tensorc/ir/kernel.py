@@ -44,6 +44,11 @@ class Array:
     lanes: int = 1
     """Elements of a private array that are read and written together, as one vector."""
 
+    @property
+    def is_variable(self) -> bool:
+        """Whether it is one number in a register, or one vector, and so needs no index."""
+        return self.space == "private" and self.size * self.dtype.parts == self.lanes
+
 
 FAULT = Array("fault", int32, 1, written=True)
 """Set when an index that was read from data is out of range."""

@@ -11,6 +11,8 @@ import numpy as np
 
 from .dtypes import DType, bool_, complex64, complex128, float64
 
+PHILOX_MULTIPLIERS, PHILOX_KEY_STEPS, PHILOX_ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10
+
 
 @dataclass(frozen=True)
 class Op:
@@ -20,7 +22,7 @@ class Op:
     numpy: Callable[..., Any]
     arity: int
     kinds: str = "biufc"
-    """The kinds of dtype that it takes."""
+    """The kinds of dtype that it takes. With none, it is only for uint32."""
     result: str = "same"
     """The result's dtype: "same" as the operands', "bool", "real" or "complex"."""
     cost: int = 1
@@ -47,6 +49,15 @@ def _complex(real: Any, imag: Any) -> Any:
     return np.stack(np.broadcast_arrays(real, imag), axis=-1).view(np.result_type(real, np.complex64))[..., 0]
 
 
+def _philox(key0: Any, key1: Any, a: Any, b: Any, c: Any, d: Any, word: Any) -> Any:
+    for _ in range(PHILOX_ROUNDS):
+        first, second = (x.astype(np.uint64) * np.uint64(y) for x, y in zip((a, c), PHILOX_MULTIPLIERS))
+        mixed = (second >> 32) ^ b ^ key0, second, (first >> 32) ^ d ^ key1, first
+        a, b, c, d = (x.astype(np.uint32) for x in mixed)
+        key0, key1 = key0 + PHILOX_KEY_STEPS[0], key1 + PHILOX_KEY_STEPS[1]
+    return np.choose(word, (a, b, c, d))
+
+
 def _function(name: str, cost: int, kinds: str = "fc") -> Op:
     ufunc = getattr(np, name)
     return Op(name, ufunc, ufunc.nin, kinds, cost=cost, libm=name)
@@ -56,7 +67,6 @@ _TABLE = (
     Op("add", np.add, 2, commutative=True),
     Op("subtract", np.subtract, 2, "iufc"),
     Op("multiply", np.multiply, 2, commutative=True),
-    Op("multiply_high", lambda a, b: (a.astype(np.uint64) * b >> 32).astype(np.uint32), 2, "u", cost=2),  # of uint32
     Op("divide", np.divide, 2, "fc", cost=6),
     Op("floor_divide", np.floor_divide, 2, "iuf", cost=24),
     Op("remainder", np.remainder, 2, "iuf", cost=24),
@@ -98,6 +108,8 @@ _TABLE = (
     *(_function(name, 14) for name in ("exp", "expm1")),
     *(_function(name, 20) for name in ("log", "log1p", "log2", "log10", "sin", "cos", "tanh")),
     *(_function(name, 28) for name in ("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")),
+    # Of uint32 alone: a key of two words, a counter of four, and which word of their block.
+    Op("philox", _philox, 7, "", cost=20),
     # `where` takes a bool first. The rest take the result's dtype from their node: `narrow` is the cast that ends
     # an accumulation, which a fused epilogue may put off, and `materialise` is a copy that is always stored.
     Op("where", np.where, 3),

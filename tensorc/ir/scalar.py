@@ -297,7 +297,7 @@ def _needless_cast(args: tuple[Expr, ...], dtype: DType, attr: Any) -> Expr | No
         return x
     if x.op == "constant" and x.dtype is not INDEX and (x.dtype.kind != "f") == (dtype.kind != "f"):
         return constant(x.attr, dtype)
-    widened = x.op == "cast" and x.dtype.kind == "i" and x.dtype.bits == 64 and x.args[0].dtype.kind == "i"
+    widened = x.op == "cast" and x.dtype.kind == "i" and x.dtype.bits == 64 and x.args[0].dtype.kind in "iu"
     return x.args[0].cast(dtype) if widened else None
 
 

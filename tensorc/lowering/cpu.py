@@ -10,6 +10,7 @@ from ..ir.dtypes import INDEX
 from ..ir.kernel import Array, Kernel, Once, Sweep
 from ..ir.loops import Procedure, first, permute, smaller
 from ..ir.scalar import TRUE, Expr, variable
+from .coarse import Coarse
 from .emitter import Emitter
 from .holding import Held, computed_in, is_costly, shared_values
 from .scanner import Scanner
@@ -35,15 +36,23 @@ def each_vector(
     body: Callable[[Expr, Expr], None],
     unroll: int = 1,
     back: bool = False,
+    coarse: Coarse | None = None,
 ) -> None:
     """Run `var` from `start` to `stop`, calling `body(which vector of the step, which lanes are inside)`."""
     lanes = index.extent(out.lane) if out.lane is not None else 1
-    span, name = lanes * unroll, var.attr[0]
+    coarse = coarse if coarse and lanes % coarse.run == 0 and unroll in (1, coarse.run) else None
+    parts = coarse.run if coarse else unroll
+    span, name = lanes * parts, var.attr[0]
     whole = stop if span == 1 else out.let(f"{name}_whole", stop - (stop - start) % span)
 
     def whole_vectors() -> None:
-        with out.loop(name, start, whole, span, back=back) as at, out.unrolled("part", unroll, back) as part:
-            body(part, out.bind_lanes(var, at + part * lanes))
+        with out.loop(name, start, whole, span, back=back) as at:
+            spread = coarse.spread(out, at) if coarse else []
+            with out.unrolled("part", parts, back) as part:
+                inside = out.bind_lanes(var, at + part * lanes)
+                if coarse and out.lane is not None:
+                    coarse.recall(out, [out.get(x, part * lanes + out.lane) for x in spread], out.lane & coarse.run - 1)
+                body(part if unroll > 1 else index.ZERO, inside)
 
     def tail() -> None:
         with out.loop(name, whole, stop, lanes, back=back) as at:
@@ -80,7 +89,8 @@ def _across(out: Emitter, kernel: Kernel) -> int:
                 (_strip if schedule.unroll > 1 else _row_a_lane)(out, kernel, inner, at, end)
         else:
             out.hoist(() if kernel.in_order else kernel.stages[0].exprs)
-            each_vector(out, inner, start, stop, lambda *_: out.write(kernel.stages[0].stores), schedule.unroll)
+            coarse = Coarse.find(kernel.stages[0].exprs, inner)
+            each_vector(out, inner, start, stop, lambda *_: out.write(kernel.stores), schedule.unroll, coarse=coarse)
 
     if not outer:
         line(*task_range(out, "column", out.task, tile_columns, out.extent(inner)))
@@ -209,7 +219,8 @@ def _sweep(out: Emitter, sweep: Sweep, held: Held, lanes: int, unroll: int) -> N
     carry = scanner.variables("carry", scanner.initial()) if scanner else []
     totals = Totals(out, sweep, slots if unroll > 1 else None, unroll * lanes, lanes)
     with totals.blocks(lanes * unroll) as (start, stop, running):
-        each_vector(out, sweep.position, start, stop, step, unroll, sweep.reverse)
+        coarse = None if held.earlier(sweep) else Coarse.find(sweep.exprs, sweep.position)
+        each_vector(out, sweep.position, start, stop, step, unroll, sweep.reverse, coarse)
     if not sweep.folds:
         return
     if unroll > 1:

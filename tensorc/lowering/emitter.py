@@ -235,10 +235,16 @@ class Emitter(Builder):
     def _tidy(self, x: Expr, value: Expr, uses: int, is_root: bool) -> Expr:
         length = sum(self._lengths.get(arg, 1) for arg in value.args) + (value.op in ("call", "fma", "select"))
         shows_its_step = value.op == "affine" and self.lane in value.args
+        if x.op == "load" and self._stays(x.attr[0]):
+            return value
         if not shows_its_step and (uses > 1 or length > _LONGEST + 3 * is_root or x.op == "load"):
             return self.let(_role(x), value, numbered=x.op != "load")
         self._lengths[value] = max(length, 1)
         return value
+
+    def _stays(self, array: Array) -> bool:
+        """Whether it is a variable that the kernel does not change, so that its value needs no other name."""
+        return array.is_variable and self.kernel is not None and all(x.array != array for x in self.kernel.stores)
 
     def _fold_serially(self, fold: Expr) -> tuple[Expr, ...]:
         position = fold.attr.position

@@ -11,6 +11,7 @@ from ..ir.target import DeviceCapabilities
 from ..planning.cost import neighbours, roofline
 from ..planning.instructions import power_of_two, widest
 from ..planning.loop_cost import by_row, largest, varying
+from .coarse import Coarse
 from .vectors import is_wide
 
 _WARP = 32
@@ -73,7 +74,8 @@ def for_block(kernel: Kernel, threads: int, device: DeviceCapabilities) -> Kerne
     moving = [(array, at, var) for array, at in kernel.accesses for var in along & at.free if array.size > SMALL]
     each = math.ceil(kernel.rows * kernel.length / threads)
     if not kernel.sweeps:
-        lanes = 4 if each >= 4 and any(is_wide(at, var, 4) for _, at, var in moving) else 1
+        is_worth = any(is_wide(at, var, 4) for _, at, var in moving) or any(Coarse.find(kernel.exprs, x) for x in along)
+        lanes = 4 if each >= 4 and is_worth else 1
         return kernel.scheduled(threads=threads, lanes=lanes, unroll=min(math.ceil(each / lanes), 4))
     team = min(max(threads // power_of_two(kernel.rows), 1), power_of_two(kernel.length))
     if device.shuffle_width and kernel.length <= 16 * _WARP:

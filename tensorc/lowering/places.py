@@ -35,7 +35,7 @@ class Place:
 
     @property
     def is_variable(self) -> bool:
-        return self.is_private and self.arrays[0].size == index.extent(self.lane)
+        return self.arrays[0].is_variable
 
     def shifted(self, start: Expr, varies: bool) -> Place:
         return dataclasses.replace(self, start=self.start + start, varies=self.varies or varies)

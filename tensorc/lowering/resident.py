@@ -19,7 +19,7 @@ from ..ir.kernel import FAULT, Array, Call, Kernel, Repeat, Window, copy_kernel
 from ..ir.loops import BLOCK, THREAD, Barrier, For, Procedure
 from ..ir.scalar import TRUE, Expr, constant, variable
 from ..ir.target import DeviceCapabilities
-from ..planning.loop_cost import varying
+from ..planning.loop_cost import gathers, varying
 from . import cpu, gpu, inner, serial
 from .emitter import Emitter
 from .places import Place, Rooms, relocated
@@ -189,6 +189,11 @@ class _Writer:
         if not in_team or inner.is_serial(kernel, self.device):
             varies = any(place.varies for place in given)
             moved = relocated(kernel, places, self.thread.eq(0) if in_team and self.device.gpu else TRUE)
+            if kernel.name == "copy_map" and not kernel.axes:
+                with out.assuming():
+                    values = {x: out.read(x) for x in moved.exprs if x.op == "load"}
+                    out.known.update(values)
+                    return out.write(moved.stores)
             with out.within(moved), self._lanes_if(varies), self._alone(moved, in_team):
                 serial.write(out, moved, lambda like: self.rooms.new(like, False, varies))
         elif self.device.gpu:
@@ -229,7 +234,7 @@ class _Writer:
         row = variable(f"member{len(out.known)}", INDEX, kernel.rows)
         rows = index.literal(kernel.rows) if kernel.rows <= 16 else out.sizes.argument("members", kernel.rows)
         apart = in_team and inner.takes_a_row_each(kernel, self.threads if device.gpu else device.vector_bytes // 4)
-        lanes = inner.lanes_across(kernel, device) if apart and not device.gpu else 1
+        lanes = inner.lanes_across(kernel, device) if apart and not device.gpu and not gathers(kernel) else 1
         with out.within(kernel, lanes):
             if lanes > 1:
                 with self.vectors(row, index.ZERO, rows):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 
 from ..ir import index
 from ..ir.kernel import Array, Kernel, Sweep
-from ..ir.scalar import Expr
+from ..ir.scalar import TRUE, Expr
+from .coarse import Coarse
 from .emitter import Emitter
 from .holding import Held, shared_values
 from .places import Place
@@ -17,13 +17,20 @@ from .totals import Totals
 _UNROLLED = 16
 
 
-@contextlib.contextmanager
-def each_value(out: Emitter, var: Expr, back: bool = False) -> Iterator[Expr]:
+def _each_value(out: Emitter, var: Expr, exprs: Sequence[Expr], body: Callable[[], None]) -> None:
     """A short loop is unrolled, so that the arrays it indexes can stay in registers."""
-    count = index.extent(var)
-    with out.loop(var.attr[0], 0, out.extent(var), unroll=count if count <= _UNROLLED else 1, back=back) as at:
-        out.bind(var, at)
-        yield at
+    count, name, coarse = index.extent(var), var.attr[0], Coarse.find(exprs, var)
+    if coarse is None or count <= _UNROLLED:
+        with out.loop(name, 0, out.extent(var), unroll=count if count <= _UNROLLED else 1) as at:
+            out.bind(var, at)
+            return body()
+    with out.loop(name, 0, out.extent(var), coarse.run) as at:
+        shared = coarse.compute(out, at >> coarse.run // 2)
+        with out.unrolled("part", coarse.run) as part:
+            out.bind(var, at + part)
+            coarse.recall(out, shared, part)
+            with out.when(at + part < out.extent(var) if count % coarse.run else TRUE):
+                body()
 
 
 def write(out: Emitter, kernel: Kernel, room: Callable[[Array], Place]) -> None:
@@ -34,16 +41,19 @@ def write(out: Emitter, kernel: Kernel, room: Callable[[Array], Place]) -> None:
         return places[sweep.position].arrays[0]
 
     held = Held(out, kernel, shared_values(kernel, lambda _: False), declare)
-    if kernel.axes and not kernel.in_order:
-        out.hoist(x for stage in kernel.stages for x in stage.exprs if not kernel.sweeps)
-    with contextlib.ExitStack() as loops:
-        for var in kernel.axes:
-            loops.enter_context(each_value(out, var))
+    exprs = [] if kernel.sweeps or kernel.in_order else kernel.stages[0].exprs
+
+    def nest(axes: Sequence[Expr]) -> None:
+        if axes:
+            out.hoist(exprs)
+            return _each_value(out, axes[0], exprs if len(axes) == 1 else (), lambda: nest(axes[1:]))
         for stage in kernel.stages:
             if isinstance(stage, Sweep):
                 _sweep(out, stage, held, places.get(stage.position))
             else:
                 out.write(stage.stores)
+
+    nest(kernel.axes)
 
 
 def _sweep(out: Emitter, sweep: Sweep, held: Held, place: Place | None) -> None:

@@ -15,6 +15,7 @@ from ..ir import index
 from ..ir.kernel import Array, Kernel, Store, is_direct, load, trips
 from ..ir.loops import Copy
 from ..ir.scalar import TRUE, Expr
+from .coarse import Coarse
 from .emitter import Emitter
 
 _MOST_PRELOADED = 96
@@ -87,6 +88,9 @@ class Vectors:
         self._loads: dict[_Access, Array] = {}
         has_rows = out.kernel is not None and bool(out.kernel.sweeps and out.kernel.axes)
         has_scans = out.kernel is not None and bool(out.kernel.scans)
+        exprs = list(exprs)
+        coarse = Coarse.find([x for x in exprs if x.op == "call"], along) if skew is index.ZERO else None
+        self._coarse = coarse if coarse and lanes % coarse.run == 0 else None
         direct = [x for x in exprs if x.op == "load" and along in x.free and is_direct(x.args[0], x.args[1], along)]
         for array, at, guard in dict.fromkeys((x.attr[0], x.args[0], x.args[1]) for x in direct):
             has_room = (len(self._loads) + 1) * lanes * steps <= _MOST_PRELOADED
@@ -118,12 +122,28 @@ class Vectors:
         """Visit each element of a vector that starts inside, with what was loaded for it."""
         late = {key: self.out.array(f"{key[0].name}_loaded", key[0].dtype, self.lanes) for key in self._late}
         self._load(step, late, index.ZERO)
+        shared = self._shared(step)
         with self._lane(step) as lane:
+            if coarse := self._coarse:
+                coarse.recall(
+                    self.out, [self.out.get(x, lane >> coarse.run // 2) for x in shared], lane & coarse.run - 1
+                )
             for loads, slot in ((self._loads, step.number * self.lanes + lane), (late, lane)):
                 for (array, at, guard), loaded in loads.items():
                     for part in range(array.dtype.parts):
                         self.out.known[load(array, at, part, guard)] = load(loaded, slot, part)
             yield lane
+
+    def _shared(self, step: Step) -> list[Array]:
+        """The coarse values of each run in a vector."""
+        out, coarse = self.out, self._coarse
+        if coarse is None:
+            return []
+        arrays = [out.array("of_run", x.dtype, self.lanes // coarse.run) for x in coarse.values]
+        with out.unrolled("run", self.lanes // coarse.run) as run:
+            for array, value in zip(arrays, coarse.compute(out, (step.start >> coarse.run // 2) + run)):
+                out.put(array, run, value)
+        return arrays
 
     def _covers(self, start: Expr, count: int) -> Expr:
         """Whether these positions of a vector that reaches inside are all inside."""

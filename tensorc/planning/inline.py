@@ -143,7 +143,9 @@ class Inliner:
             if node.attr:
                 known = index.bounded(position, size)
             elif known.bounds[0] < 0 or known.bounds[1] >= size:
-                length = index.literal(size).cast(int64)
+                if position.op == "cast" and position.args[0].dtype is int32 and size < 2**31:
+                    (position,) = position.args  # twice as many fit in a vector
+                length = index.literal(size).cast(position.dtype)
                 wrapped = select(position < 0, position + length, position)
                 outside = (wrapped < 0) | (wrapped >= length)
                 safe = check(select(outside, 0, wrapped), outside & index.within(at, node.shape), FAULT)

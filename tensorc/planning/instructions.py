@@ -12,6 +12,8 @@ from ..ir.scalar import Expr, Routine
 from ..ir.walk import walk
 
 _INSTRUCTIONS = {"divide": 6, "sqrt": 6, "quotient": 20, "modulo": 20, "div": 10, "mod": 10, "libm": 4}
+_SHARING = {"philox": 16}
+"""Calls that share one evaluation: four words, at each of four positions."""
 _FREE = ("constant", "variable", "affine", "bitcast", "pick", "fold", "scan")
 
 
@@ -27,7 +29,7 @@ def instructions(exprs: Iterable[Expr]) -> int:
 
 @functools.cache
 def _routine_instructions(routine: Routine, dtypes: tuple[object, ...]) -> int:
-    return instructions(walk([routine.body(dtypes)[1]]))
+    return instructions(walk([routine.body(dtypes)[1]])) // _SHARING.get(routine.name, 1)
 
 
 def function_instructions(function: Combiner) -> int:

@@ -45,7 +45,8 @@ def build_kernel(group: Group) -> tuple[Kernel, Binding]:
     axes = [var for var in group.axes if group.rows is None or var in group.rows]
     values: dict[Expr, Expr] = {}
     if product is None:
-        axes, values = _simplest_axes(exprs, axes, "i" if group.rows is None else "row")
+        addresses = [store.at for store in stores] + [x.args[0] for x in walk(exprs) if x.op == "load"]
+        axes, values = _simplest_axes(exprs, addresses, axes, "i" if group.rows is None else "row")
     arrays = _named_by_role(list(inliner.arrays.values()), [product.a, product.b] if product else [])
     done = dict(zip(exprs, _rename_arrays(index.substitute(exprs, values), arrays)))
     stores = [
@@ -96,37 +97,49 @@ def _store(root: Root, group: Group, inliner: Inliner, array: Array) -> Store:
     return Store(array, at, tuple(routines.encode(part, array.dtype) for part in value), guard)
 
 
-def _simplest_axes(exprs: Sequence[Expr], axes: list[Expr], name: str) -> tuple[list[Expr], dict[Expr, Expr]]:
-    """Split the axes that indices divide, and join the neighbours that every index steps through evenly.
+def _simplest_axes(
+    exprs: Sequence[Expr], addresses: Sequence[Expr], axes: list[Expr], name: str
+) -> tuple[list[Expr], dict[Expr, Expr]]:
+    """Split the axes that `addresses` divide, and join the neighbours that every index steps through evenly.
 
     Returns the new axes, and the value of each old one in them.
     """
-    original, sites = list(axes), _index_sites(exprs)
-    values = tuple(axes)
+    original, sites, addresses = list(axes), _index_sites(exprs), tuple(addresses)
+    values, whole = tuple(axes), _index_sites(exprs, within=("affine", "div", "mod"))
 
     def change(new: dict[Expr, Expr]) -> None:
-        nonlocal sites, values
+        nonlocal sites, values, addresses, whole
+        addresses, whole = index.substitute(addresses, new), index.substitute(whole, new)
         sites, values = _index_sites(index.substitute(sites, new)), index.substitute(values, new)
 
-    while found := split_point(sites, axes):
+    while found := split_point(addresses, axes):
         var, parts, value = found
         axes[axes.index(var) : axes.index(var) + 1] = parts
         change({var: value})
     for place in reversed(range(len(axes) - 1)):
         outer, inner = axes[place : place + 2]
         steps = [index.terms(site)[0] for site in sites]
-        if all(step.get(outer, 0) == step.get(inner, 0) * index.extent(inner) for step in steps):
-            joined = variable(f"{outer.attr[0]}+", INDEX, index.extent(outer) * index.extent(inner))
-            axes[place : place + 2] = [joined]
-            change({outer: index.ZERO, inner: joined})
+        joined = variable(f"{outer.attr[0]}+", INDEX, index.extent(outer) * index.extent(inner))
+        new = {outer: index.ZERO, inner: joined}
+        if not all(step.get(outer, 0) == step.get(inner, 0) * index.extent(inner) for step in steps):
+            # A quotient of the two together may have been written as one of the inner axis alone.
+            new = dict(zip((outer, inner), index.unflatten(joined, (index.extent(outer), index.extent(inner)))))
+            if not _divisions(whole) or not _divisions(index.substitute(whole, new)) <= _divisions(whole):
+                continue
+        axes[place : place + 2] = [joined]
+        change(new)
     named = [variable(name + str(n) * (len(axes) > 1), INDEX, index.extent(var)) for n, var in enumerate(axes)]
     change(dict(zip(axes, named)))
     return named, dict(zip(original, values))
 
 
-def _index_sites(exprs: Sequence[Expr]) -> Index:
-    """The indices that are used whole: not as a term of another."""
-    inner = [arg for x in walk(exprs) if x.op != "affine" for arg in x.args]
+def _divisions(sites: Sequence[Expr]) -> set[int]:
+    return {x.attr for x in walk(sites) if x.op in ("div", "mod")}
+
+
+def _index_sites(exprs: Sequence[Expr], within: tuple[str, ...] = ("affine",)) -> Index:
+    """The indices that are used otherwise than `within` these operations."""
+    inner = [arg for x in walk(exprs) if x.op not in within for arg in x.args]
     return tuple(dict.fromkeys(x for x in (*exprs, *inner) if x.dtype is INDEX))
 
 

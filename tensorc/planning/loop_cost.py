@@ -81,15 +81,22 @@ def _scattered(repeat: Repeat, differing: set[Array], apart: Collection[Array]) 
     return count
 
 
-def _shared_work(kernel: Kernel, width: int, joining: int) -> float:
+def gathers(kernel: Kernel) -> bool:
+    """Whether neighbouring rows or positions read or write at places that follow from data."""
+    if kernel.repeat:
+        return bool(_scattered(kernel.repeat, varying(kernel.repeat, by_row(kernel.repeat)), ()))
+    inner = [*kernel.axes[-1:], *(sweep.position for sweep in kernel.sweeps)]
+    return any(not is_direct(at, index.ZERO, var) for _, at in kernel.accesses for var in inner)
+
+
+def _shared_work(kernel: Kernel, width: int, gpu: bool) -> float:
     """The instructions of each of `width` lanes or threads that share a kernel."""
     if kernel.repeat and kernel.rows == 1:
-        return _INNER_STEPS * sum(_shared_work(call.kernel, width, joining) for call in kernel.repeat.body)
-    inner = [*kernel.axes[-1:], *(sweep.position for sweep in kernel.sweeps)]
-    gathers = kernel.repeat or any(not is_direct(at, index.ZERO, var) for _, at in kernel.accesses for var in inner)
-    used = 1 if kernel.in_order else min(width, kernel.rows * kernel.length) / (1 + 3 * bool(gathers))
-    waits = joining * (kernel.rows * kernel.length > 1) * (1 + len(kernel.sweeps) + 2 * len(kernel.scans))
-    return _work(kernel) / max(used, 1) + waits
+        return _INNER_STEPS * sum(_shared_work(call.kernel, width, gpu) for call in kernel.repeat.body)
+    elements = kernel.rows * kernel.length
+    used = 1 if kernel.in_order or (gathers(kernel) and not gpu) else min(width, elements)
+    waits = (_BARRIER // _WAIT if gpu else 10) * (elements > 1) * (1 + len(kernel.sweeps) + 2 * len(kernel.scans))
+    return _work(kernel) / used + waits
 
 
 def step_seconds(kernel: Kernel, device: DeviceCapabilities) -> float:
@@ -103,8 +110,8 @@ def step_seconds(kernel: Kernel, device: DeviceCapabilities) -> float:
         )
         work = 1.0 + sum(_work(call.kernel) for call in repeat.body) + scattered
     else:
-        width, joining = (schedule.threads, _BARRIER // _WAIT) if device.gpu else (device.vector_bytes // 4, 10)
-        work = 1.0 + sum(_shared_work(call.kernel, width, joining) for call in repeat.body)
+        width = schedule.threads if device.gpu else device.vector_bytes // 4
+        work = 1.0 + sum(_shared_work(call.kernel, width, device.gpu) for call in repeat.body)
     if device.gpu:
         threads = kernel.rows * schedule.row_threads * max(32 // schedule.threads, 1)
         crowding = max(threads / device.units, schedule.threads) / _LANES_A_UNIT

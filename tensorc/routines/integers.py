@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from ..ir.dtypes import uint64
 from ..ir.scalar import Expr, routine, select
+from .philox import philox
 from .toolkit import at_least, at_most, choose
 
 
@@ -110,12 +110,6 @@ def _power(base: Expr, exponent: Expr) -> Expr:
     return integer_power(base, exponent) if count is None or count < 0 else repeated_product(base, count)
 
 
-@routine
-def multiply_high(a: Expr, b: Expr) -> Expr:
-    """The upper 32 bits of the product."""
-    return ((a.cast(uint64) * b.cast(uint64)) >> 32).cast(a.dtype)
-
-
 def _sign(x: Expr) -> Expr:
     positive = choose(x > 0, 1, 0, x.dtype)
     return select(x < 0, -1, positive) if _is_signed(x) else positive
@@ -131,7 +125,7 @@ INTEGER: dict[str, Callable[..., Expr]] = {
     "bitwise_left_shift": _shift(operator.lshift, shift_left),
     "bitwise_right_shift": _shift(operator.rshift, shift_right),
     "pow": _power,
-    "multiply_high": multiply_high,
+    "philox": philox,
 }
 BOOL: dict[str, Callable[..., Expr]] = {
     "add": operator.or_,

@@ -103,6 +103,7 @@ def _wiring(nodes: list[Node], outputs: Sequence[Node]) -> tuple[Hashable, set[N
     if varying:
         exponents = [_beneath_views(node.args[1]) for node in nodes if node.op == "pow"]
         varying -= {x for x in exponents if x in varying and x.value in _PLAIN_EXPONENTS}
+        varying -= {node.args[-1] for node in nodes if node.op == "philox"}
     return wiring, varying
 
 
