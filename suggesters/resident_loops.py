@@ -12,6 +12,7 @@ from tensorc.ir import graph
 from tensorc.ir.graph import Graph, Loop, Node
 from tensorc.ir.iteration import by_elements
 from tensorc.ir.kernel import Kernel
+from tensorc.ir.ops import OPS
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.walk import walk
 from tensorc.lowering.inner import lanes_across
@@ -19,8 +20,9 @@ from tensorc.planning.instructions import power_of_two
 from tensorc.planning.loop_cost import largest
 from tensorc.registry import Suggester, Suggestion
 
-_MOST_ELEMENTS = 1 << 16
-"""In one operation of a block or thread. Past that, the whole device is done sooner in spite of a launch."""
+_MOST_WORK = {False: 1 << 20, True: 1 << 21}
+"""In one step of a CPU thread, and of a GPU block. Past that, the whole device is done sooner in spite of launches."""
+_COSTS = {"gather": 2, "concat": 1, "scan": 8, "sort": 200}
 _LARGE_PRODUCT = 1 << 18
 _MOST_SCRATCH = 1 << 22
 """Elements in the largest operation of all the rows of one vector."""
@@ -66,23 +68,25 @@ def _objection(node: Node, device: DeviceCapabilities) -> str | None:
         work = product.size * product.args[0].shape[2]
         if max(min(product.shape[1:]), rows) >= 8 and work >= 4096 and rows * work >= _LARGE_PRODUCT:
             return "its matrix products are worth tiling"
-    elements = _largest(loop)
-    if rows < device.units and elements > _MOST_ELEMENTS * max(rows // (8 if device.gpu else 2), 1):
-        return f"an operation on {elements} elements is too much for each of {rows} rows"
+    work = _work(loop)
+    if rows < device.units and work > _MOST_WORK[device.gpu] * max(rows // (8 if device.gpu else 2), 1):
+        return f"about {work} instructions in one step are too many for each of {rows} rows"
     return None
 
 
-def _largest(loop: Loop) -> int:
-    def elements(node: Node) -> int:
+def _work(loop: Loop) -> int:
+    """The instructions of a step that could be shared out."""
+
+    def instructions(node: Node) -> int:
         if node.kind == "loop":
-            return math.prod(node.attr.batch) * _largest(node.attr) * 4
+            return math.prod(node.attr.batch) * _work(node.attr) * 4
         if node.kind == "contract":
-            return node.size * node.args[0].shape[2]
+            return node.size * node.args[0].shape[2] * 2
         if node.kind in ("reduce", "scatter"):
             return node.args[2 * (node.kind == "scatter")].size
-        return node.size * (node.kind in ("map", "gather", "concat", "scan", "sort"))
+        return node.size * (OPS[node.op].cost if node.kind == "map" else _COSTS.get(node.kind, 0))
 
-    return max(map(elements, walk(loop.results)), default=0)
+    return sum(map(instructions, walk(loop.results)))
 
 
 def _schedules(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:

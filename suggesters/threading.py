@@ -6,10 +6,10 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from tensorc.ir.kernel import Kernel, can_chain
+from tensorc.ir.kernel import Kernel, can_chain, trips
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.planning.cost import THREADS_TO_FILL
-from tensorc.planning.instructions import function_instructions, power_of_two
+from tensorc.planning.instructions import function_instructions, instructions, power_of_two
 from tensorc.registry import Suggester, Suggestion
 
 _BLOCK = 256
@@ -34,7 +34,8 @@ class Threading(Suggester):
             return
         if not device.gpu:
             elements = kernel.rows * kernel.length
-            grain = max(_LEAST_TASK // max(kernel.flops // (8 * elements), 1), min(elements // 128, 1 << 19), 1)
+            work = kernel.flops if kernel.product else sum(trips(x.free) * instructions([x]) for x in kernel.exprs)
+            grain = max(_LEAST_TASK // max(work // (8 * elements), 1), min(elements // 128, 1 << 19), 1)
             if elements > grain:
                 yield Suggestion(f"tasks of {grain} elements", lambda: kernel.scheduled(grain=grain))
             return

@@ -12,11 +12,16 @@ from tensorc.ir.dtypes import DType, as_dtype, bool_, float32, int32, int64, uin
 from tensorc.ir.loops import Procedure, Scope
 from tensorc.ir.scalar import Expr
 
-from ..expressions import ATOM, INFIX, UNARY, Text, infix
+from ..expressions import ATOM, BITS, CHOICE, INFIX, UNARY, Text, infix
 from .printer import CPrinter
 
 _X86_FMA = {64: ("AVX512F", "512_mask", ", -1, 4"), 32: ("FMA", "256", ""), 16: ("FMA", "", "")}
 """By a vector's bytes: the extension, the end of the built-in's name, and its further arguments."""
+_X86_WIDENING = {
+    (8, 32, 8): ("AVX2", "256", ""),
+    (8, 32, 16): ("AVX512F", "512_mask", ", (int __attribute__((vector_size(64)))){0}, -1"),
+}
+"""The same, by the bits before and after and the lanes."""
 _X86_WIDE_PRODUCT = {
     64: ("AVX512F", "512_mask", ", (long long __attribute__((vector_size(64)))){{0}}, -1"),
     32: ("AVX2", "256", ""),
@@ -90,10 +95,30 @@ class VectorPrinter(CPrinter):
         source, result = (self.mask if dtype is bool_ else self.concrete(dtype) for dtype in (source, result))
         if source is result:
             return text
+        if (source.bits, result.bits, self.lanes) in _X86_WIDENING and "f" not in (source.kind, result.kind):
+            return Text(f"{self._widener(source, result)}({text.code})")
         if max(source.bits, result.bits) > 2 * min(source.bits, result.bits):
             between = as_dtype(f"{'u' * (source.kind == 'u')}int16")
             return self.converted(self.converted(text, source, between), between, result)
         return Text(f"__builtin_convertvector({text.code}, {self.vector(result)})")
+
+    def _widener(self, source: DType, result: DType) -> str:
+        """GCC splits these conversions into halves, though each is one instruction."""
+        narrow, wide, (extension, ending, more) = (
+            self.vector(source),
+            self.vector(result),
+            _X86_WIDENING[8, 32, self.lanes],
+        )
+        builtin = f"__builtin_ia32_pmov{'z' if source.kind == 'u' else 's'}xbd{ending}"
+        words = "(long long __attribute__((vector_size(16)))){(long long)x}" if self.lanes == 8 else "x"
+        body = [
+            f"#if defined(__{extension}__) && __has_builtin({builtin})",
+            f"return ({wide}){builtin}((char __attribute__((vector_size(16)))){words}{more});",
+            "#else",
+            f"return __builtin_convertvector(x, {wide});",
+            "#endif",
+        ]
+        return self.function(f"widen_{narrow}_to_{self.short_name(result)}", wide, f"{narrow} x", *body)
 
     def _bits(self, dtype: DType) -> DType:
         """The signed integer of the same width, which a comparison gives."""
@@ -129,6 +154,9 @@ class VectorPrinter(CPrinter):
     def spell_select(self, x: Expr) -> Text:
         if not self.varies(x):
             return super().spell_select(x)
+        if not self.varies(x.args[0]):
+            yes, no = (self.spread(arg).within(BITS) for arg in x.args[1:])
+            return Text(f"{self.text(x.args[0]).within(BITS)} ? {yes} : {no}", CHOICE)
         vector, bits = self.vector(x.dtype), self.vector(self._bits(x.dtype))
         widened = self.converted(Text("mask"), bool_, self._bits(x.dtype)).code
         body = f"return ({vector})(({widened} & ({bits})yes) | (~{widened} & ({bits})no));"

@@ -109,7 +109,7 @@ _TABLE = (
     *(_function(name, 20) for name in ("log", "log1p", "log2", "log10", "sin", "cos", "tanh")),
     *(_function(name, 28) for name in ("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")),
     # Of uint32 alone: a key of two words, a counter of four, and which word of their block.
-    Op("philox", _philox, 7, "", cost=20),
+    Op("philox", _philox, 7, "", cost=6),
     # `where` takes a bool first. The rest take the result's dtype from their node: `narrow` is the cast that ends
     # an accumulation, which a fused epilogue may put off, and `materialise` is a copy that is always stored.
     Op("where", np.where, 3),

@@ -16,7 +16,7 @@ from ..ir import index
 from ..ir.dtypes import INDEX, DType, bool_, int32, int64
 from ..ir.kernel import SMALL, Array, Combiner, Kernel, Store, load, results
 from ..ir.loops import BLOCK, Declare, Procedure, Scope, Statement
-from ..ir.scalar import TRUE, Expr, constant, make, raw, rebuild, variable
+from ..ir.scalar import TRUE, Expr, constant, make, raw, rebuild, select, variable
 from ..ir.walk import walk
 from .builder import Builder
 from .sizes import Sizes
@@ -202,6 +202,9 @@ class Emitter(Builder):
             strides = [self.sizes.number("stride", abs(c)) for c in x.attr[0]]
             terms = [(atom * stride, 1 if c > 0 else -1) for atom, stride, c in zip(args, strides, x.attr[0])]
             return index.combine(terms) + self.sizes.number("offset", x.attr[1])
+        if x.op == "mod" and x.attr > 4 and x.args[0].bounds[1] < 2 * x.attr:  # as in a roll
+            size = self.sizes.number("size", x.attr)
+            return select(args[0] < size, args[0], args[0] - size)
         if x.op in ("div", "mod"):
             # The divisor stays a literal, which the compiler turns into a multiplication. The dividend is not negative.
             if x.attr.bit_count() == 1:
@@ -211,7 +214,10 @@ class Emitter(Builder):
         if x.op == "bounded":
             return make("cast", args, INDEX)
         if x.op == "load":
-            return load(x.attr[0], self._address(x.args[0], args[0]), x.attr[1], args[1] & self._guard(x))
+            read = functools.partial(load, x.attr[0], part=x.attr[1], guard=args[1] & self._guard(x))
+            apart = read(self._address(x.args[0], args[0]))
+            run = self._unless_it_wraps(x.args[0])
+            return apart if run is None else select(run[0], read(run[1]), apart)
         if x.op == "check":
             self.put(x.attr, index.ZERO, constant(1, int32), args[1] & self._guard(x) & self.checking)
             return args[0]
@@ -231,6 +237,19 @@ class Emitter(Builder):
         if step is None or abs(step) > 1:
             return value
         return self.value(*index.substitute([at], {var: start})) + self.lane * step
+
+    def _unless_it_wraps(self, at: Expr) -> tuple[Expr, Expr] | None:
+        """If `at` runs with the lanes but for a remainder: whether this vector escapes the jump, and its run then."""
+        if self._vector is None or self.lane is None:
+            return None
+        (var, start), lanes = self._vector, index.extent(self.lane)
+        (atom, factor), *others = [term for term in index.terms(at)[0].items() if var in term[0].free] or [(at, 0)]
+        if others or factor != 1 or atom.op != "mod" or index.stride(atom.args[0], var) != 1:
+            return None
+        if index.in_vectors(at, var, lanes)[0] is not None:
+            return None
+        place, first = self.values(index.substitute([atom, at], {var: start}))
+        return place + lanes <= self.sizes.number("size", atom.attr), first + self.lane
 
     def _tidy(self, x: Expr, value: Expr, uses: int, is_root: bool) -> Expr:
         length = sum(self._lengths.get(arg, 1) for arg in value.args) + (value.op in ("call", "fma", "select"))

@@ -130,20 +130,39 @@ class Checkerboard(NamedTuple):
             spins = tuple(tc.stack(pair, axis=axis + 1) for pair in zip(spins[::2], spins[1::2]))
         return spins[0].ravel()
 
-    def _products(self, spins: Parts, part: int) -> tc.Tensor:
+    def _around(self, spins: Parts, part: int) -> Any:
+        """The sum of each site's neighbours."""
         total: Any = 0
         for axis, odd in enumerate(self.parities[part]):
-            other = spins[part ^ (len(spins) >> (axis + 1))]
+            other = spins[part ^ (len(spins) >> (axis + 1))].astype(tc.int32)
             total = total + other + tc.roll(other, -1 if odd else 1, axis)
-        products: tc.Tensor = total.astype(tc.float32) * self.strength
+        return total
+
+    def _products(self, spins: Parts, part: int) -> tc.Tensor:
+        products: tc.Tensor = self._around(spins, part).astype(tc.float32) * self.strength
         return products
 
     def swept(self, spins: Parts, bias: Parts, noise: Noise) -> Parts:
+        limits = self._limits(bias[0], noise.spread) if noise.method == "gibbs" and not bias[0].ndim else None
         for part in sorted(range(len(spins)), key=lambda part: part.bit_count() % 2):
-            thresholds = noise._replace(key=tc.random.fold_in(noise.key, part)).thresholds(spins[part].shape)
-            new = _updated(spins[part], bias[part] + self._products(spins, part), thresholds)
+            own, shape = noise._replace(key=tc.random.fold_in(noise.key, part)), spins[part].shape
+            if limits is None:
+                new = _updated(spins[part], bias[part] + self._products(spins, part), own.thresholds(shape))
+            else:
+                around, limit = self._around(spins, part), limits[0]
+                for place in range(1, len(limits)):
+                    limit = tc.where(around == 2 * place - 2 * len(self.sides), limits[place], limit)
+                draws = (tc.random.bits(own.key, shape) >> 2).astype(tc.int32)
+                new = tc.where(draws < limit, tc.asarray(1, tc.int8), tc.asarray(-1, tc.int8))
             spins = (*spins[:part], new, *spins[part + 1 :])
         return spins
+
+    def _limits(self, bias: tc.Tensor, spread: tc.Tensor) -> tc.Tensor:
+        """With one bias for all, a site has one of a few chances of being up: these, out of 2^30, by its neighbours."""
+        sums = (tc.arange(2 * len(self.sides) + 1).astype(tc.float32) - len(self.sides)) * 2
+        exponents = (bias + sums * self.strength) / spread
+        rare = tc.round(tc.nn.sigmoid(-abs(exponents)) * 2.0**30).astype(tc.int32)
+        return tc.where(exponents < 0, rare, 2**30 - rare)
 
     def energy(self, spins: Parts, h: Parts, dtype: tc.DType) -> tc.Tensor:
         """Each bond has one end in an even part."""

@@ -124,7 +124,7 @@ def _simplest_axes(
         if not all(step.get(outer, 0) == step.get(inner, 0) * index.extent(inner) for step in steps):
             # A quotient of the two together may have been written as one of the inner axis alone.
             new = dict(zip((outer, inner), index.unflatten(joined, (index.extent(outer), index.extent(inner)))))
-            if not _divisions(whole) or not _divisions(index.substitute(whole, new)) <= _divisions(whole):
+            if not _divisions(whole) or _divisions(index.substitute(whole, new)) > _divisions(whole):
                 continue
         axes[place : place + 2] = [joined]
         change(new)
@@ -133,8 +133,8 @@ def _simplest_axes(
     return named, dict(zip(original, values))
 
 
-def _divisions(sites: Sequence[Expr]) -> set[int]:
-    return {x.attr for x in walk(sites) if x.op in ("div", "mod")}
+def _divisions(sites: Sequence[Expr]) -> int:
+    return sum(x.op in ("div", "mod") for x in walk(sites))
 
 
 def _index_sites(exprs: Sequence[Expr], within: tuple[str, ...] = ("affine",)) -> Index:
