@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from . import cases, cold, contenders, machine, report, steady
+from . import cases, cold, contenders, machine, report, sampling, spins, steady
 from .results import Failure, Measurement
 from .worker import Worker
 
@@ -21,6 +21,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--scale", type=int, default=1, metavar="N", help="multiply the last number of each size")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save the time of every round")
     parser.add_argument("--timeout", type=float, default=90, metavar="SECONDS", help="for one row (default: 90)")
+    parser.add_argument("--instances", type=Path, metavar="DIR", help="the G-set's folder (default: random graphs)")
     options = parser.parse_intermixed_args(arguments)
     if unknown := [name for name in options.names if name not in cases.NAMES]:
         parser.error(f"there is no workload {unknown[0]!r}; choose from {', '.join(cases.NAMES)}")
@@ -28,6 +29,9 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         parser.error(f"--scale must be 1 or more, not {options.scale}")
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
         parser.error(f"--json takes a file in a folder that exists, not {options.json}")
+    for name in spins.INSTANCES.values() if options.instances else ():
+        if not (options.instances / name).is_file():
+            parser.error(f"--instances takes a folder with the G-set's files, and {options.instances} has no {name}")
     return options
 
 
@@ -35,6 +39,8 @@ def run(case: cases.Case, options: argparse.Namespace, worker: Worker) -> Measur
     try:
         if case.cold:
             return cold.measure(case, options.device, options.tiny, options.timeout)
+        if case.workload in sampling.NAMES:
+            return worker.call(sampling.measure, case, options.device, options.tiny, options.instances)
         return worker.call(steady.measure, case, options.device, options.tiny)
     except Exception as error:
         return Failure(case, f"{type(error).__name__}: {error}")
@@ -44,7 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
     chosen = cases.select(options.device, options.names, options.tiny, options.scale)
     missing = sorted({case.peer for case in chosen if not contenders.is_installed(case.peer)})
-    chosen = [replace(case, peer="numpy") if case.peer in missing else case for case in chosen]
+    left_out = [case for case in chosen if case.peer in missing and case.workload in sampling.NAMES]
+    chosen = [replace(case, peer="numpy") if case.peer in missing else case for case in chosen if case not in left_out]
     results = []
     with Worker(options.timeout) as worker:
         try:
@@ -54,8 +61,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         for name, fact in facts.items():
             print(f"{name}: {fact}")
         if missing:
-            libraries = " ".join(sorted({contenders.CONTENDERS[peer].library for peer in missing}))
+            peers = [contenders.CONTENDERS[peer] for peer in missing]
+            libraries = " ".join(sorted({peer.package or peer.library for peer in peers}))
             print(f"Not installed, so NumPy stands in for {' and '.join(missing)}: pip install {libraries}")
+        if left_out:
+            print(f"Left out, as NumPy cannot stand in: {', '.join(dict.fromkeys(case.name for case in left_out))}")
         print(f"\n{report.HEADER}", flush=True)
         for case in chosen:
             results.append(run(case, options, worker))
@@ -63,6 +73,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if options.json:
                 options.json.write_text(report.as_json(facts, results))
     print(f"\n{report.LEGEND}")
+    if any(case.workload in sampling.NAMES for case in chosen):
+        print(report.SAMPLING)
     if options.device == "cpu":
         print(report.PAGE_FAULTS)
     return int(any(isinstance(result, Failure) for result in results))

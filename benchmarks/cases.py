@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from .spins import INSTANCES
 from .workloads import Shape
 
 
@@ -42,6 +43,9 @@ CPU = [
     *_rows("recurrence", "float32", "numba", (64, 65536)),
     *_rows("cumulative_sum", "float32", "numpy", (2**24,)),
     *_quasim("numpy", (64, 4096)),
+    *_rows("gillespie", "float32", "numba", (1000,)),
+    *_rows("ising", "int8", "numba", (256, 256)),
+    *_rows("anneal", "int8", "dwave", *INSTANCES),
     Case("chain", "float32", (2**20,), "jax.jit", cold=True),
 ]
 
@@ -59,6 +63,10 @@ CUDA = [
     *_rows("recurrence", "float32", "jax.jit", (1024, 65536)),
     *_rows("cumulative_sum", "float32", "torch", (2**26,)),
     *_quasim("torch", (64, 4096), (4096, 4096)),
+    *_rows("propensities", "float32", "torch.compile", (10_000,)),
+    *_rows("gillespie", "float32", "jax.jit", (10_000,)),
+    *_rows("sparse_events", "float32", "jax.jit", (100_000,)),
+    *_rows("ising", "int8", "jax.jit", (4096, 4096)),
     Case("chain", "float32", (2**20,), "torch.compile", cold=True),
 ]
 

@@ -21,6 +21,8 @@ class Contender:
     """NumPy, and what the others have in common with it."""
 
     library = "numpy"
+    package: str | None = None
+    """What to install, if that is not the library's name."""
     namespace: Any = np
 
     def __init__(self, device: str) -> None:
@@ -28,6 +30,8 @@ class Contender:
 
     def bind(self, workload: Workload, size: Shape, inputs: Sequence[Any]) -> Callable[[], Any]:
         """A call that starts the workload on this library's own copy of the inputs, which is already on the device."""
+        if self.library in workload.binders:
+            return workload.binders[self.library](self, *inputs)
         function = functools.partial(self.idiom(workload), self.namespace, *(() if inputs else (*size, self.device)))
         if workload.on_host:
             return functools.partial(function, *inputs)
@@ -77,6 +81,11 @@ class Forward(Tensorc):
 
 class Numba(Contender):
     library = "numba"
+
+
+class Dwave(Contender):
+    library = "dwave"
+    package = "dwave-samplers"
 
 
 class JaxJit(Contender):
@@ -163,6 +172,7 @@ CONTENDERS: dict[str, type[Contender]] = {
     "forward": Forward,
     "numpy": Contender,
     "numba": Numba,
+    "dwave": Dwave,
     "jax.jit": JaxJit,
     "torch": Torch,
     "torch.compile": TorchCompile,

@@ -11,7 +11,7 @@ from pathlib import Path
 import tensorc as tc
 from tensorc.renderers.c.toolchain import processor
 
-_PACKAGES = ("numpy", "jax", "numba", "torch", "triton", "nvidia-cuda-nvrtc")
+_PACKAGES = ("numpy", "jax", "numba", "torch", "triton", "dwave-samplers", "nvidia-cuda-nvrtc")
 _SETTINGS = ("CC", "TENSORC_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS", "XLA_FLAGS")
 
 

@@ -17,6 +17,12 @@ Times are medians, +- half the distance between the quartiles. A ratio above 1 m
 The difference is the largest between the two answers, relative to the element's size plus the typical size.
 Allocated is all the memory that one call of tensorc asks for, its results included, which bounds its peak.
 The peer "forward" is tensorc's own forward pass: 0.25x means that the value and gradient take 4 times as long."""
+SAMPLING = """\
+For a sampler, the difference is between the means of the statistic under its row, shown +- their standard errors.
+A run's time includes its start, such as the first fields, and not the making of its model.
+In "anneal" each anneals 64 replicas by its own schedule. tensorc's sweeps rise by 9% at a time, until two counts in
+a row reach the peer's mean cut; the first is then timed, on other seeds.
+dwave-samplers uses one core, and tensorc may use all. Numba's lattice runs with or without threads, as is faster."""
 PAGE_FAULTS = "On a CPU, part of a lead is page faults: tensorc reuses its buffers, and the peers take new memory."
 
 
@@ -27,7 +33,8 @@ def row(result: Measurement | Failure) -> str:
         return f"{label} FAILED: {result.error}"
     ours, theirs = _duration(result.tensorc), _duration(result.peer)
     ratio, difference = f"{result.ratio:.2f}x", f"{result.difference:.1e}"
-    return label + _FIGURES.format(ours, case.peer, theirs, ratio, difference, _memory(result.allocated_bytes))
+    figures = _FIGURES.format(ours, case.peer, theirs, ratio, difference, _memory(result.allocated_bytes))
+    return label + figures + (f"\n    {result.note}" if result.note else "")
 
 
 def as_json(machine: Mapping[str, str], results: Sequence[Measurement | Failure]) -> str:

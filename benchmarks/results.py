@@ -35,6 +35,7 @@ class Measurement:
     """The largest between the two answers; see `data.compare`."""
     allocated_bytes: int | None = None
     """All that one warm call of tensorc asks for, its results included, which bounds its peak."""
+    note: str = ""
 
     @property
     def ratio(self) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorc as tc
@@ -25,7 +25,7 @@ def measure(case: Case, device: str, tiny: bool) -> Measurement | Failure:
 
 
 def _measure(case: Case, device: str, tiny: bool) -> Measurement | Failure:
-    """Compare the answers, and then let the two take turns, each going first in every other round."""
+    """Compare the answers, and then let the two take turns."""
     inputs = data.inputs(case)
     contenders = [CONTENDERS[name](device) for name in ("tensorc", case.peer)]
     calls = [contender.bind(WORKLOADS[case.workload], case.size, inputs) for contender in contenders]
@@ -35,17 +35,23 @@ def _measure(case: Case, device: str, tiny: bool) -> Measurement | Failure:
         )
     except (data.WrongAnswerError, tc.CompileError) as error:  # these leave the process fit for the next case
         return Failure(case, f"{type(error).__name__}: {error}")
+    return Measurement(case, *take_turns(contenders, calls, tiny), difference, allocated_bytes(calls[0]))
 
+
+def take_turns(
+    contenders: Sequence[Contender], calls: Sequence[Callable[[], Any]], tiny: bool
+) -> tuple[Timing, Timing]:
+    """Each goes first in every other round."""
     rounds, round_seconds = (2, 0.001) if tiny else (ROUNDS, ROUND_SECONDS)
     repeats = [math.ceil(round_seconds / _time(contender, call, 2)) for contender, call in zip(contenders, calls)]
     seconds: list[list[float]] = [[], []]
     for number in range(rounds):
         for turn in (number % 2, 1 - number % 2):
             seconds[turn].append(_time(contenders[turn], calls[turn], repeats[turn]))
-    return Measurement(case, Timing(seconds[0]), Timing(seconds[1]), difference, _allocated_bytes(calls[0]))
+    return Timing(seconds[0]), Timing(seconds[1])
 
 
-def _allocated_bytes(call: Callable[[], Any]) -> int:
+def allocated_bytes(call: Callable[[], Any]) -> int:
     before = tc.stats().allocated_bytes
     call()
     tc.synchronize()

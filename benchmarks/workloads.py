@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import bk_core, quasim, recurrence
+from . import bk_core, quasim, recurrence, spins
 
 Shape = tuple[int, ...]
 EPSILON = 1e-5
@@ -29,6 +29,8 @@ class Workload:
     """Takes the place of the dtype's own."""
     on_host: bool = False
     """It takes and returns Python's and NumPy's objects, and is called as it is."""
+    binders: Mapping[str, Callable[..., Callable[[], Any]]] = field(default_factory=dict)
+    """Makes the call from the contender and the inputs, in a library that keeps them in an object of its own."""
 
 
 def chain(xp: Any, x: Any, y: Any, z: Any) -> Any:
@@ -111,6 +113,12 @@ WORKLOADS = {
         lambda xp, x: xp.cumsum(x, 0),
         {"tensorc": lambda tc, x: tc.cumulative_sum(x)},
         prepare=lambda x: [np.rint(2 * x)],  # whole numbers, whose sums are exact however they are grouped
+    ),
+    "propensities": Workload(
+        lambda n: [(n, n), (n,)],
+        spins.propensities,
+        prepare=lambda square, row: [spins.glass_couplings(square), np.copysign(1, row)],
+        binders={"tensorc": spins.propensities_in_tensorc},
     ),
     "generate": Workload(lambda batches, dimension: [], quasim.generate_in_numpy, quasim.GENERATE),
     "contract": Workload(
