@@ -1,12 +1,11 @@
-"""The `tensorc` command."""
+"""`tensorc demo`: one expression, from its passes to its time."""
 
 from __future__ import annotations
 
 import argparse
 import statistics
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,15 +47,7 @@ def _demo(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="tensorc", description=tc.__doc__)
-    commands = parser.add_subparsers(required=True, metavar="command")
-    demo = commands.add_parser("demo", help="compile an expression, show its kernel, and time it beside NumPy")
-    demo.add_argument("--device", help="cpu, opencl or cuda; by default TENSORC_DEVICE, or else cpu")
-    demo.set_defaults(run=_demo)
-    arguments = parser.parse_args(argv)
-    try:
-        return int(arguments.run(arguments))
-    except (tc.TensorcError, ValueError) as error:
-        print(f"tensorc: {error}", file=sys.stderr)
-        return 1
+def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    parser = commands.add_parser("demo", help="compile an expression, show its kernel, and time it beside NumPy")
+    parser.add_argument("--device", help="cpu, opencl or cuda; by default TENSORC_DEVICE, or else cpu")
+    parser.set_defaults(run=_demo)

@@ -1,0 +1,35 @@
+"""The `tensorc` command. Each subcommand is a module whose `add_parser` adds its arguments and sets `run`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import tensorc as tc
+
+from . import demo
+
+__all__ = ["main"]
+_COMMANDS = (demo,)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="tensorc", description=tc.__doc__)
+    commands = parser.add_subparsers(required=True, metavar="command")
+    for command in _COMMANDS:
+        command.add_parser(commands)
+    arguments = parser.parse_args(argv)
+    try:
+        return int(arguments.run(arguments))
+    except OSError as error:
+        return _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except (tc.TensorcError, ValueError, MemoryError) as error:
+        return _fail(str(error) or "out of memory")
+    except KeyboardInterrupt:
+        return 130
+
+
+def _fail(message: str) -> int:
+    print(f"tensorc: {message}", file=sys.stderr)
+    return 1
