@@ -1,4 +1,4 @@
-"""CUDA C++. Its math library is within 4 ulp, so those functions are called, not printed."""
+"""CUDA C++. Where its math library is exact enough, those functions are called, not printed."""
 
 from __future__ import annotations
 
@@ -15,10 +15,13 @@ from ..printer import Printer, indented, wrapped
 
 _LIBRARY = frozenset(
     (
-        *("exp", "expm1", "log", "log1p", "log2", "log10", "pow", "hypot", "erf", "fmod", "copysign", "nextafter"),
-        *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+        *("exp", "expm1", "log", "log1p", "erf", "sin", "cos", "asin", "acos", "atan", "cosh", "tanh"),
+        *("fmod", "copysign", "nextafter"),
     )
 )
+"""NVIDIA documents these as exact, or as within 2 ulp of the rounded result. Its others may be off by 3 or 4, which
+leaves no room for the complex functions built on them, or may miss a whole answer, as of pow, hypot, log2 and log10.
+"""
 _APPROXIMATE = {f"fast_{name}": f"__{name}f" for name in ("exp", "log", "sin", "cos")} | {"fast_divide": "__fdividef"}
 _INSTRUCTIONS = {
     "float16_to_float": (70, "{ .reg .b16 half, rest; mov.b32 {half, rest}, %1; cvt.f32.f16 %0, half; }"),

@@ -33,7 +33,8 @@ def _operand_dtype(op: str, *types: DType | type) -> DType:
     if dtype.kind in kinds:
         return dtype
     if dtype.kind in "biu" and "i" not in kinds:
-        return float64 if op == "divide" else promote(dtype, float16)
+        strong = [x for x in types if isinstance(x, DType)]  # each by itself: int8 and uint8 both fit in float16
+        return float64 if op == "divide" or promote(*strong) is not dtype else promote(float16, *strong)
     if dtype is bool_ and op not in ("subtract", "negative", "sign"):
         return int8
     names = " and ".join(x.name if isinstance(x, DType) else f"a Python {x.__name__}" for x in types)
@@ -145,7 +146,9 @@ erf = _unary("erf", "The error function of a real number.")
 floor = _for_kinds("floor", "fc", _unchanged, "Round down.")
 ceil = _for_kinds("ceil", "fc", _unchanged, "Round up.")
 trunc = _for_kinds("trunc", "fc", _unchanged, "Round toward zero.")
-conj = _for_kinds("conj", "c", _unchanged, "The complex conjugate.")
+conj = _for_kinds(
+    "conj", "c", lambda x: _unchanged(astype(x, int8) if x.dtype is bool_ else x), "The complex conjugate."
+)
 real = _for_kinds("real", "c", _unchanged, "The real part.")
 imag = _for_kinds("imag", "c", lambda x: _filled(x, False, promote(x.dtype)), "The imaginary part.")
 isnan = _for_kinds("isnan", "fc", lambda x: _filled(x, False, bool_), "Whether any part is NaN.")
@@ -254,7 +257,8 @@ def square(x: Any, /) -> Tensor:
 def reciprocal(x: Any, /) -> Tensor:
     """1 / x. Integers stay integers, as in NumPy."""
     x = asarray(x)
-    return astype(divide(1, x), int8 if x.dtype is bool_ else promote(x.dtype))
+    one = complex(1, -0.0) if x.dtype.kind == "c" else 1  # which gives a zero part NumPy's sign
+    return astype(divide(one, x), int8 if x.dtype is bool_ else promote(x.dtype))
 
 
 def _is_known_negative(x: Any) -> Any:
@@ -266,13 +270,14 @@ def _is_known_negative(x: Any) -> Any:
 
 @Ufunc
 def pow(x1: Any, x2: Any, /) -> Tensor:
-    """x1 ** x2. The Python exponents 2, 0.5 and -1 are a product, a square root and a division, as in NumPy."""
+    """x1 ** x2. The scalar exponents 2, 0.5 and -1 are a product, a square root and a division, as in NumPy."""
     given = x2
     x1, x2 = _prepare("pow", (x1, x2))
     dtype = _operand_dtype("pow", type_of(x1), type_of(x2))
     if dtype.kind == "i" and _is_known_negative(given):
         raise ValueError("pow: integers cannot be raised to a negative integer power; make the base a float")
-    if type(x1) is Tensor and type(x2) in (int, float) and x2 in _POWERS and not (dtype.kind == "u" and x2 < 0):
+    is_scalar = type(x2) in (int, float) or issubclass(type(x2), np.floating)
+    if type(x1) is Tensor and is_scalar and x2 in _POWERS and not (dtype.kind == "u" and x2 < 0):
         return _POWERS[x2](asarray(x1, dtype))
     return apply("pow", x1, x2)
 
@@ -306,7 +311,10 @@ def logaddexp(x1: Any, x2: Any, /) -> Tensor:
         raise TypeError(f"logaddexp does not take {dtype}")
     a, b = (astype(asarray(x, dtype, device=device), dtype.accumulator) for x in values)
     high, low = where(a < b, b, a), where(a < b, a, b)  # one choice for both, so a tie has its true derivatives
-    return astype(high + log1p(exp(where(equal(a, b) & isinf(a), 0, low - high))), dtype)
+    gap = where(equal(a, b) & isinf(a), 0, low - high)
+    lost = low - gap - high  # in rounding the gap, which the exponential would magnify
+    share = exp(gap)
+    return astype(high + log1p(share + share * where(isfinite(lost), lost, 0)), dtype)
 
 
 @Ufunc
@@ -348,6 +356,11 @@ def clip(x: Any, /, min: Any = None, max: Any = None, *, a_min: Any = None, a_ma
         lowest, highest = integer_range(result.dtype)
         min = None if min.__class__ is int and min <= lowest else min
         max = None if max.__class__ is int and max >= highest else max
+    if min is not None and max is not None:
+        min, max = _prepare("clip", (result, min, max))[1:]
+        result = astype(result, promote(*map(type_of, (result, min, max))), copy=False)
+    if isinstance(min, NUMBERS) and isinstance(max, NUMBERS):  # between numbers, NumPy leaves a zero its sign
+        return minimum(max, maximum(min, result))
     result = result if min is None else maximum(result, min)
     return result if max is None else minimum(result, max)
 

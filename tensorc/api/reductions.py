@@ -62,6 +62,8 @@ def _reduce(
         node = graph.elementwise("where", _counted(name, x, where).node, node, graph.constant(identity, dtype))
     if axes:
         node = narrow(graph.reduce_with(op, name, cast(node, dtype.accumulator), axes, identity), dtype)
+    elif op == "add" and dtype.kind in "fc":  # a sum starts from +0.0, even if it has the one term -0.0
+        node = graph.elementwise(op, node, graph.constant(identity, dtype))
     result = _finish(node, x, axes, keepdims)
     return result if initial is None else elementwise.apply(op, result, asarray(initial, dtype, device=x.device))
 

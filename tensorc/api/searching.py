@@ -55,7 +55,11 @@ def nonzero(x: Any, /) -> tuple[Tensor, ...]:
 
 
 def _sorts_before(a: Any, b: Any, device: Any) -> Tensor:
-    """The order of `sort`, in which NaN comes last."""
+    """The order of `sort`, in which NaN comes last. Complex numbers with a NaN go by their parts, like the rest."""
+    if any(type(x) is Tensor and x.dtype.kind == "c" for x in (a, b)):
+        a, b = asarray(a, device=device), asarray(b, device=device)
+        breaks_tie = ~_sorts_before(b.real, a.real, device) & _sorts_before(a.imag, b.imag, device)
+        return where(isnan(a) ^ isnan(b), isnan(b), _sorts_before(a.real, b.real, device) | breaks_tie)
     a_is_nan, b_is_nan = (x != x if isinstance(x, NUMBERS) else isnan(x) for x in (a, b))
     return (less(a, b) | asarray(b_is_nan, device=device)) & ~asarray(a_is_nan, device=device)
 

@@ -160,6 +160,12 @@ class Tensor:
         """The memory, for CuPy, Numba and PyCUDA. Only tensors on CUDA devices have it."""
         return exchange.to_cuda_interface(self)
 
+    def conjugate(self) -> Tensor:
+        """See `tc.conj`. As in NumPy, the method leaves bools as they are."""
+        return _method("conj" if self.dtype.kind == "c" else "array")(self)
+
+    conj = conjugate
+
     def tolist(self) -> Any:
         return self._read(own=False).tolist()
 
@@ -293,7 +299,7 @@ class Tensor:
     argsort, nonzero, searchsorted = map(_method, ("argsort", "nonzero", "searchsorted"))
     ravel, flatten, squeeze, swapaxes = map(_method, ("ravel", "ravel", "squeeze", "swapaxes"))
     take, repeat, compress, diagonal, trace = map(_method, ("take", "repeat", "compress", "diagonal", "trace"))
-    dot, conj, conjugate, clip, round = map(_method, ("dot", "conj", "conj", "clip", "round"))
+    dot, clip, round = map(_method, ("dot", "clip", "round"))
 
     @property
     def flat(self) -> _Flat:

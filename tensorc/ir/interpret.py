@@ -51,7 +51,7 @@ def evaluate_map(node: Node, operands: Sequence[Any]) -> Array:
             return round_to(arrays[0].real if drops_imaginary else arrays[0], node.dtype)
         if OPS[node.op].libm is not None:
             arrays = [_widen(array, dtype) for array in arrays]
-        elif dtype.kind == "f" and dtype.bits == 16 and node.op not in ("where", "nextafter"):
+        elif dtype.kind == "f" and dtype.bits == 16 and node.op not in ("where", "nextafter", "sign"):
             arrays = [array.astype(np.float32) for array in arrays]
         result = _apply(node.op, arrays)
         return round_to(result.astype(np.float64) if result.dtype == np.longdouble else result, node.dtype)
@@ -62,7 +62,21 @@ def _apply(op: str, arrays: Sequence[Array]) -> Array:
         base, exponent = arrays  # a negative power is the quotient rounded toward zero
         reciprocal = np.where(np.abs(base) == 1, np.power(base, exponent & 1), 0)
         return np.where(exponent < 0, reciprocal, np.power(base, np.maximum(exponent, 0)))
+    if op == "pow" and arrays[1].dtype.kind == "f":
+        base, exponent = arrays  # NumPy takes a broadcast 0.5 for a square root, which differs at -0.0 and -inf
+        arrays = [np.where((exponent == 0.5) & ((base == 0) | np.isinf(base)), np.abs(base), base), exponent]
+    if op in ("expm1", "log1p") and arrays[0].dtype.kind == "c":
+        return _near_zero(op, arrays[0])
     return np.asarray(OPS[op].numpy(*arrays))
+
+
+def _near_zero(op: str, z: Array) -> Array:
+    """NumPy's complex expm1 has other special values than the Array API's, and its log1p rounds 1 + z."""
+    is_small = np.abs(z) < 0.5
+    if op == "expm1":
+        return np.where(is_small, np.expm1(z), np.exp(z) - 1)
+    length = np.where(is_small, np.log1p(z.real * (z.real + 2) + z.imag**2) / 2, np.log1p(z).real)
+    return np.asarray(OPS["complex"].numpy(length, np.arctan2(z.imag, z.real + 1)))
 
 
 def _widen(array: Array, dtype: DType) -> Array:

@@ -25,10 +25,10 @@ def multiply(a: Pair, b: Pair) -> Pair:
 
 @routine
 def division_scale(real: Expr, imag: Expr, divisor: Expr) -> Expr:
-    """A power of two for both sides of a quotient, which keeps its sums and its reciprocal finite."""
-    form = layout(divisor)
-    large = abs(real) + abs(imag) + abs(divisor) > 2.0 ** (form.bias - 2)
-    return select(large, 0.125, choose(abs(divisor) < form.tiny, 2.0**form.fraction, 1, divisor.dtype))
+    """A power of two for both sides of a quotient, which keeps its sums and its reciprocal finite and normal."""
+    form, size = layout(divisor), abs(real) + abs(imag) + abs(divisor)
+    small = (size < 2) | (abs(divisor) < form.tiny)
+    return select(size > 2.0 ** (form.bias - 2), 0.125, choose(small, 2.0**form.fraction, 1, divisor.dtype))
 
 
 def divide(a: Pair, b: Pair) -> Pair:

@@ -22,7 +22,11 @@ from .toolkit import (
     long_product,
     long_quotient,
     long_sum,
+    own,
 )
+
+_exp, _expm1, _cosh = map(own, (exponential.exp, exponential.expm1, exponential.cosh))
+_sinh, _sin, _cos = map(own, (exponential.sinh, trigonometry.sin, trigonometry.cos))
 
 
 def _ceiling(x: Expr) -> int:
@@ -30,18 +34,16 @@ def _ceiling(x: Expr) -> int:
     return 88 if x.dtype is float32 else 709
 
 
-def _exp_in_two(x: Expr) -> Pair:
-    """Two factors of exp(x), which a sine or a cosine may bring back into range. The first is 1 unless x is large.
-
-    They overflow at twice the ceiling, where only a subnormal sine could still have given a finite product.
-    """
+def _exp_in_three(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """Factors of exp(x), which even a subnormal sine may bring back into range. Two are 1 unless x is large."""
     ceiling = _ceiling(x)
-    large = x > ceiling
-    return choose(large, math.exp(ceiling), 1, x.dtype), exponential.exp(select(large, x - ceiling, x))
+    large, huge = x > ceiling, x > 2 * ceiling
+    first, second = (choose(beyond, math.exp(ceiling), 1, x.dtype) for beyond in (large, huge))
+    return first, second, _exp(x - select(huge, 2 * ceiling, choose(large, ceiling, 0, x.dtype)))
 
 
 def _direction(y: Expr) -> Pair:
-    return trigonometry.cos(y), trigonometry.sin(y)
+    return _cos(y), _sin(y)
 
 
 def _has_no_direction(x: Expr, y: Expr) -> Expr:
@@ -51,9 +53,9 @@ def _has_no_direction(x: Expr, y: Expr) -> Expr:
 
 def exp(z: Pair) -> Pair:
     x, y = z
-    boost, size = _exp_in_two(x)
+    first, second, size = _exp_in_three(x)
     cosine, sine = _direction(y)
-    rotated = cosine * boost * size, sine * boost * size
+    rotated = cosine * first * second * size, sine * first * second * size
     real, imag = either(_has_no_direction(x, y), (size, flip_sign(size * 0, bits_of(y))), rotated)
     return real, select(y.eq(0), y, imag)
 
@@ -64,7 +66,7 @@ def expm1(z: Pair) -> Pair:
     real, imag = exp(z)
     cosine, sine = _direction(y)
     dip = select(cosine > 0.75, -(sine * sine) / (1 + cosine), cosine - 1)
-    return select(abs(x) < 1, fma(exponential.expm1(x), cosine, dip), real - 1), imag
+    return select(abs(x) < 1, fma(_expm1(x), cosine, dip), real - 1), imag
 
 
 @routine
@@ -77,12 +79,13 @@ def _hyperbolic(z: Pair, odd: bool) -> Pair:
     """sinh x cos y + i cosh x sin y if the function is `odd`; otherwise sinh x and cosh x change places."""
     x, y = z
     large = abs(x) > _ceiling(x)
-    boost, size = choose(large, math.exp(_ceiling(x)) / 2, 1, x.dtype), exponential.exp(abs(x) - _ceiling(x))
-    sinh_x, cosh_x = either(large, (copysign(size, x), size), (exponential.sinh(x), exponential.cosh(x)))
+    _, second, size = _exp_in_three(abs(x))
+    first = choose(large, math.exp(_ceiling(x)) / 2, 1, x.dtype)
+    sinh_x, cosh_x = either(large, (copysign(size, x), size), (_sinh(x), _cosh(x)))
     along, across = (sinh_x, cosh_x) if odd else (cosh_x, sinh_x)
     cosine, sine = _direction(y)
     cosine = select(_has_no_direction(x, y), 1, cosine)
-    return product_or_zero(along, cosine * boost), product_or_zero(across, sine * boost)
+    return product_or_zero(along, cosine * first * second), product_or_zero(across, sine * first * second)
 
 
 def sinh(z: Pair) -> Pair:
@@ -98,12 +101,12 @@ def tanh(z: Pair) -> Pair:
     x, y = z
     doubled, flat = abs(x + x), exponential.saturation(x)
     cosine, sine = either(_has_no_direction(x, y), (y.lift(1), copysign(y.lift(0), y)), _direction(y))
-    grown = exponential.expm1(at_most(doubled, flat))
+    grown = _expm1(at_most(doubled, flat))
     square, weighted = exact_product(grown, grown), long_product(exact_sum(grown, x.lift(1)), 4 * cosine)
     divisor = long_sum(square, long_product(weighted, cosine))
     dividends = long_product(exact_sum(grown, x.lift(2)), grown), long_product(weighted, sine)
     near = long_quotient(dividends[0], divisor), long_quotient(dividends[1], divisor)
-    far = fma(sine, 0, 1), 4 * cosine * sine * exponential.exp(-doubled)
+    far = fma(sine, 0, 1), 4 * cosine * sine * _exp(-doubled)
     real, imag = either(doubled > flat, far, near)
     return select(x.eq(0), x, copysign(real, x)), select(y.eq(0), y, imag)
 

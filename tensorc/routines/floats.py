@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ..ir.dtypes import DType, tfloat32
+from ..ir.dtypes import DType, bfloat16, float16, tfloat32
 from ..ir.scalar import Expr, fma, libm, routine, select, unary
 from .conversions import decode, encode
 from .toolkit import Pair, at_least, at_most, bits_of, copysign, isinf, isnan, layout, pattern, sqrt
@@ -24,6 +24,11 @@ def minimum(a: Expr, b: Expr) -> Expr:
 def signum(x: Expr) -> Expr:
     """Adding zero keeps NaN, and makes either zero positive."""
     return select(x > 0, 1, select(x < 0, -1, x + 0))
+
+
+def sign_in(dtype: DType, x: Expr) -> Expr:
+    """NumPy's bfloat16, alone among its floats, keeps the sign of a zero."""
+    return copysign(signum(x), x) if dtype is bfloat16 else signum(x)
 
 
 @routine
@@ -98,4 +103,6 @@ def next_in(dtype: DType, x: Expr, toward: Expr) -> Expr:
     if dtype is tfloat32:
         bits = _step(x, toward, x.bitcast(layout(x).unsigned), layout(x).sign, unit=1 << 13)
         return _unless_stuck(x, toward, bits.bitcast(x.dtype))
+    if dtype is float16:  # of two zeros, NumPy's float16 keeps the first
+        toward = select(x.eq(toward), x, toward)
     return _unless_stuck(x, toward, decode(_step(x, toward, encode(x, dtype), 0x8000), dtype))

@@ -61,7 +61,6 @@ _FLOAT: Formulas = {
     "isinf": toolkit.isinf,
     "isfinite": toolkit.isfinite,
     "signbit": toolkit.signbit,
-    "sign": floats.signum,
     "remainder": floats.floor_remainder,
     "pow": power.power,
     **_by_name(toolkit.copysign, floats.floor_divide, floats.maximum, floats.minimum, floats.hypot),
@@ -118,6 +117,8 @@ _FAST: Formulas = {"divide": fast_divide} | {name: _approximable(name) for name 
 def _real(op: str, dtype: DType, *operands: Expr) -> Expr:
     if op == "nextafter":
         return floats.next_in(dtype, *operands)
+    if op == "sign" and dtype.kind == "f":
+        return floats.sign_in(dtype, *operands)
     if op in _REAL[dtype.kind]:
         return _REAL[dtype.kind][op](*operands)
     name = OPS[op].libm

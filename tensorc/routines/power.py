@@ -73,8 +73,10 @@ def pow_(base: Expr, exponent: Expr) -> Expr:
 
 
 def power(base: Expr, exponent: Expr) -> Expr:
-    """Some constant exponents need only a few products, or, as in NumPy, a reciprocal or a square root."""
+    """Some constant exponents need only a few products, a reciprocal, or a root that keeps a power's special values."""
     known = exponent.attr if exponent.op == "constant" else None
     if known in (0, 1, 2, 3, 4):
         return repeated_product(base, int(exponent.attr))
-    return 1 / base if known == -1 else sqrt(base) if known == 0.5 else pow_(base, exponent)
+    if known == 0.5:
+        return select(isinf(base), math.inf, sqrt(base) + 0)
+    return 1 / base if known == -1 else pow_(base, exponent)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir.dtypes import DType, float32, float64, int32, int64, uint32, uint64
-from ..ir.scalar import Expr, Operand, constant, fma, routine, select, unary
+from ..ir.scalar import Expr, Operand, Routine, constant, fma, routine, select, unary
 
 Pair = tuple[Expr, Expr]
 
@@ -39,6 +39,11 @@ class Layout(NamedTuple):
 
 
 _LAYOUTS = {float32: Layout(int32, uint32, 23, 127), float64: Layout(int64, uint64, 52, 1023)}
+
+
+def own(function: Routine) -> Routine:
+    """`function` under a name that no renderer has built in, for formulas whose error bound counts on this one's."""
+    return Routine(f"own_{function.name}", function.build)
 
 
 def layout(x: Expr) -> Layout:

@@ -1,17 +1,16 @@
-"""Runs scalar expressions on NumPy arrays, holding them to the language's rules, and measures errors in ulps."""
+"""Runs scalar expressions on NumPy arrays, holding them to the language's rules."""
 
-import itertools
 import operator
 
 import numpy as np
 import pytest
 
 from tensorc import routines
-from tensorc.ir.dtypes import as_dtype, round_to
+from tensorc.ir.dtypes import as_dtype
 from tensorc.ir.ops import OPS
 from tensorc.ir.scalar import variable
+from tools.floats import WIDER, real_parts
 
-WIDER = {"float32": np.float64, "float64": np.longdouble, "complex64": np.complex128, "complex128": np.clongdouble}
 needs_long_double = pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="long double is only a double here")
 
 
@@ -135,27 +134,6 @@ def exact_answer(op, *operands):
     return numpy_answer(op, *(x.astype(WIDER[x.dtype.name]) for x in operands))
 
 
-def real_parts(x):
-    """One row for each part."""
-    return np.stack([x.real, x.imag]) if x.dtype.kind == "c" else x[None]
-
-
-def ulps(found, exact, each_part=False):
-    """The error in units of the last place: of a complex number's greater part, unless `each_part` stands alone.
-
-    A wrong NaN is infinitely far off, and infinity counts as the number after the greatest finite one.
-    """
-    info = np.finfo(found.dtype)
-    found, exact = real_parts(found.astype(exact.dtype)), real_parts(exact)
-    with np.errstate(all="ignore"):
-        limit = np.ldexp(exact.dtype.type(1), info.maxexp)
-        found, exact = np.clip(found, -limit, limit), np.clip(exact, -limit, limit)
-        size = abs(exact) if each_part else np.fmax.reduce(abs(exact), axis=0)
-        exponent = np.frexp(np.clip(size, info.tiny, info.max))[1]
-        error = np.ldexp(abs(found - exact), info.nmant + 1 - exponent)
-    return np.where(np.isnan(found) & np.isnan(exact), 0, np.nan_to_num(error, nan=np.inf)).max(axis=0)
-
-
 def assert_within(limit, errors, *operands):
     worst = np.argmax(errors)
     assert errors[worst] <= limit, f"{float(errors[worst]):.3g} ulp at {[x[worst] for x in operands]}"
@@ -176,51 +154,3 @@ def assert_same(found, wanted, *context, signed_zeros=True):
     wrong = differs(real_parts(found), real_parts(wanted), signed_zeros).any(axis=0)
     shown = [x[wrong][:8] if isinstance(x, np.ndarray) else x for x in context]
     assert not wrong.any(), f"{found[wrong][:8]} should be {wanted[wrong][:8]}: {shown}"
-
-
-def combinations(values, count):
-    """`count` arrays that hold every choice of that many `values`."""
-    return list(values[np.array(list(itertools.product(range(len(values)), repeat=count))).T])
-
-
-def to_complex(real, imag):
-    return OPS["complex"].numpy(real, imag)
-
-
-def edge_values(dtype):
-    """The values of a dtype where formulas break."""
-    dtype = as_dtype(dtype)
-    if dtype.kind == "b":
-        return np.array([False, True])
-    if dtype.kind in "iu":
-        limits = np.iinfo(dtype.dtype)
-        small = [0, 1, 2, 3, 5, 7, 8, 17, 31, 32, 33, 63, 64, 100]
-        values = {*small, *(-x for x in small), limits.min, limits.min + 1, limits.max - 1, limits.max}
-        return np.array(sorted(x for x in values if limits.min <= x <= limits.max), dtype.dtype)
-    if dtype.kind == "c":
-        return to_complex(*combinations(round_to([0, -0.0, 1, -1, 0.5, -2.5, np.inf, -np.inf, np.nan], dtype.real), 2))
-    info = np.finfo(np.float16 if dtype.name == "float16" else dtype.register.dtype)
-    sizes = [0, info.smallest_subnormal, info.tiny, 0.14, 0.4, 0.5, 1, 1.5, 2, 2.5, 3, 7, 1000, info.max, np.inf]
-    return round_to([*sizes, *(-float(x) for x in sizes), np.nan], dtype)
-
-
-def any_floats(rng, dtype, count):
-    """Finite floats of both signs, every exponent as likely as any other."""
-    values = np.frombuffer(rng.bytes(count * np.dtype(dtype).itemsize), dtype)
-    return np.where(np.isfinite(values), values, 1)
-
-
-def sweep(rng, dtype, count):
-    """Floats from the whole range, with more of them where the functions change formula or leave the range."""
-    info, share = np.finfo(dtype), count // 8
-    signs = rng.choice([-1, 1], share)
-    stretches = [
-        rng.uniform(-1, 1, share),
-        rng.uniform(-4, 4, share),
-        rng.uniform(-0.85, 0.85, share) * info.maxexp,
-        signs * 2 ** rng.uniform(-info.nmant - 4, info.nmant + 4, share),
-        signs * 2 ** rng.uniform(-6, 6, share),
-        signs * (1 + rng.uniform(-1, 1, share) * 2 ** rng.uniform(-info.nmant, 0, share)),
-        signs * np.rint(2 ** rng.uniform(0, info.nmant, share)) * (np.pi / 2),
-    ]
-    return rng.permutation(np.concatenate([any_floats(rng, dtype, share), *stretches]).astype(dtype))

@@ -2,23 +2,10 @@
 
 import numpy as np
 import pytest
-from scalar_evaluator import (
-    WIDER,
-    assert_same,
-    assert_within,
-    combinations,
-    edge_values,
-    exact_answer,
-    needs_long_double,
-    numpy_answer,
-    real_parts,
-    run,
-    sweep,
-    to_complex,
-    ulps,
-)
+from scalar_evaluator import assert_same, assert_within, exact_answer, needs_long_double, numpy_answer, run
 
 from tensorc.ir.dtypes import as_dtype, round_to
+from tools.floats import WIDER, combinations, edge_values, real_parts, sweep, to_complex, ulps
 
 pytestmark = needs_long_double
 
@@ -102,7 +89,7 @@ def test_the_logarithm_keeps_its_real_part_on_the_unit_circle(dtype, rng):
 @pytest.mark.parametrize("op", ["exp", "sinh", "cosh"])
 def test_a_small_sine_brings_an_overflowing_exponential_back(op, dtype, rng):
     info = np.finfo(dtype)
-    octaves = rng.uniform(0, -info.minexp, 2000)
+    octaves = rng.uniform(0, info.nmant - info.minexp - 1, 2000)
     z = to_complex((info.maxexp - 1 + octaves) * np.log(2), 2**-octaves).astype(dtype)
     found = run(op, z)
     assert np.isfinite(found.imag).all()
@@ -117,6 +104,13 @@ def test_products_and_quotients(op, dtype, rng):
     in_range = abs(exact) < np.finfo(dtype).max / 2
     a, b = a[in_range], b[in_range]
     assert_within(4, ulps(run(op, a, b), exact[in_range]), a, b)
+
+
+@each_dtype
+def test_a_subnormal_dividend_keeps_its_digits(dtype, rng):
+    a = (to_complex(*rng.integers(-200, 200, (2, 500)) * 1.0) * float(np.finfo(dtype).smallest_subnormal)).astype(dtype)
+    b = (to_complex(*rng.normal(size=(2, 500))) * 10 ** rng.uniform(-20, 1, 500)).astype(dtype)
+    assert_within(4, ulps(run("divide", a, b), exact_answer("divide", a, b)), a, b)
 
 
 @each_dtype

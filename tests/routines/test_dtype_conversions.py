@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from scalar_evaluator import assert_same, edge_values, run, sweep
+from scalar_evaluator import assert_same, run
 
 from tensorc.ir.dtypes import ALL, bfloat16, float16, float32, float64, round_to, tfloat32
+from tools.floats import edge_values, sweep
 
 
 def samples(dtype):

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from scalar_evaluator import assert_same, combinations, edge_values, evaluate, numpy_answer, run, sweep
+from scalar_evaluator import assert_same, evaluate, numpy_answer, run
 
 from tensorc import routines
 from tensorc.ir.dtypes import ALL, as_dtype, round_to
 from tensorc.ir.ops import CONVERSIONS, OPS
+from tools.floats import combinations, edge_values, sweep
 
 INTEGERS = [dtype for dtype in ALL if dtype.kind in "iu"]
 
@@ -32,8 +33,8 @@ def operands_of(op, dtype):
 
 
 def wanted_for(op, dtype, *operands):
-    """bfloat16 follows float16's rules: the float32 answer, rounded."""
-    widened = [x.astype(np.float32) if dtype.name == "bfloat16" else x for x in operands]
+    """bfloat16 follows float16's rules: the float32 answer, rounded. Only its sign of zero is its own."""
+    widened = [x.astype(np.float32) if dtype.name == "bfloat16" and op != "sign" else x for x in operands]
     return round_to(numpy_answer(op, *widened), OPS[op].result_dtype(dtype))
 
 
@@ -43,8 +44,7 @@ def test_numpys_answer_in_every_dtype(op):
         operands = operands_of(op, dtype)
         found, wanted = run(op, *operands, dtype=dtype), wanted_for(op, dtype, *operands)
         # Which of two equal zeros NumPy returns depends on the processor.
-        either_zero = op in ("maximum", "minimum") or (op == "nextafter" and dtype.name == "float16")
-        assert_same(found, wanted, dtype, *operands, signed_zeros=not either_zero)
+        assert_same(found, wanted, dtype, *operands, signed_zeros=op not in ("maximum", "minimum"))
 
 
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)

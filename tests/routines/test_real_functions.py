@@ -3,23 +3,11 @@
 import mpmath
 import numpy as np
 import pytest
-from scalar_evaluator import (
-    WIDER,
-    any_floats,
-    assert_same,
-    assert_within,
-    combinations,
-    edge_values,
-    exact_answer,
-    needs_long_double,
-    numpy_answer,
-    run,
-    sweep,
-    ulps,
-)
+from scalar_evaluator import assert_same, assert_within, exact_answer, needs_long_double, numpy_answer, run
 
 from tensorc.ir.dtypes import as_dtype, round_to
 from tensorc.ir.ops import OPS
+from tools.floats import WIDER, any_floats, combinations, edge_values, sweep, ulps
 
 pytestmark = needs_long_double
 
@@ -121,7 +109,7 @@ def test_powers_that_are_floats_come_out_exactly(dtype):
 @pytest.mark.parametrize("exponent", [0, 1, 2, 3, 4, 5, -1, -2, 0.5, 2.5])
 def test_constant_exponents(exponent, dtype, rng):
     x = np.concatenate([edge_values(dtype), sweep(rng, dtype, 2000)])
-    exact = exact_answer("sqrt", x) if exponent == 0.5 else exact_answer("pow", x, np.full_like(x, exponent))
+    exact = exact_answer("pow", x, np.full_like(x, exponent))
     assert_within(3, ulps(run("pow", x, x.dtype.type(exponent)), exact), x)
 
 
