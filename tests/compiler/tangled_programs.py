@@ -6,6 +6,7 @@ A program is lines of source that run under NumPy and under tensorc, so a failin
 import random
 import re
 import warnings
+from typing import ClassVar
 
 import numpy as np
 
@@ -21,22 +22,21 @@ def numbers(shape, dtype, seed):
 
 
 class Tangle:
-    def __init__(self, seed):
+    helpers: ClassVar = {"numbers": numbers}
+
+    def __init__(self, seed, families=DTYPES):
         self.random = random.Random(seed)
         self.pick = self.random.choice
         self.extents = self.random.sample(EXTENTS, self.pick([1, 2, 2, 3])) + [0] * (self.random.random() < 0.05)
-        self.dtypes = self.pick(DTYPES)
+        self.dtypes = self.pick(families)
         self.lines, self.values = {}, {}
         while not self.lines:
             self.input([self.pick(self.extents) for _ in range(self.pick([1, 2, 2, 2, 3]))])
-        steps = [self.elementwise] * 3 + [self.reduce] * 2 + [self.view, self.view, self.product, self.join, self.scan]
         for _ in range(self.random.randint(4, 22)):
-            name = list(self.lines)[-1] if self.random.random() < 0.4 else self.any()
+            name = self.last() if self.random.random() < 0.4 else self.any()
             shape = self.values[name].shape
-            self.add(self.pick(steps)(name, shape, self.random.randrange(len(shape)) if shape else None))
-        self.results = list(
-            dict.fromkeys([list(self.lines)[-1], *(self.any() for _ in range(self.pick([0, 1, 2, 5])))])
-        )
+            self.add(self.pick(self.steps())(name, shape, self.random.randrange(len(shape)) if shape else None))
+        self.results = list(dict.fromkeys(self.outputs()))
         needed = set(self.results)
         for name in reversed(self.lines):
             needed |= set(re.findall(r"v\d+", self.lines[name])) if name in needed else set()
@@ -45,8 +45,23 @@ class Tangle:
     def __str__(self):
         return "\n".join([*(f"{name} = {line}" for name, line in self.lines.items()), ", ".join(self.results)])
 
+    def steps(self):
+        return [self.elementwise] * 3 + [self.reduce] * 2 + [self.view, self.view, self.product, self.join, self.scan]
+
+    def readable(self):
+        return list(self.values)
+
+    def last(self):
+        return self.readable()[-1] if self.lines else None
+
+    def outputs(self):
+        return [self.last(), *(self.any() for _ in range(self.pick([0, 1, 2, 5])))]
+
+    def is_exact(self, value):
+        return value.dtype.kind != "f" or (value.dtype != np.float16 and np.all(np.abs(value) < 2000))
+
     def build(self):
-        names = {"m": tc, "numbers": numbers}
+        names = {"m": tc, **self.helpers}
         for name, line in self.lines.items():
             names[name] = eval(line, names)
         return [names[name] for name in self.results]
@@ -57,21 +72,22 @@ class Tangle:
 
     def add(self, line):
         """Keep a line that NumPy accepts, if its value is small and exact."""
+        if not line:
+            return self.last()
         try:
             with warnings.catch_warnings(action="ignore"):
-                value = np.asarray(eval(line, {"m": np, "numbers": numbers, **self.values}))
-        except (TypeError, ValueError, IndexError):
+                value = np.asarray(eval(line, {"m": np, **self.helpers, **self.values}))
+        except (TypeError, ValueError, IndexError, OverflowError):
             return self.any() if self.lines else None
-        is_exact = value.dtype.kind != "f" or (value.dtype != np.float16 and np.all(np.abs(value) < 2000))
-        if value.size <= 30_000 and value.ndim <= 5 and is_exact:
+        if value.size <= 30_000 and value.ndim <= 5 and self.is_exact(value):
             self.values[name := f"v{len(self.values)}"], self.lines[name] = value, line
-        return list(self.lines)[-1] if self.lines else None
+        return self.last()
 
     def input(self, shape):
         return self.add(f"m.asarray(numbers({tuple(shape)}, {self.pick(self.dtypes)!r}, {len(self.values)}))")
 
     def any(self, fits=lambda shape: True):
-        return self.pick([name for name, value in self.values.items() if fits(value.shape)] or list(self.values))
+        return self.pick([name for name in self.readable() if fits(self.values[name].shape)] or self.readable())
 
     def mate(self, shape):
         if self.random.random() < 0.15:

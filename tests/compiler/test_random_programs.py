@@ -1,15 +1,19 @@
 """Random programs against NumPy. Set TENSORC_TEST_SEEDS to a factor to run that many times as many."""
 
-import os
+import inspect
+import re
 
+import array_api_strict
 import pytest
+from edge_programs import Edges
+from numpy_answers import FACTOR
 from random_programs import Program
 from tangled_programs import Tangle
 
 import tensorc as tc
 
-FACTOR = int(os.environ.get("TENSORC_TEST_SEEDS", "1"))
 SEEDS = {"reference": 150, "cpu": 100, "opencl": 25, "cuda": 150}
+EDGE_SEEDS = {"reference": 150, "cpu": 8, "opencl": 1, "cuda": 60}
 BATCHES = 10
 PASSES = ("loop_fusion", "view_folding", "contraction", "threading", "vectorising", "tiling", "staging")
 
@@ -25,6 +29,25 @@ def test_random_programs_give_numpys_answers(device, batch):
 def test_tangled_programs_are_exact(device, batch):
     for seed in range(batch, SEEDS[device] * FACTOR // 2, BATCHES):
         Tangle(seed).check()
+
+
+@pytest.mark.parametrize("batch", range(BATCHES))
+def test_programs_on_edge_values_give_numpys_answers(device, batch):
+    for seed in range(batch, EDGE_SEEDS[device] * FACTOR, BATCHES):
+        Edges(seed).check()
+
+
+def test_programs_on_edge_values_reach_the_whole_standard():
+    """But for what computes no elements, or leaves them open."""
+    others = """broadcast_shapes can_cast finfo iinfo isdtype result_type empty empty_like from_dlpack"""
+    names = {name for name, member in vars(array_api_strict).items() if inspect.isfunction(member)}
+    missing = {name for name in names if "array_api" not in name and "array_namespace" not in name and name[0] != "_"}
+    missing -= set(others.split())
+    for seed in range(3000):
+        missing -= set(re.findall(r"m\.(\w+)", str(Edges(seed))))
+        if not missing:
+            break
+    assert not missing
 
 
 @pytest.mark.parametrize("target", ["c", "opencl", "cuda:sm_90"])
