@@ -32,4 +32,4 @@ def _falling(J: Couplings) -> Array | None:
     if not squares.any():
         return None
     scales = np.sqrt(np.quantile(squares[squares > 0], (np.arange(64) + 0.5) / 64))
-    return np.quantile(np.outer(scales, _FREEZING), np.linspace(0.995, 0, _KNOTS))
+    return np.asarray(np.quantile(np.outer(scales, _FREEZING), np.linspace(0.995, 0, _KNOTS)))

@@ -7,26 +7,28 @@ import sys
 import time
 from typing import Any
 
+import numpy as np
+
 import tensorc as tc
 
 from .chains import Chain, Held
 from .checks import Device
 
-Page = tuple[Held, int]
+Page = tuple[dict[str, Any], int]
 """Records along the second axis, and how many of them are filled."""
 _LONGEST_PAGE = 1024
 _PAGE_ELEMENTS = 1 << 20
+_LOOSE_PAGES = 8
+"""Older pages that are not full are cut to size on the host."""
 _SLICE_SECONDS = 0.2
 _QUIET_SECONDS = 0.5
 _BAR = 30
 
 
-def _keys(seed: int, first_replica: int, replicas: int) -> tc.Tensor:
+@tc.jit
+def replica_keys(seed: int, first_replica: int, replicas: int) -> tc.Tensor:
     keys: tc.Tensor = tc.vmap(tc.random.fold_in, (None, 0))(tc.random.key(seed), tc.arange(replicas) + first_replica)
     return keys
-
-
-replica_keys = tc.jit(_keys)
 
 
 @tc.jit
@@ -70,10 +72,10 @@ def _recorded(
 
 
 def drive(
-    chain: Chain, keys: tc.Tensor, held: Held, first: Any, last: Any, every: Any, bar: Bar | None
+    chain: Chain, keys: tc.Tensor, held: Held, pages: list[Page], first: Any, last: Any, every: Any, bar: Bar | None
 ) -> tuple[Held, list[Page]]:
-    """Go from the position `first` to `last`, recording at each multiple of `every`."""
-    pages: list[Page] = []
+    """Go from the position `first` to `last`, adding a record to `pages` at each multiple of `every`."""
+    pages = list(pages)
     slots = max(min(_PAGE_ELEMENTS * held["states"].shape[-1] // held["states"].size, _LONGEST_PAGE), 1)
     try:
         while first < last:
@@ -85,7 +87,8 @@ def drive(
                 stop = min(stop, (done + slots) * every)
                 count = multiples(stop, every) - done
                 held, logs = _recorded(chain, keys, held, (first, stop), every, done, count, slots)
-                pages += [(logs, count)] if count else []
+                if count:
+                    _append(pages, (logs, count))
             if bar and stop < last:
                 bar.reach(stop, stop - first)
             first = stop
@@ -95,9 +98,17 @@ def drive(
     return held, pages
 
 
+def _append(pages: list[Page], page: Page) -> None:
+    pages.append(page)
+    if len(pages) > _LOOSE_PAGES:
+        logs, count = pages[-_LOOSE_PAGES - 1]
+        if count < logs["energies"].shape[1]:
+            pages[-_LOOSE_PAGES - 1] = {name: np.asarray(log)[:, :count].copy() for name, log in logs.items()}, count
+
+
 def multiples(position: Any, every: Any) -> int:
     """How many multiples of `every` a position has reached. A time of 0.3 has reached three tenths."""
-    return position // every if isinstance(every, int) else math.floor(position / every * (1 + 1e-12))
+    return int(position // every if isinstance(every, int) else position / every * (1 + 1e-12))
 
 
 class Bar:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +12,7 @@ import tensorc as tc
 
 from . import checks, couplings
 from .checks import Array, Device
-from .couplings import Couplings, Dense, Lattice, Operator, Sparse
+from .couplings import Couplings, Dense, Lattice, Operator, Sparse, from_edges
 
 RULES = {"boltzmann": 2.0, "sigmoid": 1.0}
 """The factor of f / T in each rule's sigmoid."""
@@ -32,6 +31,8 @@ class Model:
     """
 
     __module__ = "tensorc.pbit"
+    _h: Array
+    """It stays 0-d, where it was given so, until it is asked for."""
 
     def __init__(self, J: Any, h: Any = None, offset: float = 0.0) -> None:
         if _is_sparse(J):
@@ -51,7 +52,7 @@ class Model:
     @classmethod
     def from_edges(cls, n: int, i: Any, j: Any, couplings: Any, h: Any = None, offset: float = 0.0) -> Model:
         """`n` spins, with `couplings[k]` between `i[k]` and `j[k]`, counted from 0. Repeats add up, in either order."""
-        return cls.__new__(cls)._start(_listed(*_edges("couplings", n, i, j, couplings)), h, offset)
+        return cls.__new__(cls)._start(from_edges(*_edges("couplings", n, i, j, couplings)), h, offset)
 
     @classmethod
     def lattice(cls, shape: int | Sequence[int], J: float = 1.0, h: Any = None) -> Model:
@@ -84,7 +85,7 @@ class Model:
         n, i, j, values = _edges("values", n, i, j, values)
         quarter = values.astype(np.float64) * (0.25 if maximize else -0.25)
         h = np.bincount(i, quarter, n) + np.bincount(j, quarter, n)
-        return cls.__new__(cls)._start(_listed(n, i, j, quarter), h, -quarter.sum() - quarter[i == j].sum())
+        return cls.__new__(cls)._start(from_edges(n, i, j, quarter), h, -quarter.sum() - quarter[i == j].sum())
 
     @property
     def n(self) -> int:
@@ -108,7 +109,7 @@ class Model:
         values = checks.real_array("h", 0.0 if h is None else h)
         if values.shape not in ((), (self.n,), self.shape):
             raise ValueError(f"h is one number or one for each of {self.n} spins, not of shape {values.shape}")
-        self._h: Array = np.array(values.ravel() if values.ndim else values, np.float64)
+        self._h = np.array(values.ravel() if values.ndim else values, np.float64)
 
     @property
     def offset(self) -> float:
@@ -158,7 +159,7 @@ class _Fields:
     """One value of h, and its copies on the devices."""
 
     def __init__(self, given: Array) -> None:
-        self.given = copy.copy(checks.real_array("h", given))
+        self.given = checks.real_array("h", given).copy()
         self.values = np.asarray(given.flat[0] + 0.0) if given.min() == given.max() else self.given + 0.0
         """It is 0-d where all spins have the same."""
         self.sent: dict[Any, tc.Tensor] = {}
@@ -291,6 +292,3 @@ def _edges(name: str, n: Any, i: Any, j: Any, values: Any) -> tuple[int, Array, 
     if i.shape != j.shape or values.shape not in ((), i.shape):
         raise ValueError(f"i, j and {name} must have one length, and their shapes are {i.shape, j.shape, values.shape}")
     return n, i, j, np.broadcast_to(values, i.shape)
-
-
-_listed = couplings.from_edges  # `Model.from_edges` has a parameter that hides the module

@@ -84,9 +84,7 @@ class Run:
         states = self._held["states"]
         if isinstance(self._source, _Saved):
             return self._source.energies
-        return self._source.energies(states if states.ndim == 2 else states.reshape(-1, states.shape[-1])).reshape(
-            states.shape[:-1]
-        )
+        return self._source.energies(states.reshape(-1, states.shape[-1])).reshape(states.shape[:-1])
 
     @property
     def magnetisations(self) -> tc.Tensor:

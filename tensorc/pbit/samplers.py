@@ -188,8 +188,9 @@ def resume(
         raise ValueError(f"until={last} lies before the time that the run has reached, {first}")
     chain, _ = _chain(fixed, settings, timed=until is not None)
     keys = _keys(fixed, settings, len(run._held["states"]))
-    held, pages = _driven(chain, keys, settings, run._held, first, last, progress)
-    return Run(settings, held, last, run._pages + pages, fixed)
+    bar = _bar(settings, run._held, first, last, progress)
+    held, pages = driving.drive(chain, keys, run._held, run._pages, first, last, settings.record, bar)
+    return Run(settings, held, last, pages, fixed)
 
 
 def _started(fixed: Snapshot, settings: Settings, replicas: Any, initial: Any, last: Any, progress: Any) -> Run:
@@ -204,8 +205,9 @@ def _started(fixed: Snapshot, settings: Settings, replicas: Any, initial: Any, l
     if len(batch) > len(wanted) or any(given not in (1, size) for given, size in zip(batch[::-1], wanted[::-1])):
         raise ValueError(f"initial has the shape {initial.shape}, and the run's states have {(*wanted, fixed.n)}")
     (chain, clamp), keys = _chain(fixed, settings, timed=isinstance(last, float)), _keys(fixed, settings, wanted[0])
-    held = driving.begun(chain, keys, shape, initial, clamp)
-    held, pages = _driven(chain, keys, settings, held, 0 * last, last, progress)
+    held, first = driving.begun(chain, keys, shape, initial, clamp), type(last)(0)
+    bar = _bar(settings, held, first, last, progress)
+    held, pages = driving.drive(chain, keys, held, [], first, last, settings.record, bar)
     return Run(settings, held, last, pages, fixed)
 
 
@@ -229,15 +231,12 @@ def _chain(fixed: Snapshot, settings: Settings, timed: bool) -> tuple[Chain, tc.
     return chains.Sweeping(system, chains.schedule(gain, settings.planned, device)), clamp
 
 
-def _driven(
-    chain: Chain, keys: tc.Tensor, settings: Settings, held: Held, first: Any, last: Any, progress: bool | None
-) -> tuple[Held, list[driving.Page]]:
-    bar = None
-    if driving.is_terminal() if progress is None else progress:
-        stride = _FIRST_SLICE / held["states"].size
-        stride = max(stride, last * 1e-9) if isinstance(last, float) else math.ceil(stride)
-        bar = driving.Bar(settings.sampler, first, last, stride, keys.device)
-    return driving.drive(chain, keys, held, first, last, settings.record, bar)
+def _bar(settings: Settings, held: Held, first: Any, last: Any, progress: bool | None) -> driving.Bar | None:
+    if not (driving.is_terminal() if progress is None else progress):
+        return None
+    stride = _FIRST_SLICE / held["states"].size
+    stride = max(stride, last * 1e-9) if isinstance(last, float) else math.ceil(stride)
+    return driving.Bar(settings.sampler, first, last, stride, held["states"].device)
 
 
 def _shared(fixed: Snapshot, rule: str, seed: Any, first_replica: int, clamp: Any, record: Any) -> dict[str, Any]:

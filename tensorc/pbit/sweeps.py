@@ -192,7 +192,8 @@ def _coloured(graph: Sparse, device: Device) -> Coloured:
     bounds = np.concatenate([*(np.arange(end - size, end, width) for size, end in zip(sizes, ends)), [graph.n]])
     entries, starts = graph.entries(sites), np.cumsum(np.pad(degrees[sites], (1, width)))
     rows = send_rows(starts, places[graph.columns[entries]], graph.values[entries], np.float32, device)
-    return Coloured(rows, *(send(x, np.uint32, device) for x in (sites, places, bounds)), width)  # type: ignore[call-arg]
+    order, inverse, chunks = (send(x, np.uint32, device) for x in (sites, places, bounds))
+    return Coloured(rows, order, inverse, chunks, width)
 
 
 def chunk_width(sizes: Array, gpu: bool) -> int:
