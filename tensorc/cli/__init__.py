@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import tensorc as tc
 
-from . import demo
+from . import anneal, demo
 
 __all__ = ["main"]
-_COMMANDS = (demo,)
+_COMMANDS = (demo, anneal)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

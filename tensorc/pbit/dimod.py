@@ -1,0 +1,112 @@
+"""A sampler for dimod's binary quadratic models. It needs `pip install "tensorc[dimod]"`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+try:
+    import dimod
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError('tensorc.pbit.dimod needs dimod: pip install "tensorc[dimod]"', name="dimod") from error
+
+from . import checks
+from .checks import Array, Device
+from .model import Model
+from .samplers import anneal
+
+__all__ = ["PBitSampler"]
+_PARAMETERS = (
+    "num_reads",
+    "num_sweeps",
+    "beta_range",
+    "beta_schedule",
+    "method",
+    "initial_states",
+    "initial_states_generator",
+    "seed",
+    "device",
+)
+
+
+class PBitSampler(dimod.Sampler, dimod.Initialized):  # type: ignore[misc]
+    """`pbit.anneal` as a dimod sampler, with a replica for each read."""
+
+    @property
+    def parameters(self) -> dict[str, list[str]]:
+        return {name: [] for name in _PARAMETERS}
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        return {}
+
+    def sample(
+        self,
+        bqm: dimod.BinaryQuadraticModel,
+        *,
+        num_reads: int | None = None,
+        num_sweeps: int | None = None,
+        beta_range: Any = None,
+        beta_schedule: Any = None,
+        method: str = "metropolis",
+        initial_states: Any = None,
+        initial_states_generator: str = "random",
+        seed: int | None = None,
+        device: Device = None,
+        **unknown: Any,
+    ) -> dimod.SampleSet:
+        """The last state of each read, with the model's own labels, vartype and energies.
+
+        `beta_range` is the first and the last inverse temperature, and `beta_schedule` a row of them; by default the
+        schedule is `anneal`'s own. With one beta throughout, the reads are drawn from exp(-beta E).
+        `initial_states` and its generator are as in `dimod.Initialized`. The seed is kept in the result's `info`.
+        """
+        self.remove_unknown_kwargs(**unknown)
+        schedule, labels, initial = _schedule(beta_range, beta_schedule), list(bqm.variables), None
+        if not labels:
+            return dimod.SampleSet.from_samples_bqm([], bqm)
+        if initial_states is not None:
+            narrow_seed = None if seed is None else seed % 2**32
+            parsed = self.parse_initial_states(bqm, initial_states, initial_states_generator, num_reads, narrow_seed)
+            given, num_reads = parsed.initial_states, parsed.num_reads
+            initial = given.record.sample[:, [given.variables.index(label) for label in labels]]
+            initial = 2 * initial.astype(np.float64) - 1 if bqm.vartype is dimod.BINARY else initial
+        reads = checks.count("num_reads", 1 if num_reads is None else num_reads, 1)
+        if num_sweeps is None and beta_range is not None:
+            num_sweeps = 1000
+        model = _model(bqm, labels)
+        run = anneal(
+            model,
+            num_sweeps,
+            schedule=schedule,
+            replicas=reads,
+            method=method,
+            seed=seed,
+            initial=initial,
+            device=device,
+        )
+        spins = run.states.numpy()
+        samples = (spins + 1) // 2 if bqm.vartype is dimod.BINARY else spins
+        return dimod.SampleSet.from_samples_bqm((samples, labels), bqm, info={"seed": run.seed})
+
+
+def _model(bqm: dimod.BinaryQuadraticModel, labels: list[Any]) -> Model:
+    """dimod's biases have the opposite sign."""
+    linear, (i, j, quadratic), offset = dimod.BQM(bqm, dtype=np.float64).spin.to_numpy_vectors(labels)
+    return Model.from_edges(len(labels), i, j, -quadratic, -linear, offset)
+
+
+def _schedule(beta_range: Any, beta_schedule: Any) -> Array | None:
+    if beta_range is None and beta_schedule is None:
+        return None
+    if beta_range is not None and beta_schedule is not None:
+        raise ValueError("pass beta_range or beta_schedule, not both")
+    name, given = ("beta_schedule", beta_schedule) if beta_range is None else ("beta_range", beta_range)
+    betas = checks.real_array(name, given).astype(np.float64)
+    if beta_range is not None and betas.shape != (2,):
+        raise ValueError(f"beta_range is the first and the last beta, not an array of shape {betas.shape}")
+    if (betas < 0).any():
+        raise ValueError(f"{name} must not be negative, and it holds {betas.min()}")
+    temperatures: Array = 1 / np.maximum(betas, 1 / checks.LARGEST)
+    return temperatures
