@@ -79,7 +79,14 @@ def _scan_schedules(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict
     along = {"across": False, "threads": max(team, block), "row_threads": team, "lanes": lanes, "unroll": steps}
     yield along
     if can_chain(kernel, device) and kernel.rows < 2 * device.units and kernel.length > 4 * team * lanes * steps:
-        yield along | {"chained": True, "threads": block, "row_threads": block}
+        # While a block waits for those before it, only its registers keep memory busy: fill them if a state is small.
+        fewer = 2 if steps == 4 and len(joins[0].results) == 1 else 1
+        yield along | {
+            "chained": True,
+            "threads": block // fewer,
+            "row_threads": block // fewer,
+            "unroll": steps * fewer,
+        }
     team = min(power_of_two(device.units * THREADS_TO_FILL / kernel.rows), power_of_two(kernel.length / 16), block // 8)
     if team > 1:
         yield {"threads": block, "row_threads": team, "lanes": 8}

@@ -7,7 +7,7 @@ import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
 
-from . import graph
+from . import graph, index
 from .dtypes import bool_, int64
 from .graph import Loop, Node
 from .ops import OPS
@@ -133,7 +133,11 @@ def by_elements(node: Node) -> Node | None:
     for x in walk(loop.results):
         if not changing.isdisjoint(x.args):
             changing.add(x)
-    if others or math.prod(shape) < 2 or any(x.kind != "map" and x.args for x in changing):
+    if (
+        others
+        or math.prod(shape) < 2
+        or any(x.args and (x.kind != "map" or x.shape not in ((), shape)) for x in changing)
+    ):
         return None
     captured: dict[Node, Node] = {}
 
@@ -156,4 +160,12 @@ def by_elements(node: Node) -> Node | None:
         done[loop.step], tuple(done[x] for x in loop.states), tuple(captured.values()), loop.initial, loop.results
     )
     rows = dataclasses.replace(rows.with_roots([done[x] for x in loop.roots]), batch=shape)
-    return graph.loop(rows, node.args[0], [x if x.shape else shared_by_rows(x, rows) for x in values])
+    return graph.loop(rows, node.args[0], [_without_repeats(x) if x.shape else shared_by_rows(x, rows) for x in values])
+
+
+def _without_repeats(x: Node) -> Node:
+    """A view with one position along each axis that it only repeats."""
+    if x.kind != "view":
+        return x
+    used = {var for at in x.attr for var in at.free}
+    return graph.view(x.args[0], x.attr, tuple(n if var in used else 1 for n, var in zip(x.shape, index.axes(x.shape))))

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 from ..ir import index
 from ..ir.dtypes import INDEX, bool_, int32, uint32, uint64
-from ..ir.kernel import Kernel, load
+from ..ir.kernel import Array, Kernel, load
 from ..ir.loops import THREAD, Barrier, ticket
 from ..ir.scalar import FALSE, TRUE, Expr, constant, select
 from .emitter import Emitter
@@ -56,13 +56,14 @@ class Chain:
             number, closes, has_any = (
                 out.mutable(*pair, False) for pair in (("place", self.tile), ("closes", TRUE), ("has_any", FALSE))
             )
-            with out.loop("height", 0, self.levels) as level:
+            seen = self._first_look()
+            with out.loop("height", 0, self.levels, unroll=self.levels) as level:
                 digit = out.let("digit", number % radix)
                 first = out.let("first", (self.row * self.levels + level) * self.count + number - digit)
                 with out.when(closes & THREAD.eq(0)):
                     for place, word in enumerate(_words(own)):
                         out.put(self.signals, 1 + (first + digit) * self.words + place, word.cast(uint64) | _READY)
-                entry = scanner.variables("entry", self._await(first + THREAD, digit > THREAD, total))
+                entry = scanner.variables("entry", self._await(first + THREAD, seen, level, total))
                 scan_members(scanner, team, entry, radix, -1, lambda distance: distance <= THREAD)
                 earlier = team.fetch(entry, digit - 1 - THREAD)
                 with out.when(digit > 0):
@@ -77,9 +78,21 @@ class Chain:
         with out.when(self.tile > 0):
             out.assign(carry, scanner.advance(carry, [out.get(array, index.ZERO) for array in shared], TRUE))
 
-    def _await(self, entry: Expr, needed: Expr, like: Values) -> Values:
+    def _first_look(self) -> Array:
+        """The words that each thread waits for at each level, all asked for at once. The higher are mostly ready."""
+        out, radix = self.out, self.team.width
+        seen = out.array("seen", uint64, self.levels * self.words)
+        with out.unrolled("height", self.levels) as level:
+            number = out.let("number", self.tile >> level * (radix.bit_length() - 1))
+            entry = (self.row * self.levels + level) * self.count + number - number % radix + THREAD
+            for place in range(self.words):
+                word = load(self.signals, 1 + entry * self.words + place)
+                out.put(seen, level * self.words + place, select(number % radix > THREAD, word, _READY))
+        return seen
+
+    def _await(self, entry: Expr, seen: Array, level: Expr, like: Values) -> Values:
         out = self.out
-        words = [out.mutable("word", select(needed, constant(0, uint64), _READY), False) for _ in range(self.words)]
+        words = [out.mutable("word", out.get(seen, level * self.words + place), False) for place in range(self.words)]
         with out.repeat(functools.reduce(operator.and_, words) < _READY):
             for place, word in enumerate(words):
                 out.assign([word], [load(self.signals, 1 + entry * self.words + place)])

@@ -78,7 +78,8 @@ def for_block(kernel: Kernel, threads: int, device: DeviceCapabilities) -> Kerne
         lanes = 4 if each >= 4 and is_worth else 1
         return kernel.scheduled(threads=threads, lanes=lanes, unroll=min(math.ceil(each / lanes), 4))
     team = min(max(threads // power_of_two(kernel.rows), 1), power_of_two(kernel.length))
-    if device.shuffle_width and kernel.length <= 16 * _WARP:
+    team = min(team, power_of_two(kernel.length / 4)) if kernel.scans and team > _WARP else team
+    if device.shuffle_width and kernel.length <= (8 if kernel.scans else 16) * _WARP:
         team = min(team, _WARP)  # which needs no barrier
     each = math.ceil(kernel.length / team)
     if kernel.scans:

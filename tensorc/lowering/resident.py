@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from .. import routines
 from ..ir import index
 from ..ir.dtypes import INDEX, bool_, int32, int64
-from ..ir.kernel import FAULT, Array, Call, Kernel, Repeat, Window, copy_kernel
+from ..ir.kernel import FAULT, Array, Call, Kernel, Repeat, Window, copy_kernel, load
 from ..ir.loops import BLOCK, THREAD, Barrier, For, Procedure
 from ..ir.scalar import TRUE, Expr, constant, variable
 from ..ir.target import DeviceCapabilities
@@ -216,14 +216,31 @@ class _Writer:
 
     def _in_block(self, kernel: Kernel) -> None:
         out, passes = self.out, gpu.blocks(kernel)
+        schedule, warp = kernel.schedule, self.device.shuffle_width
         with out.within(kernel):
+            if passes == 1 and kernel.sweeps and schedule.row_threads <= warp and self.threads > 4 * warp:
+                return self._in_first_warps(kernel)
             if passes == 1:
                 gpu.write(out, kernel, self.device)
-                return
+                return None
             with out.loop("turn", 0, out.size("turns", passes)) as out.task:
                 gpu.write(out, kernel, self.device)
                 if kernel.schedule.row_threads > self.device.shuffle_width:
                     out.add(Barrier())
+
+    def _in_first_warps(self, kernel: Kernel) -> None:
+        """The warps that have no row would only take turns from those that do. They are told the single results."""
+        out, warp = self.out, self.device.shuffle_width
+        variables = [store.array for store in kernel.stores if store.array.is_variable]
+        told = [out.array("told", x.dtype.storage.register, 1, "shared") for x in variables]
+        with out.when(math.ceil(kernel.rows * kernel.schedule.row_threads / warp) * warp > THREAD):
+            gpu.write(out, kernel, self.device)
+            for own, shared in zip(variables, told):
+                out.put(shared, index.ZERO, load(own, index.ZERO), THREAD.eq(0))
+        if variables:
+            self._wait(True)
+        for own, shared in zip(variables, told):
+            out.put(own, index.ZERO, load(shared, index.ZERO))
 
     def _loop(self, kernel: Kernel, wholes: Places, in_team: bool) -> None:
         out, device = self.out, self.device
@@ -257,6 +274,7 @@ class _Writer:
         self._written |= written
 
     def _wait(self, in_team: bool) -> None:
-        if in_team and self.device.gpu:
+        if in_team and self.device.gpu and self.out.statements[-1:] != [Barrier(is_global=True)]:
             self.out.add(Barrier(is_global=True))
+        if in_team:
             self._read, self._written = set(), set()

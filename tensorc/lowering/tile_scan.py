@@ -49,7 +49,9 @@ class TileScan:
         """The element of the whole tile."""
         out, scanner, team, vectors = self.out, self.scanner, self.team, self.vectors
         lanes, last = vectors.lanes, index.literal(0 if scanner.reverse else team.width - 1)
-        shared = team.shared("run_totals", scanner.blank(), self.entries)
+        in_one_run = self.entries == 1
+        shared = [] if in_one_run else team.shared("run_totals", scanner.blank(), self.entries)
+        self._runs = scanner.variables("runs", scanner.blank())
         with vectors.step(locate) as step:
             element = scanner.variables("own", scanner.blank())
             with out.when(step.inside), vectors.lane(step) as lane:
@@ -63,16 +65,18 @@ class TileScan:
                 return self._exists(team.rank, team.width, step.start, lanes, distance)
 
             scan_members(scanner, team, element, team.width, self.offset, exists)
-            team.pool(element, self.entries, step.number * team.warps + team.warp, last, shared)
+            if in_one_run:
+                out.assign(self._runs, team.fetch(element, last - team.rank))
+            else:
+                team.pool(element, self.entries, step.number * team.warps + team.warp, last, shared)
             team.put(self._in_warp, step.number, team.fetch(element, index.literal(self.offset)))
-        out.add(Barrier())
-        if self.entries > 1:
-            self._entry = out.let("entry", team.rank % (1 << (self.entries - 1).bit_length()))
-        at = team.place * self.entries + smaller(self._entry, index.literal(self.entries - 1))
-        self._runs = scanner.variables("runs", [out.get(array, at) for array in shared])
-        out.add(Barrier())
-        if self.entries == 1:
+        if in_one_run:
             return self._runs
+        out.add(Barrier())
+        self._entry = out.let("entry", team.rank % (1 << (self.entries - 1).bit_length()))
+        at = team.place * self.entries + smaller(self._entry, index.literal(self.entries - 1))
+        out.assign(self._runs, [out.get(array, at) for array in shared])
+        out.add(Barrier())
         start = self.base + self._entry * self.run
         scan_members(
             scanner,

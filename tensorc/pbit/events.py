@@ -20,7 +20,6 @@ _FROZEN = 80.0
 """A rate below exp(-80) counts as 0, before float32 runs out."""
 _STREAM = 3
 """The third word of Philox's counter starts here: `tc.random` uses those below."""
-_BLOCKS = 32
 _LARGEST_FAN = 64
 
 
@@ -46,7 +45,7 @@ class Kinetics(NamedTuple):
         with tc.options(math="fast"):
             cost = self.gain * spins * fields.astype(tc.float32)
             moves = (cost < _FROZEN) & (spins != 0)
-            rates = 1 / (1 + tc.exp(tc.clip(cost, -_FROZEN, _FROZEN)))
+            rates = 1 / (1 + tc.exp(cost))
         return tc.where(moves if free is None else moves & free, rates, 0)
 
 
@@ -135,7 +134,7 @@ def events(J: Couplings, device: Device) -> DenseEvents | SparseEvents:
 def _in_blocks(J: tc.Tensor) -> tc.Tensor:
     n = len(J)
     unit = 32 if n > 256 else 4
-    width = -(-n // (_BLOCKS * unit)) * unit
+    width = max(-(-math.isqrt(n) // unit), 1) * unit
     return tc.pad(J, ((0, 0), (0, -n % width))).reshape(n, -1, width)
 
 

@@ -98,7 +98,7 @@ def with_early_reads(graph: Graph) -> Graph:
     """Store what is read from a scatter's target and used after the scatter, so that it can write over that target."""
     nodes, early = graph.nodes(), set()
     for writer in (node for node in nodes if node.kind in ("scatter", "loop")):
-        for target in map(beneath_reshapes, writer.args[1:] if writer.kind == "loop" else writer.args[:1]):
+        for target in map(beneath_reshapes, _started_from(writer) if writer.kind == "loop" else writer.args[:1]):
             if target.kind in ("input", "scatter") or is_loop_result(target):
                 early.update(_read_early(nodes, writer, target))
 
@@ -110,13 +110,20 @@ def with_early_reads(graph: Graph) -> Graph:
     return Graph(tuple(done[x] for x in graph.outputs))
 
 
+def _started_from(node: Node) -> list[Node]:
+    """The captured values that a loop's states begin as."""
+    starts = {beneath_reshapes(x) for x in node.attr.initial if x}
+    return [value for capture, value in zip(node.attr.captures, node.args[1:]) if capture in starts]
+
+
 def _read_early(nodes: list[Node], writer: Node, target: Node) -> list[Node]:
     """What is computed from `target` before `writer` and used by or after it, unless it is stored anyway."""
     before, after, found = {target}, {writer}, []
     for node in nodes:
         if node in after or not after.isdisjoint(node.args):
             after.add(node)
-            found += [x for x in node.args if x in before and x.size < target.size and node.kind != "loop"]
+            used = [x.args[0] if x.kind == "view" and x.args[0].size < x.size else x for x in node.args]
+            found += [x for x in used if x in before and x.size < target.size and node.kind != "loop"]
         elif not before.isdisjoint(node.args) and node.op not in ("materialise", "scatter", "loop"):
             before.add(node)
     return found

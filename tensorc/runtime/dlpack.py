@@ -120,7 +120,11 @@ def unpack(capsule: object) -> Foreign:
     if dtype is None:
         raise BufferError(f"tensors cannot hold DLPack's type {tensor.code} of {tensor.lanes} x {tensor.bits} bits")
     shape = tuple(tensor.shape[: tensor.ndim])
-    strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else None
+    # Addresses wrap around, and CuPy divides a negative stride as if it had no sign.
+    in_bytes = (
+        [ctypes.c_int64(x * dtype.itemsize).value for x in tensor.strides[: tensor.ndim]] if tensor.strides else []
+    )
+    strides = tuple(x // dtype.itemsize for x in in_bytes) or None
     read_only = bool(header and header.flags & _READ_ONLY)
     return describe((tensor.data or 0) + tensor.byte_offset, shape, strides, dtype, capsule, read_only)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from loop_programs import INTEGERS, PROGRAMS, ROW, assigned
+from loop_programs import INTEGERS, PROGRAMS, ROW, assigned, in_python
 
 import tensorc as tc
 from tensorc.runtime import repeat
@@ -95,13 +95,14 @@ def test_an_index_out_of_range_in_any_step_is_an_error(device, disabled):
 @pytest.mark.parametrize("target", ["c", "cuda:sm_90"])
 def test_a_point_update_touches_no_other_element(target):
     def body(i, state):
-        x, total = state
+        x, totals = state
         old = x[i * 7919 % len(x)]
-        return assigned(x, i, old + total), total + old
+        x = assigned(x, i, old + totals[0])
+        return x, totals + old * x[:2]
 
-    (kernel,) = tc.compile(tc.fori_loop(0, 10, body, (tc.asarray(np.ones(10**6)), 0.0)), target=target).kernels
-    steps = kernel.source[kernel.source.index("for (long long step") :]
-    assert "for (" not in steps[5 : steps.index("\n" + "  " * (1 + (target == "c")) + "}")]
+    (kernel,) = tc.compile(tc.fori_loop(0, 10, body, (tc.asarray(np.ones(10**6)), np.ones(2))), target=target).kernels
+    assert 0 < kernel.flops < 20
+    assert "copy_map" not in kernel.source.partition("for (long long step")[2].partition("scatter_map")[0]
 
 
 def test_replayed_updates_allocate_no_copy(device):
@@ -122,6 +123,6 @@ def test_a_large_state_replays_and_says_why():
 
 def test_a_large_elementwise_loop_is_one_kernel(device):
     x = tc.asarray(np.resize(ROW, (300, 7000)))
-    y, cost = counted(lambda: tc.fori_loop(0, 3, lambda i, y: y * 0.5 + x[0] * i, x))
-    np.testing.assert_array_equal(y.numpy(), (x.numpy() * 0.25 + x.numpy()[0]) * 0.5 + x.numpy()[0] * 2)
+    y, cost = counted(lambda: tc.fori_loop(0, 3, lambda i, y: y * 0.5 + x[0] + i, x))
+    np.testing.assert_array_equal(y.numpy(), in_python(0, 3, lambda i, y: y * 0.5 + x.numpy()[0] + i, x.numpy()))
     assert cost["launches"] <= 2
