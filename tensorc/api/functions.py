@@ -82,6 +82,11 @@ class Tracer:
                 raise TypeError(f"{label} changes the dtype: it returns {result.dtype} where {dtype} is needed")
         results = [graph.cast(result, result.dtype.accumulator) for result in results]
         for node in _dependent(parameters, results):
+            if node.kind == "custom_vjp":
+                raise TypeError(
+                    f"{label} calls {node.attr.name} inside a gradient, and a combine function cannot have a "
+                    "derivative of its own; give the whole call one with tc.custom_vjp, or write it with tc.scan"
+                )
             if node.args and (node.kind != "map" or node.shape != shape):
                 raise ValueError(
                     f"{label} must be elementwise, and it takes a {node.op} that changes the shape or the order of "

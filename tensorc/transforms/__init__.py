@@ -4,7 +4,8 @@
 |---|---|
 | `gradients`, `custom`, `vmap` | what users call: nests, checks and tracing |
 | `backward` | the walk from results to arguments |
+| `activity` | which values it must visit |
 | `adjoints` | its rule for each kind of node |
-| `derivatives`, `transposes`, `recurrences` | the rules for maps, views and scans |
+| `derivatives`, `transposes`, `gathers`, `recurrences`, `loops` | the rules for maps, views, gathers, scans and loops |
 | `markers` | the node that carries a user's own rule until the last gradient is taken |
 """

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
 
 from ..api.reductions import narrow
 from ..api.scans import build_scan
-from ..api.scatters import scatter_at
 from ..ir import graph, views
 from ..ir.dtypes import int64
 from ..ir.graph import Function, Jumps, Node, Scan, Scatter
@@ -16,7 +16,9 @@ from ..ir.pieces import expand, is_below, where
 from . import markers
 from .backward import Rule
 from .derivatives import map_cotangents
-from .nodes import Cotangents, along, convert, cotangent_dtype, total, widen, zeros_for
+from .gathers import gather_cotangents
+from .loops import loop_cotangents
+from .nodes import Cotangents, along, convert, cotangent_dtype, total, zeros_for
 from .recurrences import scan_cotangents
 from .transposes import transpose_view
 
@@ -33,12 +35,6 @@ def _conjugate(x: Node) -> Node:
 def _concat(node: Node, cotangent: Node) -> Cotangents:
     edges = itertools.accumulate([piece.shape[node.attr] for piece in node.args], initial=0)
     return [along(cotangent, node.attr, range(start, stop)) for start, stop in itertools.pairwise(edges)]
-
-
-def _gather(node: Node, cotangent: Node) -> Cotangents:
-    source, *positions = node.args
-    summed = scatter_at(graph.constant(0, node.dtype.accumulator, source.shape), positions, widen(cotangent), True)
-    return [narrow(summed, cotangent.dtype)]
 
 
 def _contract(node: Node, cotangent: Node) -> Cotangents:
@@ -58,9 +54,12 @@ def _scatter(node: Node, cotangent: Node) -> Cotangents:
 
     def at_rows(x: Node) -> Node:
         shape = (rows.size, x.shape[1])
-        return graph.gather(x, [expand(safe_rows, [1], shape), views.positions(shape, 1)])
+        return graph.gather(x, [expand(safe_rows, [1], shape), views.positions(shape, 1)], trusted=True)
 
-    if not node.attr.adds and not node.attr.unique:
+    may_be_replaced = not (node.attr.adds or node.attr.unique) and rows.size > 1
+    if may_be_replaced and rows.size**2 <= node.shape[0]:
+        counts = graph.elementwise("bitwise_and", counts, _is_last(rows))
+    elif may_be_replaced:
         turns = views.positions((rows.size, 1), 0)
         last = graph.scatter(Scatter(adds=False), graph.constant(-1, int64, (node.shape[0], 1)), rows, turns)
         stays = views.reshape(graph.elementwise("equal", at_rows(last), turns), rows.shape)
@@ -73,6 +72,19 @@ def _scatter(node: Node, cotangent: Node) -> Cotangents:
         None,
         of_updates,
     ]
+
+
+def _is_last(rows: Node) -> Node:
+    """Whether no later one of a few rows is the same."""
+    pairs = (rows.size, rows.size)
+    differs = graph.elementwise("not_equal", expand(rows, [1], pairs), expand(rows, [0], pairs))
+    is_earlier = graph.elementwise("less_equal", views.positions(pairs, 1), views.positions(pairs, 0))
+    return graph.reduce_with("bitwise_and", "all", graph.elementwise("bitwise_or", differs, is_earlier), (1,), True)
+
+
+def _loop(node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+    rules: dict[str, Rule] = {**ADJOINTS, "gather": functools.partial(gather_cotangents, in_place=True)}
+    return loop_cotangents(node, cotangents, wanted, rules)
 
 
 def _scan(node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
@@ -149,11 +161,12 @@ ADJOINTS: dict[str, Rule] = {
     "map": map_cotangents,
     "view": _single(lambda node, cotangent: [transpose_view(node, cotangent)]),
     "concat": _single(_concat),
-    "gather": _single(_gather),
+    "gather": gather_cotangents,
     "contract": _single(_contract),
     "reduce": _reduce,
     "scan": _scan,
     "scatter": _single(_scatter),
+    "loop": _loop,
     markers.KIND: markers.marker_cotangents,
 }
 """A rule may leave out its last arguments. The other kinds have no arguments, or give integers."""

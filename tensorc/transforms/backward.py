@@ -5,14 +5,15 @@ A cotangent has its node's shape and dtype. That of a complex z is dL/d(real z) 
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ..errors import TensorcError
 from ..ir import graph
 from ..ir.graph import Node
 from ..ir.pieces import built_since, expand, where
-from .nodes import Cotangents, convert, is_constant, is_inexact, widen
+from .activity import active_nodes
+from .gathers import added_to, is_sparse, without_views
+from .nodes import Cotangents, convert, is_constant, widen
 
 Rule = Callable[[Node, Cotangents, Sequence[bool]], Cotangents]
 """From a node, the cotangents of its results, and which arguments need one, to those of its arguments."""
@@ -26,10 +27,7 @@ def backpropagate(
     """The cotangent of each of `leaves`, given those of some nodes that are computed from them."""
     given = [(node, seed) for node, seed in seeds if seed is not None]
     nodes = built_since(leaves, [node for node, _ in given])
-    active = set(leaves)
-    for node in nodes:
-        if node.size and (is_inexact(node) or hasattr(node.attr, "results")) and not active.isdisjoint(node.args):
-            active.add(node)
+    active = active_nodes(leaves, nodes)
     parts: dict[Node, list[Node]] = {}
     for node, seed in given:
         if node in active:
@@ -45,6 +43,11 @@ def backpropagate(
         if node.kind not in rules:
             raise TensorcError(f"a {node.kind} has no derivative; give the function around it one with tc.custom_vjp")
         cotangents = picked.pop(node, None) or [accumulate(parts.pop(node))]
+        if node.kind == "gather":
+            origin, node = node.origin, without_views(node)
+            node.origin = node.origin or origin
+        elif node.kind == "loop":  # it adds to what its arguments have so far, in place
+            cotangents += [accumulate(parts.pop(arg)) if arg in parts else None for arg in node.args]
         wanted = [arg in active for arg in node.args]
         for arg, is_wanted, part in zip(node.args, wanted, rules[node.kind](node, cotangents, wanted)):
             if is_wanted and part is not None:
@@ -54,12 +57,18 @@ def backpropagate(
 
 
 def accumulate(parts: Sequence[Node]) -> Node:
-    """The sum, rounded once, under the masks that all its parts share."""
+    """The sum, rounded once, in the dtype of the first part and under the masks that they all share.
+
+    Scatters into zeros go into the sum of the other parts instead.
+    """
     masks: list[Node] = []
     while len(parts) > 1 and all(_is_masked(part) and part.args[0] is parts[0].args[0] for part in parts):
         masks.append(parts[0].args[0])
         parts = [expand(part.args[1], (), part.shape) for part in parts]
-    result = functools.reduce(functools.partial(graph.elementwise, "add"), map(widen, parts))
+    first, *rest = sorted(parts, key=is_sparse)
+    result = widen(first)
+    for part in rest:
+        result = added_to(result, part) if is_sparse(part) else graph.elementwise("add", result, widen(part))
     return masked(masks, convert(result, parts[0].dtype))
 
 

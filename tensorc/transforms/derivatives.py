@@ -10,8 +10,10 @@ from ..api.conversion import cast
 from ..api.elementwise import apply, conj, cos, cosh, equal, exp, hypot, imag, log, real, sign, sin, sinh, sqrt, where
 from ..api.tensor import Tensor
 from ..ir.graph import Node
+from ..ir.ops import OPS
 from ..ir.pieces import expand
 from ..runtime.devices import REFERENCE
+from .activity import STEPWISE
 from .backward import masked, unmasked
 from .nodes import Cotangents, convert, cotangent_dtype, is_constant, total, widen
 
@@ -133,8 +135,7 @@ DERIVATIVES: dict[str, tuple[Pull | None, ...]] = {
     "remainder": (_same, lambda g, y, a, b: -g * (a // b)),
     "copysign": (lambda g, y, a, b: g * (sign(a) * sign(y)), None),
     "nextafter": (_same, None),
-    "floor_divide": (None, None),
-    **dict.fromkeys(("floor", "ceil", "trunc", "round", "bitcast"), (None,)),
+    **{op: (None,) * OPS[op].arity for op in STEPWISE},
 }
 """For each operand, its rule, or None where the derivative is zero. A real operand takes the real part."""
 

@@ -20,6 +20,7 @@ from ..runtime.device import Device
 from . import markers
 from .adjoints import ADJOINTS
 from .backward import backpropagate
+from .loops import with_shared_steps
 from .nests import as_cotangent, as_results, as_tensor, name_of
 from .nodes import cotangent_dtype, is_inexact, zeros_for
 
@@ -68,7 +69,7 @@ class _Trace:
         """`tree`, with its tensors computed from the arguments themselves."""
         leaves, structure = pytree.flatten(tree)
         tensors = [leaf for leaf in leaves if type(leaf) is Tensor]
-        nodes = markers.substitute([x.node for x in tensors], self.values)
+        nodes = markers.substitute(with_shared_steps([x.node for x in tensors]), self.values)
         results = iter(as_results(nodes, [x.device for x in tensors]))
         return pytree.unflatten(structure, [next(results) if type(leaf) is Tensor else leaf for leaf in leaves])
 

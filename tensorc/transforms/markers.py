@@ -1,7 +1,8 @@
 """The node that carries a user's own backward pass, and the count of gradients that may still ask for it.
 
 A marker's arguments are the results that it passes on, the inputs that get cotangents, what the forward pass closed
-over, and what the backward pass reads. Markers exist only on traced values inside a gradient, so no plan meets one.
+over, and what the backward pass reads. Markers exist only on traced values inside a gradient, and in the bodies of
+loops over such values, so no plan meets one.
 """
 
 from __future__ import annotations
@@ -91,7 +92,26 @@ def substitute(roots: Sequence[Node], values: Mapping[Node, Node]) -> list[Node]
             done[node] = graph.rebuild(node, tuple([done[arg] for arg in node.args]))
             if node.kind == KIND and not may_be_differentiated(done[node].args):
                 spent.add(node)
+            elif node.kind == "loop":
+                done[node] = settled(done[node])
     return [done[root] for root in roots]
+
+
+def settled(loop: Node) -> Node:
+    """A loop node, without the markers in its body if no gradient can reach it."""
+    return loop if may_be_differentiated(loop.args) else _unmarked(loop) or loop
+
+
+def _unmarked(node: Node) -> Node | None:
+    if node.kind == "pick" and node.args[0].kind == KIND:
+        result: Node = node.args[0].args[node.attr]
+        return result
+    if node.kind != "loop":
+        return None
+    roots = graph.Graph(node.attr.roots).rewrite(_unmarked).outputs
+    plain = graph.loop(node.attr.with_roots(roots), node.args[0], node.args[1:])
+    plain.origin = plain.origin or node.origin
+    return plain
 
 
 def _batched(batch: Batch, node: Node) -> Node:
