@@ -62,6 +62,8 @@ def require_values(nodes: Iterable[Node]) -> None:
     if tracing.get():
         raise TraceError(
             f"{file}:{line} asks for the value of a traced tensor, which has only a shape and a dtype. To branch on "
-            "it, write tc.where(condition, a, b); for a size or an axis, pass a Python int; to read it, return it."
+            "it, write tc.where(condition, a, b); to loop on it, tc.fori_loop or tc.while_loop; to slice at it, "
+            "tc.dynamic_slice; to index an array or a list with it, tc.asarray(table)[i]; for a size or an axis, "
+            "pass a Python int; to read it, return it."
         )
     raise TraceError(f"{file}:{line} uses a tensor that escaped from a traced function; return it from there instead")

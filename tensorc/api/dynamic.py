@@ -6,16 +6,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ..ir import graph, index, views
-from ..ir.dtypes import int64
+from ..ir.dtypes import int64, uint64
 from ..ir.graph import Node, Scatter
 from ..ir.index import Shape
 from ..ir.pieces import expand, size_node
+from . import pytree
 from .conversion import asarray
-from .elementwise import clip, where
-from .operands import as_shape, common_device, require_broadcastable
+from .elementwise import clip, minimum, where
+from .operands import as_shape, common_device, is_several, require_broadcastable
 from .scatters import checked
 from .tensor import Tensor, wrap
 
@@ -45,11 +44,11 @@ def dynamic_slice(x: Any, start_indices: Any, slice_sizes: Sequence[int]) -> Ten
 
 def dynamic_update_slice(x: Any, update: Any, start_indices: Any) -> Tensor:
     """`x` with `update` in the place of the block that `dynamic_slice` would give."""
-    x = asarray(x, device=common_device("dynamic_update_slice", (x, update)))
+    x = asarray(x, device=common_device("dynamic_update_slice", (x, update, *pytree.flatten(start_indices)[0])))
     update = asarray(update, x.dtype, device=x.device)
     x, starts = _starts("dynamic_update_slice", x, start_indices, update.shape)
     if not update.size:
-        return x.copy()
+        return asarray(x, copy=True)
     rows = graph.iota(index.flatten(index.axes(update.shape), x.shape), update.shape)
     for axis, start in enumerate(starts):
         stride = size_node(math.prod(x.shape[axis + 1 :]))
@@ -60,8 +59,8 @@ def dynamic_update_slice(x: Any, update: Any, start_indices: Any) -> Tensor:
 def scatter(x: Any, indices: Any, updates: Any, /, *, unique: bool = False, mode: str = "raise") -> Tensor:
     """`x` after `x[indices] = updates`, for an array of integers.
 
-    `unique` promises that no index comes twice with different updates, which spares a GPU a sort. With
-    `mode="drop"`, an index outside `range(len(x))` writes nothing.
+    `unique` promises that no index comes twice with different updates, which spares a GPU a sort; for a
+    gradient none may come twice at all. With `mode="drop"`, an index outside `range(len(x))` writes nothing.
 
     >>> import tensorc as tc
     >>> tc.scatter(tc.zeros(3, device="reference"), [2, 7], [1.0, 2.0], mode="drop").tolist()
@@ -78,10 +77,16 @@ def scatter(x: Any, indices: Any, updates: Any, /, *, unique: bool = False, mode
     values, shape = asarray(updates, x.dtype, device=device).node, indices.shape + x.shape[1:]
     require_broadcastable("scatter", values.shape, shape)
     if not (x.size and indices.size):
-        return x.copy()
-    rows = indices.astype(int64).node
+        return asarray(x, copy=True)
+    rows = _as_positions(indices).node
     rows = checked(rows, len(x)) if mode == "raise" else rows
-    return wrap(_written(x.node, rows, views.broadcast(values, shape), Scatter(adds=False, unique=unique)), device)
+    attr = Scatter(adds=False, unique=bool(unique) or indices.size == 1)
+    return wrap(_written(x.node, rows, views.broadcast(values, shape), attr), device)
+
+
+def _as_positions(indices: Tensor) -> Tensor:
+    """As int64, in which the largest unsigned ones must not come to count from the end."""
+    return (minimum(indices, 2**62) if indices.dtype is uint64 else indices).astype(int64)
 
 
 def _written(target: Node, rows: Node, updates: Node, attr: Scatter) -> Node:
@@ -94,9 +99,7 @@ def _written(target: Node, rows: Node, updates: Node, attr: Scatter) -> Node:
 
 
 def _starts(name: str, x: Any, start_indices: Any, sizes: Shape) -> tuple[Tensor, list[Node]]:
-    given = (
-        list(start_indices) if isinstance(start_indices, (list, tuple)) or np.ndim(start_indices) else [start_indices]
-    )
+    given = list(start_indices) if is_several(start_indices) else [start_indices]
     device = common_device(name, (x, *given))
     x, starts = asarray(x, device=device), [asarray(start, device=device) for start in given]
     if not len(starts) == len(sizes) == x.ndim or any(size > n for size, n in zip(sizes, x.shape)):
@@ -105,6 +108,6 @@ def _starts(name: str, x: Any, start_indices: Any, sizes: Shape) -> tuple[Tensor
     for start, size, length in zip(starts, sizes, x.shape):
         if start.shape or start.dtype.kind not in "iu":
             raise TypeError(f"{name}: a start is one integer, not {start.dtype} of shape {start.shape}")
-        start, end, last = start.astype(int64), *(Tensor(size_node(n), device) for n in (length, length - size))
+        start, end, last = _as_positions(start), *(Tensor(size_node(n), device) for n in (length, length - size))
         nodes.append(clip(where(start < 0, start + end, start), 0, last).node if size < length else size_node(0))
     return x, nodes
