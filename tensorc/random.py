@@ -7,20 +7,22 @@ A key is a tensor of two uint32. Element `i` of `bits(key, shape)` is word `i % 
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from . import settings
 from .api import bits as words
 from .api.conversion import asarray
-from .api.elementwise import maximum, minimum, nextafter, sqrt, where
+from .api.datatypes import finfo
+from .api.elementwise import clip, maximum, minimum, nextafter, sqrt, where
 from .api.graph_cache import cache_graph
+from .api.loops import python_int
 from .api.manipulation import broadcast_to, stack
 from .api.numbers import TracedNumber, argument_node
 from .api.operands import as_shape, common_device, require_broadcastable
-from .api.promotion import integer_range
+from .api.promotion import NUMBERS, integer_range, promote, type_of
 from .api.tensor import Tensor, wrap
 from .ir import graph, index
 from .ir.dtypes import DType, as_dtype, bfloat16, float16, float32, float64, int64, uint32, uint64
@@ -33,12 +35,23 @@ __all__ = ["bernoulli", "bits", "fold_in", "key", "normal", "philox", "randint",
 _BITS, _FOLDED, _SPLIT = range(3)
 _PRECISION = {bfloat16: 8, float16: 11, float32: 24, float64: 53}
 _SERIES_TERMS = {float32: 6, float64: 11}
+_INSTEAD = {
+    "default_rng RandomState Generator seed PRNGKey": "key = tc.random.key(seed), and pass it to each draw",
+    "rand random random_sample ranf sample": "tc.random.uniform(key, shape)",
+    "randn standard_normal": "tc.random.normal(key, shape)",
+    "integers random_integers": "tc.random.randint(key, shape, low, high)",
+    "choice": "x[tc.random.randint(key, shape, 0, len(x))]",
+    "permutation shuffle": "x[tc.argsort(tc.random.bits(key, len(x), tc.uint64))]",
+    "exponential standard_exponential": "-tc.log1p(-tc.random.uniform(key, shape))",
+    "binomial": "tc.sum(tc.random.bernoulli(key, p, (*shape, n)), axis=-1)",
+    "categorical": "tc.argmax(logits - tc.log(-tc.log(tc.random.uniform(key, logits.shape))), axis=-1)",
+}
 Size = int | Sequence[int]
 
 
 def key(seed: Any, *, device: Device | str | None = None) -> Tensor:
     """The key for an integer of up to 64 bits, which may be traced: its low word, then its high one."""
-    if isinstance(seed, (int, np.integer)) and type(seed) is not TracedNumber:
+    if type(seed) is not TracedNumber and isinstance(seed, (int, np.integer)):
         return asarray(np.array(divmod(_unsigned("key", int(seed)), 2**32)[::-1], np.uint32), device=device)
     return stack(_halves("key", seed, device))
 
@@ -50,16 +63,16 @@ def fold_in(key: Any, data: Any) -> Tensor:
     return derived
 
 
-def split(key: Any, num: int = 2) -> Tensor:
-    """`num` new keys, as the rows of a tensor. Each depends on its place alone, not on `num`.
+def split(key: Any, num: Size = 2) -> Tensor:
+    """`num` new keys, as the rows of a tensor; or a shape of them. Each depends on its place alone, not on `num`.
 
     >>> import tensorc as tc
     >>> first, second = tc.random.split(tc.random.key(0, device="reference"))
     >>> first.shape
     (2,)
     """
-    key, (num,) = _as_key("split", key), as_shape("split", operator.index(num))
-    derived: Tensor = _derived(key, *_counter(key, (num,), 1), _SPLIT)
+    key = _as_key("split", key)
+    derived: Tensor = _derived(key, *_counter(key, as_shape("split", num), 1), _SPLIT)
     return derived
 
 
@@ -79,40 +92,56 @@ def bits(key: Any, shape: Size = (), dtype: Any = uint32) -> Tensor:
     >>> [hex(word) for word in tc.random.bits(tc.random.key(0, device="reference"), 2).tolist()]
     ['0x6627e8d5', '0xe169c58d']
     """
-    dtype = as_dtype(dtype)
+    key, dtype = _as_key("bits", key), as_dtype(dtype)
     if dtype.kind != "u":
         raise TypeError(f"bits makes unsigned integers, not {dtype}")
-    parts = _words(_as_key("bits", key), as_shape("bits", shape), max(dtype.bits // 32, 1))
+    parts = _words(key, as_shape("bits", shape), max(dtype.bits // 32, 1))
     if dtype is uint64:
         return _joined(*parts)
-    return (parts[0] >> (32 - dtype.bits)).astype(dtype)
+    return asarray(parts[0] >> (32 - dtype.bits), dtype)
 
 
 def uniform(key: Any, shape: Size = (), dtype: Any = float32, minval: Any = None, maxval: Any = None) -> Tensor:
     """Floats from `minval` up to but never `maxval`: by default [0, 1), in the steps that the dtype has below 1."""
-    dtype, shape = _float_dtype("uniform", dtype), as_shape("uniform", shape)
     key = _as_key("uniform", key, minval, maxval)
+    dtype, shape = _float_dtype("uniform", dtype), as_shape("uniform", shape)
     unit = _unit(_words(key, shape, 1 + (dtype is float64)), _PRECISION[dtype]).astype(dtype)
     if minval is None and maxval is None:
         return unit
     bounds = 0 if minval is None else minval, 1 if maxval is None else maxval
+    largest = float(finfo(dtype).max)
+    if all(isinstance(x, NUMBERS) for x in bounds) and not -largest <= bounds[0] <= bounds[1] <= largest:
+        raise ValueError(f"uniform: the bounds must be finite in {dtype} and in order, not {bounds[0]} and {bounds[1]}")
     low, high = (_parameter("uniform", x, dtype, shape, key) for x in bounds)
-    return maximum(low, minimum(low + unit * (high - low), nextafter(high, low)))
+    with settings.options(math="exact"):
+        start, end = (x.astype(dtype.accumulator) * 0.5 for x in (low, high))  # halves, whose distance cannot overflow
+        drawn = ((start + unit * (end - start)) * 2).astype(dtype)
+        return maximum(low, minimum(drawn, nextafter(high, low)))
 
 
 def bernoulli(key: Any, p: Any = 0.5, shape: Size | None = None) -> Tensor:
     """Bools that are true with the probability `p`, whose shape they have by default."""
     key = _as_key("bernoulli", key, p)
-    shape = np.shape(p) if shape is None else as_shape("bernoulli", shape)
-    dtype = float64 if getattr(p, "dtype", None) == float64 else float32
+    if isinstance(p, (int, float, np.integer, np.floating)) and not 0 <= p <= 1:
+        raise ValueError(f"bernoulli: a probability is from 0 to 1, not {p}")
+    p = p if isinstance(p, NUMBERS) else asarray(p, device=key.device)
+    shape = getattr(p, "shape", ()) if shape is None else as_shape("bernoulli", shape)
+    dtype = float64 if type_of(p) is float64 else float32
     below: Tensor = uniform(key, shape, dtype) < _parameter("bernoulli", p, dtype, shape, key)
     return below
 
 
 def normal(key: Any, shape: Size = (), dtype: Any = float32) -> Tensor:
     """Standard normal floats, by Box and Muller's formula."""
-    dtype, key = _float_dtype("normal", dtype), _as_key("normal", key)
-    parts = _words(key, as_shape("normal", shape), 4 if dtype is float64 else 2)
+    key, dtype = _as_key("normal", key), _float_dtype("normal", dtype)
+    with settings.options(math="exact"):
+        drawn: Tensor = _normal(key, as_shape("normal", shape), dtype)
+    return drawn
+
+
+@cache_graph
+def _normal(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
+    parts = _words(key, shape, 4 if dtype is float64 else 2)
     half = len(parts) // 2
     if dtype is float64:
         depth = _unit(parts[:half], 53) + 2.0**-53
@@ -124,18 +153,44 @@ def normal(key: Any, shape: Size = (), dtype: Any = float32) -> Tensor:
 
 
 def randint(key: Any, shape: Size, minval: Any, maxval: Any, dtype: Any = int64) -> Tensor:
-    """Integers in `range(minval, maxval)`: the remainder of 64 random bits, whose bias is the range's size / 2^64."""
-    dtype, shape, key = as_dtype(dtype), as_shape("randint", shape), _as_key("randint", key, minval, maxval)
-    if dtype.kind not in "iu":
-        raise TypeError(f"randint makes integers, not {dtype}")
-    if isinstance(minval, (int, np.integer)) and isinstance(maxval, (int, np.integer)):
-        lowest, highest = integer_range(dtype)
-        if not lowest <= minval < maxval <= highest + 1:
-            raise ValueError(f"randint: range({minval}, {maxval}) is empty or does not fit in {dtype}")
-    low, last = (_parameter("randint", x, dtype, shape, key) for x in (minval, maxval - 1))
-    size = maximum(last, low).astype(uint64) - low.astype(uint64) + 1
-    drawn = _joined(*_words(key, shape, 2))
-    return (low.astype(uint64) + where(size == 0, drawn, drawn % size)).astype(dtype)
+    """Integers in `range(minval, maxval)`. Each is as likely as another, to one part in 2^32; for 64 bits, in 2^64.
+
+    Bounds that are arrays are clipped to the dtype, and where they leave no integer, the result is `minval`.
+    """
+    key = _as_key("randint", key, minval, maxval)
+    dtype, shape = as_dtype(dtype), as_shape("randint", shape)
+    bounds = [x if isinstance(x, NUMBERS) else asarray(x, device=key.device) for x in (minval, maxval)]
+    for kind in (dtype, *(promote(type_of(x)) for x in bounds)):
+        if kind.kind not in "iu":
+            raise TypeError(f"randint makes integers between integers, not {kind}")
+    lowest, highest = integer_range(dtype)
+    low, high = (x if isinstance(x, Tensor) else python_int(x) for x in bounds)
+    first, end = lowest if isinstance(low, Tensor) else low, highest + 1 if isinstance(high, Tensor) else high
+    if not lowest <= first < end <= highest + 1:
+        raise ValueError(f"randint: range({first}, {end}) is empty or does not fit in {dtype}")
+    last = maximum(high, integer_range(high.dtype)[0] + 1) - 1 if isinstance(high, Tensor) else high - 1
+    low, last = (_parameter("randint", _clipped(x, dtype), dtype, shape, key) for x in (low, last))
+    span = maximum(last, low).astype(uint64) - low.astype(uint64)
+    offset: Tensor = _up_to(key, shape, span, dtype.bits)
+    return (low.astype(uint64) + offset).astype(dtype)
+
+
+@cache_graph
+def _up_to(key: Tensor, shape: Shape, span: Tensor, width: int) -> Tensor:
+    """`span + 1` times a random fraction with twice the bits, rounded down. It is long multiplication in words."""
+    fraction = [x.astype(uint64) for x in _words(key, shape, 4 if width == 64 else 2)]
+    low, high, total = span & 0xFFFFFFFF, span >> 32, asarray(0, uint64, device=key.device)
+    for word in fraction:  # total = (total + word * (span + 1)) >> 32, which fits though its terms do not
+        lower = word * low + word + (total & 0xFFFFFFFF)
+        total = (lower >> 32) + (word * high + (total >> 32) if width == 64 else 0)
+    return total
+
+
+def _clipped(x: Any, dtype: DType) -> Any:
+    if not isinstance(x, Tensor) or x.dtype is dtype:
+        return x
+    (lowest, highest), (own_lowest, own_highest) = integer_range(dtype), integer_range(x.dtype)
+    return clip(x, max(lowest, own_lowest), min(highest, own_highest))
 
 
 def _block(key: Tensor, counter: Sequence[Any]) -> list[Tensor]:
@@ -217,18 +272,23 @@ def _unsigned(name: str, number: Any) -> Any:
 
 
 def _halves(name: str, number: Any, device: Device | str | None) -> list[Tensor]:
-    if isinstance(number, int):
-        return [Tensor(argument_node(x, uint32), resolve(device)) for x in divmod(_unsigned(name, number), 2**32)[::-1]]
+    if isinstance(number, (int, np.integer)):
+        halves = divmod(_unsigned(name, python_int(number)), 2**32)[::-1]
+        return [Tensor(argument_node(x, uint32), resolve(device)) for x in halves]
+    if not isinstance(number, (Tensor, np.ndarray)):
+        raise TypeError(f"{name} takes an integer, not {number.__class__.__name__}")
     number = asarray(number, device=device)
     if number.shape or number.dtype.kind not in "iu":
-        raise TypeError(f"{name} takes one integer, not {number.dtype} of shape {number.shape}; use tc.vmap")
+        advice = "; for several, use tc.vmap" * bool(number.shape)
+        raise TypeError(f"{name} takes one integer, not {number.dtype} of shape {number.shape}{advice}")
     return [number.astype(uint32), (number.astype(int64) >> 32).astype(uint32)]
 
 
 def _as_key(name: str, key: Any, *others: Any) -> Tensor:
     if not isinstance(key, (Tensor, np.ndarray)) or key.shape != (2,) or key.dtype != uint32:
-        found = f"{key.dtype} of shape {key.shape}" if isinstance(key, (Tensor, np.ndarray)) else type(key).__name__
-        raise TypeError(f"{name} takes one key from tc.random.key(seed), not {found}; use tc.vmap")
+        found = f"{key.dtype} of shape {key.shape}" if isinstance(key, (Tensor, np.ndarray)) else key.__class__.__name__
+        advice = "; for several keys, use tc.vmap" * (getattr(key, "shape", ())[1:][-1:] == (2,))
+        raise TypeError(f"{name} takes one key first, from tc.random.key(seed), not {found}{advice}")
     return asarray(key, device=common_device(name, (key, *others)))
 
 
@@ -242,3 +302,11 @@ def _parameter(name: str, value: Any, dtype: DType, shape: Shape, key: Tensor) -
     found = asarray(value, dtype, device=key.device)
     require_broadcastable(name, found.shape, shape)
     return found
+
+
+def __getattr__(name: str) -> NoReturn:
+    advice = next((f"write {instead}" for names, instead in _INSTEAD.items() if name in names.split()), None)
+    if advice is None and not name.startswith("_") and name in dir(np.random):
+        advice = "draw with NumPy's and pass the array to tc.asarray, or build it from tc.random.uniform(key, shape)"
+    hint = f": its draws are functions of a key, so {advice}" if advice else ""
+    raise AttributeError(f"module 'tensorc.random' has no attribute {name!r}{hint}")
