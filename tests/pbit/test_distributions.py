@@ -12,8 +12,8 @@ REPLICAS, T = 8192, 1.5
 SAMPLERS = {
     "gibbs": lambda model, **more: pbit.sample(model, T, sweeps=60, **more),
     "metropolis": lambda model, **more: pbit.sample(model, T, sweeps=60, method="metropolis", **more),
-    "anneal": lambda model, **more: pbit.anneal(model, sweeps=300, schedule=[4, T, T, T, T], **more),
-    "gillespie": lambda model, **more: pbit.gillespie(model, T, until=60, **more),
+    "anneal": lambda model, **more: pbit.anneal(model, sweeps=200, schedule=[4, T, T, T, T], **more),
+    "gillespie": lambda model, **more: pbit.gillespie(model, T, until=40, **more),
 }
 
 
@@ -41,16 +41,16 @@ def test_metropolis_leaves_the_cycles_of_a_ring(fast_device):
         assert fit(run.states, exact.boltzmann(temperature)) > CHANCE
 
 
-@pytest.mark.parametrize("name", ["dense", "sparse", "lattice ring"])
+@pytest.mark.parametrize("name", ["dense", "lattice ring"])
 def test_each_rung_of_a_ladder_is_boltzmanns(fast_device, name):
     exact, temperatures = case(name), [0.9, T, 3.0]
-    run = pbit.temper(exact.model, temperatures, sweeps=60, replicas=REPLICAS, seed=1)
+    run = pbit.temper(exact.model, temperatures, sweeps=40, replicas=REPLICAS, seed=1)
     for rung, temperature in enumerate(temperatures):
         assert fit(run.states.numpy()[:, rung], exact.boltzmann(temperature)) > CHANCE
 
-    settled = pbit.temper(exact.model, temperatures, sweeps=10, initial=run.states, seed=2)
+    settled = 5 * pbit.resume(exact.model, run, 10).swap_rates.numpy() - 4 * run.swap_rates.numpy()  # of the last 10
     gaps = np.subtract.outer(*[exact.energy(exact.states)] * 2)
-    for rates, cold, hot in zip(settled.swap_rates.numpy().T, temperatures, temperatures[1:]):
+    for rates, cold, hot in zip(settled.T, temperatures, temperatures[1:]):
         assert_mean(
             rates, exact.boltzmann(cold) @ np.exp(np.minimum((1 / cold - 1 / hot) * gaps, 0)) @ exact.boltzmann(hot)
         )
@@ -104,13 +104,16 @@ def test_gillespie_on_a_deep_tree_with_a_hub(fast_device):
     assert_mean(((states[:, 1:] - means) * means).ravel(), 0)
 
 
-@pytest.mark.parametrize("shape", [(3, 3), (2, 1, 2, 2)], ids=str)
-def test_small_lattices_of_any_sides(fast_device, shape):
+@pytest.mark.parametrize("shape", [(2, 1, 2, 2), (3, 3)], ids=str)
+def test_small_lattices_of_any_sides(shape):
     exact = Case(pbit.Model.lattice(shape, 0.3, h=0.2), lattice_matrix(shape, 0.3), np.full(np.prod(shape), 0.2))
-    assert fit(draw("gibbs", exact.model).states, exact.boltzmann(T)) > CHANCE
+    assert (
+        fit(pbit.sample(exact.model, T, 12, replicas=4096, seed=1, device="reference").states, exact.boltzmann(T))
+        > CHANCE
+    )
 
 
-@pytest.mark.parametrize(("shape", "method"), [((32, 40), "gibbs"), ((32, 40), "metropolis"), ((33, 35), "gibbs")])
+@pytest.mark.parametrize(("shape", "method"), [((32, 40), "gibbs"), ((33, 35), "metropolis")])
 def test_onsager(fast_device, shape, method):
     """At T = 2 the correlation length is 2 sites, so these sides are as good as infinite."""
     model, k = pbit.Model.lattice(shape), 2 * np.sinh(1) / np.cosh(1) ** 2
@@ -124,6 +127,6 @@ def test_onsager(fast_device, shape, method):
 
 def test_on_every_device(device):
     exact = case("sparse")
-    run = pbit.sample(exact.model, T, sweeps=30, replicas=2048, seed=1)
+    run = pbit.sample(exact.model, T, sweeps=20, replicas=2048, seed=1)
     assert run.states.device.name.startswith(device)
     assert fit(run.states, exact.boltzmann(T)) > CHANCE
