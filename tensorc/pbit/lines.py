@@ -26,7 +26,7 @@ class Line(NamedTuple):
     def unlike(self, wanted: str) -> ValueError:
         return self.error(f"expected {wanted}, and found {reprlib.repr(' '.join(self.words))}")
 
-    def count(self, place: int, what: str, least: int, most: int) -> int:
+    def size(self, place: int, what: str, least: int, most: int) -> int:
         """One of a header's sizes."""
         word = self.words[place]
         if not is_number(word) or not float(word).is_integer():

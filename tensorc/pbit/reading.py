@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -69,7 +70,7 @@ def _recognised(lines: Lines, header: Line, named: str | None) -> str | None:
     numbers = next((place for place, word in enumerate(header.words) if not is_number(word)), len(header.words))
     if lines.banner or (numbers == 3 and named == "mtx"):
         return "mtx"
-    if header.words[0].lower() in ("c", "p") or (named == "qubo" and not numbers):
+    if re.match(r"[cp]\b", header.words[0].lower()) or (named == "qubo" and not numbers):
         return "qubo"
     if numbers == 2 and named not in ("qubo", "mtx"):
         return named
@@ -82,7 +83,7 @@ def _triples(lines: Lines, header: Line, format: str | None, maximize: bool) -> 
     """gset's edges, or one triangle of biqmac's symmetric Q."""
     if len(header.words) < 2:
         raise header.unlike("the header 'nodes entries'")
-    n, count = header.count(0, "nodes", 1, MOST_SPINS), header.count(1, "entries", 0, MOST_ENTRIES)
+    n, count = header.size(0, "nodes", 1, MOST_SPINS), header.size(1, "entries", 0, MOST_ENTRIES)
     table = lines.table(header, count, "i j weight")
     i, j, weights = table.sites(0, n, 1), table.sites(1, n, 1), table.weights()
     if format == "biqmac":
@@ -99,8 +100,8 @@ def _triples(lines: Lines, header: Line, format: str | None, maximize: bool) -> 
 def _qubo(lines: Lines, header: Line, maximize: bool) -> Instance:
     if len(header.words) < 6 or [word.lower() for word in header.words[:2]] != ["p", "qubo"]:
         raise header.unlike("the header 'p qubo topology labels nodes couplers'")
-    n, nodes = header.count(3, "labels", 1, MOST_SPINS), header.count(4, "nodes", 0, MOST_ENTRIES)
-    count = nodes + header.count(5, "couplers", 0, MOST_ENTRIES - nodes)
+    n, nodes = header.size(3, "labels", 1, MOST_SPINS), header.size(4, "nodes", 0, MOST_ENTRIES)
+    count = nodes + header.size(5, "couplers", 0, MOST_ENTRIES - nodes)
     table = lines.table(header, count, "i j weight", _QUBO_COMMENTS)
     i, j = table.sites(0, n, 0), table.sites(1, n, 0)
     return Instance(Model.from_qubo_entries(n, i, j, table.weights(), maximize), False, np.union1d(i, j).tolist(), 0)
@@ -110,7 +111,7 @@ def _matrix_market(lines: Lines, header: Line) -> Instance:
     layout, field, symmetry = _kind(lines.banner) if lines.banner else ("coordinate", "real", "general")
     if len(header.words) < (2 if layout == "array" else 3):
         raise header.unlike("the header 'rows columns'" if layout == "array" else "the header 'rows columns entries'")
-    n, columns = header.count(0, "rows", 1, MOST_SPINS), header.count(1, "columns", 1, MOST_SPINS)
+    n, columns = header.size(0, "rows", 1, MOST_SPINS), header.size(1, "columns", 1, MOST_SPINS)
     if n != columns:
         raise header.error(f"a graph's matrix is square, not {n} by {columns}")
     if layout == "array":
@@ -119,7 +120,7 @@ def _matrix_market(lines: Lines, header: Line) -> Instance:
         table = lines.table(header, n * n if symmetry == "general" else n * (n + 1) // 2, "weight")
         j, i = np.divmod(np.arange(n * n), n) if symmetry == "general" else np.triu_indices(n)
     else:
-        count = header.count(2, "entries", 0, MOST_ENTRIES)
+        count = header.size(2, "entries", 0, MOST_ENTRIES)
         table = lines.table(header, count, "i j" if field == "pattern" else "i j weight")
         i, j = table.sites(0, n, 1), table.sites(1, n, 1)
     weights = np.ones(len(i)) if field == "pattern" else table.weights()
