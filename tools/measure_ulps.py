@@ -9,7 +9,7 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -35,6 +35,10 @@ BINARY = ("pow", "atan2", "hypot", "logaddexp", "multiply", "divide")
 class Worst(NamedTuple):
     error: float
     operands: tuple[Any, ...]
+
+
+Errors = dict[tuple[str, str], Worst]
+"""By function and dtype."""
 
 
 def _neighbours(points: Array, dtype: Any, reach: int) -> Array:
@@ -147,7 +151,7 @@ def _results(device: str, dtype: tc.DType, count: int) -> Iterator[tuple[str, Ar
         yield name, result.numpy(), tuple(arrays[at] for at in own)
 
 
-def measure(device: str, count: int, dtypes: tuple[str, ...] = DTYPES) -> dict[tuple[str, str], Worst]:
+def measure(device: str, count: int, dtypes: tuple[str, ...] = DTYPES) -> Errors:
     """The worst error of each function in each dtype, over about `count` operands."""
     with ThreadPoolExecutor(os.cpu_count()) as oracles:
         pending = {
@@ -158,17 +162,23 @@ def measure(device: str, count: int, dtypes: tuple[str, ...] = DTYPES) -> dict[t
     return {key: future.result() for key, future in pending.items()}
 
 
-def table(worst: dict[tuple[str, str], Worst]) -> str:
-    names, dtypes = (list(dict.fromkeys(column)) for column in zip(*worst))
-    rows = [["Function", *dtypes], ["---", *["--:"] * len(dtypes)]]
-    for name in names:
-        rows.append([f"`{name}`", *(f"{worst[name, x].error:.2f}" if (name, x) in worst else "" for x in dtypes)])
+def table(by_device: dict[str, Errors]) -> str:
+    """A column for each device. A cell lists the wide dtypes in order; the 16-bit ones share the last row."""
+
+    def cell(worst: Errors, names: Sequence[str], dtypes: Sequence[str]) -> str:
+        found = [[worst[name, dtype].error for name in names if (name, dtype) in worst] for dtype in dtypes]
+        return " / ".join(f"{max(each):.2f}" if each else "-" for each in found)
+
+    names = list(dict.fromkeys(name for worst in by_device.values() for name, _ in worst))
+    lines = {f"`{name}`": ([name], DTYPES[2:]) for name in names} | {"any, in float16 / bfloat16": (names, DTYPES[:2])}
+    rows = [["Function", *(f"`{device}`" for device in by_device)], ["---"] * (1 + len(by_device))]
+    rows += [[label, *(cell(worst, *line) for worst in by_device.values())] for label, line in lines.items()]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def main() -> int:
+def main() -> str | None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--device", nargs="+", default=["cpu"])
     parser.add_argument("--samples", type=int, default=2**20, help="for a real function; a complex one has a quarter")
     parser.add_argument("--dtypes", nargs="+", choices=DTYPES, default=DTYPES)
     options = parser.parse_args()
@@ -176,12 +186,15 @@ def main() -> int:
         parser.error("--samples is at least 1024")
     if np.finfo(np.longdouble).nmant < 63 and {"float64", "complex128"} & set(options.dtypes):
         parser.error("long double is only a double here, and no oracle for float64 and complex128; give --dtypes")
-    worst = measure(options.device, options.samples, tuple(options.dtypes))
-    print(table(worst))
-    excesses = {key: each for key, each in worst.items() if each.error > PROMISE}
-    for (name, dtype), (error, given) in excesses.items():
-        print(f"{name} in {dtype} is off by {error:.3g} ulp at {', '.join(map(repr, given))}", file=sys.stderr)
-    return 1 if excesses else 0
+    by_device = {device: measure(device, options.samples, tuple(options.dtypes)) for device in options.device}
+    print(f"The worst error in ulps, in {' / '.join(DTYPES[2:])}.\n\n{table(by_device)}")
+    excesses = [
+        f"{device}: {name} in {dtype} is off by {error:.3g} ulp at {', '.join(map(repr, given))}"
+        for device, worst in by_device.items()
+        for (name, dtype), (error, given) in worst.items()
+        if error > PROMISE
+    ]
+    return "\n".join(excesses) or None
 
 
 if __name__ == "__main__":

@@ -314,7 +314,7 @@ def logaddexp(x1: Any, x2: Any, /) -> Tensor:
     gap = where(equal(a, b) & isinf(a), 0, low - high)
     lost = low - gap - high  # in rounding the gap, which the exponential would magnify
     share = exp(gap)
-    return astype(high + log1p(share + share * where(isfinite(lost), lost, 0)), dtype)
+    return astype(log1p(share) + (high + where(isfinite(lost), lost, 0) * share / (1 + share)), dtype)
 
 
 @Ufunc

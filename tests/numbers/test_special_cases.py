@@ -115,7 +115,7 @@ def test_math_functions_keep_their_promise(device, dtype):
     only_in_long_mode(device == "opencl" or (device == "cpu" and dtype != "float64"))
     worst = measure(device, 2**13, (dtype,))
     assert {key: each for key, each in worst.items() if each.error > PROMISE} == {}
-    assert len(table(worst).splitlines()) == 2 + len(worst)
+    assert f"{worst['exp', dtype].error:.2f}" in table({device: worst}) or tc.dtype(dtype).bits == 16
 
 
 def test_the_measure_sees_small_errors_and_wrong_special_values():
@@ -127,5 +127,5 @@ def test_the_measure_sees_small_errors_and_wrong_special_values():
 
 def test_logaddexp_does_not_magnify_the_rounding_of_its_gap(device):
     only_in_long_mode(device == "opencl")
-    a, b = np.float32([-2.311981e-06, 3e-7]), np.float32([-11.624234, -13.37])
+    a, b = np.float32([-2.311981e-06, -0.05905038]), np.float32([-11.624234, -2.109107])
     assert errors("logaddexp", tc.logaddexp(tc.asarray(a), tc.asarray(b)).numpy(), a, b).max() <= PROMISE
