@@ -46,12 +46,26 @@ def run(case: cases.Case, options: argparse.Namespace, worker: Worker) -> Measur
         return Failure(case, f"{type(error).__name__}: {error}")
 
 
+def with_installed_peers(chosen: list[cases.Case]) -> tuple[list[cases.Case], list[str]]:
+    """The cases that can run, and what to say of the others. NumPy stands in for any peer but a sampler."""
+    kept, notices = [], []
+    for case in chosen:
+        peer = contenders.CONTENDERS[case.peer]
+        advice = f"pip install {peer.package or peer.library}"
+        if contenders.is_installed(case.peer):
+            kept.append(case)
+        elif case.workload in sampling.NAMES:
+            notices.append(f"Left out, as {case.name} needs {case.peer}: {advice}")
+        else:
+            kept.append(replace(case, peer="numpy"))
+            notices.append(f"Not installed, so NumPy stands in for {case.peer}: {advice}")
+    return kept, list(dict.fromkeys(notices))
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
     chosen = cases.select(options.device, options.names, options.tiny, options.scale)
-    missing = sorted({case.peer for case in chosen if not contenders.is_installed(case.peer)})
-    left_out = [case for case in chosen if case.peer in missing and case.workload in sampling.NAMES]
-    chosen = [replace(case, peer="numpy") if case.peer in missing else case for case in chosen if case not in left_out]
+    chosen, notices = with_installed_peers(chosen)
     results = []
     with Worker(options.timeout) as worker:
         try:
@@ -60,12 +74,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             sys.exit(f"the benchmarks cannot start: {error}")
         for name, fact in facts.items():
             print(f"{name}: {fact}")
-        if missing:
-            peers = [contenders.CONTENDERS[peer] for peer in missing]
-            libraries = " ".join(sorted({peer.package or peer.library for peer in peers}))
-            print(f"Not installed, so NumPy stands in for {' and '.join(missing)}: pip install {libraries}")
-        if left_out:
-            print(f"Left out, as NumPy cannot stand in: {', '.join(dict.fromkeys(case.name for case in left_out))}")
+        for notice in notices:
+            print(notice)
         print(f"\n{report.HEADER}", flush=True)
         for case in chosen:
             results.append(run(case, options, worker))

@@ -65,8 +65,8 @@ def gillespie(J: NDArray[Any], initial: NDArray[Any], temperature: float, steps:
     return spins.astype(np.int8)
 
 
-@numba.njit(parallel=True, fastmath=True, cache=True)
-def ising(initial: NDArray[Any], temperature: float, sweeps: int, seed: int) -> NDArray[Any]:
+@numba.njit(inline="always")
+def _ising(initial: NDArray[Any], temperature: float, sweeps: int, seed: int) -> NDArray[Any]:
     """Checkerboard Gibbs sweeps, with a table of the probabilities and a xorshift generator for each row."""
     np.random.seed(seed)
     spins, (rows, columns) = initial.copy(), initial.shape
@@ -85,4 +85,11 @@ def ising(initial: NDArray[Any], temperature: float, sweeps: int, seed: int) -> 
     return spins
 
 
-serial_ising = numba.njit(fastmath=True)(ising.py_func)
+@numba.njit(parallel=True, fastmath=True, cache=True)
+def threaded_ising(initial: NDArray[Any], temperature: float, sweeps: int, seed: int) -> NDArray[Any]:
+    return _ising(initial, temperature, sweeps, seed)
+
+
+@numba.njit(fastmath=True, cache=True)
+def serial_ising(initial: NDArray[Any], temperature: float, sweeps: int, seed: int) -> NDArray[Any]:
+    return _ising(initial, temperature, sweeps, seed)

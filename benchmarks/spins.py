@@ -101,9 +101,9 @@ def _gillespie_in_numba(numba: Contender, problem: Problem) -> Sampler:
 
 def _ising_in_numba(numba: Contender, problem: Problem) -> Sampler:
     """Threads meet twice a sweep, which on a small lattice or a busy machine costs more than they gain."""
-    from .numba_kernels import ising, serial_ising
+    from .numba_kernels import serial_ising, threaded_ising
 
-    runs = [functools.partial(kernel, problem.initial, TEMPERATURE) for kernel in (ising, serial_ising)]
+    runs = [functools.partial(kernel, problem.initial, TEMPERATURE) for kernel in (serial_ising, threaded_ising)]
     return min(runs, key=lambda run: min(timeit.repeat(lambda: run(10, 0), number=1, repeat=4)))
 
 
