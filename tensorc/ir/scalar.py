@@ -27,7 +27,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from .dtypes import INDEX, DType, bool_, float32, round_to
+from .dtypes import INDEX, DType, bool_, float32, round_to, uint64
 from .walk import Interned
 
 Operand: TypeAlias = "Expr | float"
@@ -298,7 +298,7 @@ def _needless_cast(args: tuple[Expr, ...], dtype: DType, attr: Any) -> Expr | No
     if x.op == "constant" and x.dtype is not INDEX and (x.dtype.kind != "f") == (dtype.kind != "f"):
         return constant(x.attr, dtype)
     widened = x.op == "cast" and x.dtype.kind == "i" and x.dtype.bits == 64 and x.args[0].dtype.kind in "iu"
-    return x.args[0].cast(dtype) if widened else None
+    return x.args[0].cast(dtype) if widened and x.args[0].dtype is not uint64 else None
 
 
 @rule("bitcast")

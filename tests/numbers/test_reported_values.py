@@ -246,3 +246,12 @@ def test_zero_parts_pick_the_side_of_a_cut(xp):
     """Arithmetic loses the sign of a zero part, and the root lands on the other side."""
     z = tiled(xp, [-4 + 0j, complex(-4, -0.0), 2j, complex(-0.0, -2)], "complex64")
     return xp.sqrt(xp.conj(z)), xp.sqrt(xp.reciprocal(z)), xp.sqrt(z**-1), xp.sqrt(z + 0), -z, z * 1, z / 2
+
+
+@as_numpy(tolerance=0)
+def test_a_cast_between_two_others_is_kept(xp):
+    """Two casts in a row become one, although the first wraps or changes the sign."""
+    x = tiled(xp, [2**64 - 1, 2**63, 2**32 - 3, 2**31, 200, 5], "uint64")
+    between = [xp.astype(x, dtype) for dtype in ("int64", "uint32", "int32", "int8")]
+    between += [xp.astype(each, xp.int64) for each in between[1:]]
+    return tuple(xp.astype(each, dtype) for each in between for dtype in ("float64", "uint64"))
