@@ -38,7 +38,8 @@ def run(tmp_path, *arguments):
 @pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
 def test_every_answer_agrees_with_its_peers(device, tmp_path, capsys, monkeypatch):
     """On the CPU, at the last of each workload's sizes, which is the odd one. A peer's cold start on a GPU is long."""
-    monkeypatch.setattr(cases, "CPU", list({case.name: case for case in cases.CPU}.values()))
+    last = {case.name: replace(case, peer="numpy") if case.cold else case for case in cases.CPU}
+    monkeypatch.setattr(cases, "CPU", list(last.values()))
     names = cases.NAMES if device == "cpu" else [*WORKLOADS, *sampling.NAMES]
     status, saved = run(tmp_path, "--device", device, *names)
     table = capsys.readouterr().out
