@@ -43,7 +43,11 @@ class Staging(Suggester):
             needed = math.ceil(row_span(kernel, schedule.lanes) / (schedule.row_threads * schedule.lanes))
             step = max(power_of_two(needed) // 8, 1)
             steps = math.ceil(needed / step) * step
-            if steps * schedule.lanes * element_bytes > 4 * _ROW_REGISTERS * min(1, 512 / schedule.threads):
+            is_fixed = kernel.is_slight and not schedule.across
+            steps = schedule.unroll if is_fixed else steps
+            if needed > steps or steps * schedule.lanes * element_bytes > 4 * _ROW_REGISTERS * min(
+                1, 512 / schedule.threads
+            ):
                 yield Suggestion("the row is too long for its threads' registers, so each sweep reads it again")
             else:
                 yield Suggestion("hold the row in registers", lambda: kernel.scheduled(staged=True, unroll=steps))

@@ -60,7 +60,11 @@ def _teams(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, i
         return
     # Each thread of a warp takes one vector; past a warp, four; past a block of the usual size, eight.
     team = max(min(power_of_two(length / 4), _WARP), min(power_of_two(length / 16), _BLOCK), power_of_two(length / 32))
+    if kernel.is_slight:
+        team = _BLOCK if length <= 4 * _BLOCK else 4 * _BLOCK
     yield False, min(team, device.max_threads)
+    if kernel.rows == 1:
+        return
     wanted = power_of_two(device.units * 4 * THREADS_TO_FILL / kernel.rows)
     yield True, min(wanted, power_of_two(length / 16), max(device.max_threads // _WARP, 1))
 
@@ -68,8 +72,11 @@ def _teams(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, i
 def _scan_schedules(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
     """A scan's vectors are its serial stretches, so they are chosen with its threads: longer where joining is dear."""
     block = min(_BLOCK, device.max_threads)
-    yield {"threads": min(block, 64), "lanes": 4}
     joins = [scan.jumps[1] for scan in kernel.scans if scan.jumps]
+    if len(joins) == len(kernel.scans) and kernel.is_slight and kernel.length <= 4 * block:
+        yield {"across": False, "threads": block, "row_threads": block, "lanes": 4}
+        return
+    yield {"threads": min(block, 64), "lanes": 4}
     if len(joins) < len(kernel.scans):
         return
     is_dear = max(map(function_instructions, joins)) > _CHEAP_JOIN

@@ -44,11 +44,11 @@ def _for_cpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
         varying = {*neighbours(kernel, across), *(kernel.product.total if kernel.product else ())}
         most = device.vector_bytes // widest(kernel.exprs, varying)
         extent = index.extent(kernel.axes[-1]) if across else kernel.length
-        has_outer_loop = len(kernel.axes) > across and not kernel.product
+        has_outer_loop = len(kernel.axes) > across and not kernel.product and not kernel.is_slight
         return min(most, max(power_of_two(extent), 4)) if has_outer_loop else most
 
     if kernel.sweeps and all(scan.jumps for scan in kernel.scans):
-        yield False, lanes(False), 4 if kernel.length >= 16 * lanes(False) else 1
+        yield False, lanes(False), 4 if kernel.is_slight or kernel.length >= 16 * lanes(False) else 1
     if kernel.axes:
         strip = 1024 if kernel.rows >= 1024 * device.units else 256
         is_adjacent = any(index.stride(at, kernel.axes[-1]) == 1 and len(at.free) > 1 for _, at in kernel.accesses)
@@ -58,6 +58,9 @@ def _for_cpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
 def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, int, int]]:
     """Vectors if what is stored, or else something that is read, is aligned; otherwise more single elements."""
     schedule = kernel.schedule
+    if kernel.sweeps and kernel.is_slight and not schedule.across:
+        yield False, 1, 4 if kernel.length <= 4 * schedule.row_threads else 8
+        return
     along = neighbours(kernel, across=not kernel.sweeps)
     moving = [(array, at, var) for array, at in kernel.accesses for var in along & at.free]
     itemsize = max((array.dtype.itemsize for array, _, _ in moving), default=4)

@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import settings
 from ..ir import graph, views
-from ..ir.dtypes import DType, bool_, float16, float32, float64, int8, uint64
+from ..ir.dtypes import DType, as_dtype, bool_, float16, float32, float64, int8, uint64
 from ..ir.graph import Node
 from ..ir.ops import OPS
 from .conversion import asarray, astype, cast
@@ -21,6 +21,7 @@ from .promotion import NUMBERS, integer_range, promote, type_of
 from .tensor import Tensor, wrap
 from .ufuncs import Ufunc, takes_out
 
+_broadcast = functools.lru_cache(4096)(broadcast)
 Unary = Callable[[Any], Tensor]
 
 
@@ -41,6 +42,12 @@ def _operand_dtype(op: str, *types: DType | type) -> DType:
     raise TypeError(f"{op} does not take {names}" + "; use ^ or ~ on bools" * (dtype is bool_))
 
 
+@functools.cache
+def _keeps_dtype(op: str, name: str) -> bool:
+    dtype = as_dtype(name)
+    return dtype.kind in OPS[op].kinds and _operand_dtype(op, dtype) is dtype
+
+
 def _prepare(name: str, operands: tuple[Any, ...]) -> list[Any]:
     """`operands` as tensors and scalars."""
     return [
@@ -51,6 +58,16 @@ def _prepare(name: str, operands: tuple[Any, ...]) -> list[Any]:
 
 def apply(op: str, *operands: Any) -> Tensor:
     """One operation of the IR's table, with promotion and broadcasting."""
+    x, y = operands[0], operands[-1]
+    if type(x) is Tensor and len(operands) <= 2 and not x._is_weak and _keeps_dtype(op, x.node.dtype.name):
+        # The commonest cases need no promotion.
+        own, fast = x.node, settings.current().math == "fast"
+        if len(operands) == 1:
+            return wrap(graph.elementwise(op, own, fast=fast), x.device)
+        if type(y) is Tensor and y.device is x.device and y.node.dtype is own.dtype and y.node.shape == own.shape:
+            return wrap(graph.elementwise(op, own, y.node, fast=fast), x.device)
+        if (type(y) is float or type(y) is int) and own.dtype.kind == "f":
+            return wrap(graph.elementwise(op, own, number_node(y, own.dtype), fast=fast), x.device)
     device = common_device(op, operands)
     values = _prepare(op, operands)
     nodes: list[Node] = []
@@ -61,7 +78,7 @@ def apply(op: str, *operands: Any) -> Tensor:
     nodes += [cast(x.node, dtype) if type(x) is Tensor else number_node(x, dtype) for x in values]
     shapes = {node.shape for node in nodes if node.shape}
     if len(shapes) > 1:
-        shape = broadcast(op, [node.shape for node in nodes])
+        shape = _broadcast(op, tuple([node.shape for node in nodes]))
         nodes = [views.broadcast(node, shape) if node.shape else node for node in nodes]
     result = wrap(graph.elementwise(op, *nodes, fast=settings.current().math == "fast"), device)
     if type(types[0]) is type and type(types[-1]) is type and not result.shape:  # as Python's numbers give Python's

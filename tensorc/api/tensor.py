@@ -393,7 +393,7 @@ def realize(*tensors: Any) -> Any:
     It returns its argument, or a tuple of several, and does not wait: see `tc.synchronize`.
     """
     pending: dict[Device, list[Tensor]] = {}
-    for leaf in pytree.flatten(tensors)[0]:
+    for leaf in tensors if len(tensors) == 1 and type(tensors[0]) is Tensor else pytree.flatten(tensors)[0]:
         if isinstance(leaf, Tensor) and not isinstance(leaf.node.attr, Buffer):
             pending.setdefault(leaf.device, []).append(leaf)
     for device, group in pending.items():

@@ -25,6 +25,7 @@ The constructors here trust their callers: the tensor API words the errors, and 
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -33,7 +34,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .dtypes import DType, bool_, int64, round_to
+from .dtypes import DType, as_dtype, bool_, int64, round_to
 from .index import Index, Shape
 from .ops import OPS
 from .scalar import Expr
@@ -136,6 +137,9 @@ class Reduction:
     axes: tuple[int, ...]
     combine: Function
     commutative: bool
+
+    def __hash__(self) -> int:
+        return hash((self.axes, self.combine.results))
 
     @property
     def count(self) -> int:
@@ -277,8 +281,11 @@ def make(kind: str, args: tuple[Node, ...], attr: Any, shape: Shape, dtype: DTyp
         return found
     node = Node()
     node.kind, node.args, node.attr, node.shape, node.dtype = kind, args, attr, shape, dtype
-    node.depth = 1 + max([arg.depth for arg in args]) if args else 0
-    node.serial, node.origin = next_serial(), None
+    depth = 0
+    for arg in args:
+        if arg.depth >= depth:
+            depth = arg.depth + 1
+    node.depth, node.serial, node.origin = depth, next_serial(), None
     return _interned.add(key, node)
 
 
@@ -323,8 +330,16 @@ def iota(value: Expr, shape: Shape) -> Node:
 
 def elementwise(op: str, *operands: Node, dtype: DType | None = None, fast: bool = False) -> Node:
     """A map. Only the conversions need `dtype`."""
-    shape = max([operand.shape for operand in operands], key=len)
-    return make("map", operands, Apply(op, fast), shape, dtype or OPS[op].result_dtype(operands[-1].dtype))
+    shape: Shape = ()
+    for operand in operands:
+        shape = shape or operand.shape
+    attr, result = _applied(op, fast, operands[-1].dtype.name)
+    return make("map", operands, attr, shape, dtype or result)
+
+
+@functools.cache
+def _applied(op: str, fast: bool, dtype: str) -> tuple[Apply, DType]:
+    return Apply(op, fast), OPS[op].result_dtype(as_dtype(dtype))
 
 
 def cast(x: Node, dtype: DType, op: str = "cast") -> Node:
@@ -365,9 +380,9 @@ def reduce(
     reduction: Reduction, operands: Sequence[Node], identities: Sequence[Node], captures: Sequence[Node] = ()
 ) -> tuple[Node, ...]:
     """The operands share one shape. Identities and captures are 0-d, or have the shape of the results."""
-    shape = tuple(n for axis, n in enumerate(operands[0].shape) if axis not in reduction.axes)
+    shape = tuple([n for axis, n in enumerate(operands[0].shape) if axis not in reduction.axes])
     node = make("reduce", (*operands, *identities, *captures), reduction, shape, operands[0].dtype)
-    return tuple(pick(node, place) for place in range(reduction.count))
+    return tuple([pick(node, place) for place in range(reduction.count)])
 
 
 def scan(attr: Scan, args: Sequence[Node]) -> tuple[Node, ...]:
@@ -395,6 +410,14 @@ UNCOUNTED = constant(2**62, int64)
 
 def reduce_with(op: str, name: str, x: Node, axes: tuple[int, ...], identity: Any) -> Node:
     """Reduce one tensor with a commutative operation of the table, such as "add" under the name "sum"."""
-    pair = argument(0, x.dtype), argument(1, x.dtype)
-    reduction = Reduction(name, axes, Function(pair, (elementwise(op, *pair),)), commutative=True)
-    return reduce(reduction, [x], [constant(identity, x.dtype)])[0]
+    reduction, start = _reduction_with(op, name, axes, x.dtype.name, identity, repr(identity))
+    return reduce(reduction, [x], [start])[0]
+
+
+@functools.lru_cache(1024)
+def _reduction_with(
+    op: str, name: str, axes: tuple[int, ...], dtype: str, identity: Any, _: str
+) -> tuple[Reduction, Node]:
+    """The last argument tells the zeros apart."""
+    pair = argument(0, as_dtype(dtype)), argument(1, as_dtype(dtype))
+    return Reduction(name, axes, Function(pair, (elementwise(op, *pair),)), True), constant(identity, pair[0].dtype)

@@ -291,6 +291,11 @@ class Kernel:
         return max((sweep.length for sweep in self.sweeps), default=1)
 
     @property
+    def is_slight(self) -> bool:
+        """Whether it has so few rows and elements that a source written for its length would gain nothing."""
+        return self.rows <= 64 and self.rows * self.length <= 1 << 17
+
+    @property
     def scans(self) -> list[Recurrence]:
         return [sweep.scan.attr for sweep in self.sweeps if sweep.scan is not None]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Hashable, Sequence
 
@@ -34,7 +35,12 @@ def iota_value(iota: Node, at: Index) -> Expr:
 def reshape(x: Node, shape: Shape) -> Node:
     if shape == x.shape:
         return x
-    return graph.view(x, index.unflatten(index.flatten(index.axes(shape), shape), x.shape), shape)
+    return graph.view(x, _reshaped(x.shape, shape), shape)
+
+
+@functools.lru_cache(4096)
+def _reshaped(source: Shape, shape: Shape) -> Index:
+    return index.unflatten(index.flatten(index.axes(shape), shape), source)
 
 
 def permute(x: Node, order: Sequence[int]) -> Node:
@@ -46,8 +52,13 @@ def permute(x: Node, order: Sequence[int]) -> Node:
 def broadcast(x: Node, shape: Shape) -> Node:
     if shape == x.shape:
         return x
-    at = index.axes(shape)[len(shape) - len(x.shape) :]
-    return graph.view(x, tuple(index.ZERO if n == 1 else i for i, n in zip(at, x.shape)), shape)
+    return graph.view(x, _broadcast(x.shape, shape), shape)
+
+
+@functools.lru_cache(4096)
+def _broadcast(source: Shape, shape: Shape) -> Index:
+    at = index.axes(shape)[len(shape) - len(source) :]
+    return tuple(index.ZERO if n == 1 else i for i, n in zip(at, source))
 
 
 def window(x: Node, ranges: Sequence[range]) -> Node:

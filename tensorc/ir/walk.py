@@ -17,17 +17,38 @@ T = TypeVar("T", bound=_HasArgs)
 K = TypeVar("K", bound=Hashable)
 
 
+class _Entry(weakref.ref[T]):
+    __slots__ = ("key",)
+    key: Hashable
+
+
 class Interned(Generic[T]):
-    """A weak table that keeps one object for each key, so that equality is identity."""
+    """A weak table that keeps one object for each key, so that equality is identity.
+
+    Every operation that a user writes adds to it, and `WeakValueDictionary` would double what that costs.
+    """
 
     def __init__(self) -> None:
-        self._table: weakref.WeakValueDictionary[Hashable, T] = weakref.WeakValueDictionary()
+        self._table: dict[Hashable, _Entry[T]] = {}
         self._lock = threading.RLock()
-        self.get = self._table.get
+
+    def get(self, key: Hashable) -> T | None:
+        entry = self._table.get(key)
+        return entry and entry()
 
     def add(self, key: Hashable, fresh: T) -> T:
+        entry = _Entry(fresh, self._forget)
+        entry.key = key
         with self._lock:
-            return self._table.setdefault(key, fresh)
+            first = self._table.setdefault(key, entry)()
+            if first is None:  # it has died, and not been forgotten yet
+                self._table[key] = entry
+        return fresh if first is None else first
+
+    def _forget(self, entry: _Entry[T]) -> None:
+        with self._lock:
+            if self._table.get(entry.key) is entry:
+                del self._table[entry.key]
 
 
 def post_order(roots: Iterable[K], children: Callable[[K], Iterable[K]]) -> list[K]:

@@ -106,6 +106,11 @@ class Emitter(Builder):
             return self.extent(variables[0]) if variables else index.literal(1)
         return self.size(role, math.prod(map(index.extent, variables)))
 
+    @property
+    def serves_any_length(self) -> bool:
+        """Whether to write the code that long and ragged rows need, even for one that does not."""
+        return self.kernel is not None and self.kernel.is_slight and self.sizes.literal_up_to == 1
+
     def size(self, role: str, value: int) -> Expr:
         """An argument of its own, except for a small number within a loop."""
         return index.literal(value) if 1 < self.sizes.literal_up_to >= value else self.sizes.new(role, value)
@@ -202,7 +207,7 @@ class Emitter(Builder):
             strides = [self.sizes.number("stride", abs(c)) for c in x.attr[0]]
             terms = [(atom * stride, 1 if c > 0 else -1) for atom, stride, c in zip(args, strides, x.attr[0])]
             return index.combine(terms) + self.sizes.number("offset", x.attr[1])
-        if x.op == "mod" and x.attr > 4 and x.args[0].bounds[1] < 2 * x.attr:  # as in a roll
+        if x.op == "mod" and x.args[0].bounds[1] < 2 * x.attr:  # as in a roll
             size = self.sizes.number("size", x.attr)
             return select(args[0] < size, args[0], args[0] - size)
         if x.op in ("div", "mod"):
@@ -273,7 +278,8 @@ class Emitter(Builder):
         varies = any(self.varies(self.known[x]) for x in used if x in self.known)
         totals = [self.mutable(f"{fold.attr.name}_total", value, varies) for value in self.values(identities)]
         count = index.extent(position)
-        stop, unroll = (count, count) if count <= _UNROLLED_TERMS else (self.extent(position), 1)
+        is_unrolled = count <= _UNROLLED_TERMS and not self.serves_any_length
+        stop, unroll = (count, count) if is_unrolled else (self.extent(position), 1)
         with self.loop(position.attr[0], 0, stop, unroll=unroll) as at:
             self.bind(position, at)
             self.assign(totals, self.combine(fold.attr.combine, *totals, *self.values(terms + captures)))

@@ -75,7 +75,8 @@ class Totals:
         out, length, slots = self.out, self.out.extent(self.sweep.position) + lead, self._shape[0]
         steps = walk(x for fold in self.sweep.folds for x in fold.attr.combine.results)
         count = math.ceil(self.sweep.length / span) * terms
-        if count <= _SHORT_SUM or not any(x.op == "add" and x.dtype.kind == "f" for x in steps):
+        is_short = count <= _SHORT_SUM and not out.serves_any_length
+        if is_short or not any(x.op == "add" and x.dtype.kind == "f" for x in steps):
             yield index.ZERO, length, self
             return
         stretch = out.sizes.new("stretch_length", span * math.ceil(max(math.sqrt(count), _SHORT_SUM / 2) / terms))

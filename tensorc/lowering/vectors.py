@@ -82,7 +82,8 @@ class Vectors:
     ) -> None:
         self.out, self.along, self.lanes, self.steps, self.skew = out, along, lanes, steps, skew
         self.back, self._is_loaded = back, False
-        self.ragged = index.extent(along) % lanes != 0 or skew is not index.ZERO
+        is_uneven = index.extent(along) % lanes != 0 or (lanes > 1 and out.serves_any_length)
+        self.ragged = is_uneven or skew is not index.ZERO
         self._late: dict[_Access, None] = {}
         """Loads of what all rows share. They come from a cache, and would crowd the registers if made early."""
         self._loads: dict[_Access, Array] = {}

@@ -20,6 +20,8 @@ LONG_ROW = 1 << 18
 """The most elements that one block takes when there are too few blocks to fill the device."""
 _LONGEST_ROW = 1 << 21
 _MOST_PARTS = 1024
+_LEAST_SECONDS = 2e-6
+"""No kernel takes less. So among small ones the first suggestion wins, whatever their exact size."""
 _LATENCY = 8
 """The instructions that a step waits for the one before."""
 
@@ -73,7 +75,7 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
         busy = min(
             math.ceil(elements / (schedule.grain or elements)) / device.units, math.sqrt(strips / device.units), 1
         )
-    return (traffic / device.bandwidth + 2 * issued / device.flops) / busy
+    return max((traffic / device.bandwidth + 2 * issued / device.flops) / busy, _LEAST_SECONDS)
 
 
 def _tiled_product(kernel: Kernel, product: Product, device: DeviceCapabilities) -> float:

@@ -21,6 +21,7 @@ from .kernel_device import KernelDevice
 from .runner import PlanRunner
 
 T = TypeVar("T")
+_VALUED = frozenset(("input", "scalar", "constant"))
 _PLAIN_EXPONENTS = (0, 1, 2, 3, 4, -1, 0.5)
 """A power has its own formula for these, so they always stay constants: its bits must not depend on what ran before."""
 
@@ -61,11 +62,7 @@ def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
     options = settings.current()
     nodes = walk(outputs)
     wiring, varying = _wiring(nodes, outputs)
-    if (
-        varying
-        and isinstance(device, KernelDevice)
-        and not all(map(is_built_in, registry.suggesters(Graph, options.disable)))
-    ):
+    if varying and isinstance(device, KernelDevice) and _has_users_rules():
         # A user's rule may match on a constant's value, so it must see the graph before that becomes an argument.
         outputs = Search(device.target, options).simplify(Graph(tuple(outputs))).outputs
         nodes = walk(outputs)
@@ -86,6 +83,10 @@ def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
     if not is_new and isinstance(run, PlanRunner):
         totals.cache_hits += len(run)
     return Prepared(run, leaves)
+
+
+def _has_users_rules() -> bool:
+    return not all(map(is_built_in, registry.suggesters(Graph, settings.current().disable)))
 
 
 def _wiring(nodes: list[Node], outputs: Sequence[Node]) -> tuple[Hashable, set[Node]]:
@@ -126,7 +127,51 @@ def leaf_value(leaf: Node) -> Any:
     return leaf.value.item() if leaf.kind == "constant" else leaf.attr
 
 
+class _Known(NamedTuple):
+    """A plan, and where in the graph's structure lie its leaves and the constants that are written into it."""
+
+    run: Runner
+    leaves: list[int]
+    constants: list[tuple[int, bytes]]
+
+
+_known: dict[Hashable, _Known] = {}
+_MOST_KNOWN = 512
+
+
 def execute(outputs: Sequence[Node], device: Device) -> list[Buffer]:
-    """Launch the kernels that compute `outputs`, whose inputs all hold buffers."""
+    """Launch the kernels that compute `outputs`, whose inputs all hold buffers. A repeat costs one pass over them."""
+    nodes, structure = _structure(outputs)
+    key = (device.name, settings.current(), registry.version, len(outputs), *structure)
+    known = _known.get(key)
+    if known is not None and all([nodes[place].attr == value for place, value in known.constants]):
+        totals.cache_hits += len(known.run) if type(known.run) is PlanRunner else 0
+        return known.run([leaf_value(nodes[place]) for place in known.leaves])
     run, leaves = prepare(outputs, device)
+    places = {node: place for place, node in enumerate(nodes)}
+    if _is_reusable(nodes, leaves):
+        if len(_known) >= _MOST_KNOWN:
+            _known.clear()
+        fixed = [(places[x], x.attr) for x in nodes if x.kind == "constant" and x not in leaves]
+        _known[key] = _Known(run, [places[leaf] for leaf in leaves], fixed)
     return run([leaf_value(leaf) for leaf in leaves])
+
+
+def _is_reusable(nodes: list[Node], leaves: list[Node]) -> bool:
+    """Whether the plan suits any values of its leaves. A power or a user's rule may do something else for some."""
+    is_chosen = any(x.op == "pow" for x in nodes) or _has_users_rules()
+    return set(leaves) <= set(nodes) and not (is_chosen and any(leaf.kind == "constant" for leaf in leaves))
+
+
+def _structure(outputs: Sequence[Node]) -> tuple[list[Node], list[Any]]:
+    """The nodes, outputs first, and all that a plan depends on but for the values of the constants."""
+    nodes, structure = list(outputs), list[Any]()
+    places = dict(zip(nodes, range(len(nodes))))
+    for node in nodes:
+        structure += node.kind, None if node.kind in _VALUED else node.attr, node.shape, node.dtype.name
+        for arg in node.args:
+            place = places.setdefault(arg, len(nodes))
+            if place == len(nodes):
+                nodes.append(arg)
+            structure.append(place)
+    return nodes, structure
