@@ -36,11 +36,18 @@ class TensorCore(Suggester):
                 yield Suggestion("copy operands so that the copy engine can read them", lambda: subject.rewrite(align))
             return
         product = subject.product
-        if product is None or not device.matrix_instructions:
+        if product is None:
+            return
+        if not device.matrix_instructions:
+            yield from [Suggestion(f"{target.name} has no Tensor Core instructions")] * device.gpu
             return
         offered = [each for each in device.matrix_instructions if each.dtype is product.dtype]
         if not offered:
-            yield Suggestion(f"{target.name} has no Tensor Core instruction for {product.dtype} operands")
+            usable = " or ".join(dict.fromkeys(each.dtype.name for each in device.matrix_instructions))
+            yield Suggestion(
+                f"{target.name} has no Tensor Core instruction for {product.dtype} operands; to use its Tensor Cores, "
+                f"cast both to {usable}"
+            )
         for instruction in offered:
             if obstacle := _obstacle(instruction, product):
                 yield Suggestion(f"{instruction.name} needs {obstacle}")

@@ -9,6 +9,7 @@ from typing import Any
 from .. import settings
 from ..ir import graph
 from ..ir.graph import Node
+from ..ir.walk import walk
 from ..runtime.device import Device
 from . import context, pytree
 from .operands import common_device
@@ -37,7 +38,10 @@ def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
             given = iter(tensors)
             return function(*[next(given) if kind is Tensor else value for kind, value in signature])
 
-        return parameters, trace(call, parameters, device)
+        traced, caller = trace(call, parameters, device), context.user_line()
+        for node in walk(traced.outputs):  # or dumps would give the first caller's line for every later one
+            node.origin = None if node.origin == caller else node.origin
+        return parameters, traced
 
     @functools.wraps(function)
     def cached(*args: Any) -> Any:

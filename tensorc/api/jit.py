@@ -66,7 +66,7 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
             except GuardFailed:
                 continue
             return variant.call(buffers, scalars)
-        variant = _Variant(function, structure, leaves, numbers, device)
+        variant = _Variant(Traced(function, structure, leaves, numbers, device))
         if len(cache) >= _MAX_SIGNATURES:
             cache.clear()
         cache[key] = (variant, *variants[: _MAX_VARIANTS - 1])
@@ -79,7 +79,7 @@ def _own_tensor(leaf: Any) -> Any:
     return asarray(leaf, copy=True) if isinstance(leaf, (Tensor, np.ndarray)) else leaf
 
 
-def _is_argument(leaf: Any) -> bool:
+def is_argument(leaf: Any) -> bool:
     """Whether `leaf` is a number that changes from call to call, unlike a flag or a member of an enum."""
     return type(leaf) in (float, int, complex) or (isinstance(leaf, np.generic) and not isinstance(leaf, np.flexible))
 
@@ -101,7 +101,7 @@ def _describe(leaves: Sequence[Any]) -> tuple[list[Any], list[Buffer], list[Any]
             array = leaf if plain else host_array(leaf)
             signature.append((array.shape, array.dtype))
             buffers.append(device.borrow(array) or device.upload(array))
-        elif _is_argument(leaf):
+        elif is_argument(leaf):
             signature.append(type(leaf))
             numbers.append(leaf)
         elif isinstance(leaf, Hashable):
@@ -114,8 +114,8 @@ def _describe(leaves: Sequence[Any]) -> tuple[list[Any], list[Buffer], list[Any]
     return signature, buffers, numbers, device
 
 
-class _Variant:
-    """One trace of a function, ready to launch."""
+class Traced:
+    """One trace of a function: its graph, and what it did with its scalars."""
 
     def __init__(
         self,
@@ -131,7 +131,7 @@ class _Variant:
 
         def stand_in(leaf: Any) -> Any:
             if not isinstance(leaf, (Tensor, np.ndarray)):
-                return next(scalars) if _is_argument(leaf) else leaf
+                return next(scalars) if is_argument(leaf) else leaf
             inputs.append(context.placeholder(leaf.shape, as_dtype(leaf.dtype)))
             return Tensor(inputs[-1], device)
 
@@ -151,7 +151,17 @@ class _Variant:
         own = {node: place for place, node in enumerate(inputs)}
         own.update({node: len(inputs) + slot for node, slot in tape.slots.items()})
         context.require_values(node for node in walk(outputs) if not node.args and node not in own)
-        self.run, needed = execute.prepare(_settle_captures(outputs, first_serial, self.device), self.device)
+        self.outputs, self.own = _settle_captures(outputs, first_serial, self.device), own
+        """`own` says where each placeholder's value lies among a call's buffers and then its scalars."""
+
+
+class _Variant:
+    """A trace, ready to launch. It keeps no graph."""
+
+    def __init__(self, traced: Traced) -> None:
+        self.structure, self.layouts, self.results = traced.structure, traced.layouts, traced.results
+        self.device, self.steps, own = traced.device, traced.steps, dict(traced.own)
+        self.run, needed = execute.prepare(traced.outputs, self.device)
         fixed = [leaf for leaf in needed if leaf not in own]
         self.fixed = [execute.leaf_value(leaf) for leaf in fixed]
         own.update({leaf: place - len(fixed) for place, leaf in enumerate(fixed)})

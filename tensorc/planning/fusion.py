@@ -43,7 +43,7 @@ class Fuser(Partitioner):
         self._merge_readers(node, as_rows=node.kind == "reduce" and reduced_length(node) > SHORT)
         readers = list(self.readers[node])
         if is_output or not all(self._has_room(group, node) for group in readers):
-            self._store(node, readers, is_output)
+            self._store(node, readers, None if is_output else "its reader has no room for more operations or buffers")
         elif node.kind == "reduce":
             self._place_reduction(node, readers)
         elif node.kind == "scan":
@@ -54,7 +54,7 @@ class Fuser(Partitioner):
             for group in readers:
                 self.compute(node, group)
         else:
-            self._store(node, readers)
+            self._store(node, readers, self._why_not_repeated(node, readers))
 
     def finish(self) -> None:
         for node in self.nodes:
@@ -94,6 +94,18 @@ class Fuser(Partitioner):
         in_few_steps = len(readers) == 1 and evaluations <= _SMALL * len(uses)
         return follows_reduction or in_few_steps or (is_broadcast and instructions <= 4 * _ROUND_TRIP)
 
+    def _why_not_repeated(self, node: Node, readers: list[Group]) -> str:
+        if node.op == "materialise":
+            return "it is a copy that a pass or a loop asked for"
+        uses = [use for group in readers for use in group.reads[node].items()]
+        if any(in_operand(at) for at, _ in uses) and not self._suits_operand(node, readers):
+            return "it is an operand of a matrix product, each of whose tiles would compute it again"
+        instructions, _, scan_axis = self.weights[node]
+        if scan_axis is not None and not all(_is_in_step(node, scan_axis, *use) for use in uses):
+            return "it follows a scan, and is read out of the scan's order"
+        times = sum(count for _, count in uses) / node.size
+        return f"its {instructions:.0f} instructions an element would be run {times:.3g} times, which costs more"
+
     def _suits_operand(self, node: Node, readers: list[Group]) -> bool:
         """Each tile of a product computes its operands anew, and the fastest instructions take only plain buffers."""
         products = [group.product for group in readers if group.product]
@@ -114,7 +126,7 @@ class Fuser(Partitioner):
             if length > SHORT or readers[0].rows is not None or 1 < widest <= SHORT**2:
                 return self.compute(node, readers[0])
         if length > SHORT or not self._is_worth_repeating(node, readers):
-            return self._store(node, readers)
+            return self._store(node, readers, _why_no_stage("reduction", readers))
         for group in readers:
             self.serial.add((node, group))
             self.compute(node, group)
@@ -136,7 +148,7 @@ class Fuser(Partitioner):
         in_step = all(_is_in_step(node, node.attr.axis, *use) for use in group.reads[node].items())
         fits = len(readers) == len(indices) == 1 and in_step and trips(rows) * length <= node.size
         if not (fits and can_have_rows(group, rows)) or (self._needs_own_blocks(node) and group.rows is not None):
-            return self._store(node, readers)
+            return self._store(node, readers, _why_no_stage("scan", readers))
         self.compute(node, group)
         group.closed = self._needs_own_blocks(node)
 
@@ -155,14 +167,20 @@ class Fuser(Partitioner):
             group.awaits = product
             self.compute(node, group)
         else:
-            self._store(node, readers)
+            why = "has a reduction or a product of its own" if fits else "does not take each element just once"
+            why = f"{len(readers)} kernels read it" if len(readers) > 1 else f"its reader {why}"
+            self._store(node, readers, f"the product's epilogue ends here, since {why}")
 
     def _can_be_epilogue(self, group: Group, product: Node) -> bool:
         is_free = group.is_open or (group.awaits is product and group.product is None)
         return is_free and not any(root.scatters for root in group.roots)
 
-    def _store(self, node: Node, readers: list[Group], is_output: bool = False) -> None:
-        """Store `node` from a kernel of its own, or from a reader that needs nothing from the other readers."""
+    def _store(self, node: Node, readers: list[Group], reason: str | None) -> None:
+        """Store `node` from a kernel of its own, or from a reader that needs nothing from the other readers.
+
+        An output needs no `reason`.
+        """
+        self.reasons |= {node: reason} if reason else {}
         home = self.start(node)
         home.awaits = self.ends.get(node)
         if node.kind == "reduce" and reduced_length(node) <= SHORT:
@@ -175,7 +193,7 @@ class Fuser(Partitioner):
                 if independent and suits and self._has_room(group, node) and self._merge(group, home, node, False):
                     home = group
                     break
-        if is_output and node.kind == "map" and self.weights[node].follows_reduction:
+        if reason is None and node.kind == "map" and self.weights[node].follows_reduction:
             # A row's statistic that is also a result: its readers compute it too, and join where they reduce.
             for group in [group for group in readers if group is not home and self._has_room(group, node)]:
                 if not any(map(in_operand, group.reads[node])):
@@ -213,6 +231,12 @@ class Fuser(Partitioner):
                 del group.needs[second]
                 group.needs[first] = None
         return True
+
+
+def _why_no_stage(kind: str, readers: list[Group]) -> str:
+    if len(readers) > 1:
+        return f"{len(readers)} kernels read this {kind}, and each would have to run it"
+    return f"its reader cannot work on the {kind}'s rows: it has others, or these are too few to fill the device"
 
 
 def _is_in_step(node: Node, axis: int, at: Index, count: int) -> bool:

@@ -104,6 +104,8 @@ class Partition:
 
     graph: Graph
     groups: tuple[Group, ...] | None = None
+    reasons: Mapping[Node, str] = field(default_factory=dict, compare=False)
+    """Why each node that was not fused with its readers is stored."""
 
 
 def split_point(exprs: Sequence[Expr], axes: Sequence[Expr], uneven: bool = False) -> tuple[Expr, Index, Expr] | None:
@@ -174,6 +176,7 @@ class Partitioner:
         self.picks: dict[Node, list[Node]] = {}
         self.awaited: dict[Node, list[Group]] = {}
         """The loops that take each node."""
+        self.reasons: dict[Node, str] = {}
 
     def run(self) -> Partition:
         outputs = set(self.graph.outputs)
@@ -189,7 +192,7 @@ class Partitioner:
             elif node.size and not is_loop_result(node) and self.readers[node]:
                 self.visit(node, is_output=False)
         self.finish()
-        return Partition(self.graph, tuple(post_order(reversed(self.groups), lambda group: group.needs)))
+        return Partition(self.graph, tuple(post_order(reversed(self.groups), lambda group: group.needs)), self.reasons)
 
     def visit(self, node: Node, is_output: bool) -> None:
         if node.kind in FREE:

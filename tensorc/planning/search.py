@@ -36,6 +36,8 @@ class Decision:
     """Which kernel's schedule it is about."""
     cost: float | None = None
     """The model's seconds for that kernel with it."""
+    change: tuple[Any, Any] | None = dataclasses.field(default=None, compare=False, repr=False)
+    """The graph or the partition, before and after."""
 
 
 def is_built_in(suggester: Suggester) -> bool:
@@ -95,7 +97,7 @@ class Search:
         """Take the first suggestion that changes anything; the others were made for a subject that is gone."""
         for suggestion in self._suggestions(suggester, subject):
             changed = subject if suggestion.rewrite is None else self._rewrite(suggester, suggestion, subject)
-            decision = Decision(suggester.name, suggestion.description, changed != subject)
+            decision = Decision(suggester.name, suggestion.description, changed != subject, change=(subject, changed))
             if decision.taken or (suggestion.rewrite is None and decision not in self.decisions):
                 self.decisions.append(decision)
             if decision.taken:

@@ -7,7 +7,7 @@ it is an argument from then on, so a changing number costs one more compile and 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Sized
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from .. import registry, settings
@@ -18,7 +18,6 @@ from ..planning.search import Search, is_built_in
 from .counters import totals
 from .device import Buffer, Device, Runner
 from .kernel_device import KernelDevice
-from .runner import PlanRunner
 
 T = TypeVar("T")
 _VALUED = frozenset(("input", "scalar", "constant"))
@@ -53,6 +52,8 @@ class _Recent(Generic[T]):
         return made
 
 
+watchers: list[Callable[[Runner, Graph, list[Node], Device], Runner]] = []
+"""Each is shown every new plan, and returns the runner to use for it."""
 _plans: _Recent[Runner] = _Recent(512)
 _first_values: _Recent[list[bytes | None]] = _Recent(2048)
 """For each wiring of operations, at any shapes: its constants when it was first seen, and None for those that vary."""
@@ -77,10 +78,14 @@ def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
         is_new = True
         parameters = [_parameter(leaf) for leaf in leaves]
         spread = [x if x.shape == leaf.shape else graph.view(x, (), leaf.shape) for x, leaf in zip(parameters, leaves)]
-        return device.prepare(Graph(graph.replace(outputs, dict(zip(leaves, spread)))), parameters)
+        general = Graph(graph.replace(outputs, dict(zip(leaves, spread))))
+        run = device.prepare(general, parameters)
+        for watcher in watchers:
+            run = watcher(run, general, parameters, device)
+        return run
 
     run = _plans.get((wiring, details, device, options.search, options.disable, registry.version), plan)
-    if not is_new and isinstance(run, PlanRunner):
+    if not is_new and isinstance(run, Sized):
         totals.cache_hits += len(run)
     return Prepared(run, leaves)
 

@@ -51,9 +51,12 @@ class Slices:
 
 
 class Replayer:
-    def __init__(self, device: KernelDevice, replay: Replay, setup: PlanRunner, advance: PlanRunner) -> None:
+    def __init__(
+        self, device: KernelDevice, replay: Replay, setup: PlanRunner, advance: PlanRunner, is_timed: bool = False
+    ) -> None:
         self._device, self._replay, self.setup, self.advance = device, replay, setup, advance
         self._may_record = replay.body.base is not None and not any(isinstance(x, Replay) for x in replay.advance.steps)
+        self._may_record &= not is_timed
 
     def __call__(self, captured: Sequence[Any], count: int, flag: Buffer | None) -> list[Buffer]:
         """The last states. `flag` is set by any index out of range."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..ir.dtypes import DType, round_to
 from ..ir.graph import Node
 from ..planning.plan import Plan, Replay, Step
+from . import debug
 from .counters import totals
 from .device import Buffer
 from .repeat import ENDLESS, Allocate, Replayer, Slices
@@ -47,7 +48,7 @@ class PlanRunner:
         self, device: KernelDevice, plan: Plan, parameters: Sequence[Node], launchers: Iterator[Launcher] | None = None
     ) -> None:
         self._device, self._kernels = device, sum(1 for _ in plan.launches())
-        launchers = launchers or iter(device.load([step.launch for step in plan.launches()]))
+        launchers = launchers or debug.load(device, list(plan.launches()))
         places = {node: place for place, node in enumerate(parameters)}
         self._conversions = [(places[x], _as_arguments(x.dtype)) for x in parameters if x.kind == "scalar"]
         self._inputs = [places[x] for x in parameters if x.kind == "input"]
@@ -142,7 +143,8 @@ def _replayer(device: KernelDevice, replay: Replay, launchers: Iterator[Launcher
     body = replay.body
     parameters = [body.step, *body.states, *body.captures, *filter(None, [body.base])]
     setup = PlanRunner(device, replay.setup, body.captures, launchers)
-    return Replayer(device, replay, setup, PlanRunner(device, replay.advance, parameters, launchers))
+    advance = PlanRunner(device, replay.advance, parameters, launchers)
+    return Replayer(device, replay, setup, advance, is_timed=isinstance(launchers, debug.Timed))
 
 
 def _counter(count: Node | None, places: dict[Node, int]) -> Callable[[Sequence[Any]], int]:
