@@ -123,6 +123,7 @@ from .api.elementwise import (
 )
 from .api.exchange import to_gpuarray
 from .api.graph_cache import cache_graph
+from .api.graph_passes import Operation, map_graph
 from .api.indexing import scatter_add, segment_sum, take, take_along_axis
 from .api.inspection import CompiledKernel, Program, compile, source
 from .api.jit import jit
@@ -186,6 +187,7 @@ from .ir.graph import Graph
 from .ir.kernel import Kernel
 from .ir.schedule import Schedule
 from .ir.target import DeviceCapabilities, Target
+from .planning.cost import roofline
 from .registry import Suggester, Suggestion, register_renderer, register_suggester, unregister_suggester
 from .runtime.counters import stats
 from .runtime.devices import devices, synchronize
@@ -215,6 +217,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "grad", "value_and_grad", "vjp", "custom_vjp", "stop_gradient", "vmap",
     # Reading and extending the compiler
     "compile", "source", "Program", "CompiledKernel", "rewrite", "Graph", "Kernel", "Schedule", "Target",
+    "Operation", "map_graph", "roofline", "testing",
     "Suggester", "Suggestion", "register_renderer", "register_suggester", "unregister_suggester", "DeviceCapabilities",
     # Errors
     "CompileError", "DeviceError", "SuggesterError", "TensorcError", "TraceError", "VerificationError",
@@ -290,8 +293,10 @@ for _name in (
     "resident_loops:ResidentLoops",
     "loop_fusion:LoopFusion",
     "tensor_core:TensorCore",
+    "interchange:Interchange",
     "threading:Threading",
     "vectorising:Vectorising",
+    "unrolling:Unrolling",
     "tiling:Tiling",
     "staging:Staging",
 ):
@@ -301,14 +306,14 @@ for _name in (
 from . import bk, quasim  # noqa: E402
 
 if _typing.TYPE_CHECKING:
-    from . import pbit
+    from . import pbit, testing
     from .api.everyday import *  # noqa: F403
 else:
 
     def __getattr__(name):
         if name not in __all__:
             raise _missing(name)
-        place = "tensorc.pbit:" if name == "pbit" else f"tensorc.api.everyday:{name}"
+        place = f"tensorc.{name}:" if name in ("pbit", "testing") else f"tensorc.api.everyday:{name}"
         return globals().setdefault(name, _resolve_name(place))
 
     def __dir__():

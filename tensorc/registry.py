@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import math
 import pkgutil
+import threading
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from . import plugins
+from .errors import DeviceError
 from .ir.graph import Graph
 from .ir.kernel import Kernel
 from .ir.launch import Launch
 from .ir.target import Target
 
 if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
+
     from .runtime.device import Device
 
 
@@ -24,13 +31,22 @@ class Suggestion:
     description: str
     rewrite: Callable[[], Any] | None = None
     """Returns the changed subject, of the same type. It is called only if the suggestion is considered."""
+    speedup: float = 1.0
+    """For a schedule: how many times as fast it runs as the cost model thinks. The model's time is divided by it."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.description, str) or not (self.rewrite is None or callable(self.rewrite)):
+            raise TypeError("a Suggestion takes a description, and a function that returns the changed subject")
+        if not 0 < self.speedup < math.inf:
+            raise ValueError(f"a Suggestion's speedup is a positive, finite number, not {self.speedup!r}")
 
 
 class Suggester(ABC):
     """A pass. Subclass it, give it a `name`, and register an instance.
 
-    A suggestion for a `Graph` or a `Partition` is always taken, and the graph passes run until none has more to
-    say. Suggestions for a `Kernel` compete under the cost model, with each other and with leaving it as it is.
+    A suggestion for a `Graph` is always taken, and the graph passes run until none has more to say; `tc.map_graph`
+    changes one with tensor code. Suggestions for a `Kernel` compete under the cost model, with each other and with
+    leaving it as it is.
     """
 
     name: str
@@ -61,11 +77,13 @@ class Renderer(ABC):
 
 
 _suggesters: dict[str, Suggester] = {}
-_renderers: dict[str, Renderer | str] = {}
+_renderers: dict[str, Renderer | str | EntryPoint] = {}
 device_kinds: dict[str, str] = {}
 """The renderer behind each kind of device."""
 version = 0
 """Changes whenever plans made so far may be out of date."""
+_discovered: set[str] = set()
+_discovering = threading.RLock()
 
 
 def _changed() -> None:
@@ -75,31 +93,72 @@ def _changed() -> None:
 
 def register_suggester(suggester: Suggester) -> Suggester:
     """Use `suggester` in every plan from now on, in the place of any other with its name."""
-    if not isinstance(suggester, Suggester):
-        raise TypeError(f"register_suggester takes an instance of a tc.Suggester subclass, not {suggester!r}")
-    if not isinstance(getattr(suggester, "name", None), str):
-        raise TypeError(f"{type(suggester).__name__} needs a `name`, as text")
+    require_suggester(suggester)
     _suggesters[suggester.name] = suggester
     _changed()
     return suggester
 
 
+def require_suggester(suggester: Any) -> None:
+    if not isinstance(suggester, Suggester):
+        raise TypeError(f"a pass is a tc.rewrite(...) or an instance of a tc.Suggester subclass, not {suggester!r}")
+    if not isinstance(getattr(suggester, "name", None), str):
+        raise TypeError(f"{type(suggester).__name__} needs a `name`, as text")
+    subjects = suggester.subjects
+    if not isinstance(subjects, (tuple, list)) or not all(isinstance(each, type) for each in subjects):
+        raise TypeError(f"the `subjects` of {suggester.name!r} are a tuple such as (tc.Kernel,), not {subjects!r}")
+
+
 def unregister_suggester(name: str) -> None:
     """Do without a pass, a built-in one too, in every plan from now on."""
-    _require_known([name])
+    require_known([name])
     del _suggesters[name]
     _changed()
 
 
-def _require_known(names: Iterable[str]) -> None:
-    for name in sorted(set(names) - set(_suggesters)):
-        raise ValueError(f"no suggester is called {name!r}; there are {', '.join(map(repr, _suggesters))}")
+def require_known(names: Iterable[Any], added: Iterable[Suggester] = ()) -> None:
+    known = list(_by_name(added))
+    for name in names:
+        if name not in known:
+            raise ValueError(f"no suggester is called {name!r}; there are {', '.join(map(repr, known))}")
 
 
-def suggesters(subject: type, disabled: frozenset[str]) -> list[Suggester]:
-    """The passes for this type of subject, in the order that they were registered."""
-    _require_known(disabled)
-    return [each for name, each in list(_suggesters.items()) if subject in each.subjects and name not in disabled]
+def suggesters(subject: type, disabled: frozenset[str], added: Iterable[Suggester] = ()) -> list[Suggester]:
+    """The passes for this type of subject, in the order that they were registered, and then those `added`."""
+    return [each for name, each in _by_name(added).items() if subject in each.subjects and name not in disabled]
+
+
+def _by_name(added: Iterable[Suggester]) -> dict[str, Suggester]:
+    _discover(plugins.SUGGESTERS, _add_suggester)
+    return _suggesters | {each.name: each for each in added}
+
+
+def _discover(group: str, add: Callable[[EntryPoint], None]) -> None:
+    """Take in a group's entry points, once. That comes before any plan that could use them, so none is out of date."""
+    with _discovering:
+        if group not in _discovered:
+            _discovered.add(group)
+            for entry in plugins.offered(group):
+                add(entry)
+
+
+def _add_suggester(entry: EntryPoint) -> None:
+    try:
+        suggester = plugins.load(entry, Suggester, require_suggester)  # type: ignore[type-abstract]
+    except ImportError as error:
+        warnings.warn(f"{error}. tensorc goes on without it.", RuntimeWarning, stacklevel=1)
+    else:
+        _suggesters.setdefault(suggester.name, suggester)
+
+
+def _add_renderer(entry: EntryPoint) -> None:
+    if _renderers.setdefault(entry.name, entry) is entry:
+        device_kinds.setdefault(entry.name, entry.name)
+
+
+def discover_renderers() -> None:
+    """Name each installed package's renderer as a target and a kind of device. It is loaded on first use."""
+    _discover(plugins.RENDERERS, _add_renderer)
 
 
 def register_renderer(name: str, renderer: Renderer | str, *, device: str | None = None) -> None:
@@ -112,11 +171,22 @@ def register_renderer(name: str, renderer: Renderer | str, *, device: str | None
 
 def renderer(name: str) -> Renderer:
     if name not in _renderers:
+        discover_renderers()
+    if name not in _renderers:
         raise ValueError(f"unknown target {name!r}; the targets are {', '.join(_renderers)}")
     found = _renderers[name]
-    loaded: Renderer = pkgutil.resolve_name(found) if isinstance(found, str) else found
+    loaded: Renderer = pkgutil.resolve_name(found) if isinstance(found, str) else _from_package(found)
     _renderers[name] = loaded
     return loaded
+
+
+def _from_package(found: Any) -> Any:
+    if getattr(found, "group", None) != plugins.RENDERERS:
+        return found
+    try:
+        return plugins.load(found, Renderer)  # type: ignore[type-abstract]
+    except ImportError as error:
+        raise DeviceError(str(error)) from error
 
 
 def target(name: str) -> Target:

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
+
+from . import registry
+from .ir.kernel import Kernel
+from .ir.target import DeviceCapabilities
 
 _CHOICES = {"math": ("exact", "fast"), "search": ("greedy", "beam")}
 
@@ -22,6 +26,19 @@ class Options:
     """Suggesters that plans made in the block do without."""
     verify: bool = False
     """Check the program after every pass, not only after those of other packages."""
+    suggesters: tuple[registry.Suggester, ...] = dataclasses.field(default=(), hash=False)
+    """Passes that plans made in the block use, besides those that are registered."""
+    cost_model: Callable[[Kernel, DeviceCapabilities], float] | None = dataclasses.field(default=None, hash=False)
+    """Gives the seconds of a scheduled kernel, in the place of `tc.roofline`."""
+    tune: bool = False
+    """Time each kernel's finalists when it first runs, and remember the fastest on disk."""
+
+    def passes(self, subject: type) -> list[registry.Suggester]:
+        return registry.suggesters(subject, self.disable, self.suggesters)
+
+    def for_plans(self) -> Options:
+        """Without what only matters while an expression is built."""
+        return dataclasses.replace(self, device=None, math="exact", verify=False)
 
 
 _current: ContextVar[Options] = ContextVar("tensorc_options", default=Options())  # noqa: B039 - it is frozen
@@ -30,7 +47,7 @@ current = _current.get
 
 @contextlib.contextmanager
 def options(**settings: Any) -> Iterator[Options]:
-    """Change settings for a block. Blocks nest, and an inner `disable` adds to the outer one.
+    """Change settings for a block. Blocks nest, and an inner `disable` or `suggesters` adds to the outer one.
 
     >>> import tensorc as tc
     >>> with tc.options(device="reference", disable=["loop_fusion"]):
@@ -43,10 +60,28 @@ def options(**settings: Any) -> Iterator[Options]:
             raise TypeError(f"unknown option {name!r}; the options are {', '.join(known)}")
         if name in _CHOICES and value not in _CHOICES[name]:
             raise ValueError(f"{name}={value!r} is unknown; choose from {', '.join(_CHOICES[name])}")
-    names: str | Iterable[str] = settings.get("disable", ())
-    settings["disable"] = current().disable.union([names] if isinstance(names, str) else names)
+    _settle_passes(settings)
     token = _current.set(dataclasses.replace(current(), **settings))
     try:
         yield current()
     finally:
         _current.reset(token)
+
+
+def _settle_passes(settings: dict[str, Any]) -> None:
+    if not isinstance(settings.get("tune", False), bool):
+        raise TypeError(f"tune is True or False, not {settings['tune']!r}")
+    if settings.get("cost_model") is not None and not callable(settings["cost_model"]):
+        raise TypeError(f"cost_model is a function of a kernel and capabilities, not {settings['cost_model']!r}")
+    if "suggesters" in settings:
+        settings["suggesters"] = (*current().suggesters, *_several(settings["suggesters"]))
+        for suggester in settings["suggesters"]:
+            registry.require_suggester(suggester)
+    if "disable" in settings:
+        names = _several(settings["disable"])
+        registry.require_known(names, settings.get("suggesters", current().suggesters))
+        settings["disable"] = current().disable.union(names)
+
+
+def _several(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]

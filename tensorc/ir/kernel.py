@@ -260,8 +260,15 @@ class Kernel:
     schedule: Schedule = dataclasses.field(default_factory=Schedule)
 
     def scheduled(self, **changes: Any) -> Kernel:
-        """The same kernel, with these fields of its schedule changed."""
-        changed = dataclasses.replace(self, schedule=dataclasses.replace(self.schedule, **changes))
+        """The same kernel, with these fields of its schedule changed. Its `axes` follow the schedule's `order`."""
+        changes = {name: tuple(value) if isinstance(value, list) else value for name, value in changes.items()}
+        schedule, axes, places = dataclasses.replace(self.schedule, **changes), self.axes, list(range(len(self.axes)))
+        if schedule.order != self.schedule.order:
+            if schedule.order and sorted(schedule.order) != places:
+                raise ValueError(f"order={schedule.order} is no order of the {len(places)} loops of {self.name}")
+            by_place = dict(zip(self.schedule.order or places, axes))
+            axes = tuple(by_place[place] for place in schedule.order or places)
+        changed = dataclasses.replace(self, axes=axes, schedule=schedule)
         changed.__dict__["exprs"] = self.exprs
         return changed
 

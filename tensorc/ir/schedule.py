@@ -35,9 +35,12 @@ class Schedule:
     """Blocks that load a product's shared operand together."""
     chained: bool = False
     """Each block scans one tile of a row, and learns what came before it from the blocks that took those tiles."""
+    order: tuple[int, ...] = ()
+    """The loops over the rows, outermost first, by their places in the result's own order; () keeps that."""
 
     def __str__(self) -> str:
         parts = {
+            f"loops in the order {', '.join(map(str, self.order))}": self.order,
             f"{self.instruction} instructions": self.instruction != "fma",
             f"{' x '.join(map(str, self.tile))} tiles": self.tile,
             f"{self.registers[0]} x {self.registers[1]} in registers": self.registers != (1, 1),

@@ -160,6 +160,10 @@ def verify_schedule(kernel: Kernel, target: Target) -> None:
 def _schedule(kernel: Kernel, target: Target) -> Checks:
     schedule, device = kernel.schedule, target.capabilities
     counts = (schedule.unroll, schedule.threads, schedule.pipeline, schedule.cluster, *schedule.tile)
+    numbers = (*counts, *schedule.registers, schedule.lanes, schedule.row_threads, schedule.grain)
+    yield all(type(number) is int for number in numbers), "its numbers are Python ints"
+    yield schedule.unroll <= 1024, "a step takes at most 1024 vectors"
+    yield not (schedule.order and (kernel.product or kernel.in_order)), "a product or a scatter keeps its loops' order"
     yield min(*counts, *schedule.registers) >= 1 and schedule.grain >= 0, "counts are positive"
     yield schedule.lanes.bit_count() == schedule.row_threads.bit_count() == 1, "lanes and row_threads are powers of two"
     yield 0 < schedule.lanes <= 16, "a vector has at most 16 lanes"

@@ -74,7 +74,8 @@ class Plan:
 
 def make_plan(graph: Graph, target: Target, distinct_names: bool = False) -> Plan:
     """Plan under the current options. With `distinct_names`, the kernels can stand together in one file."""
-    return _Planner(target, distinct_names).plan(graph)
+    planner = _Planner(target, distinct_names)
+    return planner.plan(planner.search.apply_users_passes(graph))
 
 
 class _Planner:

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import itertools
+import math
+import numbers
+import operator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from .. import registry
 from ..errors import SuggesterError, VerificationError
 from ..ir.graph import Graph
 from ..ir.kernel import Kernel
+from ..ir.schedule import Schedule
 from ..ir.target import Target
 from ..ir.verify import verify_graph, verify_schedule
 from ..registry import Suggester, Suggestion
@@ -19,10 +24,9 @@ from ..settings import Options
 from .cost import roofline
 from .partition import Partition, Partitioner
 
-MAX_ROUNDS = 50
-"""Rounds of the graph passes, after which one that still has suggestions is said never to settle."""
-MAX_GROWTH = 100
-"""How many times larger the passes may make a graph."""
+_USERS_ROUNDS, _BUILT_IN_ROUNDS, _SPARE_NODES = 5, 50, 10_000
+"""Passes never settle if they are not done after so many rounds over the graph, and so many nodes more."""
+_MOST_SUGGESTIONS = 20_000
 BEAM_WIDTHS = {"greedy": 1, "beam": 4}
 Subject = TypeVar("Subject", Graph, Partition, Kernel)
 
@@ -40,8 +44,25 @@ class Decision:
     """The graph or the partition, before and after."""
 
 
+class Candidate(NamedTuple):
+    cost: float
+    kernel: Kernel
+    speedup: float
+    """What its suggesters know that the cost model does not."""
+    history: tuple[int, ...]
+    """The places of the decisions that lead to it."""
+
+
+_by_cost = operator.attrgetter("cost")
+
+
+def _distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
+    first: dict[Schedule, Candidate] = {}
+    return [each for each in candidates if first.setdefault(each.kernel.schedule, each) is each]
+
+
 def is_built_in(suggester: Suggester) -> bool:
-    return type(suggester).__module__.startswith("tensorc.suggesters.")
+    return type(suggester).__module__.startswith(("tensorc.suggesters.", "tensorc.renderers."))
 
 
 class Search:
@@ -49,49 +70,92 @@ class Search:
         self.target, self.options = target, options
         self.decisions = [] if decisions is None else decisions
 
+    def apply_users_passes(self, graph: Graph) -> Graph:
+        """They see the program as it was written, and never what the compiler makes of it."""
+        return self._settle([each for each in self.options.passes(Graph) if not is_built_in(each)], graph)
+
     def simplify(self, graph: Graph) -> Graph:
-        passes = registry.suggesters(Graph, self.options.disable)
-        # Users' rules come first, so that they see expressions as they were written.
-        passes.sort(key=is_built_in)
         if self.options.verify:
             verify_graph(graph)
-        limit = MAX_GROWTH * (len(graph.nodes()) + 10)
-        changes: list[str] = []
-        for _ in range(MAX_ROUNDS):
-            changes.clear()
+        return self._settle(list(filter(is_built_in, self.options.passes(Graph))), graph)
+
+    def _settle(self, passes: list[Suggester], graph: Graph) -> Graph:
+        """Run rounds until one changes nothing. A large graph gets few of them, so that the error comes soon."""
+        seen, allowance = {graph}, None
+        while True:
+            changes = []
             for suggester in passes:
                 graph, changed = self._take_first(suggester, graph)
-                changes += [suggester.name] * changed
+                changes += [suggester] * changed
             if not changes:
                 return graph
-            if len(graph.nodes()) > limit:
-                break
-        raise SuggesterError(f"{' and '.join(map(repr, changes))} kept changing the graph, and never settled")
+            size = len(graph.nodes())
+            rounds = _BUILT_IN_ROUNDS if all(map(is_built_in, changes)) else _USERS_ROUNDS
+            allowance = (rounds * size + _SPARE_NODES if allowance is None else allowance) - size
+            if graph in seen or allowance < 0:
+                names = " and ".join(repr(each.name) for each in changes)
+                raise SuggesterError(f"{names} kept changing the graph, and never settled")
+            seen.add(graph)
 
     def partition(self, graph: Graph) -> Partition:
         partition = Partition(graph)
-        for suggester in registry.suggesters(Partition, self.options.disable):
+        for suggester in self.options.passes(Partition):
             partition, _ = self._take_first(suggester, partition)
         return Partitioner(graph, self.target).run() if partition.groups is None else partition
 
     def schedule(self, kernel: Kernel, number: int) -> Kernel:
-        """Let each pass in turn improve on the cheapest schedules so far. A tie goes to the suggestion."""
-        beam: list[tuple[float, Kernel, tuple[int, ...]]] = [(roofline(kernel, self.target.capabilities), kernel, ())]
-        for suggester in registry.suggesters(Kernel, self.options.disable):
-            candidates = []
-            for _, current, history in beam:
-                for suggestion in self._suggestions(suggester, current):
-                    cost = None
-                    if suggestion.rewrite is not None:
-                        changed = self._rewrite(suggester, suggestion, current)
-                        cost = roofline(changed, self.target.capabilities)
-                        candidates.append((cost, changed, (*history, len(self.decisions))))
-                    self.decisions.append(Decision(suggester.name, suggestion.description, False, number, cost))
-            beam = sorted(candidates + beam, key=lambda entry: entry[0])[: BEAM_WIDTHS[self.options.search]]
-        _, best, history = beam[0]
-        for place in history:
+        """Let each pass in turn improve on the cheapest schedules so far. A tie goes to the suggestion.
+
+        A beam always holds the greedy choice, so it never ends with a dearer one.
+        """
+        greedy = self._candidate(kernel)
+        beam = [greedy]
+        for suggester in self.options.passes(Kernel):
+            following = [self._following(suggester, each, number) for each in beam]
+            greedy = min([*following[[each is greedy for each in beam].index(True)], greedy], key=_by_cost)
+            ranked = sorted([*itertools.chain(*following), *beam], key=_by_cost)
+            others = _distinct(each for each in ranked if each.kernel.schedule != greedy.kernel.schedule)
+            beam = [greedy, *others[: BEAM_WIDTHS[self.options.search] - 1]]
+        best = min(beam, key=_by_cost)
+        for place in best.history:
             self.decisions[place] = dataclasses.replace(self.decisions[place], taken=True)
-        return best
+        return best.kernel
+
+    def finalists(self, kernel: Kernel) -> list[Candidate]:
+        """For each suggestion on the greedy way from an unscheduled kernel, the schedule that taking it leads to."""
+        passes, current, found = self.options.passes(Kernel), self._candidate(kernel), []
+        for place, suggester in enumerate(passes):
+            following = self._following(suggester, current)
+            found += [self._finished(each, passes[place + 1 :]) for each in following]
+            current = min([*following, current], key=_by_cost)
+        return _distinct(sorted(found, key=_by_cost))
+
+    def _finished(self, candidate: Candidate, passes: list[Suggester]) -> Candidate:
+        for suggester in passes:
+            candidate = min([*self._following(suggester, candidate), candidate], key=_by_cost)
+        return candidate
+
+    def _following(self, suggester: Suggester, current: Candidate, number: int | None = None) -> list[Candidate]:
+        found = []
+        for suggestion in self._suggestions(suggester, current.kernel):
+            cost = None
+            if suggestion.rewrite is not None:
+                changed = self._rewrite(suggester, suggestion, current.kernel)
+                history = (*current.history, len(self.decisions))
+                found.append(self._candidate(changed, current.speedup * suggestion.speedup, history))
+                cost = found[-1].cost
+            self.decisions.append(Decision(suggester.name, suggestion.description, False, number, cost))
+        return found
+
+    def _candidate(self, kernel: Kernel, speedup: float = 1.0, history: tuple[int, ...] = ()) -> Candidate:
+        model = self.options.cost_model
+        if model is None:
+            return Candidate(roofline(kernel, self.target.capabilities) / speedup, kernel, speedup, history)
+        with _blaming(f"the cost model {getattr(model, '__name__', type(model).__name__)!r}"):
+            seconds = model(kernel, self.target.capabilities)
+            if not isinstance(seconds, numbers.Real) or math.isnan(seconds):
+                raise TypeError(f"it must return a number of seconds, and for {kernel.name} it returned {seconds!r}")
+        return Candidate(float(seconds) / speedup, kernel, speedup, history)
 
     def _take_first(self, suggester: Suggester, subject: Subject) -> tuple[Subject, bool]:
         """Take the first suggestion that changes anything; the others were made for a subject that is gone."""
@@ -105,8 +169,11 @@ class Search:
         return subject, False
 
     def _suggestions(self, suggester: Suggester, subject: Any) -> list[Suggestion]:
-        with _blaming(suggester):
-            suggestions = list(suggester.suggest(subject, self.target) or ())
+        with _blaming(f"the suggester {suggester.name!r}"):
+            given = suggester.suggest(subject, self.target) or ()
+            suggestions = list(itertools.islice([given] if isinstance(given, Suggestion) else given, _MOST_SUGGESTIONS))
+            if len(suggestions) == _MOST_SUGGESTIONS:
+                raise ValueError(f"it never settled, and was stopped at {_MOST_SUGGESTIONS:,} suggestions")
             for suggestion in suggestions:
                 if not isinstance(suggestion, Suggestion):
                     raise TypeError(f"suggest must yield tc.Suggestion objects, not {type(suggestion).__name__}")
@@ -114,12 +181,14 @@ class Search:
 
     def _rewrite(self, suggester: Suggester, suggestion: Suggestion, subject: Subject) -> Subject:
         assert suggestion.rewrite is not None
-        with _blaming(suggester):
+        with _blaming(f"the suggester {suggester.name!r}"):
             changed = suggestion.rewrite()
             if not isinstance(changed, type(subject)):
-                raise VerificationError(f"its rewrite of a {type(subject).__name__} returned {changed!r}")
+                raise VerificationError(f"its rewrite of a {type(subject).__name__} returned {changed!r:.80}")
             if self.options.verify or not is_built_in(suggester):
                 self._verify(changed, subject)
+            if isinstance(changed, Kernel) and not is_built_in(suggester):
+                registry.renderer(self.target.renderer).render(changed, self.target)
         return changed
 
     def _verify(self, changed: Any, subject: Any) -> None:
@@ -127,11 +196,13 @@ class Search:
             verify_graph(changed, subject)
         elif isinstance(changed, Kernel):
             verify_schedule(changed, self.target)
+            if changed != subject.scheduled(**vars(changed.schedule)):
+                raise VerificationError(f"it changes more of {subject.name} than its schedule; use kernel.scheduled")
 
 
 @contextlib.contextmanager
-def _blaming(suggester: Suggester) -> Iterator[None]:
+def _blaming(culprit: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise SuggesterError(f"the suggester {suggester.name!r} failed: {type(error).__name__}: {error}") from error
+        raise SuggesterError(f"{culprit} failed: {type(error).__name__}: {error}") from error

@@ -44,6 +44,8 @@ def chosen() -> Device | str | None:
 
 def _start(name: str) -> Device:
     kind, colon, suffix = name.partition(":")
+    if kind not in registry.device_kinds:
+        registry.discover_renderers()
     if kind not in registry.device_kinds or (colon and not suffix.isdecimal()):
         if name in _in_contexts:
             return _in_contexts[name]
@@ -72,6 +74,7 @@ def devices() -> list[Device]:
     True
     """
     found = []
+    registry.discover_renderers()
     for kind, renderer in list(registry.device_kinds.items()):
         with contextlib.suppress(TensorcError):
             for number in range(registry.renderer(renderer).device_count()):

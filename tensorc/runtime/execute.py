@@ -65,7 +65,7 @@ def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
     wiring, varying = _wiring(nodes, outputs)
     if varying and isinstance(device, KernelDevice) and _has_users_rules():
         # A user's rule may match on a constant's value, so it must see the graph before that becomes an argument.
-        outputs = Search(device.target, options).simplify(Graph(tuple(outputs))).outputs
+        outputs = Search(device.target, options).apply_users_passes(Graph(tuple(outputs))).outputs
         nodes = walk(outputs)
         wiring, varying = _wiring(nodes, outputs)
     leaves = [node for node in nodes if node.kind in ("input", "scalar") or node in varying]
@@ -84,14 +84,14 @@ def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
             run = watcher(run, general, parameters, device)
         return run
 
-    run = _plans.get((wiring, details, device, options.search, options.disable, registry.version), plan)
+    run = _plans.get((wiring, details, device, options.for_plans(), registry.version), plan)
     if not is_new and isinstance(run, Sized):
         totals.cache_hits += len(run)
     return Prepared(run, leaves)
 
 
 def _has_users_rules() -> bool:
-    return not all(map(is_built_in, registry.suggesters(Graph, settings.current().disable)))
+    return not all(map(is_built_in, settings.current().passes(Graph)))
 
 
 def _wiring(nodes: list[Node], outputs: Sequence[Node]) -> tuple[Hashable, set[Node]]:
@@ -150,7 +150,7 @@ def execute(outputs: Sequence[Node], device: Device) -> list[Buffer]:
     key = (device.name, settings.current(), registry.version, len(outputs), *structure)
     known = _known.get(key)
     if known is not None and all([nodes[place].attr == value for place, value in known.constants]):
-        totals.cache_hits += len(known.run) if type(known.run) is PlanRunner else 0
+        totals.cache_hits += len(known.run) if isinstance(known.run, Sized) else 0
         return known.run([leaf_value(nodes[place]) for place in known.leaves])
     run, leaves = prepare(outputs, device)
     places = {node: place for place, node in enumerate(nodes)}

@@ -1,0 +1,1 @@
+"""Checks for passes of your own."""
