@@ -39,6 +39,8 @@ def run(case: cases.Case, options: argparse.Namespace, worker: Worker) -> Measur
     try:
         if case.cold:
             return cold.measure(case, options.device, options.tiny, options.timeout)
+        if case.workload == "import":
+            return cold.measure_import(case, options.tiny)
         if case.workload in sampling.NAMES:
             return worker.call(sampling.measure, case, options.device, options.tiny, options.instances)
         return worker.call(steady.measure, case, options.device, options.tiny)

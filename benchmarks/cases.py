@@ -46,6 +46,9 @@ CPU = [
     *_rows("gillespie", "float32", "numba", (1000,)),
     *_rows("ising", "int8", "numba", (256, 256)),
     *_rows("anneal", "int8", "dwave", *INSTANCES),
+    Case("call", "float32", (16,), "jax.jit"),
+    Case("ten_lazy_ops", "float32", (16,), "numpy"),
+    Case("import", "", (1,), "numpy"),
     Case("chain", "float32", (2**20,), "jax.jit", cold=True),
 ]
 
@@ -67,6 +70,8 @@ CUDA = [
     *_rows("gillespie", "float32", "jax.jit", (10_000,)),
     *_rows("sparse_events", "float32", "jax.jit", (100_000,)),
     *_rows("ising", "int8", "jax.jit", (4096, 4096)),
+    Case("call", "float32", (16,), "torch.compile"),
+    Case("ten_lazy_ops", "float32", (16,), "torch"),
     Case("chain", "float32", (2**20,), "torch.compile", cold=True),
 ]
 

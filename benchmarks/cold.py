@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from typing import Any
@@ -18,6 +21,11 @@ from .workloads import WORKLOADS
 ROUNDS = 5
 PATIENCE_SECONDS = 5.0
 """A contender whose processes have lasted this long in all takes no more turns."""
+_IMPORTS = """
+from time import perf_counter as now
+start = now(); import numpy; middle = now(); import tensorc
+print(middle - start, now() - middle)
+"""
 _CACHES = ("TENSORC_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
@@ -37,6 +45,16 @@ def measure(case: Case, device: str, tiny: bool, timeout: float) -> Measurement:
             spent[name] += time.perf_counter() - start
         difference = data.compare(*answers.values())
     return Measurement(case, Timing(seconds["tensorc"]), Timing(seconds[case.peer]), difference)
+
+
+def measure_import(case: Case, tiny: bool) -> Measurement:
+    """What tensorc adds to NumPy's import, beside that. A first process writes the bytecode, as an installer does."""
+    with tempfile.TemporaryDirectory() as bytecode:
+        environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
+        command = [sys.executable, "-c", _IMPORTS]
+        printed = [subprocess.check_output(command, env=environment) for _ in range(2 if tiny else 2 * ROUNDS)]
+    theirs, ours = zip(*(map(float, line.split()) for line in printed[1:]))
+    return Measurement(case, Timing(list(ours)), Timing(list(theirs)), 0.0)
 
 
 def _first_call(name: str, case: Case, device: str) -> tuple[float, NDArray[Any]]:

@@ -62,7 +62,20 @@ def product(xp: Any, a: Any, b: Any, bias: Any) -> Any:
     return a @ b + bias
 
 
+def ten_operations(xp: Any, x: Any) -> Any:
+    for _ in range(2):
+        x = xp.tanh(x * x + 0.5) * x - x
+    return x
+
+
+def _lazily(contender: Any, x: Any) -> Callable[[], Any]:
+    tc, given = contender.namespace, contender.upload(x)
+    return lambda: tc.realize(ten_operations(tc, given))
+
+
 WORKLOADS = {
+    "call": Workload(lambda length: [(length,)], lambda xp, x: x + 1),
+    "ten_lazy_ops": Workload(lambda length: [(length,)], ten_operations, binders={"tensorc": _lazily}),
     "chain": Workload(lambda length: [(length,)] * 3, chain),
     "complex_chain": Workload(lambda length: [(length,)] * 2, complex_chain),
     "softmax": Workload(

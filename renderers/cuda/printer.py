@@ -16,7 +16,7 @@ from ..printer import Printer, indented, wrapped
 _LIBRARY = frozenset(
     (
         *("exp", "expm1", "log", "log1p", "erf", "sin", "cos", "asin", "acos", "atan", "cosh", "tanh"),
-        *("fmod", "copysign", "nextafter"),
+        *("fmod", "nextafter"),
     )
 )
 """NVIDIA documents these as exact, or as within 2 ulp of the rounded result. Its others may be off by 3 or 4, which

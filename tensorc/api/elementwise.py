@@ -330,7 +330,7 @@ def logaddexp(x1: Any, x2: Any, /) -> Tensor:
     high, low = where(a < b, b, a), where(a < b, a, b)  # one choice for both, so a tie has its true derivatives
     gap = where(equal(a, b) & isinf(a), 0, low - high)
     lost = low - gap - high  # in rounding the gap, which the exponential would magnify
-    share = exp(gap)
+    share = where(gap > -0.5, 1 + expm1(gap), exp(gap))  # the first is the more exact, where that counts the most
     return astype(log1p(share) + (high + where(isfinite(lost), lost, 0) * share / (1 + share)), dtype)
 
 

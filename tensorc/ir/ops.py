@@ -82,7 +82,7 @@ _TABLE = (
     Op("trunc", np.trunc, 1, "f"),
     Op("round", np.rint, 1, "fc"),
     Op("copysign", np.copysign, 2, "f", cost=2),
-    Op("nextafter", np.nextafter, 2, "f", cost=8),
+    Op("nextafter", lambda x, toward: np.where(x == toward, toward, np.nextafter(x, toward)), 2, "f", cost=8),
     Op("equal", np.equal, 2, result="bool", commutative=True),
     Op("not_equal", np.not_equal, 2, result="bool", commutative=True),
     Op("less", np.less, 2, result="bool"),

@@ -305,3 +305,12 @@ def _needless_cast(args: tuple[Expr, ...], dtype: DType, attr: Any) -> Expr | No
 def _needless_bitcast(args: tuple[Expr, ...], dtype: DType, attr: Any) -> Expr | None:
     (x,) = args
     return x if x.dtype is dtype else x.args[0].bitcast(dtype) if x.op == "bitcast" else None
+
+
+@rule("bitcast")
+def _bits_of_a_sign_change(args: tuple[Expr, ...], dtype: DType, attr: Any) -> Expr | None:
+    """NVIDIA's own negation and magnitude leave the sign of a NaN open."""
+    (x,), sign = args, 1 << dtype.bits - 1
+    if x.op not in ("negative", "abs") or x.dtype.kind != "f":
+        return None
+    return x.args[0].bitcast(dtype) ^ sign if x.op == "negative" else x.args[0].bitcast(dtype) & sign - 1

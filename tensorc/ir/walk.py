@@ -34,7 +34,7 @@ class Interned(Generic[T]):
 
     def get(self, key: Hashable) -> T | None:
         entry = self._table.get(key)
-        return entry and entry()
+        return None if entry is None else entry()
 
     def add(self, key: Hashable, fresh: T) -> T:
         entry = _Entry(fresh, self._forget)

@@ -7,6 +7,7 @@ import math
 from ..ir import index
 from ..ir.dtypes import INDEX
 from ..ir.kernel import SMALL, Array, Kernel, stores_lines
+from ..ir.scalar import Expr
 from ..ir.target import DeviceCapabilities
 from ..planning.cost import neighbours, roofline
 from ..planning.instructions import power_of_two, widest
@@ -32,7 +33,7 @@ def _widest_varying(kernel: Kernel, known: list[Array]) -> int:
             windows = (*inner.captures, *inner.states)
             found = max(found, _widest_varying(call.kernel, [x.array for x in windows if x.whole in own]))
             continue
-        seen = set()
+        seen: set[Expr] = set()
         for x in call.kernel.exprs:
             if (x.op == "load" and x.attr[0] in own) or not seen.isdisjoint(x.args):
                 seen.add(x)

@@ -126,12 +126,11 @@ class _Writer:
     def _places(self, kernel: Kernel, given: Places, in_team: bool) -> dict[Array, Place]:
         repeat = kernel.repeat
         assert repeat is not None
-        differing = varying(repeat, [array for array, place in given.items() if place.varies and array.size])
-        if repeat.start is None and kernel.rows > 1:  # a state that it works out alone need not differ
-            states = {window.array for window in repeat.states}
-            differing = varying(repeat, [array for array in given.keys() - states if given[array].varies])
-        used = [array for call in repeat.calls for array in call.arrays if array != FAULT]
         states, places = [window.array for window in repeat.states], dict(given)
+        # A state that a loop within a row works out from shared values alone is shared too.
+        is_fresh = repeat.start is None and kernel.rows > 1
+        differing = varying(repeat, [x for x in given if given[x].varies and not (is_fresh and x in states)])
+        used = [array for call in repeat.calls for array in call.arrays if array != FAULT]
         for array in sorted(dict.fromkeys([*states, *used]), key=lambda array: array.size):
             is_kept = array in given and (given[array].is_variable or not array.size)
             stays = array.size > 1 and (array not in states or array in repeat.records or not self._moves(kernel))

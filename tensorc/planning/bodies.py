@@ -14,7 +14,7 @@ from ..ir.iteration import as_conditional, trimmed
 from ..ir.lockstep import in_lockstep, predicated
 from ..ir.pieces import beneath_reshapes, materialised
 from ..ir.target import DeviceCapabilities
-from ..ir.walk import transform
+from ..ir.walk import transform, walk
 from .partition import is_loop_result
 
 
@@ -49,7 +49,7 @@ def replayed_body(node: Node, device: DeviceCapabilities) -> Body:
     loop = in_lockstep(node.attr, tuple(x.shape for x in node.args[1:]))
     is_guarded = not loop.conditional or not device.gpu or node.attr.batch
     body = body_of(loop if is_guarded else predicated(loop), node.args[1:], "graphs" in device.features)
-    taken, results = set(body.captures), []
+    taken, results = set(body.captures), list[Node]()
     for result in body.results:
         results.append(_own_copy(result, len(results)) if beneath_reshapes(result) in taken else result)
         taken.add(beneath_reshapes(result))
@@ -117,13 +117,13 @@ def _started_from(node: Node) -> list[Node]:
 
 
 def _read_early(nodes: list[Node], writer: Node, target: Node) -> list[Node]:
-    """What is computed from `target` before `writer` and used by or after it, unless it is stored anyway."""
-    before, after, found = {target}, {writer}, []
+    """The last small values that are computed from `target` before `writer`, and used by or after it."""
+    before, after, used = {target}, {writer}, list[Node]()
     for node in nodes:
         if node in after or not after.isdisjoint(node.args):
             after.add(node)
-            used = [x.args[0] if x.kind == "view" and x.args[0].size < x.size else x for x in node.args]
-            found += [x for x in used if x in before and x.size < target.size and node.kind != "loop"]
+            used += node.args * (node.kind != "loop")
         elif not before.isdisjoint(node.args) and node.op not in ("materialise", "scatter", "loop"):
             before.add(node)
-    return found
+    reached = walk(used, stop=lambda x: x not in before or x.size < target.size)
+    return [x for x in reached if x in before and x.size < target.size]

@@ -102,7 +102,7 @@ class _Planner:
         if self.distinct_names and self.seen[kernel.name] > 1:
             kernel = dataclasses.replace(kernel, name=f"{kernel.name}_{self.seen[kernel.name]}")
         kernel = self.search.schedule(kernel, number)
-        steps = job.loop and _steps(job.loop, roofline(kernel, self.target.capabilities))
+        steps = _steps(job.loop, roofline(kernel, self.target.capabilities)) if job.loop else None
         return Step(kernel, job.binding, registry.renderer(self.target.renderer).render(kernel, self.target), steps)
 
     def _replay(self, job: Job) -> Replay:

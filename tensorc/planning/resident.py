@@ -51,7 +51,7 @@ def resident_job(search: Search, node: Node, sliced: bool = False) -> Job:
     )
     stop = None if loop.conditional else numbers[count][0] if count in numbers else constant(count.value, int64)
     records = frozenset(row_of.arrays[x] for x in body.states if x not in begun)
-    start, stop = (FIRST, END) if sliced else (None, stop)
+    start, stop = FIRST if sliced else None, END if sliced else stop
     repeat = Repeat(STEP, start, stop, tuple(captures), tuple(states), records, setup, steps, loop.conditional)
     operations = tuple(op for call in steps for op in call.kernel.operations if op != "copy")
     kernel = Kernel(
@@ -122,10 +122,10 @@ class _Row:
         calls = [self._call(job) for job in jobs]
         moves = {self.arrays[x]: self.array(result) for x, result in zip(states, results) if x.size}
         moves = {state: source for state, source in moves.items() if state is not source}
-        for state, source in moves.items():
+        for target, source in moves.items():
             if source in moves:
-                moves[state] = dataclasses.replace(source, name=f"next_{state.name}")
-                calls.append(Call(copy_kernel(source), (source, moves[state])))
+                moves[target] = dataclasses.replace(source, name=f"next_{target.name}")
+                calls.append(Call(copy_kernel(source), (source, moves[target])))
         self.arrays = before
         return (*calls, *(Call(copy_kernel(source), (source, state)) for state, source in moves.items()))
 

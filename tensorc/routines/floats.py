@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ..ir.dtypes import DType, bfloat16, float16, tfloat32
+from ..ir.dtypes import DType, bfloat16, tfloat32
 from ..ir.scalar import Expr, fma, libm, routine, select, unary
 from .conversions import decode, encode
 from .toolkit import Pair, at_least, at_most, bits_of, copysign, isinf, isnan, layout, pattern, sqrt
@@ -103,6 +103,4 @@ def next_in(dtype: DType, x: Expr, toward: Expr) -> Expr:
     if dtype is tfloat32:
         bits = _step(x, toward, x.bitcast(layout(x).unsigned), layout(x).sign, unit=1 << 13)
         return _unless_stuck(x, toward, bits.bitcast(x.dtype))
-    if dtype is float16:  # of two zeros, NumPy's float16 keeps the first
-        toward = select(x.eq(toward), x, toward)
     return _unless_stuck(x, toward, decode(_step(x, toward, encode(x, dtype), 0x8000), dtype))

@@ -147,9 +147,9 @@ _MOST_KNOWN = 512
 def execute(outputs: Sequence[Node], device: Device) -> list[Buffer]:
     """Launch the kernels that compute `outputs`, whose inputs all hold buffers. A repeat costs one pass over them."""
     nodes, structure = _structure(outputs)
-    key = (device.name, settings.current(), registry.version, len(outputs), *structure)
+    key = (device, settings.current(), registry.version, len(outputs), *structure)
     known = _known.get(key)
-    if known is not None and all([nodes[place].attr == value for place, value in known.constants]):
+    if known is not None and all(nodes[place].attr == value for place, value in known.constants):
         totals.cache_hits += len(known.run) if isinstance(known.run, Sized) else 0
         return known.run([leaf_value(nodes[place]) for place in known.leaves])
     run, leaves = prepare(outputs, device)

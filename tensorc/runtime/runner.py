@@ -61,6 +61,7 @@ class PlanRunner:
             arrays = [places[node] for node in (*reads, *writes)]
             released = [places[node] for node in (*reads, *writes) if last_use[node] is step and node not in kept]
             launcher: Any
+            workspaces: tuple[tuple[int, bool], ...]
             if isinstance(step, Replay):
                 launcher, fresh, workspaces, captured = _replayer(device, step, launchers), [], (), step.captured
                 checks = launcher.setup.checks_indices or launcher.advance.checks_indices
@@ -68,8 +69,8 @@ class PlanRunner:
                 launcher, workspaces, captured = next(launchers), step.launch.workspaces, ()
                 launcher = Slices(device, launcher, step.steps) if step.steps else launcher
                 checks = len(step.kernel.arrays) > len(arrays)
-            count = step.steps and step.steps.count
-            loop = step.steps and _Loop(_counter(count, places), count is None, [places[x] for x in captured])
+            count = step.steps.count if step.steps else None
+            loop = _Loop(_counter(count, places), count is None, [places[x] for x in captured]) if step.steps else None
             numbers, written = [places[node] for node in scalars], arrays[len(reads) :]
             self._calls.append(_Call(launcher, fresh, arrays, numbers, written, checks, workspaces, released, loop))
         self._empty = [places.setdefault(node, len(places)) for node in plan.outputs if node not in places]

@@ -42,7 +42,7 @@ SCALARS = (
 UNARY = """abs bitwise_invert ceil conj floor imag isfinite isinf isnan logical_not negative positive real reciprocal
 round sign sqrt square trunc""".split()
 BINARY = """add bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor divide equal floor_divide
-greater greater_equal less less_equal logical_and logical_or logical_xor multiply nextafter not_equal remainder
+greater greater_equal less less_equal logical_and logical_or logical_xor multiply not_equal remainder
 subtract""".split()
 MATH = "acos acosh asin asinh atan atanh cos cosh exp expm1 log log10 log1p log2 sin sinh tan tanh".split()
 ROUNDED_IF_COMPLEX = ("abs", "reciprocal", "sign", "sqrt", "square", "multiply", "divide")
@@ -148,7 +148,7 @@ class Edges(Tangle):
         if name == "reciprocal" and self.kinds(x) != {"f"}:
             return None
         others = [
-            f"no_minus_zero(m, m.{self.pick(['maximum', 'minimum'])}({a}, {b}))",
+            f"no_minus_zero(m, m.{self.pick(['maximum', 'minimum', 'nextafter'])}({a}, {b}))",
             f"no_minus_zero(m, m.clip({x}, {self.pick([y, None])}, {z}))" * ("c" not in self.kinds(x, y, z)),
             f"m.where({z}, {x}, {y.lstrip('-') if self.kinds(x) == {'u'} else y})",
             f"m.copysign({y}, no_nan(m, {x}))",

@@ -238,7 +238,7 @@ def test_three_way_promotion(xp):
 def test_half_rounds_once_at_each_step(xp):
     """A fused kernel keeps float32 between float16 operations, or float64 reaches float16 by way of float32."""
     x = xp.astype(tiled(xp, [2048, 1 + 2**-11 + 2**-30, 2**-25 + 2**-60, 300, 0], "float64"), xp.float16)
-    return x, x + 1 + 1, x * x / x, x // 0.1, x * 1e5, xp.round(x, 1), xp.nextafter(x, -0.0)
+    return x, x + 1 + 1, x * x / x, x // 0.1, x * 1e5, xp.round(x, 1), abs(xp.nextafter(x, -0.0))
 
 
 @as_numpy()

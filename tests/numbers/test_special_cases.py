@@ -73,9 +73,10 @@ def test_every_pair_of_edge_values(device, dtype):
     is_costly = FACTOR == 1 and (device == "opencl" or (device == "cpu" and dtype != "float32"))
     names = EXACT + BY_KIND[a.dtype.kind] + MATH * (a.dtype.kind == "f" and not is_costly)
     results = {name: getattr(tc, name)(*operands[: getattr(getattr(np, name), "nin", 1)]) for name in names}
+    unsigned = ["maximum", "minimum", *["nextafter"] * (dtype == "float16")]  # NumPy's changed in 2.5
     for name, result in tc.realize(results).items():
         tolerance = TOLERANCES[a.itemsize * 8] if name in MATH and name != "sqrt" else 0
-        assert_agrees(result, numpys(name, a, b), tolerance, name, signed_zeros=name not in ("maximum", "minimum"))
+        assert_agrees(result, numpys(name, a, b), tolerance, name, signed_zeros=name not in unsigned)
 
 
 def test_bfloat16_keeps_the_sign_of_zero_as_numpys_does(device):
