@@ -99,6 +99,10 @@ class ExpressionPrinter:
     def type_of(self, x: Expr) -> str:
         return self.type_name(x.dtype)
 
+    def typed(self, x: Expr) -> str:
+        """A variable as a function's parameter."""
+        return f"{self.type_of(x)} {x.attr[0]}"
+
     def short_name(self, dtype: DType) -> str:
         return "bool" if dtype is bool_ else f"{dtype.kind}{self.concrete(dtype).bits}"
 
@@ -112,8 +116,11 @@ class ExpressionPrinter:
         """A helper with these lines as its body."""
         return self.helper(name, lambda: self.definition(name, result, parameters, body))
 
+    def signature(self, name: str, result: str, parameters: str) -> str:
+        return f"{self.inline} {result} {name}({parameters})"
+
     def definition(self, name: str, result: str, parameters: str, body: Sequence[str]) -> str:
-        head = f"{self.inline} {result} {name}({parameters}) {{"
+        head = f"{self.signature(name, result, parameters)} {{"
         short = f"{head} {body[0]} }}"
         return short if len(body) == 1 and len(short) <= WIDTH else "\n  ".join([head, *body]) + "\n}"
 
@@ -134,8 +141,12 @@ class ExpressionPrinter:
         return text
 
     def binary(self, x: Expr) -> Text:
+        return self.joined(x, *map(self.text, x.args))
+
+    def joined(self, x: Expr, left: Text, right: Text) -> Text:
+        """The operator of `x` between these operands."""
         symbol, looseness = INFIX[x.op]
-        return infix(_LOGICAL.get(x.op, symbol) if x.dtype is bool_ else symbol, looseness, *map(self.text, x.args))
+        return infix(_LOGICAL.get(x.op, symbol) if x.dtype is bool_ else symbol, looseness, left, right)
 
     def math(self, x: Expr, name: str) -> Text:
         return self.called(self.library_name(name, x.dtype), x.args)

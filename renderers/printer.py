@@ -163,7 +163,7 @@ class Printer(ExpressionPrinter):
             returned = out.variable("result", result.dtype, varies=True)
             value = out.value(result)
             body = [*self.lines(out.statements), f"return {self.stored_in(returned, value)};"]
-            typed = [f"{self.type_of(out.known[x])} {out.known[x].attr[0]}" for x in parameters]
+            typed = [self.typed(out.known[x]) for x in parameters]
             note = [f"// {line.replace('`', '')}" for line in (routine.build.__doc__ or "").splitlines()[:1]]
             return "\n".join([*note, self.definition(name, self.type_of(returned), ", ".join(typed), body)])
 

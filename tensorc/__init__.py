@@ -278,7 +278,7 @@ _root = _Path(__file__).resolve().parent.parent
 if not (_root / "tensorc" / "renderers").is_dir():
     __path__.append(str(_root))
 
-for _name, _device in (("c", "cpu"), ("opencl", "opencl"), ("cuda", "cuda")):
+for _name, _device in (("c", "cpu"), ("opencl", "opencl"), ("cuda", "cuda"), ("wgsl", "webgpu")):
     register_renderer(_name, f"tensorc.renderers.{_name}:renderer", device=_device)
 register_renderer("pycuda", "tensorc.renderers.cuda:pycuda_renderer", device="pycuda")
 

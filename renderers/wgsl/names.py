@@ -1,0 +1,23 @@
+"""The words that a generated variable may not be called: WGSL's own, and those of the functions that kernels call."""
+
+# ruff: noqa: SIM905 - long lists of names
+_KEYWORDS = """
+alias break case const const_assert continue continuing default diagnostic discard else enable false fn for if let loop
+override requires return struct switch true var while
+"""
+_RESERVED = """
+NULL Self abstract active alignas alignof as asm asm_fragment async attribute auto await become binding_array cast catch
+class co_await co_return co_yield coherent column_major common compile compile_fragment concept const_cast consteval
+constexpr constinit crate debugger decltype delete demote demote_to_helper do dynamic_cast enum explicit export extends
+extern external fallthrough filter final finally friend from fxgroup get goto groupshared highp impl implements import
+inline instanceof interface layout lowp macro macro_rules match mediump meta mod module move mut mutable namespace new
+nil noexcept noinline nointerpolation non_coherent noncoherent noperspective null nullptr of operator package packoffset
+partition pass patch pixelfragment precise precision premerge priv protected pub public readonly ref regardless register
+reinterpret_cast require resource restrict self set shared sizeof smooth snorm static static_assert static_cast std
+subroutine super target template this thread_local throw trait try type typedef typeid typename typeof union unless
+unorm unsafe unsized use using varying virtual volatile wgsl where with writeonly yield
+"""
+_BUILT_IN = """
+abs array bitcast bool ceil cos exp f32 floor fma i32 log min round select sin sqrt trunc u32
+"""
+TAKEN = frozenset(f"{_KEYWORDS} {_RESERVED} {_BUILT_IN}".split())
