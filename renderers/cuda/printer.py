@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensorc.ir import dtypes as dt
 from tensorc.ir.dtypes import DType, float32
-from tensorc.ir.loops import BLOCK, Copy, Declare, Procedure
+from tensorc.ir.loops import BLOCK, Copy, Declare, For, Procedure, has_barrier
 from tensorc.ir.scalar import Expr
 from tensorc.ir.target import DeviceCapabilities
 
@@ -47,6 +47,15 @@ template <int count, class T> __device__ __forceinline__ void copy(T* to, const 
   *reinterpret_cast<Run*>(to) = *reinterpret_cast<const Run*>(from);
 }
 """
+_OWN_THREAD = """\
+// Read anew in each step. Otherwise every address in a loop is worked out before it, and the registers spill.
+__device__ __forceinline__ int own_thread() {
+  int thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  __builtin_assume(0 <= thread && thread < 1024);
+  return thread;
+}
+"""
 
 
 class CudaPrinter(Printer):
@@ -84,6 +93,14 @@ class CudaPrinter(Printer):
         if declare.array.is_variable:
             return [line]
         return [f"__align__({32 if declare.array.space == 'shared' else 16}) {line}"]
+
+    def write_for(self, loop: For) -> list[str]:
+        lines = super().write_for(loop)
+        if loop.name.dtype is dt.int64 and has_barrier(loop.body):
+            lines.insert(
+                1, f"  const {self.type_of(BLOCK)} thread = {self.helper('own_thread', lambda: _OWN_THREAD)}();"
+            )
+        return lines
 
     def write_copy(self, copy: Copy) -> list[str]:
         name, count = self.helper("copy", lambda: _COPY), copy.count * copy.source.dtype.parts

@@ -115,6 +115,13 @@ class Emitter(Builder):
         """An argument of its own, except for a small number within a loop."""
         return index.literal(value) if 1 < self.sizes.literal_up_to >= value else self.sizes.new(role, value)
 
+    def array(
+        self, role: str, dtype: DType, size: int, space: str = "private", lanes: int = 1, zeroed: bool = False
+    ) -> Array:
+        # Within a GPU's loop, an element that a step may leave unwritten would keep its register through all steps.
+        in_loop = self.task is not BLOCK and self.kernel is not None and self.kernel.schedule.threads > 1
+        return super().array(role, dtype, size, space, lanes, zeroed or (in_loop and space == "private"))
+
     def scratch(self, role: str, dtype: DType, size: int) -> Array:
         """Declare an array in the thread's scratch. Its size is no part of the source."""
         array = Array(self.name(role), dtype, size, "scratch", written=True)
