@@ -125,7 +125,6 @@ from .api.exchange import to_gpuarray
 from .api.graph_cache import cache_graph
 from .api.graph_passes import Operation, map_graph
 from .api.indexing import scatter_add, segment_sum, take, take_along_axis
-from .api.inspection import CompiledKernel, Program, compile, source
 from .api.jit import jit
 from .api.loops import fori_loop, scan, while_loop
 from .api.manipulation import (
@@ -308,12 +307,15 @@ from . import bk, quasim  # noqa: E402
 if _typing.TYPE_CHECKING:
     from . import pbit, testing
     from .api.everyday import *  # noqa: F403
+    from .inspection import CompiledKernel, Program, compile, source
 else:
 
     def __getattr__(name):
         if name not in __all__:
             raise _missing(name)
         place = f"tensorc.{name}:" if name in ("pbit", "testing") else f"tensorc.api.everyday:{name}"
+        if name in ("compile", "source", "Program", "CompiledKernel"):
+            place = f"tensorc.inspection:{name}"
         return globals().setdefault(name, _resolve_name(place))
 
     def __dir__():

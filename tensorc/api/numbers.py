@@ -93,7 +93,7 @@ def _same(x: Any) -> Any:
     return x
 
 
-def _guard(expected: str, value: Any) -> None:
+def guard(expected: str, value: Any) -> None:
     if repr(value) != expected:  # unlike ==, this tells the zeros apart and matches NaN
         raise GuardFailed
 
@@ -113,7 +113,7 @@ class TracedNumber:
 
     def specialise(self) -> Any:
         """The value, which the trace then holds for alone."""
-        self.tape.record(functools.partial(_guard, repr(self.value)), self)
+        self.tape.record(functools.partial(guard, repr(self.value)), self)
         return self.value
 
     def __pow__(self, other: Any) -> Any:

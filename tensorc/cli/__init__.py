@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import tensorc as tc
 
-from . import anneal, demo
+from . import anneal, cache, demo, devices, dump, explain, report
 
 __all__ = ["main"]
-_COMMANDS = (demo, anneal)
+_COMMANDS = (demo, devices, dump, explain, report, cache, anneal)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

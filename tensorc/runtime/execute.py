@@ -6,8 +6,9 @@ it is an argument from then on, so a changing number costs one more compile and 
 
 from __future__ import annotations
 
+import contextlib
 import threading
-from collections.abc import Callable, Hashable, Sequence, Sized
+from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from .. import registry, settings
@@ -52,11 +53,23 @@ class _Recent(Generic[T]):
         return made
 
 
-watchers: list[Callable[[Runner, Graph, list[Node], Device], Runner]] = []
-"""Each is shown every new plan, and returns the runner to use for it."""
+Watcher = Callable[[Runner, Graph, list[Node], Device], Runner]
+_watchers: list[Watcher] = []
 _plans: _Recent[Runner] = _Recent(512)
 _first_values: _Recent[list[bytes | None]] = _Recent(2048)
 """For each wiring of operations, at any shapes: its constants when it was first seen, and None for those that vary."""
+
+
+@contextlib.contextmanager
+def watching(watcher: Watcher) -> Iterator[None]:
+    """Plan afresh in this block, and show `watcher` each plan. It returns the runner to use."""
+    _watchers.append(watcher)
+    registry.version += 1
+    try:
+        yield
+    finally:
+        _watchers.remove(watcher)
+        registry.version += 1
 
 
 def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
@@ -80,7 +93,7 @@ def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
         spread = [x if x.shape == leaf.shape else graph.view(x, (), leaf.shape) for x, leaf in zip(parameters, leaves)]
         general = Graph(graph.replace(outputs, dict(zip(leaves, spread))))
         run = device.prepare(general, parameters)
-        for watcher in watchers:
+        for watcher in _watchers:
             run = watcher(run, general, parameters, device)
         return run
 

@@ -1,0 +1,99 @@
+"""What was fused and scheduled, and what was not and why."""
+
+from __future__ import annotations
+
+import collections
+from typing import NamedTuple
+
+from ..ir.graph import Node
+from ..planning.partition import Partition
+from ..planning.plan import Plan, Replay, Step
+from ..planning.search import Decision
+from ..runtime.debug import quantity
+from .sources import locate, operations
+from .text import counted, printable
+
+_ALWAYS_STORED = {
+    "loop": "it is a loop's state",
+    "scatter": "a scatter writes in place",
+    "concat": "it has too many pieces to choose among for each element",
+}
+
+
+class Verdict(NamedTuple):
+    outcome: str
+    suggester: str
+    description: str
+    cost: str
+
+
+def verdicts(plan: Plan, kernel: int | None) -> list[Verdict]:
+    """On one kernel's schedule, or with None, on the graph. What was said several times is listed once."""
+    counts = collections.Counter(_verdict(each) for each in plan.decisions if each.kernel == kernel)
+    return [x._replace(description=x.description + f" ({n} times)" * (n > 1)) for x, n in counts.items()]
+
+
+def _verdict(decision: Decision) -> Verdict:
+    outcome = "taken" if decision.taken else "note" if decision.cost is None else "rejected"
+    cost = "" if decision.cost is None else quantity(decision.cost, "s")
+    return Verdict(outcome, printable(decision.suggester), printable(str(decision.description)), cost)
+
+
+def boundaries(plan: Plan) -> dict[int, list[str]]:
+    """For each kernel: what it stores for later ones, and why they do not compute it themselves."""
+    changed = [each.change[1] for each in plan.decisions if each.taken and each.change]
+    partitions = [each for each in changed if isinstance(each, Partition)]
+    reasons = {node: reason for each in partitions for node, reason in each.reasons.items()}
+    found: dict[int, list[str]] = {}
+
+    def visit(part: Plan) -> None:
+        for place, step in enumerate(part.steps):
+            if isinstance(step, Replay):
+                visit(step.setup)
+                visit(step.advance)
+                continue
+            lines = found[len(found)] = []
+            for node in step.binding.writes:
+                if readers := [x for x in part.steps[place + 1 :] if node in x.binding.reads]:
+                    source = node.args[0] if node.kind == "pick" else node
+                    why = reasons.get(source) or _plain_reason(source, node in part.outputs, readers, bool(partitions))
+                    names = ", ".join(x.kernel.name if isinstance(x, Step) else "a replayed loop" for x in readers)
+                    lines.append(f"{_operation(source)} {node.dtype}{list(node.shape)} is stored for {names}: {why}")
+
+    visit(plan)
+    return found
+
+
+def _plain_reason(node: Node, is_result: bool, readers: list[Step | Replay], has_fused: bool) -> str:
+    if node.kind in _ALWAYS_STORED:
+        return _ALWAYS_STORED[node.kind]
+    if any(reader.steps for reader in readers):
+        return "a loop takes it from memory"
+    if any(node in reader.binding.writes for reader in readers):
+        return "it is updated in place"
+    return "it is a result too" if is_result else "a pass chose to" if has_fused else "no pass fused it"
+
+
+def _operation(node: Node) -> str:
+    return "matmul" if node.kind == "contract" else node.op
+
+
+def work(step: Step) -> str:
+    return f"{step.kernel.flops:,} flops{' a step' * bool(step.steps)}, {step.kernel.bytes:,} bytes"
+
+
+def explain(plan: Plan, disabled: frozenset[str]) -> str:
+    kernels, stored = locate(plan), boundaries(plan)
+    lines = [f"{counted(len(kernels), 'kernel')} for {plan.target.name}", *map(_line, verdicts(plan, None))]
+    lines += [f"  disabled  {printable(name)}" for name in sorted(disabled)]
+    for number, (step, place) in enumerate(kernels):
+        lines += ["", f"{step.kernel.name}: {operations(step)}      {place}".rstrip()]
+        lines += [f"  work      {work(step)}", f"  schedule  {step.kernel.schedule}"]
+        lines += [f"  not fused {line}" for line in stored[number]]
+        lines += map(_line, verdicts(plan, number))
+    return "\n".join(lines)
+
+
+def _line(verdict: Verdict) -> str:
+    cost = f" (about {verdict.cost})" * bool(verdict.cost)
+    return f"  {verdict.outcome:8}  {verdict.suggester}: {verdict.description}{cost}"

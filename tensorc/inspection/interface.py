@@ -1,0 +1,149 @@
+"""What a program takes and gives, with names: for some tensors, for a function's call, or for a plan that ran."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..api import pytree
+from ..api.conversion import asarray
+from ..api.jit import Traced, is_argument
+from ..api.operands import common_device
+from ..api.tensor import Tensor
+from ..ir.graph import Graph, Node
+from ..runtime.device import Device
+from .formulas import Parts, translate
+from .text import distinct, identifier
+
+
+class Port(NamedTuple):
+    """An array that goes in or comes out."""
+
+    name: str
+    label: str
+    """How the user's code reaches it."""
+    node: Node
+
+
+class Number(NamedTuple):
+    """A real number among a function's arguments, or one part of a complex one."""
+
+    name: str
+    label: str
+    value: int | float
+    is_fixed: bool
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str
+    graph: Graph
+    device: Device
+    inputs: list[Port]
+    outputs: list[Port]
+    values: dict[Node, Any]
+    """A tensor for each input of the graph and a number for each scalar. Inputs that are no port are constants."""
+    numbers: list[Number] = field(default_factory=list)
+    formulas: dict[Node, Parts] = field(default_factory=dict)
+    """The scalars that follow from `numbers`. The others keep their values."""
+    conditions: list[str] = field(default_factory=list)
+
+
+def of_tensors(results: Any) -> Interface:
+    leaves, structure = pytree.flatten(results)
+    graph, device = Graph(tuple(dict.fromkeys(x.node for x in leaves))), common_device("compile", leaves)
+    values = _own_values(graph, device)
+    inputs = sorted((node for node in values if node.kind == "input"), key=lambda node: node.serial)
+    outputs = _ports("out", pytree.paths(structure), [x.node for x in leaves], "result")
+    return Interface("program", graph, device, _numbered("in", inputs), outputs, values)
+
+
+def of_run(name: str, graph: Graph, parameters: Sequence[Node], device: Device) -> Interface:
+    """Its `values` are still to be filled in."""
+    inputs = [node for node in parameters if node.kind == "input"]
+    return Interface(name, graph, device, _numbered("in", inputs), _numbered("out", graph.outputs), {})
+
+
+def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Interface:
+    leaves, structure = pytree.flatten((args, keywords))
+    device, labels = common_device("compile", leaves), _labels(function, args, keywords)
+    arrays = {place: x for place, x in enumerate(leaves) if isinstance(x, (Tensor, np.ndarray))}
+    numbers = {place: x for place, x in enumerate(leaves) if is_argument(x)}
+    traced = Traced(function, structure, leaves, list(numbers.values()), device)
+    graph, placeholders = Graph(traced.outputs), {place: node for node, place in traced.own.items()}
+
+    wanted = [(labels[place], part) for place, x in numbers.items() for part in _parts(x)]
+    names = _names("in", [*(labels[place] for place in arrays), *(label + part for label, part in wanted)])
+    inputs = [Port(names[n], labels[place], placeholders[n]) for n, place in enumerate(arrays)]
+    unused = iter(names[len(arrays) :])
+    parts = [tuple(next(unused) for _ in _parts(x)) for x in numbers.values()]
+    values, formulas, conditions = translate(traced.steps, list(numbers.values()), parts)
+    slots = {node: place - len(arrays) for node, place in traced.own.items() if node.kind == "scalar"}
+
+    given = {port.node: asarray(x, device=device) for port, x in zip(inputs, arrays.values())}
+    returned = zip(pytree.paths(traced.structure), traced.results)
+    results = {path: traced.outputs[place] for path, (place, _) in returned if place is not None}
+    return Interface(
+        name=_name(function),
+        graph=graph,
+        device=traced.device,
+        inputs=inputs,
+        outputs=_ports("out", list(results), list(results.values()), "result"),
+        values=_own_values(graph, traced.device) | given | {node: values[slot] for node, slot in slots.items()},
+        numbers=[
+            Number(name, labels[place] + part, value, formulas[slot] is None)
+            for slot, (place, x) in enumerate(numbers.items())
+            for name, (part, value) in zip(parts[slot], _parts(x).items())
+        ],
+        formulas={node: found for node, slot in slots.items() if (found := formulas[slot])},
+        conditions=conditions,
+    )
+
+
+def _own_values(graph: Graph, device: Device) -> dict[Node, Any]:
+    leaves = [node for node in graph.nodes() if node.kind in ("input", "scalar")]
+    return {x: Tensor(x, device) if x.kind == "input" else getattr(x.attr, "value", None) for x in leaves}
+
+
+def _parts(number: Any) -> dict[str, int | float]:
+    if isinstance(number, (complex, np.complexfloating)):
+        return {".real": float(number.real), ".imag": float(number.imag)}
+    return {"": int(number) if isinstance(number, (int, np.integer, np.bool_)) else float(number)}
+
+
+def _name(function: Callable[..., Any]) -> str:
+    function = inspect.unwrap(function)
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = str(getattr(function, "__name__", type(function).__name__))
+    return "program" if name == "<lambda>" else name
+
+
+def _labels(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> list[str]:
+    """For each leaf of the arguments: its parameter's name, and the way to it from there."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    names += [f"args[{place}]" for place in range(len(args))]
+    named = [*zip(names, args), *keywords.items()]
+    return [name + path for name, value in named for path in pytree.paths(pytree.flatten(value)[1])]
+
+
+def _names(prefix: str, labels: Sequence[str]) -> list[str]:
+    """The prefix keeps them apart from C's own words."""
+    return distinct(f"{prefix}_{identifier(label)}".rstrip("_") for label in labels)
+
+
+def _ports(prefix: str, paths: Sequence[str], nodes: Sequence[Node], whole: str) -> list[Port]:
+    return [Port(name, whole + path, node) for name, path, node in zip(_names(prefix, paths), paths, nodes)]
+
+
+def _numbered(prefix: str, nodes: Sequence[Node]) -> list[Port]:
+    return [Port(f"{prefix}_{place}", "", node) for place, node in enumerate(nodes)]

@@ -1,0 +1,75 @@
+"""Writes a program's files. The manifest holds their checksums, by which a later save knows its own."""
+
+from __future__ import annotations
+
+import errno
+import hashlib
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from ..planning.plan import Plan
+from .entry import c_files, entry_point
+from .interface import Interface
+from .manifest import FORMAT, describe
+from .sources import dump, locate, suffix
+
+MANIFEST = "manifest.json"
+
+
+def save(plan: Plan, interface: Interface, folder: Path, name: str) -> Path:
+    manifest, constants = describe(plan, interface, name)
+    manifest["source"] = f"program.{suffix(plan)}"
+    texts = {manifest["source"]: dump(locate(plan))}
+    if plan.target.renderer == "c":
+        manifest["entry"] = entry_point(name)
+        texts = c_files(manifest, texts[manifest["source"]], constants)
+    files = {file: text.encode() for file, text in texts.items()}
+    files |= {"constants.bin": constants} if manifest["constants"] else {}
+    manifest["files"] = {file: _checksum(data) for file, data in files.items()}
+    _replace(folder, files | {MANIFEST: (json.dumps(manifest, indent=2, allow_nan=False) + "\n").encode()})
+    return folder
+
+
+def _replace(folder: Path, files: dict[str, bytes]) -> None:
+    """Put `files` in the place of those of the last save. If any other is in their way, nothing changes."""
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, "save takes a folder, and this is a file", str(folder))
+    folder.mkdir(parents=True, exist_ok=True)
+    own = _own_files(folder)
+    for name, data in files.items():
+        if os.path.lexists(folder / name) and name not in own and _read(folder / name) != data:
+            problem = "save did not write this file, or it has been changed since; move it, or choose another folder"
+            raise FileExistsError(errno.EEXIST, problem, str(folder / name))
+    with tempfile.TemporaryDirectory(prefix=".saving-", dir=folder) as staging:
+        for name, data in files.items():
+            Path(staging, name).write_bytes(data)
+        for name in own - set(files):
+            (folder / name).unlink()
+        for name in files:
+            Path(staging, name).replace(folder / name)
+
+
+def _own_files(folder: Path) -> set[str]:
+    try:
+        manifest = json.loads(_read(folder / MANIFEST) or b"")
+        checksums = dict(manifest["files"]) if manifest["format"] == FORMAT else None
+    except (ValueError, LookupError, TypeError):
+        checksums = None
+    if checksums is None:
+        return set()
+    present = {name: _read(folder / name) for name in os.listdir(folder) if name in checksums}
+    return {
+        MANIFEST,
+        *(name for name, data in present.items() if data is not None and _checksum(data) == checksums[name]),
+    }
+
+
+def _read(path: Path) -> bytes | None:
+    """A plain file's bytes. A link is someone else's."""
+    return path.read_bytes() if path.is_file() and not path.is_symlink() else None
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

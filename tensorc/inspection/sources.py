@@ -1,0 +1,83 @@
+"""Kernels as a file for reading: each helper once, and over each kernel a comment that says where it came from."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import os
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..ir.graph import Node, Origin
+from ..planning.plan import Plan, Replay, Step
+from .text import counted, distinct, printable
+
+_LONGEST_LIST = 24
+"""Operations that a header gives in their order. More are counted by kind."""
+_WIDTH = 116
+_SUFFIXES = {"opencl": "cl", "cuda": "cu", "pycuda": "cu"}
+
+
+class Located(NamedTuple):
+    step: Step
+    place: str
+    """The user's file and line, or nothing."""
+
+
+def locate(plan: Plan, around: Origin | None = None) -> list[Located]:
+    """Every kernel. One that only passes and libraries built has the line of its reader, or of its loop."""
+    readers: dict[Node, Origin | None] = {}
+    found: list[Located] = []
+    for step in reversed(plan.steps):
+        origin = step.binding.origin or next(filter(None, map(readers.get, step.binding.writes)), around)
+        readers |= dict.fromkeys(step.binding.reads, origin)
+        if isinstance(step, Replay):
+            found[:0] = [*locate(step.setup, origin), *locate(step.advance, origin)]
+        else:
+            found.insert(
+                0, Located(step, f"{printable(os.path.basename(origin.file))}:{origin.line}" if origin else "")
+            )
+    return found
+
+
+def suffix(plan: Plan) -> str:
+    """That of a file of its source."""
+    return _SUFFIXES.get(plan.target.renderer) or re.sub("[^a-z0-9]", "", plan.target.renderer.lower()) or "txt"
+
+
+def dump(kernels: Sequence[Located]) -> str:
+    """One file. Kernels of several plans may share a name, and are then numbered."""
+    names = distinct(each.step.launch.name for each in kernels)
+    parts = [helpers(kernels), *(header(each, name) + body(each.step, name) for each, name in zip(kernels, names))]
+    return "\n".join(filter(None, parts)) or "// No kernel is needed: the results are already in memory.\n"
+
+
+def helpers(kernels: Iterable[Located]) -> str:
+    text = "".join(dict.fromkeys(helper for each in kernels for helper in each.step.launch.helpers))
+    return text.replace("\n\n\n", "\n\n").strip("\n") + "\n" * bool(text)
+
+
+def body(step: Step, name: str) -> str:
+    """The kernel without its helpers, under `name`."""
+    return re.sub(rf"\b{step.launch.name}(?=(_tasks)?\()", name, step.launch.body.lstrip("\n"))
+
+
+def operations(step: Step) -> str:
+    runs = [(name, len(list(run))) for name, run in itertools.groupby(step.kernel.operations)]
+    runs = runs if len(runs) <= _LONGEST_LIST else list(collections.Counter(step.kernel.operations).items())
+    return ", ".join(name + f" x {count}" * (count > 1) for name, count in runs)
+
+
+def header(kernel: Located, name: str) -> str:
+    """Comments. They are no part of what is compiled, nor of its cache key."""
+    step, launch = kernel.step, kernel.step.launch
+    work = counted(launch.blocks, "block" if launch.threads > 1 else "task")
+    work += f", {launch.scratch_bytes} bytes of scratch" * bool(launch.scratch_bytes)
+    sizes = ", ".join(f"{size}\0=\0{value}" for size, value in zip(launch.size_names, launch.sizes))
+    lines = textwrap.wrap(f"{name}: {operations(step)}", max(_WIDTH - 6 - len(kernel.place), 60))
+    lines[-1] += f"      {kernel.place}".rstrip()
+    lines += textwrap.wrap(str(step.kernel.schedule), _WIDTH)
+    lines += [line.replace("\0", " ") for line in textwrap.wrap(f"here {work}: {sizes}".removesuffix(": "), _WIDTH)]
+    return "".join(f"// {line}\n" for line in lines)
