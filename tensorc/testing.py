@@ -1,1 +1,146 @@
 """Checks for passes of your own."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import registry, settings
+from .api import pytree
+from .api.conversion import asarray
+from .api.inspection import compile
+from .api.operands import as_shape
+from .api.patterns import Rule
+from .api.tensor import Tensor, realize
+from .ir.dtypes import DType, as_dtype
+from .registry import Suggester
+from .runtime.agreement import disagreement
+from .runtime.device import Device
+from .runtime.devices import REFERENCE, resolve
+
+__all__ = ["check_suggester"]
+
+_SHAPES = ((37, 37), (261,), (5, 5, 5), (3, 3, 3, 3))
+_DTYPES = ("float32", "int32", "complex64", "bool")
+_SCALES = (1.0, 0.05, 4.0)
+
+
+def check_suggester(
+    suggester: Suggester,
+    function: Callable[..., Any] | None = None,
+    *shapes: Sequence[int],
+    dtype: Any = None,
+    device: Device | str | None = None,
+    trials: int = 6,
+    tolerance: float | None = None,
+    seed: int = 0,
+) -> None:
+    """Raise `AssertionError` unless the pass applies to `function`, and leaves its answers those of `reference`.
+
+    `function` is called with a random tensor of each of the `shapes`, in float32 unless `dtype` says otherwise, or
+    gives one for each. For a `tc.rewrite` it may be left out: then it is the pattern, at shapes that it takes. Trials
+    differ in their scale, and every other one has only positive numbers. The pass need not be registered.
+
+    `tolerance` is relative, and by default allows for regrouped sums: 1e-4 in float32. Signed zeros count as equal.
+
+    >>> import tensorc as tc
+    >>> tc.testing.check_suggester(tc.rewrite(lambda x: tc.log(1 + x), tc.log1p))
+    >>> tc.testing.check_suggester(tc.rewrite(lambda x: tc.sqrt(x * x), lambda x: x, name="root"))
+    Traceback (most recent call last):
+    AssertionError: with 'root', the result differs from the reference's...
+    """
+    registry.require_suggester(suggester)
+    chosen = resolve(device)
+    if chosen is REFERENCE:
+        if device is not None:
+            raise ValueError('check_suggester: "reference" runs no passes, so name another device')
+        chosen = resolve("cpu")
+    if trials < 1:
+        raise ValueError(f"check_suggester needs at least one trial, not {trials}")
+    if function is None and not isinstance(suggester, Rule):
+        raise TypeError("check_suggester needs a function for this pass to change, and the shape of each argument")
+    function, random = function or suggester.pattern, np.random.default_rng(seed)  # type: ignore[attr-defined]
+    with settings.options(suggesters=[suggester], tune=False):
+        groups = _cases(suggester, function, shapes, dtype)
+        fitting = ([case for case in group if _applies(suggester, function, case, chosen)] for group in groups)
+        cases = next(filter(None, fitting), None)
+        if cases is None:
+            raise AssertionError(f"{suggester.name!r} does not apply to this function at these shapes and dtypes")
+        for case, trial in itertools.product(cases[:2], range(trials)):
+            arrays = [_random(random, *each, _SCALES[trial % len(_SCALES)], trial % 2 == 1) for each in case]
+            _compare(suggester.name, function, arrays, [each for _, each in case], chosen, tolerance)
+
+
+Case = list[tuple[tuple[int, ...], DType]]
+"""The shape and the dtype of each argument."""
+
+
+def _cases(
+    suggester: Suggester, function: Callable[..., Any], shapes: Sequence[Any], dtype: Any
+) -> Iterator[list[Case]]:
+    """Those of each dtype that is worth trying."""
+    is_guessed = isinstance(suggester, Rule) and function is suggester.pattern and not shapes
+    count = suggester.arity if is_guessed else len(shapes)  # type: ignore[attr-defined]
+    if isinstance(dtype, (list, tuple)) and len(dtype) != count:
+        raise ValueError(f"check_suggester: there are {count} arguments and {len(dtype)} dtypes")
+    for kind in [dtype] if dtype is not None else _DTYPES if is_guessed else _DTYPES[:1]:
+        dtypes = list(map(as_dtype, kind if isinstance(kind, (list, tuple)) else [kind] * count))
+        if is_guessed:
+            guesses = [[(shape, each) for each in dtypes] for shape in _SHAPES]
+            yield [case for case in guesses if _takes(function, case)]
+        else:
+            yield [[(as_shape("check_suggester", shape), each) for shape, each in zip(shapes, dtypes)]]
+
+
+def _zeros(case: Case, device: Device) -> list[Tensor]:
+    return [asarray(np.zeros(shape, dtype.dtype), dtype, device=device) for shape, dtype in case]
+
+
+def _takes(function: Callable[..., Any], case: Case) -> bool:
+    try:
+        function(*_zeros(case, REFERENCE))
+    except (TypeError, ValueError, IndexError):
+        return False
+    return True
+
+
+def _applies(suggester: Suggester, function: Callable[..., Any], case: Case, device: Device) -> bool:
+    with settings.options(device=device):
+        return suggester.name in compile(function(*_zeros(case, device))).applied
+
+
+def _random(random: np.random.Generator, shape: tuple[int, ...], dtype: DType, scale: float, positive: bool) -> Any:
+    real, imaginary = random.standard_normal((2, *shape)) * scale
+    real = np.abs(real) if positive or dtype.kind == "u" else real
+    if dtype.kind in "biu":
+        return np.asarray(real > scale / 2 if dtype.kind == "b" else np.rint(real * math.sqrt(30 / scale)))
+    return np.asarray(real + 1j * imaginary if dtype.kind == "c" else real)
+
+
+def _compare(
+    name: str,
+    function: Callable[..., Any],
+    arrays: list[Any],
+    dtypes: list[DType],
+    device: Device,
+    tolerance: float | None,
+) -> None:
+    def answers(place: Device) -> list[Any]:
+        with settings.options(device=place), np.errstate(all="ignore"):
+            results = function(*[asarray(x.astype(y.dtype), y) for x, y in zip(arrays, dtypes)])
+            return [np.asarray(each) for each in realize(pytree.flatten(results)[0])]
+
+    results = answers(device)
+    for number, (found, expected) in enumerate(zip(results, answers(REFERENCE))):
+        if (wrong := disagreement(found, expected, tolerance)) is not None:
+            at = tuple(map(int, np.unravel_index(wrong, expected.shape)))
+            inputs = ", ".join(f"{x[at]:.6g}" for x in arrays if x.shape == expected.shape)
+            which = "the result" if len(results) == 1 else f"result {number}"
+            raise AssertionError(
+                f"with {name!r}, {which} differs from the reference's at {list(at)} of {list(expected.shape)}: "
+                f"{found[at]} on {device}, and not {expected[at]}{f'; the inputs there are {inputs}' * bool(inputs)}"
+            )

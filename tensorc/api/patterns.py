@@ -59,17 +59,18 @@ def rewrite(
         name = f"rewrite {next(_unnamed)}" if name == "<lambda>" else name
     if not isinstance(name, str):
         raise TypeError(f"rewrite: a name is text, not {type(name).__name__}")
-    return _Rule(pattern, replacement, name, when)
+    return Rule(pattern, replacement, name, when)
 
 
-class _Rule(Suggester):
+class Rule(Suggester):
     subjects = (Graph,)
 
     def __init__(
         self, pattern: Callable[..., Any], replacement: Callable[..., Any], name: str, when: Callable[..., bool] | None
     ) -> None:
-        self.name, self._pattern, self._replacement, self._when = name, pattern, replacement, when
+        self.name, self.pattern, self._replacement, self._when = name, pattern, replacement, when
         self._outlines = _outlines(pattern)
+        self.arity = len(self._outlines[0][0])
 
     def __repr__(self) -> str:
         return f"<rewrite {self.name!r}>"
@@ -99,7 +100,7 @@ class _Rule(Suggester):
 
     def _matches(self, node: Node, arguments: Sequence[Node]) -> bool:
         try:
-            built = _call(self._pattern, arguments)
+            built = _call(self.pattern, arguments)
         except _UNFIT:
             return False
         if built.shape != node.shape or not _same(built, node, arguments):

@@ -57,12 +57,12 @@ class KernelCache(Generic[Loaded]):
         """Load each source from disk or else from the compiler, and return those that had to be built."""
         folder, identity = private_folder(), self._identity()
         paths = {source: _entry_path(folder, identity, source) for source in sources}
-        binaries = {source: binary for source in sources if (binary := _read(paths[source])) is not None}
+        binaries = {source: binary for source in sources if (binary := read_entry(paths[source])) is not None}
         unbuilt = [source for source in sources if source not in binaries]
 
         def build(source: str) -> None:
             binaries[source] = self._build(source)
-            _write(paths[source], binaries[source])
+            write_entry(paths[source], binaries[source])
 
         _side_by_side(build, unbuilt)
         for source in sources:
@@ -108,7 +108,7 @@ def _checksum(path: Path, binary: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + binary).digest()
 
 
-def _read(path: Path) -> bytes | None:
+def read_entry(path: Path) -> bytes | None:
     try:
         with path.open("rb") as file:
             private = _is_private(os.fstat(file.fileno()))
@@ -122,7 +122,7 @@ def _read(path: Path) -> bytes | None:
     return binary
 
 
-def _write(path: Path, binary: bytes) -> None:
+def write_entry(path: Path, binary: bytes) -> None:
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, exist_ok=True)
         _make_room(path.parent, len(binary) + _CHECKSUM_BYTES)

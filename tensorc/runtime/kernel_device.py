@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 
+from .. import settings
 from ..ir.graph import Graph, Node
 from ..ir.launch import Launch
 from ..planning.plan import make_plan
@@ -40,4 +41,9 @@ class KernelDevice(Device):
         raise NotImplementedError
 
     def prepare(self, graph: Graph, parameters: Sequence[Node]) -> Runner:
-        return PlanRunner(self, make_plan(graph, self.target), parameters)
+        plan, options = make_plan(graph, self.target), settings.current()
+        if options.tune:
+            from .tuning import TuningRunner  # which imports this module
+
+            return TuningRunner(self, plan, parameters, options)
+        return PlanRunner(self, plan, parameters)

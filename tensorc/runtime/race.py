@@ -1,0 +1,161 @@
+"""Times one kernel under many schedules. Another takes the default's place only if it is faster and agrees with it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import statistics
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import TensorcError
+from ..ir import graph
+from ..ir.dtypes import int64, uint8
+from ..ir.graph import Node
+from ..ir.kernel import Kernel
+from ..planning import moves
+from ..planning.plan import Plan, Step, Steps
+from ..settings import Options
+from . import debug
+from .agreement import disagreement
+from .device import Array, Buffer
+from .kernel_device import KernelDevice
+from .records import Record, Records
+from .runner import PlanRunner
+
+_LEAST_WORK = 1 << 12
+"""Elements, below which a launch costs more than any schedule."""
+_LEAST_GAIN = 1.03
+_ROUNDS = 2
+_SAMPLE_SECONDS = 1e-3
+_MOST_STEPS = 1 << 15
+
+
+def zeros(device: KernelDevice, nbytes: int) -> Buffer:
+    buffer = device.allocate(nbytes)
+    device.clear(buffer)
+    return buffer
+
+
+@dataclasses.dataclass(eq=False)
+class _Entrant:
+    kernel: Kernel
+    runner: PlanRunner
+    seconds: float = math.inf
+    """The least so far."""
+
+
+class Race:
+    """`values` holds what the step reads, and what it changes in place. A loop takes at most `count` steps."""
+
+    def __init__(
+        self, device: KernelDevice, plan: Plan, step: Step, values: dict[Node, Any], count: int, records: Records
+    ) -> None:
+        self._device, self._records, self._count = device, records, count
+        self._steps = graph.scalar(graph.Parameter(), int64)
+        self._step = dataclasses.replace(step, steps=step.steps and Steps(self._steps, 1e-15))  # in one slice
+        self._plan = dataclasses.replace(plan, outputs=step.binding.writes)
+        self._given = values
+        self._values = {node: values.get(node) for node in (*step.binding.reads, *step.binding.scalars)}
+        self._values |= dict.fromkeys(step.binding.writes) | {self._steps: 1}
+        self._flag = zeros(device, 4)
+        self._expected: list[Array] | None = None
+
+    def run(self, options: Options) -> Record:
+        kernel, target = self._step.kernel, self._device.target
+        work = math.prod(kernel.product.shape) if kernel.product else kernel.rows * kernel.length
+        if work < _LEAST_WORK and not kernel.repeat:
+            return Record(kernel, 0, 0, 0)
+        field = [kernel, *moves.suggested(kernel, target, options), *moves.neighbours(kernel, target, options)]
+        tried = {each.schedule: each for each in field}
+        if len(tried) == 1:
+            return Record(kernel, 0, 0, 0)
+        default, *others = self._enter(list(tried.values()))
+        self._reset()
+        self._choose_steps(default)
+        best, gain, timed = default, 1.0, 1
+        for remaining in reversed(range(_ROUNDS)):
+            timed += len(others)
+            winner, margin = self._winner(best, others, default)
+            if winner is best:
+                break
+            best, gain = winner, gain * margin
+            field = moves.neighbours(best.kernel, target, options) if remaining else []
+            others = self._enter([each for each in field if tried.setdefault(each.schedule, each) is each])
+        if debug.is_on():
+            debug.logger().debug(f"tune    {kernel.name}: {timed} schedules, {gain:.2f}x with {best.kernel.schedule}")
+        return Record(best.kernel, timed, default.seconds, default.seconds / gain)
+
+    def _enter(self, kernels: Sequence[Kernel]) -> list[_Entrant]:
+        """Compile them side by side. One that the target refuses drops out, unless it is the default."""
+        steps, entrants = [], []
+        for kernel in kernels:
+            with contextlib.suppress(TensorcError):
+                steps.append(self._records.rescheduled(self._step, kernel))
+        with contextlib.suppress(TensorcError):
+            self._device.load([step.launch for step in steps])
+        for step in steps:
+            with contextlib.suppress(() if step is self._step else TensorcError):
+                launchers, alone = self._device.load([step.launch]), dataclasses.replace(self._plan, steps=(step,))
+                runner = PlanRunner(self._device, alone, list(self._values), iter(launchers))
+                entrants.append(_Entrant(step.kernel, runner))
+        return entrants
+
+    def _reset(self) -> None:
+        """Give the kernel results of its own: zeros, or a copy of what it changes in place."""
+        device = self._device
+        for node in self._step.binding.writes:
+            self._values[node], given = None, self._given.get(node)
+            before = given and device.download(given, (node.nbytes,), uint8, own=False)
+            self._values[node] = zeros(device, node.nbytes) if before is None else device.upload(before)
+
+    def _choose_steps(self, default: _Entrant) -> None:
+        """Enough steps of a loop that starting it counts for little."""
+        most = min(self._count, _MOST_STEPS)
+        self._time(default)
+        while self._values[self._steps] < most and self._time(default) < 4 * _SAMPLE_SECONDS:
+            self._values[self._steps] = min(4 * self._values[self._steps], most)
+        default.seconds = math.inf
+
+    def _time(self, entrant: _Entrant) -> float:
+        device, values = self._device, list(self._values.values())
+        repeats = math.ceil(_SAMPLE_SECONDS / entrant.seconds) or 1
+        device.synchronize()
+        started = time.perf_counter()
+        for _ in range(repeats):
+            entrant.runner.within_loop(values, self._flag, device.allocate)
+        device.synchronize()
+        seconds = (time.perf_counter() - started) / repeats
+        entrant.seconds = min(entrant.seconds, seconds)
+        return seconds
+
+    def _winner(self, best: _Entrant, others: list[_Entrant], default: _Entrant) -> tuple[_Entrant, float]:
+        """They take turns, and the slow drop out. Any luck in that is gone from the duel that a winner must win too."""
+        field = [best, *others]
+        for slack in (8, 2, 1.3, 1.15, 1.1):
+            for entrant in field:
+                with contextlib.suppress(() if entrant is best else (TensorcError, MemoryError)):
+                    self._time(entrant)
+            fastest = min(each.seconds for each in field)
+            field = [each for each in field if each is best or each.seconds <= slack * fastest]
+        duels = 0
+        for entrant in sorted(field, key=lambda each: each.seconds):
+            if entrant.seconds * _LEAST_GAIN > best.seconds or duels == 2:
+                break
+            margin = statistics.median(self._time(best) / self._time(entrant) for _ in range(7))
+            if margin < _LEAST_GAIN:
+                duels += 1
+            elif self._agrees(entrant, default):
+                return entrant, margin
+        return best, 1.0
+
+    def _agrees(self, entrant: _Entrant, default: _Entrant) -> bool:
+        self._expected = self._expected or self._answers(default)
+        return all(disagreement(*pair) is None for pair in zip(self._answers(entrant), self._expected))
+
+    def _answers(self, entrant: _Entrant) -> list[Array]:
+        self._reset()
+        buffers = entrant.runner.within_loop(list(self._values.values()), self._flag, self._device.allocate)
+        return [self._device.download(buffer, x.shape, x.dtype) for buffer, x in zip(buffers, self._plan.outputs)]
