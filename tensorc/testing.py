@@ -12,10 +12,10 @@ import numpy as np
 from . import registry, settings
 from .api import pytree
 from .api.conversion import asarray
-from .api.inspection import compile
 from .api.operands import as_shape
 from .api.patterns import Rule
 from .api.tensor import Tensor, realize
+from .inspection import compile
 from .ir.dtypes import DType, as_dtype
 from .registry import Suggester
 from .runtime.agreement import disagreement
