@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorc.ir import graph
-from tensorc.ir.graph import Graph, Loop, Node
+from tensorc.ir.graph import Graph, Node
 from tensorc.ir.iteration import by_elements
 from tensorc.ir.kernel import Kernel
-from tensorc.ir.ops import OPS
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.walk import walk
 from tensorc.lowering.inner import lanes_across
@@ -22,7 +21,6 @@ from tensorc.registry import Suggester, Suggestion
 
 _MOST_WORK = {False: 1 << 20, True: 1 << 21}
 """In one step of a CPU thread, and of a GPU block. Past that, the whole device is done sooner in spite of launches."""
-_COSTS = {"gather": 2, "concat": 1, "scan": 8, "sort": 200}
 _LARGE_PRODUCT = 1 << 18
 _MOST_SCRATCH = 1 << 22
 """Elements in the largest operation of all the rows of one vector."""
@@ -65,28 +63,13 @@ def _objection(node: Node, device: DeviceCapabilities) -> str | None:
     if len(set(node.args)) + len(loop.states) + 4 > device.max_buffers:
         return f"it needs more than {device.max_buffers} buffers"
     for product in (x for x in walk(loop.results) if x.kind == "contract"):
-        work = product.size * product.args[0].shape[2]
-        if max(min(product.shape[1:]), rows) >= 8 and work >= 4096 and rows * work >= _LARGE_PRODUCT:
+        terms = product.size * product.args[0].shape[2]
+        if max(min(product.shape[1:]), rows) >= 8 and terms >= 4096 and rows * terms >= _LARGE_PRODUCT:
             return "its matrix products are worth tiling"
-    work = _work(loop)
-    if rows < device.units and work > _MOST_WORK[device.gpu] * max(rows // (8 if device.gpu else 2), 1):
-        return f"about {work} instructions in one step are too many for each of {rows} rows"
+    step = round(work(loop.results, lambda _: 4).instructions)
+    if rows < device.units and step > _MOST_WORK[device.gpu] * max(rows // (8 if device.gpu else 2), 1):
+        return f"about {step} instructions in one step are too many for each of {rows} rows"
     return None
-
-
-def _work(loop: Loop) -> int:
-    """The instructions of a step that could be shared out."""
-
-    def instructions(node: Node) -> int:
-        if node.kind == "loop":
-            return math.prod(node.attr.batch) * _work(node.attr) * 4
-        if node.kind == "contract":
-            return node.size * node.args[0].shape[2] * 2
-        if node.kind in ("reduce", "scatter"):
-            return node.args[2 * (node.kind == "scatter")].size
-        return node.size * (OPS[node.op].cost if node.kind == "map" else _COSTS.get(node.kind, 0))
-
-    return sum(map(instructions, walk(loop.results)))
 
 
 def _schedules(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:

@@ -54,6 +54,7 @@ class CudaDevice(KernelDevice):
         if architecture < OLDEST:
             raise DeviceError(f'device "{self.name}" needs sm_{OLDEST} or later; {gpu.name} is sm_{architecture}')
         self.description = gpu.name
+        self.is_accelerator = True
         self.dlpack_device = (dlpack.CUDA, number)
         self.target = describe(architecture, gpu.attribute("MULTIPROCESSOR_COUNT"), gpu.features)
         self._pool = Pool(

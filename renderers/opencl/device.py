@@ -25,6 +25,7 @@ from tensorc.runtime.pool import Block, Pool
 
 from .target import describe
 
+_CPU_TYPE = 2
 _WITHOUT_IT = 'tc.source(y, target="opencl") works without it.'
 _PROCESSOR_UNITS = 8  # fixed, so that no sum's grouping depends on the number of cores
 _RESERVED_SHARED_BYTES = 256  # NVIDIA's compiler takes a few bytes of each group's local memory for itself
@@ -116,6 +117,7 @@ class OpenCLDevice(KernelDevice):
             is_gpu = bool(device.type & cl.device_type.GPU)
             exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self.description = f"{device.name.strip()} ({device.platform.name})"
+        self.is_accelerator = not device.type & _CPU_TYPE
         self.target = _describe(device, is_gpu)
         self._options = b"-w -cl-fp32-correctly-rounded-divide-sqrt" if exact else b"-w"
         memory = device.global_mem_size

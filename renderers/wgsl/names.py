@@ -1,6 +1,5 @@
 """The words that a generated variable may not be called: WGSL's own, and those of the functions that kernels call."""
 
-# ruff: noqa: SIM905 - long lists of names
 _KEYWORDS = """
 alias break case const const_assert continue continuing default diagnostic discard else enable false fn for if let loop
 override requires return struct switch true var while

@@ -64,6 +64,8 @@ class Device(ABC):
     description: str
     """The hardware, in its maker's words."""
     target: Target
+    is_accelerator = False
+    """It is hardware of its own, and so worth the attention of "auto": not the CPU, under whatever driver."""
     dlpack_device: tuple[int, int] = (12, 0)
     """DLPack's type and number for its memory. The default is the type that no other library reads."""
 

@@ -43,13 +43,18 @@ def chosen() -> Device | str | None:
 
 
 def _start(name: str) -> Device:
+    if name == "auto":
+        from .auto import AutoDevice  # few programs need it
+
+        with _lock:
+            return _started.setdefault(name, AutoDevice(resolve))
     kind, colon, suffix = name.partition(":")
     if kind not in registry.device_kinds:
         registry.discover_renderers()
     if kind not in registry.device_kinds or (colon and not suffix.isdecimal()):
         if name in _in_contexts:
             return _in_contexts[name]
-        known = ", ".join([*registry.device_kinds, "reference"])
+        known = ", ".join([*registry.device_kinds, "reference", "auto"])
         raise ValueError(f"unknown device {name!r}; the devices are {known}, with :N to choose one of several")
     number = int(suffix or 0)
     full_name = f"{kind}:{number}"

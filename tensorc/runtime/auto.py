@@ -1,0 +1,216 @@
+"""The device that runs each plan wherever it should be done soonest: on the CPU, or on the first GPU that works."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+import time
+import warnings
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from .. import registry
+from ..errors import CompileError, DeviceError, TensorcError
+from ..ir.dtypes import DType, uint8
+from ..ir.graph import Graph, Node
+from ..ir.index import Shape
+from ..ir.pieces import beneath_reshapes
+from ..ir.target import Target
+from ..planning.work import Work, work
+from . import debug, dlpack
+from .device import Array, Buffer, Device, Runner
+
+_CORE_RATE = 20e9
+"""Instructions a second, vectors counted by their lanes. Rates are first guesses, until a plan has been timed."""
+_GPU_INSTRUCTION_SECONDS = 1e-9
+_CALL_SECONDS = 10e-6
+_TRANSFER_RATE = 10e9
+_WORTH_STARTING = 0.05
+"""The seconds that the CPU may spend on work that a GPU might do sooner, before one is started."""
+_WORTH_TRYING = 4
+"""How many times too slow the guess for a device may be."""
+_UNKNOWN_STEPS = 16
+
+
+@dataclasses.dataclass
+class _Whereabouts:
+    """Of a buffer: its copies on other devices, and the time lost so far for want of one."""
+
+    copies: dict[Device, Buffer] = dataclasses.field(default_factory=dict)
+    lost: float = 0.0
+
+
+class AutoDevice(Device):
+    """Its buffers are other devices'. New ones are the CPU's, and results stay where they were computed."""
+
+    name = "auto"
+    description = "the CPU or a GPU, by the work and by where its data is"
+    dlpack_device = dlpack.HOST
+
+    def __init__(self, resolve: Callable[[str], Device]) -> None:
+        self.cpu, self._resolve = resolve("cpu"), resolve
+        self.threads = getattr(self.cpu, "threads", os.cpu_count() or 1)
+        self.spent = 0.0
+        self._waiting = self._gpus()
+        self._gpu: Device | None = None
+        self._failures: dict[str, str] = {}
+        self._warned: set[str] = set()
+        self.whereabouts: weakref.WeakKeyDictionary[Buffer, _Whereabouts] = weakref.WeakKeyDictionary()
+
+    @property
+    def target(self) -> Target:  # type: ignore[override]
+        """That of the GPU: a program that is shaped for one loses less on a CPU than the other way round."""
+        return (self.gpu() or self.cpu).target
+
+    def gpu(self) -> Device | None:
+        """The first that starts, and has not failed since."""
+        if self._gpu is None:
+            self._gpu = next(self._waiting, None)
+            reasons = [f"{name}: {reason}" for name, reason in self._failures.items() if name not in self._warned]
+            self._warned.update(self._failures)
+            if reasons:
+                outcome = f'device "auto" goes on with "{self._gpu or self.cpu}"'
+                warnings.warn("\n".join([outcome, *reasons]), stacklevel=2)
+        return self._gpu
+
+    def _gpus(self) -> Iterator[Device]:
+        registry.discover_renderers()
+        for kind in sorted(registry.device_kinds.keys() - {"cpu", "pycuda"}, key=lambda kind: (kind != "cuda", kind)):
+            try:
+                count = registry.renderer(registry.device_kinds[kind]).device_count()
+                found = (self._resolve(f"{kind}:{number}") for number in range(count))
+                yield from (device for device in found if device.is_accelerator)
+            except TensorcError as error:
+                self._failures[kind] = str(error)
+
+    def give_up(self, device: Device, error: Exception) -> None:
+        self._failures[device.name], self._gpu = str(error), None
+
+    def upload(self, array: Array) -> Buffer:
+        return self.cpu.upload(array)
+
+    def download(self, buffer: Buffer, shape: Shape, dtype: DType, own: bool = True) -> Array:
+        return buffer.device.download(buffer, shape, dtype, own)
+
+    def borrow(self, array: Array) -> Buffer | None:
+        return self.cpu.borrow(array)
+
+    def lend(self, buffer: Buffer, stream: int | None) -> int:
+        return self.cpu.lend(self.moved(buffer, self.cpu), stream)
+
+    def synchronize(self) -> None:
+        (self._gpu or self.cpu).synchronize()
+
+    def prepare(self, graph: Graph, parameters: Sequence[Node]) -> Runner:
+        return _Chooser(self, graph, parameters)
+
+    def has(self, buffer: Buffer, device: Device) -> bool:
+        return buffer.device is device or (buffer in self.whereabouts and device in self.whereabouts[buffer].copies)
+
+    def moved(self, buffer: Buffer, device: Device) -> Buffer:
+        """The buffer or a copy on `device`. A copy is kept, unless someone else may write to the memory."""
+        if self.has(buffer, device):
+            return buffer if buffer.device is device else self.whereabouts[buffer].copies[device]
+        copy = device.upload(buffer.read((buffer.nbytes,), uint8, own=False))
+        if not buffer.borrowed:
+            self.whereabouts.setdefault(buffer, _Whereabouts()).copies[device] = copy
+        return copy
+
+
+class _Chooser:
+    """One plan, which learns what each device really takes."""
+
+    def __init__(self, auto: AutoDevice, graph: Graph, parameters: Sequence[Node]) -> None:
+        self._auto, self._graph, self._parameters = auto, graph, parameters
+        self._inputs = [place for place, x in enumerate(parameters) if x.kind == "input"]
+        counts = {beneath_reshapes(x.args[0]) for x in graph.nodes() if x.kind == "loop" and not x.attr.conditional}
+        self._counts = {x: place for place, x in enumerate(parameters) if x in counts}
+        self._work = functools.lru_cache(16)(self._measure_work)
+        self._result_bytes = sum(x.nbytes for x in graph.outputs)
+        self._runners: dict[Device, Runner | None] = {}
+        self._timed: dict[Device, float] = {}
+        """Each device's real time over the guess."""
+        self._last: Device | None = None
+
+    def _measure_work(self, counts: tuple[int, ...]) -> Work:
+        known = dict(zip(self._counts, counts))
+        return work(self._graph.outputs, lambda loop: known.get(beneath_reshapes(loop.args[0]), _UNKNOWN_STEPS))
+
+    def _guess(self, device: Device, work: Work) -> float:
+        if device is self._auto.cpu:
+            return _CALL_SECONDS / 2 + work.instructions / _CORE_RATE / self._auto.threads + work.depth / _CORE_RATE
+        return _CALL_SECONDS + work.instructions / device.capabilities.flops * 4 + work.depth * _GPU_INSTRUCTION_SECONDS
+
+    def __call__(self, values: Sequence[Any]) -> list[Buffer]:
+        auto, work = self._auto, self._work(tuple([max(values[place], 0) for place in self._counts.values()]))
+        buffers = [values[place] for place in self._inputs]
+        while True:
+            device = self._choose(work, buffers)
+            is_warm = device in self._runners
+            if (run := self._runners.get(device) or self._prepare(device)) is not None:
+                break
+        given = list(values)
+        for place in self._inputs:
+            given[place] = auto.moved(values[place], device)
+        # A first run pays for loading. A GPU is waited for once, and the CPU is timed for nothing.
+        is_timed = is_warm and (device is auto.cpu or device not in self._timed)
+        if is_timed:
+            device.synchronize()
+        started = time.perf_counter()
+        results = run(given)
+        if is_timed:
+            device.synchronize()
+            ratio = (time.perf_counter() - started) / self._guess(device, work)
+            self._timed[device] = min(ratio, 1.1 * self._timed.get(device, ratio))
+        return results
+
+    def _prepare(self, device: Device) -> Runner | None:
+        try:
+            self._runners[device] = device.prepare(self._graph, self._parameters)
+        except (CompileError, DeviceError) as error:
+            if device is self._auto.cpu:
+                raise
+            self._runners[device] = None
+            if isinstance(error, CompileError):
+                self._auto.give_up(device, error)
+            debug.logger().info('"auto" cannot run this on "%s": %s', device, error)
+        return self._runners[device]
+
+    def _choose(self, work: Work, buffers: list[Buffer]) -> Device:
+        auto, cpu = self._auto, self._auto.cpu
+        on_cpu = self._guess(cpu, work) * self._timed.get(cpu, 1)
+        if all(buffer.device is cpu for buffer in buffers):
+            auto.spent += on_cpu * (on_cpu > 1.5 * _CALL_SECONDS)
+            if on_cpu <= 1.5 * _CALL_SECONDS or auto.spent < _WORTH_STARTING:
+                return self._noting(cpu, f"it is small: about {debug.quantity(on_cpu, 's')}")
+        gpu = auto.gpu()
+        if gpu is None or self._runners.get(gpu, True) is None:
+            return self._noting(cpu, "no GPU can run it")
+        on_cpu /= _WORTH_TRYING if gpu in self._timed and cpu not in self._timed else 1
+        on_gpu = self._guess(gpu, work) * self._timed.get(gpu, 1 / _WORTH_TRYING if cpu in self._timed else 1)
+        faster, slower = (cpu, gpu) if on_cpu <= on_gpu else (gpu, cpu)
+        times = f"about {debug.quantity(on_cpu, 's')} on the CPU and {debug.quantity(on_gpu, 's')} on the GPU"
+        gain = abs(on_cpu - on_gpu) + self._moving(buffers, slower) - self._moving(buffers, faster)
+        if gain >= 0:
+            return self._noting(faster, times)
+        # Data that is used again and again moves once staying has cost as much as moving would.
+        absent = [auto.whereabouts.setdefault(x, _Whereabouts()) for x in buffers if not auto.has(x, faster)]
+        for whereabouts in absent:
+            whereabouts.lost += abs(on_cpu - on_gpu)
+        if absent and min(whereabouts.lost for whereabouts in absent) + gain >= abs(on_cpu - on_gpu):
+            return self._noting(faster, f"{times}, and its data is used again")
+        return self._noting(slower, f"{times}, but its data lies there")
+
+    def _moving(self, buffers: list[Buffer], device: Device) -> float:
+        """Whoever has just brought data from the host is taken to want the results there."""
+        absent = [buffer.nbytes for buffer in buffers if not self._auto.has(buffer, device)]
+        sizes = [*absent, self._result_bytes] if absent and device is not self._auto.cpu else absent
+        return sum(_CALL_SECONDS + nbytes / _TRANSFER_RATE for nbytes in sizes)
+
+    def _noting(self, device: Device, reason: str) -> Device:
+        if device is not self._last:
+            debug.logger().info('"auto" takes "%s": %s', device, reason)
+        self._last = device
+        return device
