@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from . import cases, cold, contenders, machine, report, sampling, spins, steady
+from . import cases, cold, contenders, machine, report, sampling, spins, steady, tuning
 from .results import Failure, Measurement
 from .worker import Worker
 
@@ -18,6 +18,7 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(cases.NAMES)} (default: all)")
     parser.add_argument("--device", default="cpu", help="cpu or cuda; others meet the CPU's peers (default: cpu)")
     parser.add_argument("--tiny", action="store_true", help="small sizes, to check the answers; times mean nothing")
+    parser.add_argument("--tuning", action="store_true", help="time the default schedules beside tuned ones, not peers")
     parser.add_argument("--scale", type=int, default=1, metavar="N", help="multiply the last number of each size")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also save the time of every round")
     parser.add_argument("--timeout", type=float, default=90, metavar="SECONDS", help="for one row (default: 90)")
@@ -25,6 +26,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_intermixed_args(arguments)
     if unknown := [name for name in options.names if name not in cases.NAMES]:
         parser.error(f"there is no workload {unknown[0]!r}; choose from {', '.join(cases.NAMES)}")
+    if options.tuning and options.json:
+        parser.error("--tuning only prints its table, and takes no --json")
     if options.scale < 1:
         parser.error(f"--scale must be 1 or more, not {options.scale}")
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
@@ -67,6 +70,8 @@ def with_installed_peers(chosen: list[cases.Case]) -> tuple[list[cases.Case], li
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
     chosen = cases.select(options.device, options.names, options.tiny, options.scale)
+    if options.tuning:
+        return tuning.main(chosen, options.device, options.tiny, options.timeout, every_size=bool(options.names))
     chosen, notices = with_installed_peers(chosen)
     results = []
     with Worker(options.timeout) as worker:

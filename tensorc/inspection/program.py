@@ -15,6 +15,7 @@ from ..ir.target import Target
 from ..planning.plan import make_plan
 from ..runtime.device import Device
 from ..runtime.kernel_device import KernelDevice
+from ..runtime.records import Records
 from .explanation import explain
 from .interface import Interface, of_call, of_tensors
 from .sources import dump, locate
@@ -37,7 +38,10 @@ class Program:
 
     def __init__(self, interface: Interface, target: str | None) -> None:
         self._interface, self._disabled = interface, settings.current().disable
-        self._plan = plan = make_plan(interface.graph, _target(interface.device, target), distinct_names=True)
+        plan = make_plan(interface.graph, _target(interface.device, target), distinct_names=True)
+        if settings.current().tune and plan.target == interface.device.target:
+            plan = Records(interface.device, settings.current()).applied(plan)
+        self._plan = plan
         self.target: str = plan.target.name
         self.kernels: list[CompiledKernel] = []
         for each in locate(plan):

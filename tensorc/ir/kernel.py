@@ -289,6 +289,11 @@ class Kernel:
         return [store for stage in self.stages for store in stage.stores]
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """The extents of the loops over its rows, outermost first."""
+        return tuple(map(index.extent, self.axes))
+
+    @property
     def rows(self) -> int:
         return math.prod(map(index.extent, self.axes))
 

@@ -15,6 +15,7 @@ from ..ir import graph
 from ..ir.dtypes import int64, uint8
 from ..ir.graph import Node
 from ..ir.kernel import Kernel
+from ..ir.schedule import Schedule
 from ..planning import moves
 from ..planning.plan import Plan, Step, Steps
 from ..settings import Options
@@ -37,6 +38,11 @@ def zeros(device: KernelDevice, nbytes: int) -> Buffer:
     buffer = device.allocate(nbytes)
     device.clear(buffer)
     return buffer
+
+
+def _difference(old: Schedule, new: Schedule) -> str:
+    changed = {name: value for name, value in vars(new).items() if value != getattr(old, name)}
+    return ", ".join(f"{name}={value} (was {getattr(old, name)})" for name, value in changed.items())
 
 
 @dataclasses.dataclass(eq=False)
@@ -84,8 +90,9 @@ class Race:
             best, gain = winner, gain * margin
             field = moves.neighbours(best.kernel, target, options) if remaining else []
             others = self._enter([each for each in field if tried.setdefault(each.schedule, each) is each])
-        if debug.is_on():
-            debug.logger().debug(f"tune    {kernel.name}: {timed} schedules, {gain:.2f}x with {best.kernel.schedule}")
+        if best is not default:
+            change = _difference(kernel.schedule, best.kernel.schedule)
+            debug.logger().info(f"tuned   {kernel.name}: {gain:.2f}x with {change}, of {timed} schedules")
         return Record(best.kernel, timed, default.seconds, default.seconds / gain)
 
     def _enter(self, kernels: Sequence[Kernel]) -> list[_Entrant]:

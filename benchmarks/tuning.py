@@ -1,0 +1,113 @@
+"""How much `tune=True` gains: the default schedules' time over the tuned ones', with nothing on record at the start."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import logging
+import logging.handlers
+import math
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tensorc as tc
+from tensorc.runtime.agreement import disagreement
+from tensorc.runtime.debug import quantity
+
+from . import data, machine, sampling, steady
+from .cases import Case
+from .contenders import Tensorc
+from .worker import Worker
+from .workloads import WORKLOADS
+
+TARGET = 1.15
+_ROW = "{:16} {:20} {:>10} {:>10} {:>7} {:>10}"
+
+
+class Gain(NamedTuple):
+    default: float
+    tuned: float
+    tuning: float
+    """The seconds that the first tuned call took."""
+    changes: list[str]
+
+
+def choose(cases: Sequence[Case], every_size: bool) -> list[Case]:
+    """Each workload at its largest size. Annealing is left out: what it times is a search for a number of sweeps."""
+    own = [case for case in cases if not case.cold and case.workload != "anneal"]
+    by_size = {(case.workload, case.size if every_size else ()): case for case in sorted(own, key=_elements)}
+    return [case for case in own if case in by_size.values()]
+
+
+def _elements(case: Case) -> int:
+    return math.prod(case.size)
+
+
+def measure(case: Case, device: str, tiny: bool) -> Gain:
+    contexts = []
+    for tune in (False, True):
+        with tc.options(device=device, tune=tune):
+            contexts.append(contextvars.copy_context())
+    contender = Tensorc(device)
+    call = contexts[0].run(_bind, case, contender, tiny)
+    default, tuned = (functools.partial(context.run, call) for context in contexts)
+    log, heard = logging.getLogger("tensorc"), logging.handlers.BufferingHandler(1000)
+    log.setLevel(logging.INFO)
+    log.addHandler(heard)
+    try:
+        expected, started = contender.download(default()), time.perf_counter()
+        found = contender.download(tuned())
+        seconds = time.perf_counter() - started
+    finally:
+        log.removeHandler(heard)
+    if case.workload not in sampling.CHAINS:  # one rounding sends a chain another way
+        _require_same(found, expected, WORKLOADS[case.workload].tolerance)
+    timings = steady.take_turns([contender] * 2, [default, tuned], tiny)
+    changes = [record.getMessage() for record in heard.buffer if record.levelno == logging.INFO]
+    return Gain(timings[0].median, timings[1].median, seconds, changes)
+
+
+def _bind(case: Case, contender: Tensorc, tiny: bool) -> Callable[[], Any]:
+    if case.workload not in sampling.CHAINS:
+        return contender.bind(WORKLOADS[case.workload], case.size, data.inputs(case))
+    chain = sampling.CHAINS[case.workload]
+    run = chain.samplers["tensorc"](contender, chain.problem(*case.size))
+    return functools.partial(run, chain.steps // (50 if tiny else 4), 0)
+
+
+def _require_same(found: Any, expected: Any, tolerance: float | None) -> None:
+    for ours, theirs in zip(found, expected) if isinstance(found, tuple) else [(found, expected)]:
+        if (at := disagreement(np.asarray(ours), np.asarray(theirs), tolerance)) is not None:
+            raise data.WrongAnswerError(f"at {at} the tuned kernels gave {ours.flat[at]}, and not {theirs.flat[at]}")
+
+
+def main(cases: Sequence[Case], device: str, tiny: bool, timeout: float, every_size: bool) -> int:
+    """Print a row for each case, and their geometric mean. It returns 1 if a row failed."""
+    chosen, ratios = choose(cases, every_size), []
+    with tempfile.TemporaryDirectory() as folder, Worker(timeout, {"TENSORC_CACHE_DIR": folder}) as worker:
+        try:
+            facts = worker.call(machine.describe, device)
+        except Exception as error:
+            raise SystemExit(f"the benchmarks cannot start: {error}") from None
+        print(*(f"{name}: {fact}" for name, fact in facts.items()), "", sep="\n")
+        print(_ROW.format("workload", "size", "default", "tuned", "ratio", "tuning"), flush=True)
+        for case in chosen:
+            size = " x ".join(map(str, case.size))
+            try:
+                gain = worker.call(measure, case, device, tiny)
+            except Exception as error:
+                print(f"{case.name:16} {size:20} FAILED {type(error).__name__}: {error}", flush=True)
+                continue
+            ratios.append(gain.default / gain.tuned)
+            default, tuned, tuning = (quantity(seconds, "s") for seconds in gain[:3])
+            row = _ROW.format(case.name, size, default, tuned, f"{ratios[-1]:.2f}", tuning)
+            print(row, *gain.changes, sep="\n    ", flush=True)
+    if ratios:
+        mean = statistics.geometric_mean(ratios)
+        print(f"\nDefault over tuned, geometric mean of {len(ratios)}: {mean:.3f}. The aim is at most {TARGET}.")
+    return int(len(ratios) < len(chosen))
