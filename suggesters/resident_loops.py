@@ -17,6 +17,7 @@ from tensorc.ir.walk import walk
 from tensorc.lowering.inner import lanes_across
 from tensorc.planning.instructions import power_of_two
 from tensorc.planning.loop_cost import largest
+from tensorc.planning.work import work
 from tensorc.registry import Suggester, Suggestion
 
 _MOST_WORK = {False: 1 << 20, True: 1 << 21}
