@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import os
@@ -32,6 +33,7 @@ _WORTH_STARTING = 0.05
 _WORTH_TRYING = 4
 """How many times too slow the guess for a device may be."""
 _UNKNOWN_STEPS = 16
+_FIRST_CHOICES, _CALLS_A_CHOICE, _GPU_TIMINGS = 8, 64, 2
 
 
 @dataclasses.dataclass
@@ -132,7 +134,10 @@ class _Chooser:
         self._runners: dict[Device, Runner | None] = {}
         self._timed: dict[Device, float] = {}
         """Each device's real time over the guess."""
-        self._last: Device | None = None
+        self._timings: collections.Counter[Device] = collections.Counter()
+        self._calls, self._situation = 0, list[Any]()
+        self._last: Device = auto
+        self._run: Runner
 
     def _measure_work(self, counts: tuple[int, ...]) -> Work:
         known = dict(zip(self._counts, counts))
@@ -144,26 +149,45 @@ class _Chooser:
         return _CALL_SECONDS + work.instructions / device.capabilities.flops * 4 + work.depth * _GPU_INSTRUCTION_SECONDS
 
     def __call__(self, values: Sequence[Any]) -> list[Buffer]:
-        auto, work = self._auto, self._work(tuple([max(values[place], 0) for place in self._counts.values()]))
-        buffers = [values[place] for place in self._inputs]
+        """Choosing costs as much as a small kernel, so a choice holds for some calls whose data lies the same way."""
+        situation = [values[place].device for place in self._inputs] + [
+            values[place] for place in self._counts.values()
+        ]
+        self._calls += 1
+        if situation == self._situation and self._calls % _CALLS_A_CHOICE and self._calls > _FIRST_CHOICES:
+            given = self._on(self._last, values)
+            if given is not None:
+                return self._run(given)
+        self._situation = situation
+        return self._choose_and_run(values)
+
+    def _on(self, device: Device, values: Sequence[Any], may_move: bool = False) -> Sequence[Any] | None:
+        """The values with their buffers on `device`, unless one would have to be moved there."""
+        for place in self._inputs:
+            if values[place].device is not device:
+                if not (may_move or self._auto.has(values[place], device)):
+                    return None
+                values = [*values[:place], self._auto.moved(values[place], device), *values[place + 1 :]]
+        return values
+
+    def _choose_and_run(self, values: Sequence[Any]) -> list[Buffer]:
+        work = self._work(tuple([max(values[place], 0) for place in self._counts.values()]))
         while True:
-            device = self._choose(work, buffers)
+            device = self._choose(work, [values[place] for place in self._inputs])
             is_warm = device in self._runners
             if (run := self._runners.get(device) or self._prepare(device)) is not None:
                 break
-        given = list(values)
-        for place in self._inputs:
-            given[place] = auto.moved(values[place], device)
-        # A first run pays for loading. A GPU is waited for once, and the CPU is timed for nothing.
-        is_timed = is_warm and (device is auto.cpu or device not in self._timed)
-        if is_timed:
-            device.synchronize()
+        self._run, given = run, self._on(device, values, may_move=True) or ()
+        # A first run pays for loading. A GPU is waited for only a few times, and the CPU is timed for nothing.
+        if not is_warm or (device is not self._auto.cpu and self._timings[device] >= _GPU_TIMINGS):
+            return run(given)
+        device.synchronize()
         started = time.perf_counter()
         results = run(given)
-        if is_timed:
-            device.synchronize()
-            ratio = (time.perf_counter() - started) / self._guess(device, work)
-            self._timed[device] = min(ratio, 1.1 * self._timed.get(device, ratio))
+        device.synchronize()
+        ratio = (time.perf_counter() - started) / self._guess(device, work)
+        self._timed[device] = min(ratio, 1.1 * self._timed.get(device, ratio))
+        self._timings[device] += 1
         return results
 
     def _prepare(self, device: Device) -> Runner | None:
@@ -179,10 +203,10 @@ class _Chooser:
         return self._runners[device]
 
     def _choose(self, work: Work, buffers: list[Buffer]) -> Device:
-        auto, cpu = self._auto, self._auto.cpu
+        auto, cpu, calls = self._auto, self._auto.cpu, _CALLS_A_CHOICE if self._calls > _FIRST_CHOICES else 1
         on_cpu = self._guess(cpu, work) * self._timed.get(cpu, 1)
         if all(buffer.device is cpu for buffer in buffers):
-            auto.spent += on_cpu * (on_cpu > 1.5 * _CALL_SECONDS)
+            auto.spent += calls * on_cpu * (on_cpu > 1.5 * _CALL_SECONDS)
             if on_cpu <= 1.5 * _CALL_SECONDS or auto.spent < _WORTH_STARTING:
                 return self._noting(cpu, f"it is small: about {debug.quantity(on_cpu, 's')}")
         gpu = auto.gpu()
@@ -198,7 +222,7 @@ class _Chooser:
         # Data that is used again and again moves once staying has cost as much as moving would.
         absent = [auto.whereabouts.setdefault(x, _Whereabouts()) for x in buffers if not auto.has(x, faster)]
         for whereabouts in absent:
-            whereabouts.lost += abs(on_cpu - on_gpu)
+            whereabouts.lost += abs(on_cpu - on_gpu) * (calls if whereabouts.lost else 1)
         if absent and min(whereabouts.lost for whereabouts in absent) + gain >= abs(on_cpu - on_gpu):
             return self._noting(faster, f"{times}, and its data is used again")
         return self._noting(slower, f"{times}, but its data lies there")
