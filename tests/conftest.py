@@ -25,6 +25,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     """Parallel workers inherit the folder, and so share what they compile."""
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # or PoCL compiles each kernel twice
+    if os.environ.get("TENSORC_TEST_SEEDS", "1") == "1":  # outside the long mode; optimising is most of PoCL's time
+        os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
     if not hasattr(config, "workerinput"):
         os.environ["TENSORC_CACHE_DIR"] = config.stash[_OWN_CACHE] = tempfile.mkdtemp(prefix="tensorc-tests-")
     if config.getoption("--cuda-driver") == "pycuda":
