@@ -15,6 +15,7 @@ from .api.conversion import asarray
 from .api.operands import as_shape
 from .api.patterns import Rule
 from .api.tensor import Tensor, realize
+from .api.tracing import tracing
 from .inspection import compile
 from .ir.dtypes import DType, as_dtype
 from .registry import Suggester
@@ -90,7 +91,7 @@ def _cases(
     for kind in [dtype] if dtype is not None else _DTYPES if is_guessed else _DTYPES[:1]:
         dtypes = list(map(as_dtype, kind if isinstance(kind, (list, tuple)) else [kind] * count))
         if is_guessed:
-            guesses = [[(shape, each) for each in dtypes] for shape in _SHAPES]
+            guesses: list[Case] = [[(shape, each) for each in dtypes] for shape in _SHAPES]
             yield [case for case in guesses if _takes(function, case)]
         else:
             yield [[(as_shape("check_suggester", shape), each) for shape, each in zip(shapes, dtypes)]]
@@ -109,8 +110,9 @@ def _takes(function: Callable[..., Any], case: Case) -> bool:
 
 
 def _applies(suggester: Suggester, function: Callable[..., Any], case: Case, device: Device) -> bool:
-    with settings.options(device=device):
-        return suggester.name in compile(function(*_zeros(case, device))).applied
+    with tracing(device):  # or a jitted function would run, and leave nothing to compile
+        results = function(*_zeros(case, device))
+    return suggester.name in compile(results).applied
 
 
 def _random(random: np.random.Generator, shape: tuple[int, ...], dtype: DType, scale: float, positive: bool) -> Any:

@@ -40,6 +40,10 @@ class Operation(NamedTuple):
     axes: tuple[int, ...]
     """Those that a reduction or a scan runs along."""
 
+    def producer(self, place: int) -> Operation:
+        """The operation that makes one of the operands. That of an input or a constant has no operands itself."""
+        return _operation(self.operands[place].node)
+
 
 def map_graph(subject: Graph, visit: Callable[[Operation], Any]) -> Graph:
     """The graph with `visit(operation)` in the place of each operation for which that is not None.

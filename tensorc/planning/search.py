@@ -187,9 +187,14 @@ class Search:
                 raise VerificationError(f"its rewrite of a {type(subject).__name__} returned {changed!r:.80}")
             if self.options.verify or not is_built_in(suggester):
                 self._verify(changed, subject)
-            if isinstance(changed, Kernel) and not is_built_in(suggester):
-                registry.renderer(self.target.renderer).render(changed, self.target)
+            if not is_built_in(suggester):
+                self._try_rendering(changed)
         return changed
+
+    def _try_rendering(self, changed: Any) -> None:
+        """A schedule that the target cannot print fails here, where its suggester is known."""
+        if isinstance(changed, Kernel):
+            registry.renderer(self.target.renderer).render(changed, self.target)
 
     def _verify(self, changed: Any, subject: Any) -> None:
         if isinstance(changed, Graph):

@@ -40,6 +40,10 @@ def zeros(device: KernelDevice, nbytes: int) -> Buffer:
     return buffer
 
 
+def _may_fail(is_allowed: bool) -> contextlib.suppress:
+    return contextlib.suppress(*(TensorcError, MemoryError) * is_allowed)
+
+
 def _difference(old: Schedule, new: Schedule) -> str:
     changed = {name: value for name, value in vars(new).items() if value != getattr(old, name)}
     return ", ".join(f"{name}={value} (was {getattr(old, name)})" for name, value in changed.items())
@@ -64,7 +68,9 @@ class Race:
         self._step = dataclasses.replace(step, steps=step.steps and Steps(self._steps, 1e-15))  # in one slice
         self._plan = dataclasses.replace(plan, outputs=step.binding.writes)
         self._given = values
-        self._values = {node: values.get(node) for node in (*step.binding.reads, *step.binding.scalars)}
+        self._values: dict[Node, Any] = {
+            node: values.get(node) for node in (*step.binding.reads, *step.binding.scalars)
+        }
         self._values |= dict.fromkeys(step.binding.writes) | {self._steps: 1}
         self._flag = zeros(device, 4)
         self._expected: list[Array] | None = None
@@ -88,8 +94,9 @@ class Race:
             if winner is best:
                 break
             best, gain = winner, gain * margin
-            field = moves.neighbours(best.kernel, target, options) if remaining else []
-            others = self._enter([each for each in field if tried.setdefault(each.schedule, each) is each])
+            if remaining:
+                field = moves.neighbours(best.kernel, target, options)
+                others = self._enter([each for each in field if tried.setdefault(each.schedule, each) is each])
         if best is not default:
             change = _difference(kernel.schedule, best.kernel.schedule)
             debug.logger().info(f"tuned   {kernel.name}: {gain:.2f}x with {change}, of {timed} schedules")
@@ -104,7 +111,7 @@ class Race:
         with contextlib.suppress(TensorcError):
             self._device.load([step.launch for step in steps])
         for step in steps:
-            with contextlib.suppress(() if step is self._step else TensorcError):
+            with _may_fail(step is not self._step):
                 launchers, alone = self._device.load([step.launch]), dataclasses.replace(self._plan, steps=(step,))
                 runner = PlanRunner(self._device, alone, list(self._values), iter(launchers))
                 entrants.append(_Entrant(step.kernel, runner))
@@ -143,7 +150,7 @@ class Race:
         field = [best, *others]
         for slack in (8, 2, 1.3, 1.15, 1.1):
             for entrant in field:
-                with contextlib.suppress(() if entrant is best else (TensorcError, MemoryError)):
+                with _may_fail(entrant is not best):
                     self._time(entrant)
             fastest = min(each.seconds for each in field)
             field = [each for each in field if each is best or each.seconds <= slack * fastest]
