@@ -76,7 +76,7 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _own_tensor(leaf: Any) -> Any:
-    return asarray(leaf, copy=True) if isinstance(leaf, (Tensor, np.ndarray)) else leaf
+    return asarray(leaf).copy() if isinstance(leaf, (Tensor, np.ndarray)) else leaf
 
 
 def is_argument(leaf: Any) -> bool:

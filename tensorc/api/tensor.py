@@ -351,7 +351,7 @@ class Tensor:
         return _method("bitcast")(self, dtype)
 
     def copy(self, order: str = "C") -> Tensor:
-        return conversion.asarray(self, order=order, copy=True)
+        return Tensor(conversion.asarray(self, order=order, copy=True).node, self.device, self._is_weak)
 
     __copy__ = copy
 

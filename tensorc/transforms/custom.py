@@ -85,7 +85,7 @@ class custom_vjp:
             node = asarray(leaf, device=device).node
             placeholder = context.placeholder(node.shape, node.dtype)
             values[placeholder] = node
-            return Tensor(placeholder, device)
+            return Tensor(placeholder, device, weak=type(leaf) is Tensor and leaf._is_weak)
 
         args = tuple(
             pytree.map_leaves(functools.partial(stand_in, kinds=(Tensor,) if place in fixed else _ARRAYS), arg)
@@ -135,11 +135,11 @@ def stop_gradient(x: Any, /) -> Any:
     """
 
     def stopped(leaf: Any) -> Tensor:
-        tensor = asarray(leaf, copy=True)
+        tensor = asarray(leaf).copy()
         if not markers.may_be_differentiated([tensor.node]):
             return tensor
         seed = context.placeholder(tensor.shape, cotangent_dtype(tensor.dtype))
         marker = markers.mark(markers.Backward("stop_gradient", (seed,), ()), [tensor.node])
-        return Tensor(markers.pick(marker, 0), tensor.device)
+        return Tensor(markers.pick(marker, 0), tensor.device, tensor._is_weak)
 
     return pytree.map_leaves(stopped, x)

@@ -1,6 +1,7 @@
 """What a user may hand to a loop or a dynamic slice, and what each mistake is answered with."""
 
 import collections
+import copy
 import functools
 import re
 import sys
@@ -65,6 +66,31 @@ def test_the_counter_promotes_as_a_python_int(dtype):
     body = lambda i, x: tc.where(i % 2 == 0, x + (2 * i + 1), tc.maximum(i, 2) + x)  # noqa: E731
     last = tc.fori_loop(0, 4, body, tc.zeros(2, dtype=dtype))
     assert last.dtype == dtype and last.tolist() == [11, 11]
+
+
+def _with_own_rule(x, i):
+    scaled = tc.custom_vjp(lambda x, i: x * i)
+    scaled.defvjp(lambda x, i: (x * i, i), lambda i, cotangent: (cotangent * i, None))
+    return scaled(x, i)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        lambda x, i: x * i.copy(),
+        lambda x, i: x * copy.deepcopy(i),
+        lambda x, i: x * tc.stop_gradient(i * 1.0),
+        lambda x, i: x * tc.jit(lambda i: i)(i),
+        tc.jit(lambda x, i: x * i),
+        tc.vmap(lambda x, i: x * i, in_axes=(0, None)),
+        _with_own_rule,
+    ],
+)
+def test_the_counter_stays_a_python_int_when_it_is_handed_on(times):
+    total, slope = tc.value_and_grad(lambda x: tc.sum(tc.fori_loop(1, 4, lambda i, x: times(x, i), x)))(
+        tc.ones(2, dtype=tc.float32)
+    )
+    assert (total.dtype, total.item(), slope.tolist()) == (tc.float32, 12, [6, 6])
 
 
 def test_bounds_of_every_kind():
