@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
 import os
 import time
@@ -33,15 +32,8 @@ _WORTH_STARTING = 0.05
 _WORTH_TRYING = 4
 """How many times too slow the guess for a device may be."""
 _UNKNOWN_STEPS = 16
-_FIRST_CHOICES, _CALLS_A_CHOICE, _GPU_TIMINGS = 8, 64, 2
-
-
-@dataclasses.dataclass
-class _Whereabouts:
-    """Of a buffer: its copies on other devices, and the time lost so far for want of one."""
-
-    copies: dict[Device, Buffer] = dataclasses.field(default_factory=dict)
-    lost: float = 0.0
+_FIRST_CHOICES, _CALLS_A_CHOICE = 16, 64
+_CPU_TIMINGS, _GPU_TIMINGS = 6, 2
 
 
 class AutoDevice(Device):
@@ -59,7 +51,6 @@ class AutoDevice(Device):
         self._gpu: Device | None = None
         self._failures: dict[str, str] = {}
         self._warned: set[str] = set()
-        self.whereabouts: weakref.WeakKeyDictionary[Buffer, _Whereabouts] = weakref.WeakKeyDictionary()
 
     @property
     def target(self) -> Target:  # type: ignore[override]
@@ -100,7 +91,7 @@ class AutoDevice(Device):
         return self.cpu.borrow(array)
 
     def lend(self, buffer: Buffer, stream: int | None) -> int:
-        return self.cpu.lend(self.moved(buffer, self.cpu), stream)
+        return self.cpu.lend(_moved(buffer, self.cpu), stream)
 
     def synchronize(self) -> None:
         (self._gpu or self.cpu).synchronize()
@@ -108,17 +99,18 @@ class AutoDevice(Device):
     def prepare(self, graph: Graph, parameters: Sequence[Node]) -> Runner:
         return _Chooser(self, graph, parameters)
 
-    def has(self, buffer: Buffer, device: Device) -> bool:
-        return buffer.device is device or (buffer in self.whereabouts and device in self.whereabouts[buffer].copies)
 
-    def moved(self, buffer: Buffer, device: Device) -> Buffer:
-        """The buffer or a copy on `device`. A copy is kept, unless someone else may write to the memory."""
-        if self.has(buffer, device):
-            return buffer if buffer.device is device else self.whereabouts[buffer].copies[device]
-        copy = device.upload(buffer.read((buffer.nbytes,), uint8, own=False))
-        if not buffer.borrowed:
-            self.whereabouts.setdefault(buffer, _Whereabouts()).copies[device] = copy
-        return copy
+def _has(buffer: Buffer, device: Device) -> bool:
+    return buffer.device is device or (buffer.twin is not None and buffer.twin.device is device)
+
+
+def _moved(buffer: Buffer, device: Device) -> Buffer:
+    """The buffer or a copy on `device`. A copy is kept, unless someone else may write to the memory."""
+    if _has(buffer, device):
+        return buffer if buffer.device is device or buffer.twin is None else buffer.twin
+    copy = device.upload(buffer.read((buffer.nbytes,), uint8, own=False))
+    buffer.twin = None if buffer.borrowed else copy
+    return copy
 
 
 class _Chooser:
@@ -135,7 +127,10 @@ class _Chooser:
         self._timed: dict[Device, float] = {}
         """Each device's real time over the guess."""
         self._timings: collections.Counter[Device] = collections.Counter()
-        self._calls, self._situation = 0, list[Any]()
+        self._calls = 0
+        self._last_steps: tuple[int, ...] = ()
+        self._lost: weakref.WeakKeyDictionary[Buffer, float] = weakref.WeakKeyDictionary()
+        """For want of a copy of each buffer on the faster device."""
         self._last: Device = auto
         self._run: Runner
 
@@ -149,35 +144,32 @@ class _Chooser:
         return _CALL_SECONDS + work.instructions / device.capabilities.flops * 4 + work.depth * _GPU_INSTRUCTION_SECONDS
 
     def __call__(self, values: Sequence[Any]) -> list[Buffer]:
-        """Choosing costs as much as a small kernel, so a choice holds for some calls whose data lies the same way."""
-        situation = [values[place].device for place in self._inputs] + [
-            values[place] for place in self._counts.values()
-        ]
+        """Choosing costs as much as a small kernel, so a choice holds for some calls whose data is there."""
         self._calls += 1
-        if situation == self._situation and self._calls % _CALLS_A_CHOICE and self._calls > _FIRST_CHOICES:
-            given = self._on(self._last, values)
-            if given is not None:
-                return self._run(given)
-        self._situation = situation
+        if self._calls % _CALLS_A_CHOICE and self._calls > _FIRST_CHOICES:
+            device, given = self._last, list(values)
+            for place in self._inputs:
+                buffer = given[place]
+                given[place] = buffer = buffer if buffer.device is device else buffer.twin
+                if buffer is None or buffer.device is not device:
+                    break
+            else:
+                if not self._counts or self._steps(values) == self._last_steps:
+                    return self._run(given)
         return self._choose_and_run(values)
 
-    def _on(self, device: Device, values: Sequence[Any], may_move: bool = False) -> Sequence[Any] | None:
-        """The values with their buffers on `device`, unless one would have to be moved there."""
-        for place in self._inputs:
-            if values[place].device is not device:
-                if not (may_move or self._auto.has(values[place], device)):
-                    return None
-                values = [*values[:place], self._auto.moved(values[place], device), *values[place + 1 :]]
-        return values
+    def _steps(self, values: Sequence[Any]) -> tuple[int, ...]:
+        return tuple([max(values[place], 0) for place in self._counts.values()])
 
     def _choose_and_run(self, values: Sequence[Any]) -> list[Buffer]:
-        work = self._work(tuple([max(values[place], 0) for place in self._counts.values()]))
+        self._last_steps = self._steps(values)
+        work = self._work(self._last_steps)
         while True:
             device = self._choose(work, [values[place] for place in self._inputs])
             is_warm = device in self._runners
             if (run := self._runners.get(device) or self._prepare(device)) is not None:
                 break
-        self._run, given = run, self._on(device, values, may_move=True) or ()
+        self._run, given = run, [_moved(x, device) if type(x) is Buffer else x for x in values]
         # A first run pays for loading. A GPU is waited for only a few times, and the CPU is timed for nothing.
         if not is_warm or (device is not self._auto.cpu and self._timings[device] >= _GPU_TIMINGS):
             return run(given)
@@ -212,7 +204,8 @@ class _Chooser:
         gpu = auto.gpu()
         if gpu is None or self._runners.get(gpu, True) is None:
             return self._noting(cpu, "no GPU can run it")
-        on_cpu /= _WORTH_TRYING if gpu in self._timed and cpu not in self._timed else 1
+        is_unsure = self._timings[gpu] >= _GPU_TIMINGS and self._timings[cpu] < _CPU_TIMINGS
+        on_cpu /= _WORTH_TRYING if is_unsure else 1  # its first runs find its threads asleep
         on_gpu = self._guess(gpu, work) * self._timed.get(gpu, 1 / _WORTH_TRYING if cpu in self._timed else 1)
         faster, slower = (cpu, gpu) if on_cpu <= on_gpu else (gpu, cpu)
         times = f"about {debug.quantity(on_cpu, 's')} on the CPU and {debug.quantity(on_gpu, 's')} on the GPU"
@@ -220,18 +213,17 @@ class _Chooser:
         if gain >= 0:
             return self._noting(faster, times)
         # Data that is used again and again moves once staying has cost as much as moving would.
-        absent = [auto.whereabouts.setdefault(x, _Whereabouts()) for x in buffers if not auto.has(x, faster)]
-        for whereabouts in absent:
-            whereabouts.lost += abs(on_cpu - on_gpu) * (calls if whereabouts.lost else 1)
-        if absent and min(whereabouts.lost for whereabouts in absent) + gain >= abs(on_cpu - on_gpu):
+        absent, loss = [x for x in buffers if not _has(x, faster)], abs(on_cpu - on_gpu)
+        self._lost.update({x: self._lost[x] + calls * loss if x in self._lost else 0.0 for x in absent})
+        if absent and min(self._lost[x] for x in absent) + gain >= 0:
             return self._noting(faster, f"{times}, and its data is used again")
         return self._noting(slower, f"{times}, but its data lies there")
 
     def _moving(self, buffers: list[Buffer], device: Device) -> float:
         """Whoever has just brought data from the host is taken to want the results there."""
-        absent = [buffer.nbytes for buffer in buffers if not self._auto.has(buffer, device)]
+        absent = [buffer.nbytes for buffer in buffers if not _has(buffer, device)]
         sizes = [*absent, self._result_bytes] if absent and device is not self._auto.cpu else absent
-        return sum(_CALL_SECONDS + nbytes / _TRANSFER_RATE for nbytes in sizes)
+        return sum(2 * _CALL_SECONDS + nbytes / _TRANSFER_RATE for nbytes in sizes)
 
     def _noting(self, device: Device, reason: str) -> Device:
         if device is not self._last:

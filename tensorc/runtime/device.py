@@ -21,7 +21,7 @@ Runner = Callable[[Sequence[Any]], list["Buffer"]]
 class Buffer:
     """Memory on a device. Once it is filled it never changes, unless it is `borrowed` and its owner writes to it."""
 
-    __slots__ = ("__weakref__", "borrowed", "device", "faults", "handle", "memory", "nbytes", "release")
+    __slots__ = ("__weakref__", "borrowed", "device", "faults", "handle", "memory", "nbytes", "release", "twin")
 
     def __init__(
         self,
@@ -38,6 +38,7 @@ class Buffer:
         self.memory = memory  # what keeps the handle alive
         self.release = release  # is handed `memory` when the buffer dies
         self.borrowed = borrowed
+        self.twin: Buffer | None = None  # a copy on another device, which "auto" has made
         self.faults: tuple[Buffer, ...] = ()  # flags that the kernels behind it set on an index out of range
 
     def __del__(self) -> None:

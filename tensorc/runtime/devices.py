@@ -91,4 +91,5 @@ def devices() -> list[Device]:
 def synchronize(device: Device | str | None = None) -> None:
     """Wait for the kernels launched so far, on one device or on all that have started."""
     for each in {*_started.values(), *_in_contexts.values()} if device is None else [resolve(device)]:
-        each.synchronize()
+        if device is not None or each.name != "auto":  # whose devices are among the others
+            each.synchronize()
