@@ -7,6 +7,7 @@ A `KernelDevice` compiles and runs those. The WGSL renderer is written with thes
 from .errors import CompileError, DeviceError
 from .ir import dtypes
 from .ir.dtypes import INDEX, DType
+from .ir.index import substitute
 from .ir.kernel import Array, Kernel, Store, load
 from .ir.launch import Launch
 from .ir.loops import (
@@ -45,7 +46,7 @@ __all__ = [  # noqa: RUF022 - by topic
     "Procedure", "Statement", "Let", "Assign", "Declare", "Store", "Copy", "For", "While", "If", "Barrier", "Scope",
     "Comment", "Array", "BLOCK", "THREAD", "has_barrier",
     # Its expressions
-    "Expr", "Routine", "TRUE", "constant", "variable", "select", "load", "DType", "INDEX", "dtypes",
+    "Expr", "Routine", "TRUE", "constant", "variable", "select", "load", "substitute", "DType", "INDEX", "dtypes",
     # Printing
     "Printer", "Text", "infix", "indented", "wrapped", "ATOM", "UNARY", "PRODUCT", "SUM", "COMPARISON", "BITS",
     "CHOICE",

@@ -48,6 +48,7 @@ class WebGPUDevice(KernelDevice):
             raise DeviceError(f'there is no device "{self.name}"; the last is "webgpu:{count() - 1}"')
         adapter = driver().adapters[number]
         self.description = f"{adapter.info['device']} ({adapter.info['backend_type']})"
+        self.is_accelerator = adapter.info["adapter_type"] != "CPU"
         with driver():
             try:
                 self._device = adapter.request_device_sync(required_limits=adapter.limits)

@@ -114,11 +114,21 @@ class ScalarPrinter(Printer):
             return self.applied("modulo_i32", left, right)
         if x.op in ("equal", "not_equal") and a.dtype is dt.float32:
             return self._equality(x, left, right)
-        if self._in_routine and x.dtype is dt.float32 and x.op in ("add", "subtract"):
-            left, right = (
-                y if arg.op == "constant" else self.applied("rounded", y) for arg, y in ((a, left), (b, right))
-            )
+        if x.dtype is dt.float32 and any(arg.op == "constant" and arg.attr == 0 for arg in x.args):
+            left, right = (self.applied("rounded", y) for y in (left, right))  # or x * 0 may become 0, and x + 0, x
+        elif x.dtype is dt.float32 and a is b and x.op in ("subtract", "divide"):
+            right = self.applied("rounded", right)
+        elif x.dtype is dt.float32 and x.op in ("add", "subtract"):
+            left, right = self.rounded(a, left), self.rounded(b, right)
         return self.joined(x, left, right)
+
+    def rounded(self, x: Expr, text: Text) -> Text:
+        """`x`, so that the compiler cannot merge it into a sum. A routine does not know where its values come from."""
+        may_merge = x.op in ("add", "subtract", "multiply") or (self._in_routine and x.op != "constant")
+        return self.applied("rounded", text) if may_merge and x.dtype is dt.float32 else text
+
+    def stored_in(self, name: Expr, value: Expr) -> str:
+        return self.code(value) if self._in_routine else self.rounded(value, self.text(value)).code
 
     def _equality(self, x: Expr, left: Text, right: Text) -> Text:
         """A compiler may take `a == a` to be true, and wgpu's `!=` is false for NaN."""

@@ -12,7 +12,8 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from tensorc.rendering import (
     BLOCK,
@@ -36,6 +37,7 @@ from tensorc.rendering import (
     has_barrier,
     load,
     select,
+    substitute,
     variable,
 )
 from tensorc.rendering import dtypes as dt
@@ -79,13 +81,16 @@ def with_pauses(procedure: Procedure) -> tuple[Procedure, int]:
 
     The array starts as zeros. A dispatch that leaves work undone sets its first word.
     """
+    procedure = dataclasses.replace(procedure, body=_unshadowed(procedure.body, procedure.sizes.keys()))
     shared = [x for x in procedure.body if isinstance(x, Declare) and x.array.space == "shared"]
     rewriter = _Rewriter(Trips(procedure))
     body = rewriter.block([x for x in procedure.body if x not in shared], in_step=has_barrier(procedure.body))
     saving = _Saving(procedure, [SITE, *rewriter.kept], [x.array for x in shared])
+    # WGSL promises that shared memory starts as zeros, but this adapter's may not.
+    ballot = [Declare(_ANY_PAUSED), Store(_ANY_PAUSED, _ZERO, (constant(0, dt.int32),)), Barrier()]
     statements = [
         *shared,
-        *[Declare(_ANY_PAUSED)] * has_barrier(procedure.body),
+        *ballot * has_barrier(procedure.body),
         *(Declare(x) if isinstance(x, Array) else Let(x, x.lift(0), mutable=True) for x in saving.kept),
         *(Let(tank, tank.lift(_FUEL[in_step]), mutable=True) for in_step, tank in _TANKS.items()),
         *saving.moves(inward=True),
@@ -181,6 +186,23 @@ class _Rewriter:
         ]
 
 
+def _unshadowed(statements: Sequence[Statement], sizes: Collection[Expr]) -> tuple[Statement, ...]:
+    """The statements, with another name for each variable that hides a size, so that it can move to the top."""
+
+    def visit(thing: Any, names: dict[Expr, Expr]) -> Any:
+        if isinstance(thing, tuple):
+            inner = dict(names)
+            return tuple(visit(each, inner) for each in thing)
+        if isinstance(thing, Let | For) and thing.name in sizes:
+            names = names if isinstance(thing, Let) else dict(names)
+            names[thing.name] = variable(f"own_{thing.name.attr[0]}")
+        if isinstance(thing, Statement):
+            return type(thing)(**{field: visit(value, names) for field, value in vars(thing).items()})
+        return substitute([thing], names)[0] if isinstance(thing, Expr) and names else thing
+
+    return tuple(visit(tuple(statements), {}))
+
+
 def _mentioned(things: Sequence[object]) -> Iterator[Expr | Array]:
     """The variables and arrays in these statements."""
     for thing in things:
@@ -197,7 +219,9 @@ def _mentioned(things: Sequence[object]) -> Iterator[Expr | Array]:
 _SLOT = variable("saved_slot")
 
 
-def _over(array: Array, start: Expr, step: Expr, body: Sequence[Statement]) -> For:
+def _over(array: Array, start: Expr, step: Expr, body: Sequence[Statement]) -> Statement:
+    if array.is_variable:
+        return Scope(array.name, (Let(_SLOT, start), *body), None)
     return For(_SLOT, start, constant(array.size, INDEX), step, tuple(body))
 
 

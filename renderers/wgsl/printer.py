@@ -109,7 +109,7 @@ class WGSLPrinter(MemoryPrinter):
                 taken.add(self.name(named))
 
     def write_let(self, let: Let) -> list[str]:
-        return [f"{'var' if let.mutable else 'let'} {self.name(let.name)} = {self.code(let.value)};"]
+        return [f"{'var' if let.mutable else 'let'} {self.name(let.name)} = {self.stored_in(let.name, let.value)};"]
 
     def write_assign(self, assign: Assign) -> list[str]:
         return [f"{self.name(assign.name)} = {self.code(assign.value)};"]

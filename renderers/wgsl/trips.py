@@ -21,7 +21,7 @@ def children(statement: Statement) -> Sequence[Statement]:
 
 
 class Trips:
-    """Lowering cuts only the last part of a range short, so no loop runs longer than in the first thread's first turn."""
+    """Lowering cuts only a range's last part short, so no loop is longer than in the first thread's first turn."""
 
     def __init__(self, procedure: Procedure) -> None:
         self._counts: dict[int, float] = {}

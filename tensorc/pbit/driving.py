@@ -55,10 +55,11 @@ def _recorded(
 ) -> Any:
     """Advance through `count` multiples of `every` after the first `done`, measuring at each, and on to the end."""
     first, last = span
+    unit = held["clock"].dtype if getattr(chain, "timed", False) else tc.int64
 
     def replica(key: tc.Tensor, own: Held) -> Any:
         def interval(number: tc.Tensor, carried: Any) -> Any:
-            start, stop = (tc.clip((done + number + end) * every, first, last) for end in (0, 1))
+            start, stop = (tc.clip((done + number + end).astype(unit) * every, first, last) for end in (0, 1))
             state = chain.advanced(carried[0], key, start, tc.where(number < count, stop, last))
             found = chain.measured(state)
             return state, {name: tc.scatter(log, number, found[name], mode="drop") for name, log in carried[1].items()}

@@ -31,6 +31,8 @@ class State(NamedTuple):
     clock: tc.Tensor
     """The time of the last event."""
     steps: tc.Tensor
+    lag: tuple[tc.Tensor, ...] = ()
+    """On a device without float64, what rounding has kept off the clock."""
 
 
 class Kinetics(NamedTuple):
@@ -71,17 +73,16 @@ class DenseEvents(NamedTuple):
 
     def refreshed(self, state: State, h: tc.Tensor) -> State:
         n = len(self.rows)
-        period, start = max(1 << (32 * n).bit_length(), 1024), _laid_out(tc.broadcast_to(h, (n,)), self.shape)
+        start = _laid_out(tc.broadcast_to(h, (n,)), self.shape)
 
         def add(site: tc.Tensor, fields: tc.Tensor) -> tc.Tensor:
             return tc.where(site == 0, start, fields) + at(state.spins.ravel(), site) * at(self.rows, site)
 
-        is_due = state.steps & (period - 1) == period - 1
-        return state._replace(fields=tc.fori_loop(0, tc.where(is_due, n, 0), add, state.fields))
+        return state._replace(fields=tc.fori_loop(0, tc.where(_is_stale(state, n), n, 0), add, state.fields))
 
 
 class SparseEvents(NamedTuple):
-    """Only the neighbours' blocks are summed again, `piece` at a time. The fields are float64, and do not drift."""
+    """Only the neighbours' blocks are summed again, `piece` at a time. Fields in float64 do not drift."""
 
     J: Rows
     piece: int
@@ -95,7 +96,7 @@ class SparseEvents(NamedTuple):
         return (-(-n // fan ** (depth - 1)), *(fan,) * (depth - 1))
 
     def fields(self, h: tc.Tensor, states: tc.Tensor) -> tc.Tensor:
-        return h + self.J.products(states.astype(tc.float64), tc.arange(len(states)))
+        return h + self.J.products(states.astype(_widest(states)), tc.arange(len(states)))
 
     def flipped(self, state: State, site: tc.Tensor, kinetics: Kinetics) -> State:
         spins, change = _flipped(state.spins, site)
@@ -119,7 +120,24 @@ class SparseEvents(NamedTuple):
         return state._replace(spins=spins, fields=fields, sums=sums)
 
     def refreshed(self, state: State, h: tc.Tensor) -> State:
-        return state
+        if state.fields.dtype is tc.float64:
+            return state
+        n = len(self.J.starts) - 1
+
+        def anew(_: tc.Tensor, fields: tc.Tensor) -> tc.Tensor:
+            return _laid_out(h + self.J.products(state.spins.ravel(), tc.arange(n)), fields.shape)
+
+        return state._replace(fields=tc.fori_loop(0, tc.where(_is_stale(state, n), 1, 0), anew, state.fields))
+
+
+def _is_stale(state: State, n: int) -> tc.Tensor:
+    """Whether it is time to compute float32 fields anew."""
+    period = max(1 << (32 * n).bit_length(), 1024)
+    return state.steps & (period - 1) == period - 1
+
+
+def _widest(x: tc.Tensor) -> tc.DType:
+    return tc.float64 if x.device.capabilities.float64 else tc.float32
 
 
 def events(J: Couplings, device: Device) -> DenseEvents | SparseEvents:
@@ -156,16 +174,18 @@ class Gillespie(NamedTuple):
         sums = [tc.sum(self.kinetics.rates(spins.astype(tc.float32), fields), axis=1)]
         for fan in self.events.shape[-2:0:-1]:
             sums.append(tc.sum(sums[-1].reshape(-1, fan), axis=1))
-        return self.packed(State(spins, fields, tuple(sums), tc.asarray(0, tc.float64), tc.asarray(0, tc.int64)))
+        clock = tc.asarray(0, _widest(states))
+        lag = () if clock.dtype is tc.float64 else (clock,)
+        return self.packed(State(spins, fields, tuple(sums), clock, tc.asarray(0, tc.int64), lag))
 
     def unpacked(self, held: Held) -> State:
         spins, fields = (_laid_out(x, self.blocks) for x in (held["states"].astype(tc.float32), held["fields"]))
         sums = tuple(held[f"sums{level}"] for level in range(len(self.events.shape) - 1))
-        return State(spins, fields, sums, held["clock"], held["steps"])
+        return State(spins, fields, sums, held["clock"], held["steps"], (held["lag"],) if "lag" in held else ())
 
     def packed(self, state: State) -> Held:
         spins, fields = (x.ravel()[: int(self.n)] for x in (state.spins, state.fields))
-        sums = {f"sums{level}": x for level, x in enumerate(state.sums)}
+        sums = {f"sums{level}": x for level, x in enumerate(state.sums)} | {"lag": x for x in state.lag}
         return {"states": spins.astype(tc.int8), "fields": fields, "clock": state.clock, "steps": state.steps, **sums}
 
     def advanced(self, state: State, key: tc.Tensor, first: Any, last: Any) -> Any:
@@ -176,21 +196,27 @@ class Gillespie(NamedTuple):
 
     def measured(self, state: State) -> Held:
         spins, h = state.spins, _laid_out(tc.broadcast_to(self.h, (int(self.n),)), self.blocks)
-        energy = -tc.sum(spins * (state.fields.astype(tc.float64) + h)) / 2
-        found = {"energies": energy, "totals": tc.sum(spins, dtype=tc.float64)}
+        wide = state.clock.dtype
+        energy = -tc.sum(spins * (state.fields.astype(wide) + h)) / 2
+        found = {"energies": energy, "totals": tc.sum(spins, dtype=wide)}
         if self.timed:
             return found
-        return {**found, "times": state.clock, "weights": 1 / tc.sum(state.sums[-1], dtype=tc.float64)}
+        return {**found, "times": state.clock, "weights": 1 / tc.sum(state.sums[-1], dtype=wide)}
 
     def _due(self, state: State, key: tc.Tensor) -> tc.Tensor:
         """The time of the next event, which in a frozen state is infinite."""
+        return state.clock + self._wait(state, key)
+
+    def _wait(self, state: State, key: tc.Tensor) -> tc.Tensor:
         total, draw = tc.sum(state.sums[-1]), (_word(key, state.steps, 0).astype(tc.float32) + 0.5) * 2.0**-32
-        return state.clock + tc.where(total > 0, -tc.log(draw) / total, tc.inf)
+        return sum(state.lag, tc.where(total > 0, -tc.log(draw) / total, tc.inf))
 
     def _event(self, state: State, key: tc.Tensor) -> State:
         state = self.events.refreshed(state, self.h)
         after = self.events.flipped(state, self._picked(state, key), self.kinetics)
-        return after._replace(clock=self._due(state, key), steps=state.steps + 1)
+        wait, clock = self._wait(state, key), self._due(state, key)
+        lag = tuple(tc.where(clock < tc.inf, wait - (clock - state.clock), 0) for _ in state.lag)
+        return after._replace(clock=clock, steps=state.steps + 1, lag=lag)
 
     def _picked(self, state: State, key: tc.Tensor) -> tc.Tensor:
         """A site, or a negative number if none can flip. Each level has a draw of its own, so no bits run out."""

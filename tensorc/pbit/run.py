@@ -111,7 +111,7 @@ class Run:
 
     @property
     def times(self) -> tc.Tensor:
-        """Each replica's simulated time, in float64: `until`, or else that of its last event."""
+        """Each replica's simulated time, in the device's widest float: `until`, or else that of its last event."""
         self._require("times", "gillespie")
         clock = self._held["clock"]
         return tc.full_like(clock, self._position) if isinstance(self._position, float) else clock.copy()
