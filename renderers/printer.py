@@ -14,6 +14,7 @@ from tensorc.ir.scalar import TRUE, Expr, Routine
 from tensorc.lowering.emitter import Emitter
 
 from .expressions import COMPARISON, WIDTH, ExpressionPrinter, Text, infix
+from .layout import folded, needed, without_dead_constants
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -26,7 +27,7 @@ def wrapped(opening: str, items: Sequence[str], closing: str) -> list[str]:
     if len(line) <= WIDTH:
         return [line]
     unbreakable = ", ".join(item.replace(" ", "\0") for item in items) + closing.replace(" ", "\0")
-    lines = textwrap.wrap(unbreakable, WIDTH - 4, break_long_words=False, break_on_hyphens=False)
+    lines = textwrap.wrap(unbreakable, WIDTH - 8, break_long_words=False, break_on_hyphens=False)
     return [opening, *("    " + line.replace("\0", " ") for line in lines)]
 
 
@@ -38,9 +39,10 @@ class Printer(ExpressionPrinter):
 
     def launch(self, procedure: Procedure, text: str | None = None, tensor_maps: Sequence[TensorMap] = ()) -> Launch:
         """The source of `procedure`, or `text` in its place, after the helpers that it uses."""
-        text = "\n".join(self.kernel(procedure)) + "\n" if text is None else text
+        text = folded("\n".join(without_dead_constants(self.kernel(procedure))) + "\n" if text is None else text)
+        used = map(folded, needed(self.helpers, text))
         # A blank line sets off each helper of several lines.
-        helpers = tuple(f"\n{helper}\n" if helper.count("\n") > 1 else helper for helper in self.helpers.values())
+        helpers = tuple(f"\n{helper}\n" if helper.count("\n") > 1 else helper for helper in used)
         own = procedure.arrays[len(procedure.arrays) - procedure.workspaces :]
         return Launch(
             name=procedure.name,
@@ -134,7 +136,7 @@ class Printer(ExpressionPrinter):
     def write_if(self, branch: If) -> list[str]:
         head, body = f"if ({self.code(branch.condition)})", self.lines(branch.body)
         if not branch.otherwise:
-            return self.braced(head, body)
+            return self.braced(head, body) if body else []
         return [f"{head} {{", *indented(body), "} else {", *indented(self.lines(branch.otherwise)), "}"]
 
     def braced(self, head: str, body: list[str]) -> list[str]:
@@ -162,6 +164,8 @@ class Printer(ExpressionPrinter):
                 out.bind(parameter, out.variable(out.name(parameter.attr[0]), parameter.dtype, varies=True))
             returned = out.variable("result", result.dtype, varies=True)
             value = out.value(result)
+            if out.statements and isinstance(last := out.statements[-1], Let) and last.name is value:
+                value, out.statements = last.value, out.statements[:-1]
             body = [*self.lines(out.statements), f"return {self.stored_in(returned, value)};"]
             typed = [self.typed(out.known[x]) for x in parameters]
             note = [f"// {line.replace('`', '')}" for line in (routine.build.__doc__ or "").splitlines()[:1]]

@@ -82,7 +82,7 @@ class SimdPrinter(VectorPrinter):
         if access.kind:
             read = f"from[{access.element}{' + 1' * part}]"
             read = f"mask[lane] ? {read} : 0" if access.kind.endswith("masked") else read
-            body = [f"{vector} x;", f"{self.each_lane} x[lane] = {read};"]
+            body = [f"{vector} x = {{0}};", f"{self.each_lane} x[lane] = {read};"]
             if access.kind == "_masked":
                 body.insert(0, self._if_full(f"return {self._loader(dtype, part, _Access())}(from);"))
                 body.insert(1, f"if (!{self.any_lane()}(mask)) return ({self.vector(stored.register)}){{0}};")

@@ -54,6 +54,8 @@ class VectorPrinter(CPrinter):
         """The name of the vector type with this dtype's lanes."""
         dtype = self.mask if dtype is bool_ else self.concrete(dtype)
         name, size = f"{self.short_name(dtype)}x{self.lanes}", dtype.itemsize * self.lanes
+        if size > self.vector_bytes:
+            self.helper("psabi", lambda: '#pragma GCC diagnostic ignored "-Wpsabi"  // wide vectors are only inlined')
         return self.helper(
             name, lambda: f"typedef {self.type_name(dtype)} {name} __attribute__((vector_size({size})));"
         )
@@ -209,7 +211,7 @@ class VectorPrinter(CPrinter):
             return super().math(x, name)
         vector, names = self.vector(x.dtype), "abc"[: len(x.args)]
         call = f"{self.library_name(name, x.dtype)}({', '.join(f'{each}[lane]' for each in names)})"
-        body = [f"{vector} result;", f"{self.each_lane} result[lane] = {call};", "return result;"]
+        body = [f"{vector} result = {{0}};", f"{self.each_lane} result[lane] = {call};", "return result;"]
         if name == "fabs":
             body = [f"return ({vector})(({self.vector(self._bits(x.dtype))})a & {2 ** (x.dtype.bits - 1) - 1:#x});"]
         elif name == "fma" and (found := _X86_FMA.get(x.dtype.itemsize * self.lanes)):

@@ -12,6 +12,7 @@ from ..ir.dtypes import INDEX, DType, bool_
 from ..ir.kernel import Array, Store, load
 from ..ir.loops import Assign, Comment, Declare, For, If, Let, Statement, While
 from ..ir.scalar import TRUE, Expr, variable
+from ..ir.walk import walk
 
 
 def as_index(value: Expr | int) -> Expr:
@@ -62,8 +63,9 @@ class Builder:
     def assign(self, names: Iterable[Expr], values: Iterable[Expr]) -> None:
         """Change several variables at once: every value is computed from the old ones."""
         pairs = list(zip(names, values))
-        if len(pairs) > 1:
-            pairs = [(name, self.copy(f"next_{name.attr[0]}", value)) for name, value in pairs]
+        for place, (name, value) in enumerate(pairs):
+            if place and not set(walk([value])).isdisjoint(earlier for earlier, _ in pairs[:place]):
+                pairs[place] = name, self.copy(f"next_{name.attr[0]}", value)
         for name, value in pairs:
             self.add(Assign(name, value))
 

@@ -77,4 +77,6 @@ class Held:
         """Keep what later sweeps need."""
         kept = [x for x, place in self._places.items() if self._sweeps[place] is sweep]
         for x, value in zip(kept, self._out.values([*kept, *sweep.exprs])):
+            if x.op != "load" and x in sweep.exprs:  # or its formula would be printed twice
+                value = self._out.known[x] = self._out.let("kept", value)
             self._out.put(self._arrays[x], slot, value)

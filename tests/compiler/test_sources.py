@@ -1,6 +1,7 @@
 """Generated source compiles alone, says where it came from, and changes as little as it can."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -34,13 +35,59 @@ def several_kernels(dtype=tc.float32):
     )
 
 
+def loop_of_several_states():
+    def body(i, state):
+        a, b, c, total = state
+        return b, tc.cumsum(c) * 0.5, a + i, tc.while_loop(lambda t: t > 1, lambda t: t / 2, total + tc.sum(a))
+
+    return tc.vmap(lambda row: tc.fori_loop(0, 5, body, (row, row + 1, row * 2, row[0])))(ones(20, 50))
+
+
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_c_compiles_alone_without_warnings(compiler, tmp_path):
     if not shutil.which(compiler):
         pytest.skip(f"{compiler} is not installed")
     results = [*several_kernels(), *(pair.tensor for seed in range(9) for pair in Program(seed).outputs)]
-    (tmp_path / "kernels.c").write_text(tc.source(results, target="c"))
-    subprocess.run([compiler, "-march=native", "-Werror", "-Wno-psabi", "-c", "kernels.c"], cwd=tmp_path, check=True)
+    (tmp_path / "kernels.c").write_text(tc.source(results, loop_of_several_states(), target="c"))
+    flags = ["-march=native", "-Wall", "-Werror"]
+    subprocess.run([compiler, *flags, "-c", "kernels.c"], cwd=tmp_path, check=True)
+
+
+def test_opencl_compiles_alone():
+    if "opencl" not in tc.devices():
+        pytest.skip("no opencl device starts on this machine")
+    program = tc.compile(several_kernels(), loop_of_several_states(), target="opencl")
+    cl = pytest.importorskip("pyopencl")
+    built = cl.Program(cl.Context(cl.get_platforms()[0].get_devices()[:1]), program.source).build("-w")
+    assert set(built.kernel_names.split(";")) == {kernel.name for kernel in program.kernels}
+
+
+@pytest.mark.parametrize("target", ["c", "opencl", "cuda:sm_90"])
+def test_it_reads_well(target):
+    softmax, scan = (tc.source(y, target=target) for y in (tc.nn.softmax(ones(999, 300)), tc.cumsum(ones(999, 300), 1)))
+    source = tc.source(several_kernels(), loop_of_several_states(), target=target)
+    assert max(map(len, source.splitlines())) <= 120
+    assert not re.search(r"\{\s*\}", source) and "next_" not in scan.partition("cumsum_2")[2]
+    assert not re.search(r"(exp\w*\(.*\))\)?;\n.*\1", softmax), "a held value is printed once"
+    for helper in re.findall(r"^(?:INLINE|static inline|__device__ __forceinline__) .*?(\w+)\(", source, re.MULTILINE):
+        assert source.count(f"{helper}(") > 1
+
+
+def dumps():
+    results = [several_kernels(), loop_of_several_states(), tc.random.normal(tc.random.key(1), (9,))]
+    results += [[pair.tensor for pair in Program(seed).outputs] for seed in range(3)]
+    programs = [tc.compile(each, target=target) for each in results for target in ("c", "cuda:sm_90")]
+    return "".join(program.source + program.explain() for program in programs)
+
+
+def test_the_text_is_the_same_in_every_process_whatever_ran_before():
+    earlier = tc.random.normal(tc.random.key(1), (9,)), tc.source(loop_of_several_states())
+    for value in (0.5, 1.5):
+        tc.realize(ones(40, 64) * value)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "12345"}
+    script = "import test_sources; print(test_sources.dumps(), end='')"
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == dumps()
+    del earlier
 
 
 @pytest.mark.parametrize("target", ["cuda:sm_75", "cuda:sm_80", "cuda:sm_90"])
