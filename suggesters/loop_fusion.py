@@ -29,6 +29,7 @@ class LoopFusion(Suggester):
             node.kind in ("map", "reduce", "scan", "scatter", "contract", "gather", "concat")
             for node in subject.graph.nodes()
         )
+        operations += sum(node.kind == "view" and bool(node.args[0].args) for node in subject.graph.outputs)
         kernels = len(fused.groups or ())
         if operations > 1:
             yield Suggestion(f"fuse {operations} operations into {kernels} kernel{'s' * (kernels != 1)}", lambda: fused)
