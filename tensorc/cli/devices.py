@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import pkgutil
 import textwrap
 from collections.abc import Iterator
 
@@ -35,9 +36,7 @@ def _abilities(device: Device) -> Iterator[str]:
     able = device.capabilities
     yield f"target: {device.target.name}"
     if device.target.renderer == "c":
-        from ..renderers.c.toolchain import command
-
-        yield f"compiler: {command()[0]}"
+        yield f"compiler: {pkgutil.resolve_name('tensorc.renderers.c.toolchain:command')()[0]}"
     limits = [f"{able.vector_bytes}-byte vectors", f"{able.max_buffers} buffers a kernel"]
     if able.gpu:
         limits += [f"{able.max_threads} threads and {format_bytes(able.shared_bytes)} of shared memory a block"]

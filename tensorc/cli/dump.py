@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..inspection.sources import Located, dump, locate
+from ..inspection.sources import Located, dump, locate, plain_name, renamed
+from ..inspection.text import distinct
+from ..ir.target import Target
 from .scripts import add_arguments, run_script
 
 
@@ -15,13 +17,18 @@ def _dump(arguments: argparse.Namespace) -> int:
         for number, each in enumerate(programs, 1):
             print(f"{each.program.save(Path(arguments.save, f'program_{number}'), f'program_{number}')}: {each}")
         return status
-    files: dict[str, dict[str, Located]] = {}
-    for each in programs:
-        for kernel in locate(each.program._plan):
-            files.setdefault(each.program.target, {}).setdefault(dump([kernel]), kernel)
+    files: dict[Target, dict[str, Located]] = {}
+    for plan in (each.program._plan for each in programs):
+        for kernel in locate(plan):
+            files.setdefault(plan.target, {}).setdefault(dump([kernel]), kernel)
     for target, kernels in files.items():
-        print(f"// For {target}\n\n" * (len(files) > 1) + dump(list(kernels.values())))
+        print(f"// For {target.name}\n\n" * (len(files) > 1) + _one_file(list(kernels.values()), target))
     return status
+
+
+def _one_file(kernels: list[Located], target: Target) -> str:
+    names = distinct(plain_name(each.step) for each in kernels)
+    return dump([Located(renamed(step, name, target), place) for (step, place), name in zip(kernels, names)])
 
 
 def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

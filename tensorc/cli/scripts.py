@@ -4,50 +4,34 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import os
 import runpy
 import sys
 import traceback
-from collections.abc import Sequence, Sized
+from collections.abc import Callable, Sequence, Sized
+from dataclasses import dataclass
 from typing import Any
 
 from .. import registry
 from ..api import context
-from ..api.tensor import Tensor
 from ..errors import TensorcError
 from ..inspection import Program
 from ..inspection.interface import of_run
-from ..inspection.measuring import UNMEASURED, measured
+from ..inspection.measuring import UNMEASURED, Timings, measured
 from ..inspection.text import counted, printable
-from ..ir import graph as graphs
 from ..ir.graph import Graph, Node
 from ..runtime import execute
 from ..runtime.device import Buffer, Device, Runner
 
 
-class Watched:
-    """A plan's runner, which counts its calls. The inputs are measured on at the first, and not kept."""
+@dataclass
+class Seen:
+    """A program that the script ran."""
 
-    def __init__(self, run: Runner, parameters: list[Node], device: Device, program: Program, measure: bool) -> None:
-        self._run, self._parameters, self._device, self._measure = run, parameters, device, measure
-        self.program, self.calls, self.timings = program, 0, UNMEASURED
-
-    def __len__(self) -> int:
-        return len(self._run) if isinstance(self._run, Sized) else 0
-
-    def __call__(self, values: Sequence[Any]) -> list[Buffer]:
-        self.calls += 1
-        if self.calls == 1:
-            self._note(dict(zip(self._parameters, values)))
-        return self._run(values)
-
-    def _note(self, values: dict[Node, Any]) -> None:
-        interface = self.program._interface
-        arrays = {x: graphs.input_(value, x.shape, x.dtype) for x, value in values.items() if x.kind == "input"}
-        interface.values.update(values | {x: Tensor(node, self._device) for x, node in arrays.items()})
-        if self._measure:
-            self.timings = measured(self.program._plan, interface)
-        interface.values.update(dict.fromkeys(arrays))
+    program: Program
+    timings: Timings
+    calls: int = 1
 
     @property
     def remark(self) -> str:
@@ -57,35 +41,56 @@ class Watched:
         return f"{self.program._interface.name}, {self.remark}"
 
 
+class _Watched:
+    """A plan's runner, which is looked at after its first call, when any tuning is done, and counts the others."""
+
+    def __init__(self, run: Runner, look: Callable[[Sequence[Any]], Seen | None]) -> None:
+        self._run, self._look, self._is_new = run, look, True
+        self._seen: Seen | None = None
+
+    def __len__(self) -> int:
+        return len(self._run) if isinstance(self._run, Sized) else 0
+
+    def __call__(self, values: Sequence[Any]) -> list[Buffer]:
+        results = self._run(values)
+        if self._is_new:
+            self._is_new = False
+            self._seen = self._look(values)
+        elif self._seen:
+            self._seen.calls += 1
+        return results
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", help="c, opencl, wgsl or cuda:sm_NN; by default that of each program's device")
     parser.add_argument("script", help="a Python file, whose own output goes to stderr")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="all that follows the script is its own")
 
 
-def run_script(arguments: argparse.Namespace, measure: bool = False) -> tuple[list[Watched], int]:
+def run_script(arguments: argparse.Namespace, measure: bool = False) -> tuple[list[Seen], int]:
     """The programs that it ran, even if it then failed, and its exit status."""
     if arguments.target is not None:
         registry.target(arguments.target)
     os.stat(arguments.script)
     if any(word.partition("=")[0] == "--target" for word in arguments.arguments):
         _tell("--target went to the script; tensorc's own options come before its name")
-    found: list[Watched] = []
+    found: list[Seen] = []
 
-    def watch(run: Runner, graph: Graph, parameters: list[Node], device: Device) -> Runner:
+    def look(graph: Graph, parameters: list[Node], device: Device, values: Sequence[Any]) -> Seen | None:
         file, line = context.user_line()
-        name = f"{printable(os.path.basename(file))}:{line}"
+        interface = of_run(f"{printable(os.path.basename(file))}:{line}", graph, parameters, values, device)
         try:
-            program = Program(of_run(name, graph, parameters, device), arguments.target)
+            program = Program(interface, arguments.target)
         except TensorcError as error:
-            _tell(f"the program at {name} is left out: {error}")
-            return run
-        found.append(watched := Watched(run, parameters, device, program, measure))
-        return watched
+            _tell(f"the program at {interface.name} is left out: {error}")
+            return None
+        seen = Seen(program, measured(program._plan, interface) if measure else UNMEASURED)
+        interface.values.update({port.node: None for port in interface.inputs})  # or every input would stay in memory
+        found.extend([seen] * bool(program.kernels))
+        return seen
 
-    with execute.watching(watch):
+    with execute.watching(lambda run, *plan: _Watched(run, functools.partial(look, *plan))):
         status = _run_as_main(arguments.script, arguments.arguments)
-    found = [each for each in found if each.calls and each.program.kernels]
     if not found:
         _tell(f"{printable(arguments.script)} ran no kernel; an expression runs when its result is read")
     return found, status

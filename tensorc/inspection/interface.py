@@ -15,7 +15,7 @@ from ..api.conversion import asarray
 from ..api.jit import Traced, is_argument
 from ..api.operands import common_device
 from ..api.tensor import Tensor
-from ..ir.graph import Graph, Node
+from ..ir.graph import Graph, Node, input_
 from ..runtime.device import Device
 from .formulas import Parts, translate
 from .text import distinct, identifier
@@ -63,10 +63,11 @@ def of_tensors(results: Any) -> Interface:
     return Interface("program", graph, device, _numbered("in", inputs), outputs, values)
 
 
-def of_run(name: str, graph: Graph, parameters: Sequence[Node], device: Device) -> Interface:
-    """Its `values` are still to be filled in."""
-    inputs = [node for node in parameters if node.kind == "input"]
-    return Interface(name, graph, device, _numbered("in", inputs), _numbered("out", graph.outputs), {})
+def of_run(name: str, graph: Graph, parameters: Sequence[Node], values: Sequence[Any], device: Device) -> Interface:
+    """`values` are what its runner was called with."""
+    inputs, given = [node for node in parameters if node.kind == "input"], dict(zip(parameters, values))
+    given |= {node: Tensor(input_(given[node], node.shape, node.dtype), device) for node in inputs}
+    return Interface(name, graph, device, _numbered("in", inputs), _numbered("out", graph.outputs), given)
 
 
 def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Interface:

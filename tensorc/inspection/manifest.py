@@ -10,6 +10,7 @@ from typing import Any
 
 from ..ir.dtypes import round_to
 from ..ir.graph import Node
+from ..ir.launch import Launch
 from ..planning.plan import Plan, Replay, Step, Steps
 from ..runtime.repeat import ENDLESS
 from .interface import Interface, Port
@@ -17,6 +18,7 @@ from .sources import locate
 
 FORMAT, VERSION = "tensorc.program", 1
 ALIGNMENT = 64
+_COMMON_FIELDS = {field.name for field in dataclasses.fields(Launch)}
 Entry = dict[str, Any]
 Places = dict[Node, Any]
 """The name of each array's buffer, and an entry for each part of each scalar."""
@@ -26,7 +28,8 @@ def describe(plan: Plan, interface: Interface, name: str) -> tuple[Entry, bytes]
     """The manifest, and the bytes of its constants."""
     places: Places = {port.node: port.name for port in interface.inputs}
     used = {*plan.outputs, *(node for step in plan.steps for node in step.binding.reads)}
-    constants, data = [], bytearray()
+    constants: list[Entry] = []
+    data = bytearray()
     for node, value in interface.values.items():
         if node.kind == "scalar":
             formulas = interface.formulas.get(node)
@@ -119,6 +122,7 @@ class _Writer:
                 "size_type": launch.size_dtype.name,
                 "sizes": list(launch.sizes),
                 "tensor_maps": [vars(each) | {"dtype": each.dtype.name} for each in launch.tensor_maps],
+                "extras": {name: value for name, value in vars(launch).items() if name not in _COMMON_FIELDS},
             }
         )
 
@@ -134,10 +138,10 @@ class _Writer:
         inner: list[Entry] = []
         own = given | base | dict(zip(body.states, states)) | {body.step: [{"formula": counter}]}
         results = self.plan(replay.advance, own, inner)
-        for place, (result, state) in enumerate(zip(results, body.states)):
+        for place, (result, node) in enumerate(zip(results, body.states)):
             if result in results[:place] or result in given.values():
-                results[place] = self._take(state.nbytes)
-                inner.append(_copy(results[place], result, state))
+                results[place] = self._take(node.nbytes)
+                inner.append(_copy(results[place], result, node))
         self._release([*base.values(), *(x for x in results if x not in states)])
         for place, state in enumerate(states):
             if (result := results[place]) != state:

@@ -19,6 +19,7 @@ from ..runtime.devices import resolve
 from ..runtime.kernel_device import KernelDevice
 from ..runtime.runner import PlanRunner
 from .interface import Interface
+from .sources import plain_name, renamed
 
 _MOST_RUNS = 7
 _ENOUGH_SECONDS = 0.5
@@ -75,7 +76,9 @@ def _best_times(plan: Plan, interface: Interface, device: KernelDevice) -> dict[
         total = None if flops is None or before.flops is None else before.flops + flops
         latest[step.kernel.name] = Timing(before.seconds + seconds, before.launches + 1, total)
 
-    launchers = debug.Timed(device, steps, device.load([step.launch for step in steps]), note)
+    # Under their plain names they are the kernels that really run, and the cache may have them.
+    launches = [renamed(step, plain_name(step), plan.target).launch for step in steps]
+    launchers = debug.Timed(device, steps, device.load(launches), note)
     run = PlanRunner(device, plan, list(interface.values), launchers)
     values = [x if node.kind == "scalar" else _buffer(x, device) for node, x in interface.values.items()]
     started = time.perf_counter()

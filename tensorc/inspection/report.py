@@ -54,8 +54,8 @@ def check_path(path: Path) -> None:
 def write_report(path: Path, title: str, chapters: Sequence[Chapter]) -> Path:
     page = _Page()
     programs = [page.program(f"p{number}", chapter) for number, chapter in enumerate(chapters, 1)]
-    colours = [HtmlFormatter(style=name).get_token_style_defs("pre") for name in ("default", "github-dark")]
-    light, dark = (Markup("\n".join(lines)) for lines in colours)
+    formatters: list[Any] = [HtmlFormatter(style=name) for name in ("default", "github-dark")]
+    light, dark = (Markup("\n".join(each.get_token_style_defs("pre"))) for each in formatters)
     text = render("report.html.j2", title=printable(title), programs=programs, light=light, dark=dark)
     path.write_text(text, encoding="utf-8")
     return path
@@ -106,8 +106,10 @@ class _Page:
         ]
         note = f"{kernel.name}: {quantity(seconds / launches, 's')}, {', '.join(rates)}"
         point = flops and kernel.bytes and (flops / launches / kernel.bytes, flops / seconds, bool(timing))
-        first = self._shown.setdefault(sources.body(step, "kernel"), (anchor, kernel.name))
-        body = sources.body(step, kernel.name) * (first[0] == anchor)
+        first = self._shown.setdefault(
+            "".join(step.launch.body.replace(kernel.name, "").split()), (anchor, kernel.name)
+        )
+        body = step.launch.body.lstrip("\n") * (first[0] == anchor)
         return {
             "anchor": anchor,
             "number": number + 1,
@@ -123,18 +125,17 @@ class _Page:
             "stored": stored,
             "verdicts": explanation.verdicts(plan, number),
             "twin": None if body else first,
-            "source": _highlighted(sources.header(located, kernel.name) + body, plan),
+            "source": _highlighted(sources.header(located) + body, plan),
         }
 
     def _passes(self, chapter: Chapter) -> Iterator[dict[str, Any]]:
-        changes = [each for each in chapter.plan.decisions if each.taken and each.change]
+        changes = [(each, *each.change) for each in chapter.plan.decisions if each.taken and each.change]
         if not changes:
             yield {
                 "title": "No pass changed the graph",
                 "sides": [self._side("The graph", chapter.interface.graph, {})],
             }
-        for decision in changes:
-            before, after = decision.change or ()
+        for decision, before, after in changes:
             if isinstance(after, Partition):
                 marks = _by_kernel(after, chapter.plan)
                 sides = [self._side("Before", before.graph, {}), self._side("After, by kernel", after.graph, marks)]
@@ -152,16 +153,19 @@ class _Page:
 
 
 def _by_kernel(partition: Partition, plan: Plan) -> dict[Node, Mark]:
-    """A colour and a number for each group. Those of a loop that is one kernel have no numbers."""
+    """Its first kernel's colour and number for each node. Those of a loop that is one kernel have no numbers."""
     writers = {node: (n, step.kernel.name) for n, step in enumerate(plan.launches(), 1) for node in step.binding.writes}
     marks: dict[Node, Mark] = {}
     for place, group in enumerate(partition.groups or ()):
         own = [group.loop, *(x for x in writers if x.args[:1] == (group.loop,))] if group.loop else []
         own += [root.node for root in group.roots]
         number, name = next((writers[node] for node in own if node in writers), ("", ""))
-        for node in (*group.computed, *own):
-            note = [marks[node].note if node in marks and node not in own else partition.reasons.get(node), name]
-            marks[node] = Mark(f"k{place % _COLOURS}", str(number), "\n".join(dict.fromkeys(filter(None, note))))
+        for node in dict.fromkeys([*group.computed, *own]):
+            if first := marks.get(node):
+                marks[node] = first._replace(badge=first.badge.rstrip("+") + "+", note=f"{first.note}, {name}")
+            else:
+                reason = f"not fused: {partition.reasons[node]}\n" if node in partition.reasons else ""
+                marks[node] = Mark(f"k{place % _COLOURS}", str(number), reason + name)
     return marks
 
 

@@ -28,7 +28,7 @@ def save(plan: Plan, interface: Interface, folder: Path, name: str) -> Path:
     files = {file: text.encode() for file, text in texts.items()}
     files |= {"constants.bin": constants} if manifest["constants"] else {}
     manifest["files"] = {file: _checksum(data) for file, data in files.items()}
-    _replace(folder, files | {MANIFEST: (json.dumps(manifest, indent=2, allow_nan=False) + "\n").encode()})
+    _replace(folder, files | {MANIFEST: (json.dumps(manifest, indent=2, default=str) + "\n").encode()})
     return folder
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import itertools
 import os
 import re
@@ -10,9 +11,11 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from .. import registry
 from ..ir.graph import Node, Origin
+from ..ir.target import Target
 from ..planning.plan import Plan, Replay, Step
-from .text import counted, distinct, printable
+from .text import counted, printable
 
 _LONGEST_LIST = 24
 """Operations that a header gives in their order. More are counted by kind."""
@@ -48,9 +51,8 @@ def suffix(plan: Plan) -> str:
 
 
 def dump(kernels: Sequence[Located]) -> str:
-    """One file. Kernels of several plans may share a name, and are then numbered."""
-    names = distinct(each.step.launch.name for each in kernels)
-    parts = [helpers(kernels), *(header(each, name) + body(each.step, name) for each, name in zip(kernels, names))]
+    """One file of kernels whose names differ."""
+    parts = [helpers(kernels), *(header(each) + each.step.launch.body.lstrip("\n") for each in kernels)]
     return "\n".join(filter(None, parts)) or "// No kernel is needed: the results are already in memory.\n"
 
 
@@ -59,9 +61,16 @@ def helpers(kernels: Iterable[Located]) -> str:
     return text.replace("\n\n\n", "\n\n").strip("\n") + "\n" * bool(text)
 
 
-def body(step: Step, name: str) -> str:
-    """The kernel without its helpers, under `name`."""
-    return re.sub(rf"\b{step.launch.name}(?=(_tasks)?\()", name, step.launch.body.lstrip("\n"))
+def plain_name(step: Step) -> str:
+    """Without the number that tells it from its namesakes."""
+    return re.sub(r"_\d+$", "", step.kernel.name)
+
+
+def renamed(step: Step, name: str, target: Target) -> Step:
+    if name == step.kernel.name:
+        return step
+    kernel = dataclasses.replace(step.kernel, name=name)
+    return dataclasses.replace(step, kernel=kernel, launch=registry.renderer(target.renderer).render(kernel, target))
 
 
 def operations(step: Step) -> str:
@@ -70,13 +79,13 @@ def operations(step: Step) -> str:
     return ", ".join(name + f" x {count}" * (count > 1) for name, count in runs)
 
 
-def header(kernel: Located, name: str) -> str:
+def header(kernel: Located) -> str:
     """Comments. They are no part of what is compiled, nor of its cache key."""
     step, launch = kernel.step, kernel.step.launch
     work = counted(launch.blocks, "block" if launch.threads > 1 else "task")
     work += f", {launch.scratch_bytes} bytes of scratch" * bool(launch.scratch_bytes)
     sizes = ", ".join(f"{size}\0=\0{value}" for size, value in zip(launch.size_names, launch.sizes))
-    lines = textwrap.wrap(f"{name}: {operations(step)}", max(_WIDTH - 6 - len(kernel.place), 60))
+    lines = textwrap.wrap(f"{launch.name}: {operations(step)}", max(_WIDTH - 6 - len(kernel.place), 60))
     lines[-1] += f"      {kernel.place}".rstrip()
     lines += textwrap.wrap(str(step.kernel.schedule), _WIDTH)
     lines += [line.replace("\0", " ") for line in textwrap.wrap(f"here {work}: {sizes}".removesuffix(": "), _WIDTH)]

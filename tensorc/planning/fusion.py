@@ -236,7 +236,7 @@ class Fuser(Partitioner):
 def _why_no_stage(kind: str, readers: list[Group]) -> str:
     if len(readers) > 1:
         return f"{len(readers)} kernels read this {kind}, and each would have to run it"
-    return f"its reader cannot work on the {kind}'s rows: it has others, or these are too few to fill the device"
+    return f"its reader cannot work on the {kind}'s rows, as it has others or these are too few to fill the device"
 
 
 def _is_in_step(node: Node, axis: int, at: Index, count: int) -> bool:

@@ -70,7 +70,7 @@ class Timed(Iterator["Launcher"]):
                 self._listener(step, seconds, flops)
             else:
                 first, end = arguments[-2:]
-                self._listener(step, seconds, step.steps.count and flops * max(end - first, 0))
+                self._listener(step, seconds, None if step.steps.count is None else flops * max(end - first, 0))
 
         return timed
 
