@@ -5,17 +5,19 @@ BIN := $(VENV)/bin
 # NVIDIA publishes no NVRTC for macOS.
 EXTRAS_demo :=
 EXTRAS_lint := [lint]
-EXTRAS_test := [test,opencl,examples$(shell [ "$$(uname -s)" = Darwin ] || echo ,cuda)]
+EXTRAS_test := [test,opencl,webgpu,examples$(shell [ "$$(uname -s)" = Darwin ] || echo ,cuda)]
 OPENCL_STARTS := $(BIN)/python -c "from tensorc.renderers.opencl.device import count; count()"
+WEBGPU_STARTS := $(BIN)/python -c "from tensorc.renderers.wgsl.adapters import count; count()"
 
-.PHONY: demo test lint opencl
+.PHONY: demo test lint opencl webgpu
 
 demo: $(VENV)/installed-demo
 	$(BIN)/tensorc demo
 
-# Where OpenCL cannot be had, the tests that need it are skipped and the rest still run.
+# Where OpenCL or WebGPU cannot be had, the tests that need it are skipped and the rest still run.
 test: $(VENV)/installed-test
 	-@$(MAKE) --no-print-directory opencl
+	-@$(MAKE) --no-print-directory webgpu
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_FLAGS)
 
 lint: $(VENV)/installed-lint
@@ -30,6 +32,14 @@ opencl: $(VENV)/installed-test
 	    apt-get update -qq && apt-get install -qq --no-install-recommends pocl-opencl-icd >/dev/null; \
 	fi
 	@$(OPENCL_STARTS)
+
+# Mesa has a Vulkan driver that runs on the processor.
+webgpu: $(VENV)/installed-test
+	@if ! $(WEBGPU_STARTS) 2>/dev/null && [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+	    echo "Installing mesa-vulkan-drivers"; \
+	    apt-get update -qq && apt-get install -qq --no-install-recommends mesa-vulkan-drivers >/dev/null; \
+	fi
+	@$(WEBGPU_STARTS)
 
 $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".$(EXTRAS_$*)"

@@ -185,7 +185,7 @@ class Gillespie(NamedTuple):
 
     def packed(self, state: State) -> Held:
         spins, fields = (x.ravel()[: int(self.n)] for x in (state.spins, state.fields))
-        sums = {f"sums{level}": x for level, x in enumerate(state.sums)} | {"lag": x for x in state.lag}
+        sums = {f"sums{level}": x for level, x in enumerate(state.sums)} | dict(zip(["lag"], state.lag))
         return {"states": spins.astype(tc.int8), "fields": fields, "clock": state.clock, "steps": state.steps, **sums}
 
     def advanced(self, state: State, key: tc.Tensor, first: Any, last: Any) -> Any:
