@@ -26,6 +26,8 @@ from .worker import Worker
 from .workloads import WORKLOADS
 
 TARGET = 1.15
+_LEFT_OUT = ("call", "ten_lazy_ops", "import", "anneal")
+"""Three time Python and no kernel, and the last is a search for a number of sweeps."""
 _ROW = "{:16} {:20} {:>10} {:>10} {:>7} {:>10}"
 
 
@@ -38,8 +40,8 @@ class Gain(NamedTuple):
 
 
 def choose(cases: Sequence[Case], every_size: bool) -> list[Case]:
-    """Each workload at its largest size. Annealing is left out: what it times is a search for a number of sweeps."""
-    own = [case for case in cases if not case.cold and case.workload != "anneal"]
+    """Each workload at its largest size, unless `every_size` is wanted."""
+    own = [case for case in cases if not case.cold and case.workload not in _LEFT_OUT]
     by_size = {(case.workload, case.size if every_size else ()): case for case in sorted(own, key=_elements)}
     return [case for case in own if case in by_size.values()]
 
@@ -89,6 +91,8 @@ def _require_same(found: Any, expected: Any, tolerance: float | None) -> None:
 def main(cases: Sequence[Case], device: str, tiny: bool, timeout: float, every_size: bool) -> int:
     """Print a row for each case, and their geometric mean. It returns 1 if a row failed."""
     chosen, ratios = choose(cases, every_size), []
+    if not chosen:
+        raise SystemExit(f"--tuning leaves out first_call, {', '.join(_LEFT_OUT)}, and {device} has no other of these")
     with tempfile.TemporaryDirectory() as folder, Worker(timeout, {"TENSORC_CACHE_DIR": folder}) as worker:
         try:
             facts = worker.call(machine.describe, device)
