@@ -101,7 +101,7 @@ def _binary(op: str, doc: str) -> Ufunc:
 
 
 def _unchanged(x: Tensor) -> Tensor:
-    return wrap(cast(x.node, promote(x.dtype)), x.device)
+    return x.copy() if x._is_weak else wrap(cast(x.node, promote(x.dtype)), x.device)
 
 
 def _filled(x: Tensor, value: bool, dtype: DType) -> Tensor:
@@ -179,7 +179,10 @@ def _compare(op: str, decide: Callable[[Any, Any], bool], x1: Any, x2: Any) -> T
     for x, other, ordered in ((x1, x2, decide), (x2, x1, lambda a, b: decide(b, a))):
         if type(x) is not Tensor or x.dtype.kind not in "iu":
             continue
-        if type_of(other) is int:
+        if type_of(other) is int and type(other) is Tensor:  # a loop's counter, whose value is not known
+            if not x._is_weak:
+                return _compare(op, decide, *(Tensor(y.node, y.device) for y in (x1, x2)))
+        elif type_of(other) is int:
             lowest, highest = integer_range(x.dtype)
             if not lowest <= other <= highest:
                 return _filled(x, ordered(0, other), bool_)
@@ -295,7 +298,8 @@ def pow(x1: Any, x2: Any, /) -> Tensor:
         raise ValueError("pow: integers cannot be raised to a negative integer power; make the base a float")
     is_scalar = type(x2) in (int, float) or issubclass(type(x2), np.floating)
     if type(x1) is Tensor and is_scalar and x2 in _POWERS and not (dtype.kind == "u" and x2 < 0):
-        return _POWERS[x2](asarray(x1, dtype))
+        is_weak = x1._is_weak and type(x2) in (int, float)
+        return _POWERS[x2](Tensor(cast(x1.node, dtype), x1.device, is_weak))
     return apply("pow", x1, x2)
 
 

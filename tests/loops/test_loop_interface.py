@@ -3,6 +3,7 @@
 import collections
 import copy
 import functools
+import operator
 import re
 import sys
 
@@ -68,6 +69,18 @@ def test_the_counter_promotes_as_a_python_int(dtype):
     assert last.dtype == dtype and last.tolist() == [11, 11]
 
 
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64", "uint64"])
+@pytest.mark.parametrize("compare", [operator.eq, operator.lt, operator.ge])
+def test_the_counter_is_compared_exactly_with_any_integers(dtype, compare):
+    values = np.array([0, 3, 127], dtype)
+    x = tc.asarray(values)
+    body = lambda i, counts: counts + compare(i, x) + 1000 * compare(x, i) + compare(i, 2 * i)  # noqa: E731
+    got = tc.fori_loop(-2, 260, body, tc.zeros(3, dtype=tc.int64))
+    assert got.tolist() == [
+        sum(compare(i, v) + 1000 * compare(v, i) + compare(i, 2 * i) for i in range(-2, 260)) for v in values.tolist()
+    ]
+
+
 def _with_own_rule(x, i):
     scaled = tc.custom_vjp(lambda x, i: x * i)
     scaled.defvjp(lambda x, i: (x * i, i), lambda i, cotangent: (cotangent * i, None))
@@ -78,6 +91,8 @@ def _with_own_rule(x, i):
     "times",
     [
         lambda x, i: x * i.copy(),
+        lambda x, i: x * +i,
+        lambda x, i: x * (i**2) ** 0.5,
         lambda x, i: x * copy.deepcopy(i),
         lambda x, i: x * tc.stop_gradient(i * 1.0),
         lambda x, i: x * tc.jit(lambda i: i)(i),
