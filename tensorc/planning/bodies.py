@@ -67,7 +67,7 @@ def trim_loops(graph: Graph) -> Graph:
     while True:
         wanted = collections.defaultdict(set)
         for pick in filter(is_loop_result, graph.nodes()):
-            wanted[pick.args[0]].add(pick.attr)
+            wanted[pick.args[0]].update([pick.attr] * bool(pick.size))
         done = transform(graph.outputs, functools.partial(_trim, wanted, {})) if wanted else {}
         before, graph = graph, Graph(tuple(done.get(x, x) for x in graph.outputs))
         if graph == before:
@@ -76,6 +76,8 @@ def trim_loops(graph: Graph) -> Graph:
 
 def _trim(wanted: dict[Node, set[int]], places: dict[Node, dict[int, int]], node: Node, args: tuple[Node, ...]) -> Node:
     if is_loop_result(node):
+        if not node.size:  # so a loop with no rows is never planned
+            return graphs.constant(0, node.dtype, node.shape)
         return graphs.pick(args[0], places[node.args[0]][node.attr])
     rebuilt = graphs.rebuild(node, args)
     if node.kind != "loop":
