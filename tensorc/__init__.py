@@ -1,6 +1,7 @@
 """A small tensor compiler: lazy NumPy-style expressions become a few readable kernels."""
 
 # ruff: noqa: F405 - the everyday functions in `__all__` come from `__getattr__`
+import sys as _sys
 import typing as _typing
 from math import e, inf, nan, pi
 from pathlib import Path as _Path
@@ -211,7 +212,7 @@ csingle, cdouble, ndarray = complex64, complex128, Tensor
 __all__ = [  # noqa: RUF022 - grouped by subject
     # Tensors, and running them
     "Tensor", "realize", "jit", "cache_graph", "nn", "random", "bk", "quasim", "options", "stats", "devices",
-    "synchronize", "pbit",
+    "synchronize", "pbit", "rendering",
     # Transformations
     "grad", "value_and_grad", "vjp", "custom_vjp", "stop_gradient", "vmap",
     # Reading and extending the compiler
@@ -304,8 +305,11 @@ for _name in (
 # The libraries are written on all of the above.
 from . import bk, quasim  # noqa: E402
 
+if "einops" in _sys.modules:
+    _resolve_name("tensorc.einops:")
+
 if _typing.TYPE_CHECKING:
-    from . import pbit, testing
+    from . import pbit, rendering, testing
     from .api.everyday import *  # noqa: F403
     from .inspection import CompiledKernel, Program, compile, source
 else:
@@ -313,7 +317,7 @@ else:
     def __getattr__(name):
         if name not in __all__:
             raise _missing(name)
-        place = f"tensorc.{name}:" if name in ("pbit", "testing") else f"tensorc.api.everyday:{name}"
+        place = f"tensorc.{name}:" if name in ("pbit", "rendering", "testing") else f"tensorc.api.everyday:{name}"
         if name in ("compile", "source", "Program", "CompiledKernel"):
             place = f"tensorc.inspection:{name}"
         return globals().setdefault(name, _resolve_name(place))
