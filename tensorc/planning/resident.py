@@ -51,8 +51,8 @@ def resident_job(search: Search, node: Node, sliced: bool = False) -> Job:
     )
     stop = None if loop.conditional else numbers[count][0] if count in numbers else constant(count.value, int64)
     records = frozenset(row_of.arrays[x] for x in body.states if x not in begun)
-    start, stop = FIRST if sliced else None, END if sliced else stop
-    repeat = Repeat(STEP, start, stop, tuple(captures), tuple(states), records, setup, steps, loop.conditional)
+    bounds: tuple[Expr | None, Expr | None] = (FIRST, END) if sliced else (None, stop)
+    repeat = Repeat(STEP, *bounds, tuple(captures), tuple(states), records, setup, steps, loop.conditional)
     operations = tuple(op for call in steps for op in call.kernel.operations if op != "copy")
     kernel = Kernel(
         name=_name(steps),
