@@ -4,6 +4,8 @@ A `Renderer` calls `lower` on a kernel, spells the `Procedure` with a subclass o
 A `KernelDevice` compiles and runs those. The WGSL renderer is written with these names alone.
 """
 
+from typing import TYPE_CHECKING
+
 from .errors import CompileError, DeviceError
 from .ir import dtypes
 from .ir.dtypes import INDEX, DType
@@ -31,13 +33,18 @@ from .ir.scalar import TRUE, Expr, Routine, constant, select, variable
 from .ir.target import DeviceCapabilities, Target
 from .lowering import lower
 from .registry import Renderer, register_renderer
-from .renderers.expressions import ATOM, BITS, CHOICE, COMPARISON, PRODUCT, SUM, UNARY, Text, infix
-from .renderers.printer import Printer, indented, wrapped
 from .runtime.cache import KernelCache, compile_error
 from .runtime.counters import totals as counters
 from .runtime.device import Buffer, Device
 from .runtime.kernel_device import KernelDevice, Launcher
 from .runtime.pool import Block, Pool
+
+if TYPE_CHECKING:  # a checker knows the folder only by its name in a checkout
+    from renderers.expressions import ATOM, BITS, CHOICE, COMPARISON, PRODUCT, SUM, UNARY, Text, infix
+    from renderers.printer import Printer, indented, wrapped
+else:
+    from .renderers.expressions import ATOM, BITS, CHOICE, COMPARISON, PRODUCT, SUM, UNARY, Text, infix
+    from .renderers.printer import Printer, indented, wrapped
 
 __all__ = [  # noqa: RUF022 - by topic
     # The plug-in

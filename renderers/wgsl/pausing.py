@@ -87,8 +87,8 @@ def with_pauses(procedure: Procedure) -> tuple[Procedure, int]:
     body = rewriter.block([x for x in procedure.body if x not in shared], in_step=has_barrier(procedure.body))
     saving = _Saving(procedure, [SITE, *rewriter.kept], [x.array for x in shared])
     # WGSL promises that shared memory starts as zeros, but this adapter's may not.
-    ballot = [Declare(_ANY_PAUSED), Store(_ANY_PAUSED, _ZERO, (constant(0, dt.int32),)), Barrier()]
-    statements = [
+    ballot: list[Statement] = [Declare(_ANY_PAUSED), Store(_ANY_PAUSED, _ZERO, (constant(0, dt.int32),)), Barrier()]
+    statements: list[Statement] = [
         *shared,
         *ballot * has_barrier(procedure.body),
         *(Declare(x) if isinstance(x, Array) else Let(x, x.lift(0), mutable=True) for x in saving.kept),
