@@ -68,3 +68,9 @@ def device(request):
         pytest.skip(f"no {request.param} device starts on this machine")
     with tc.options(device=request.param):
         yield request.param
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """For a test that spends longer in its OpenCL kernels than in compiling them."""
+    monkeypatch.delenv("POCL_EXTRA_BUILD_FLAGS", raising=False)

@@ -66,7 +66,7 @@ class Rooms:
 
     def __init__(self, out: Emitter, device: DeviceCapabilities, blocks: int, block: Expr, thread: Expr) -> None:
         self.out, self.device, self.blocks, self.block, self.thread = out, device, blocks, block, thread
-        self._shared_bytes = device.shared_bytes * 3 // 5
+        self._shared_bytes = device.shared_bytes * (9 if device.shuffle_width else 6) // 10
         """What is left of it, beside the part that reductions and scans need."""
 
     def near(self, like: Array, in_team: bool, varies: bool) -> Place | None:

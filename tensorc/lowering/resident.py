@@ -6,6 +6,7 @@ computes its own copy, and a barrier stands only between kernels that touch the 
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -131,7 +132,10 @@ class _Writer:
         is_fresh = repeat.start is None and kernel.rows > 1
         differing = varying(repeat, [x for x in given if given[x].varies and not (is_fresh and x in states)])
         used = [array for call in repeat.calls for array in call.arrays if array != FAULT]
-        for array in sorted(dict.fromkeys([*states, *used]), key=lambda array: array.size):
+        stored = collections.Counter[Array]()
+        for call in repeat.body:
+            stored.update(dict.fromkeys(call.written, call.kernel.rows * call.kernel.length))
+        for array in sorted(dict.fromkeys([*states, *used]), key=lambda array: (array.size, -stored[array])):
             is_kept = array in given and (given[array].is_variable or not array.size)
             stays = array.size > 1 and (array not in states or array in repeat.records or not self._moves(kernel))
             if array not in given:

@@ -25,6 +25,7 @@ import safetensors.numpy  # noqa: E402
 from examples import sentence_encoder  # noqa: E402
 from examples.sentence_encoder import SentenceEncoder, main, read_sentences  # noqa: E402
 
+pytestmark = pytest.mark.usefixtures("optimised")
 SHORT = [1, 3, 4]  # the reference sentences that fit in 16 tokens
 
 
