@@ -210,7 +210,10 @@ class ScalarPrinter(Printer):
         )
 
     def spell_select(self, x: Expr) -> Text:
-        return self.applied("select", *self.operands(x)[::-1])
+        condition, then, otherwise = self.operands(x)
+        if x.dtype is dt.float32 and set(x.args[1:]) == set(x.args[0].args):
+            then = self.applied("rounded", then)  # or the choice may become a min or max, which drops NaN
+        return self.applied("select", otherwise, then, condition)
 
     def spell_bitcast(self, x: Expr) -> Text:
         if self.is_wide(x.dtype):
