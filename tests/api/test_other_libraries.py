@@ -12,12 +12,14 @@ import pytest
 from api_checks import assert_same, check, sample
 
 import tensorc as tc
+import tensorc.einops
 
 X = sample((2, 3, 4))
 
 
 @pytest.mark.parametrize("transform", [lambda function: function, tc.jit])
-def test_einops(transform):
+@pytest.mark.parametrize("spelling", [einops, einops.array_api], ids=["plain", "array_api"])
+def test_einops(transform, spelling):
     def program(ein, x):
         packed, shapes = ein.pack([x, x[..., 0]], "a b *")
         return (
@@ -29,7 +31,11 @@ def test_einops(transform):
             *ein.unpack(packed, shapes, "a b *"),
         )
 
-    assert_same(transform(lambda x: program(einops.array_api, x))(tc.asarray(X)), program(einops, X))
+    assert_same(transform(lambda x: program(spelling, x))(tc.asarray(X)), program(einops, X))
+
+
+def test_einops_einsum():
+    check(lambda xp, x: einops.einsum(x, x[0], "batch row k, column k -> batch row column"), X, slack=8)
 
 
 @pytest.mark.parametrize(
