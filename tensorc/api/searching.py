@@ -13,6 +13,7 @@ from .conversion import asarray, astype
 from .creation import arange, zeros
 from .elementwise import isnan, less, minimum, where
 from .manipulation import broadcast_to, expand_dims, ravel, reshape
+from .numbers import argument_node
 from .operands import as_axis, as_shape, common_device, require_broadcastable
 from .promotion import NUMBERS
 from .scans import cumulative_sum
@@ -88,8 +89,9 @@ def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) ->
         row = row[order]
     keys = x2 if type(x2) in (int, float) else wanted
     passed = zeros(wanted.shape, int64, device=device)
-    for bit in reversed(range(row.size.bit_length())):
-        further = minimum(passed + (1 << bit), row.size)
+    size = wrap(argument_node(row.size, int64), device)
+    for bit in reversed(range(-(-row.size.bit_length() // 4) * 4)):  # in fours, so that many lengths share a kernel
+        further = minimum(passed + (1 << bit), size)
         last = row[further - 1]
         passes = _sorts_before(last, keys, device) if side == "left" else ~_sorts_before(keys, last, device)
         passed = where(passes, further, passed)

@@ -13,7 +13,7 @@ import operator
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..ir import index
-from ..ir.dtypes import INDEX, DType, bool_, int32, int64
+from ..ir.dtypes import INDEX, DType, bool_, float32, int32, int64
 from ..ir.kernel import SMALL, Array, Combiner, Kernel, Store, load, results
 from ..ir.loops import BLOCK, Declare, Procedure, Scope, Statement
 from ..ir.scalar import TRUE, Expr, constant, make, raw, rebuild, select, variable
@@ -23,6 +23,10 @@ from .sizes import Sizes
 
 _LONGEST = 5
 """Operands in one expression, past which it is named."""
+_EXACT_DIVIDEND = 1 << 19
+"""Below it, a float32 division that is within 3 ulp gives the whole quotient."""
+_BRIEF = 1 << 10
+"""Elements so few that unrolling their serial reductions saves less than a launch costs."""
 _UNROLLED_TERMS = 8
 _ROLES = {"add": "sum", "subtract": "difference", "multiply": "product", "divide": "ratio", "select": "chosen"}
 _ROLES |= {"bitcast": "bits", "cast": "converted", "negative": "negated", "abs": "magnitude"}
@@ -217,6 +221,8 @@ class Emitter(Builder):
         if x.op == "mod" and x.args[0].bounds[1] < 2 * x.attr:  # as in a roll
             size = self.sizes.number("size", x.attr)
             return select(args[0] < size, args[0], args[0] - size)
+        if x.op in ("div", "mod") and self.serves_any_length and x.args[0].bounds[1] < _EXACT_DIVIDEND:
+            return self._divide_by_argument(x.op, args[0], self.sizes.number("size", x.attr))
         if x.op in ("div", "mod"):
             # The divisor stays a literal, which the compiler turns into a multiplication. The dividend is not negative.
             if x.attr.bit_count() == 1:
@@ -236,6 +242,13 @@ class Emitter(Builder):
         if x.op == "variable":
             raise AssertionError(f"{x} is not bound")
         return rebuild(x, args)
+
+    def _divide_by_argument(self, op: str, dividend: Expr, divisor: Expr) -> Expr:
+        """SIMD lanes can divide only floats. The half keeps a rounded quotient from crossing a whole number."""
+        if not self.varies(dividend):
+            return raw("quotient" if op == "div" else "modulo", (dividend, divisor), INDEX)
+        quotient = make("cast", ((dividend.cast(float32) + 0.5) / divisor.cast(float32),), INDEX)
+        return quotient if op == "div" else dividend - quotient * divisor
 
     def _guard(self, x: Expr) -> Expr:
         return functools.reduce(operator.and_, (guard for var, guard in self._guards.items() if var in x.free), TRUE)
@@ -285,7 +298,9 @@ class Emitter(Builder):
         varies = any(self.varies(self.known[x]) for x in used if x in self.known)
         totals = [self.mutable(f"{fold.attr.name}_total", value, varies) for value in self.values(identities)]
         count = index.extent(position)
-        is_unrolled = count <= _UNROLLED_TERMS and not self.serves_any_length
+        is_brief = self.kernel is not None and self.kernel.rows * self.kernel.length <= _BRIEF
+        is_general = self.serves_any_length or (is_brief and self.sizes.literal_up_to == 1)
+        is_unrolled = count <= _UNROLLED_TERMS and not is_general
         stop, unroll = (count, count) if is_unrolled else (self.extent(position), 1)
         with self.loop(position.attr[0], 0, stop, unroll=unroll) as at:
             self.bind(position, at)

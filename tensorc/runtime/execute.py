@@ -16,14 +16,13 @@ from ..ir import graph
 from ..ir.graph import Graph, Node
 from ..ir.walk import walk
 from ..planning.search import Search, is_built_in
+from .constants import History, outline
 from .counters import totals
 from .device import Buffer, Device, Runner
 from .kernel_device import KernelDevice
 
 T = TypeVar("T")
 _VALUED = frozenset(("input", "scalar", "constant"))
-_PLAIN_EXPONENTS = (0, 1, 2, 3, 4, -1, 0.5)
-"""A power has its own formula for these, so they always stay constants: its bits must not depend on what ran before."""
 
 
 class Prepared(NamedTuple):
@@ -56,8 +55,7 @@ class _Recent(Generic[T]):
 Watcher = Callable[[Runner, Graph, list[Node], Device], Runner]
 _watchers: list[Watcher] = []
 _plans: _Recent[Runner] = _Recent(512)
-_first_values: _Recent[list[bytes | None]] = _Recent(2048)
-"""For each wiring of operations, at any shapes: its constants when it was first seen, and None for those that vary."""
+_histories: _Recent[History] = _Recent(2048)
 
 
 @contextlib.contextmanager
@@ -74,13 +72,10 @@ def watching(watcher: Watcher) -> Iterator[None]:
 
 def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
     options = settings.current()
-    nodes = walk(outputs)
-    wiring, varying = _wiring(nodes, outputs)
-    if varying and isinstance(device, KernelDevice) and _has_users_rules():
+    if isinstance(device, KernelDevice) and _has_users_rules() and _has_varied(outputs):
         # A user's rule may match on a constant's value, so it must see the graph before that becomes an argument.
         outputs = Search(device.target, options).apply_users_passes(Graph(tuple(outputs))).outputs
-        nodes = walk(outputs)
-        wiring, varying = _wiring(nodes, outputs)
+    outputs, nodes, varying = _generalised(outputs)
     leaves = [node for node in nodes if node.kind in ("input", "scalar") or node in varying]
     given = set(leaves)
     details = tuple([(node.shape, None if node in given else node.attr) for node in nodes])
@@ -97,7 +92,7 @@ def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
             run = watcher(run, general, parameters, device)
         return run
 
-    run = _plans.get((wiring, details, device, options.for_plans(), registry.version), plan)
+    run = _plans.get((_wiring(nodes, outputs), details, device, options.for_plans(), registry.version), plan)
     if not is_new and isinstance(run, Sized):
         totals.cache_hits += len(run)
     return Prepared(run, leaves)
@@ -107,29 +102,22 @@ def _has_users_rules() -> bool:
     return not all(map(is_built_in, settings.current().passes(Graph)))
 
 
-def _wiring(nodes: list[Node], outputs: Sequence[Node]) -> tuple[Hashable, set[Node]]:
-    """What the graph does, without its shapes and numbers; and which of its constants have been seen to vary."""
+def _has_varied(outputs: Sequence[Node]) -> bool:
+    general, _, varying = _generalised(outputs)
+    return general is not outputs or bool(varying)
+
+
+def _generalised(outputs: Sequence[Node]) -> tuple[Sequence[Node], list[Node], set[Node]]:
+    """The outputs to plan, their nodes, and the constants among those that have been seen to vary."""
+    nodes = walk(outputs)
+    general, varying = _histories.get(outline(nodes, outputs), History).observe(nodes, outputs)
+    return general, nodes if general is outputs else walk(general), varying
+
+
+def _wiring(nodes: list[Node], outputs: Sequence[Node]) -> Hashable:
     places = {node: place for place, node in enumerate(nodes)}
     steps = [(node.op, node.dtype.name, *[places[arg] for arg in node.args]) for node in nodes]
-    wiring = (*steps, *[places[output] for output in outputs])
-    constants = [node for node in nodes if node.kind == "constant"]
-    first = _first_values.get(wiring, lambda: [node.attr for node in constants])
-    varying = set()
-    for place, node in enumerate(constants):
-        if first[place] != node.attr:
-            first[place] = None
-            varying.add(node)
-    if varying:
-        exponents = [_beneath_views(node.args[1]) for node in nodes if node.op == "pow"]
-        varying -= {x for x in exponents if x in varying and x.value in _PLAIN_EXPONENTS}
-        varying -= {node.args[-1] for node in nodes if node.op == "philox"}
-    return wiring, varying
-
-
-def _beneath_views(node: Node) -> Node:
-    while node.kind == "view":
-        node = node.args[0]
-    return node
+    return (*steps, *[places[output] for output in outputs])
 
 
 def _parameter(leaf: Node) -> Node:

@@ -13,6 +13,7 @@ EXPRESSIONS = {
     "variance": tc.var,
     "softmax": tc.nn.softmax,
     "cumulative sum": tc.cumsum,
+    "sum of a broadcast": lambda x: tc.sum(x * tc.arange(3, dtype=tc.float32)[:, None]),
     "rows of a layer norm": lambda x: tc.nn.layer_norm(x * tc.arange(8, dtype=tc.float32)[:, None]),
 }
 
@@ -33,6 +34,23 @@ def test_200_lengths_and_numbers_compile_at_most_5_kernels(wrap):
         x = np.arange(length, dtype=np.float32)
         assert function(tc.asarray(x, device="cpu"), length / 4).item() == np.abs(x - length / 4).sum() + 17
     assert tc.stats().compiles - before <= 5
+
+
+def test_a_number_that_happens_to_equal_another_is_no_new_kernel():
+    x, before = np.arange(5.0), tc.stats().compiles
+    for step in (7, 8, *range(7)):
+        for _ in range(2):
+            y = tc.asarray(x, device="cpu")
+            assert ((y * step + 1) * 2 - y**2 / 4 + 5).tolist() == ((x * step + 1) * 2 - x**2 / 4 + 5).tolist()
+            assert tc.full(3, step, device="cpu").tolist() == [step] * 3
+    assert tc.stats().compiles - before <= 4
+
+
+def test_lanes_divide_by_an_argument_exactly():
+    for columns in (3, 41, 4093):
+        rows = (1 << 17) // columns
+        x, weights = np.arange(rows * columns).reshape(rows, columns) % 1009, np.arange(columns) ** 2
+        assert tc.sum(tc.asarray(x, device="cpu") * weights * x[:, :1]).item() == np.sum(x * weights * x[:, :1])
 
 
 def test_a_repeated_expression_reuses_its_plan_and_takes_its_new_numbers(monkeypatch):
