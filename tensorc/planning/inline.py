@@ -137,7 +137,7 @@ class Inliner:
 
     def _gather(self, node: Node, at: Index) -> Steps:
         source, *positions = node.args
-        source_at = []
+        source_at, checks = [], []
         for (position,), size in zip((yield from self._each(positions, at)), source.shape):
             known = position.cast(INDEX)
             if node.attr:
@@ -148,10 +148,14 @@ class Inliner:
                 length = index.literal(size).cast(position.dtype)
                 wrapped = select(position < 0, position + length, position)
                 outside = (wrapped < 0) | (wrapped >= length)
-                safe = check(select(outside, 0, wrapped), outside & index.within(at, node.shape), FAULT)
-                known = index.bounded(safe, size)
+                failed = outside & index.within(at, node.shape)
+                checks.append(check(select(outside, 0, wrapped), failed, FAULT))
+                known = index.bounded(checks[-1], size)
             source_at.append(known)
-        return (yield source, tuple(source_at))
+        value = yield source, tuple(source_at)
+        for safe in checks:  # a source that is the same all along an axis does not ask for the position
+            value = tuple(part if safe in walk([part]) else check(part, safe.args[1], FAULT) for part in value)
+        return value
 
     def _pick(self, node: Node, at: Index) -> Steps:
         source = node.args[0]

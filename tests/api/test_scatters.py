@@ -124,3 +124,10 @@ def test_segment_sum_refuses_bad_ids():
         tc.segment_sum([1.0, 2.0], [0.0, 1.0])
     with pytest.raises(tc.TraceError):
         tc.jit(tc.segment_sum)(np.ones(2), np.arange(2))
+
+
+def test_an_index_is_checked_where_the_elements_do_not_depend_on_it(device):
+    for source, element in ((tc.zeros(6), 0), (tc.asarray([1j]), 1j), (tc.broadcast_to(tc.asarray([True]), 6), True)):
+        assert source[tc.asarray([-1, 0])].tolist() == [element] * 2
+        with pytest.raises(IndexError):
+            source[tc.asarray([0, 6])].numpy()
