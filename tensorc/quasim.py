@@ -74,8 +74,10 @@ _borrowed_row_sums = tc.jit(_row_sums)
 
 
 def _as_row(label: str, row: Any) -> Any:
-    found = row if isinstance(row, tc.Tensor) else np.asarray(row)
-    if not np.can_cast(np.dtype(found.dtype), np.complex128):
+    found = row if isinstance(row, tc.Tensor) else np.asanyarray(row)
+    if hasattr(found, "mask"):
+        raise TypeError(f"{label} is a masked array, and the mask would be lost; pass array.filled(0)")
+    if found.dtype.kind not in "biufc" and not np.can_cast(found.dtype, np.complex128):
         raise TypeError(f"{label} must hold numbers, not {found.dtype}")
     if found.ndim != 1:
         raise ValueError(f"{label} must have one axis, and has the shape {found.shape}")
@@ -89,10 +91,9 @@ def _ragged_sums(rows: Sequence[Any], dtype: tc.DType) -> tc.Tensor:
     lengths = np.array([0 if array is None else len(array) for array in arrays], np.int64)
     block = _BLOCKS[1] if lengths.sum() >= _BLOCKS[1] * len(rows) else _BLOCKS[0]
     counts = -(-lengths // block)
-    packed = np.zeros(counts.sum() * block, dtype)
-    for array, start in zip(arrays, (np.cumsum(counts) - counts) * block):
-        if array is not None:
-            packed[start : start + len(array)] = array
+    padding = np.zeros(block, dtype)
+    pieces = [piece for array in arrays if array is not None for piece in (array, padding[: -len(array) % block])]
+    packed = np.concatenate([padding[:0], *pieces], dtype=dtype.dtype)
     owners = np.repeat(np.arange(len(rows)), counts)
     with tc.options(**{"device": device} if device else {}):
         sums: tc.Tensor = _sum_blocks(packed.reshape(-1, block), owners, len(rows))

@@ -130,7 +130,8 @@ def _stack(items: list[Any] | tuple[Any, ...], dtype: DType | None, device: Devi
 
 def _numpy_view(obj: Any) -> Array:
     masked = sys.modules.get("numpy.ma")
-    if masked is not None and isinstance(obj, masked.MaskedArray):
+    kinds = set(map(type, obj)) if isinstance(obj, (list, tuple)) else {type(obj)}
+    if masked is not None and any(issubclass(kind, masked.MaskedArray) for kind in kinds):
         raise TypeError("masked arrays are not supported, since the mask would be lost; pass array.filled(value)")
     found = np.asarray(obj)
     if found.dtype.kind in "OSUT":

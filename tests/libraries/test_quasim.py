@@ -90,5 +90,7 @@ def test_bad_input():
         contract([[1], 2])
     with pytest.raises(TypeError, match="column 'name' must hold numbers"):
         columnar_sum({"name": ["a"]})
+    with pytest.raises(TypeError, match="column 'gaps' is a masked array"):
+        columnar_sum({"gaps": np.ma.array([1, 2], mask=[False, True])})
     with pytest.raises(TypeError, match="mapping"):
         columnar_sum([1, 2])
