@@ -88,6 +88,13 @@ class CudaDevice(KernelDevice):
             totals.transfers += 1
         return array
 
+    def duplicate(self, buffer: Buffer, shape: Shape, dtype: DType) -> Buffer:
+        fresh = self._pool.allocate(buffer.nbytes)
+        self.copy(fresh, buffer)
+        fresh.faults = buffer.faults
+        self.synchronize()  # the owner may write again at once, on any stream
+        return fresh
+
     def adopt(self, address: int, nbytes: int, owner: object) -> Buffer:
         if address % _ALIGNMENT == 0:
             return Buffer(self, nbytes, address, owner, borrowed=True)

@@ -383,7 +383,7 @@ def wrap(node: Node, device: Device) -> Tensor:
 def result_node(buffer: Buffer, shape: Shape, dtype: DType) -> Node:
     """The node for a buffer that a plan returned. Borrowed memory that passed straight through is copied."""
     if buffer.borrowed:
-        buffer = buffer.device.upload(buffer.read(shape, dtype, own=False))
+        buffer = buffer.device.duplicate(buffer, shape, dtype)
     return graph.input_(buffer, shape, dtype)
 
 

@@ -99,6 +99,10 @@ class Device(ABC):
     def download(self, buffer: Buffer, shape: Shape, dtype: DType, own: bool = True) -> Array:
         """See `Buffer.read`."""
 
+    def duplicate(self, buffer: Buffer, shape: Shape, dtype: DType) -> Buffer:
+        """A copy of what `buffer` holds now, whatever its owner writes to it later."""
+        return self.upload(buffer.read(shape, dtype, own=False))
+
     def borrow(self, array: Array) -> Buffer | None:
         """A buffer over the array's own memory, or None where this device or the array's layout rules that out."""
         return None
