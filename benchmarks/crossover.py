@@ -57,11 +57,11 @@ def seconds(make: Callable[[int], Call], size: int, device: str) -> float:
         call, times = make(size), []
         for number in range(_ROUNDS + 2):
             call()
-            tc.synchronize()
+            tc.synchronize(device)
             count, started = 0, time.perf_counter()
             while time.perf_counter() - started < (_WARMING_SECONDS if number < 2 else 0.02):
                 call()
-                tc.synchronize()
+                tc.synchronize(device)
                 count += 1
             times.append((time.perf_counter() - started) / count)
     return statistics.median(times[2:])
