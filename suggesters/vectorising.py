@@ -36,7 +36,7 @@ class Vectorising(Suggester):
         for across, lanes, unroll in _for_gpu(kernel, device) if device.gpu else _for_cpu(kernel, device):
             where = (" across rows" if across else " along the row") * bool(kernel.sweeps)
             change = functools.partial(kernel.scheduled, across=across, lanes=lanes, unroll=unroll)
-            yield Suggestion(f"{lanes} lanes{where}, {unroll} vectors a step", change)
+            yield Suggestion(f"{lanes} lanes{where}, {unroll} vector{'s' * (unroll > 1)} a step", change)
 
 
 def _for_cpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, int, int]]:

@@ -109,10 +109,14 @@ def require_suggester(suggester: Any) -> None:
         raise TypeError(f"the `subjects` of {suggester.name!r} are a tuple such as (tc.Kernel,), not {subjects!r}")
 
 
-def unregister_suggester(name: str) -> None:
+def name_of(suggester: str | Suggester) -> str:
+    return suggester.name if isinstance(suggester, Suggester) else suggester
+
+
+def unregister_suggester(name: str | Suggester) -> None:
     """Do without a pass, a built-in one too, in every plan from now on."""
-    require_known([name])
-    del _suggesters[name]
+    require_known([name_of(name)])
+    del _suggesters[name_of(name)]
     _changed()
 
 
@@ -163,6 +167,11 @@ def discover_renderers() -> None:
 
 def register_renderer(name: str, renderer: Renderer | str, *, device: str | None = None) -> None:
     """Add the target `name`, and a kind of `device` that runs it. A "module:attribute" string loads on first use."""
+    if not isinstance(renderer, (Renderer, str)):
+        raise TypeError(f'a renderer is an instance of a Renderer subclass, or "module:attribute", not {renderer!r}')
+    for word in (name, name if device is None else device):
+        if not isinstance(word, str) or not word or ":" in word:
+            raise ValueError(f"a target or a kind of device is named by text without a colon, not by {word!r}")
     _renderers[name] = renderer
     if device is not None:
         device_kinds[device] = name
@@ -175,9 +184,16 @@ def renderer(name: str) -> Renderer:
     if name not in _renderers:
         raise ValueError(f"unknown target {name!r}; the targets are {', '.join(_renderers)}")
     found = _renderers[name]
-    loaded: Renderer = pkgutil.resolve_name(found) if isinstance(found, str) else _from_package(found)
+    loaded: Renderer = _from_module(name, found) if isinstance(found, str) else _from_package(found)
     _renderers[name] = loaded
     return loaded
+
+
+def _from_module(name: str, path: str) -> Any:
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise DeviceError(f"the renderer {name!r} ({path}) cannot be loaded: {error}") from error
 
 
 def _from_package(found: Any) -> Any:

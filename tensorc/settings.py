@@ -61,9 +61,20 @@ def options(**settings: Any) -> Iterator[Options]:
         if name in _CHOICES and value not in _CHOICES[name]:
             raise ValueError(f"{name}={value!r} is unknown; choose from {', '.join(_CHOICES[name])}")
     _settle_passes(settings)
+    with _changed(**settings):
+        yield current()
+
+
+def without(name: str) -> contextlib.AbstractContextManager[None]:
+    """Disable a pass for a block, whether or not there is one of that name."""
+    return _changed(disable=current().disable | {name})
+
+
+@contextlib.contextmanager
+def _changed(**settings: Any) -> Iterator[None]:
     token = _current.set(dataclasses.replace(current(), **settings))
     try:
-        yield current()
+        yield
     finally:
         _current.reset(token)
 
@@ -78,7 +89,7 @@ def _settle_passes(settings: dict[str, Any]) -> None:
         for suggester in settings["suggesters"]:
             registry.require_suggester(suggester)
     if "disable" in settings:
-        names = _several(settings["disable"])
+        names = list(map(registry.name_of, _several(settings["disable"])))
         registry.require_known(names, settings.get("suggesters", current().suggesters))
         settings["disable"] = current().disable.union(names)
 

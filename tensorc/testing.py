@@ -18,6 +18,8 @@ from .api.tensor import Tensor, realize
 from .api.tracing import tracing
 from .inspection import compile
 from .ir.dtypes import DType, as_dtype
+from .ir.graph import Graph
+from .planning.search import is_built_in
 from .registry import Suggester
 from .runtime.agreement import disagreement
 from .runtime.device import Device
@@ -26,7 +28,6 @@ from .runtime.devices import REFERENCE, resolve
 __all__ = ["check_suggester"]
 
 _SHAPES = ((37, 37), (261,), (5, 5, 5), (3, 3, 3, 3))
-_DTYPES = ("float32", "int32", "complex64", "bool")
 _SCALES = (1.0, 0.05, 4.0)
 
 
@@ -44,7 +45,8 @@ def check_suggester(
 
     `function` is called with a random tensor of each of the `shapes`, in float32 unless `dtype` says otherwise, or
     gives one for each. For a `tc.rewrite` it may be left out: then it is the pattern, at shapes that it takes. Trials
-    differ in their scale, and every other one has only positive numbers. The pass need not be registered.
+    differ in their scale, and every other one has only positive numbers. The pass need not be registered, and your
+    other graph passes are left out.
 
     `tolerance` is relative, and by default allows for regrouped sums: 1e-4 in float32. Signed zeros count as equal.
 
@@ -65,7 +67,9 @@ def check_suggester(
     if function is None and not isinstance(suggester, Rule):
         raise TypeError("check_suggester needs a function for this pass to change, and the shape of each argument")
     function, random = function or suggester.pattern, np.random.default_rng(seed)  # type: ignore[attr-defined]
-    with settings.options(suggesters=[suggester], tune=False):
+    known = registry.suggesters(Graph, frozenset(), settings.current().suggesters)
+    others = [each.name for each in known if not is_built_in(each) and each.name != suggester.name]
+    with settings.options(suggesters=[suggester], disable=others, tune=False):
         groups = _cases(suggester, function, shapes, dtype)
         fitting = ([case for case in group if _applies(suggester, function, case, chosen)] for group in groups)
         cases = next(filter(None, fitting), None)
@@ -73,7 +77,13 @@ def check_suggester(
             raise AssertionError(f"{suggester.name!r} does not apply to this function at these shapes and dtypes")
         for case, trial in itertools.product(cases[:2], range(trials)):
             arrays = [_random(random, *each, _SCALES[trial % len(_SCALES)], trial % 2 == 1) for each in case]
-            _compare(suggester.name, function, arrays, [each for _, each in case], chosen, tolerance)
+            dtypes = [each for _, each in case]
+            try:
+                _compare(suggester.name, function, arrays, dtypes, chosen, tolerance)
+            except IndexError:  # its integers are indices
+                extent = min([n for shape, _ in case for n in shape], default=1)
+                arrays = [x % extent if each.kind in "iu" else x for x, each in zip(arrays, dtypes)]
+                _compare(suggester.name, function, arrays, dtypes, chosen, tolerance)
 
 
 Case = list[tuple[tuple[int, ...], DType]]
@@ -84,15 +94,17 @@ def _cases(
     suggester: Suggester, function: Callable[..., Any], shapes: Sequence[Any], dtype: Any
 ) -> Iterator[list[Case]]:
     """Those of each dtype that is worth trying."""
-    is_guessed = isinstance(suggester, Rule) and function is suggester.pattern and not shapes
-    count = suggester.arity if is_guessed else len(shapes)  # type: ignore[attr-defined]
+    rule = suggester if isinstance(suggester, Rule) and function is suggester.pattern and not shapes else None
+    count = rule.arity if rule else len(shapes)
     if isinstance(dtype, (list, tuple)) and len(dtype) != count:
         raise ValueError(f"check_suggester: there are {count} arguments and {len(dtype)} dtypes")
-    for kind in [dtype] if dtype is not None else _DTYPES if is_guessed else _DTYPES[:1]:
+    kinds: list[Any] = [dtype] if dtype is not None else rule.dtypes if rule else ["float32"]
+    for kind in kinds:
         dtypes = list(map(as_dtype, kind if isinstance(kind, (list, tuple)) else [kind] * count))
-        if is_guessed:
-            guesses: list[Case] = [[(shape, each) for each in dtypes] for shape in _SHAPES]
-            yield [case for case in guesses if _takes(function, case)]
+        if rule:
+            guesses = [rule.shapes] if rule.shapes else [[shape] * count for shape in _SHAPES]
+            cases: list[Case] = [list(zip(guess, dtypes)) for guess in guesses]
+            yield [case for case in cases if _takes(function, case)]
         else:
             yield [[(as_shape("check_suggester", shape), each) for shape, each in zip(shapes, dtypes)]]
 

@@ -20,10 +20,12 @@ from ..ir.walk import walk
 from ..runtime.devices import REFERENCE
 from . import context
 from .conversion import asarray
+from .operands import MixedDevices
 from .tensor import Tensor
 from .tracing import tracing
 
 Rule = Callable[[Node], Node | None]
+NO_OTHER_ARRAYS = "is made of the tensors that it is given and of numbers, not of other tensors or arrays"
 _SPARE_STEPS = 300
 """Replacements that one operation may lead to, besides one for each node beneath it."""
 _USERS_FUNCTIONS = ("reduce", "scan", "adjoint_scan")
@@ -93,7 +95,10 @@ def build(code: Callable[[], Any], like: Node) -> Node | None:
     """What tensor code makes to stand for `like`. A number takes its shape and dtype."""
     is_fast = like.kind == "map" and like.attr.fast
     with tracing(REFERENCE), settings.options(math="fast" if is_fast else "exact"):
-        result = code()
+        try:
+            result = code()
+        except MixedDevices:
+            raise ValueError(f"a replacement {NO_OTHER_ARRAYS}") from None
         if isinstance(result, (bool, int, float, complex)):
             return graph.constant(result, like.dtype, like.shape)
         return None if result is None else asarray(result).node

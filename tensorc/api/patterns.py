@@ -14,7 +14,7 @@ from typing import Any
 
 from ..errors import TraceError
 from ..ir import views
-from ..ir.dtypes import bool_, complex64, float32, int32
+from ..ir.dtypes import DType, bool_, complex64, float32, int32
 from ..ir.graph import Graph, Node
 from ..ir.index import Shape
 from ..ir.ops import OPS
@@ -23,14 +23,16 @@ from ..registry import Suggester, Suggestion
 from ..runtime.devices import REFERENCE
 from . import context
 from .conversion import asarray
-from .graph_passes import as_tensor, beneath_spreads, build, require_alike, rewritten
+from .graph_passes import NO_OTHER_ARRAYS, as_tensor, beneath_spreads, build, require_alike, rewritten
+from .operands import MixedDevices, as_shape
 from .tracing import tracing
 
-Choices = dict[Node, list[Node]]
+Choices = dict[Node, tuple[Node, ...]]
 """For each of the pattern's parameters, the nodes that it may stand for."""
-_STAND_IN_SHAPES = ((6, 6), (6, 6, 6), (6, 6, 6, 6), (6,))
+_STAND_IN_SHAPES: tuple[Shape, ...] = ((6, 6), (6, 6, 6), (6, 6, 6, 6), (6,))
+_MOST_MIXTURES = 64
 _unnamed = itertools.count(1)
-_UNFIT = (TypeError, ValueError, IndexError, OverflowError)
+_UNFIT = (TypeError, ValueError, IndexError, OverflowError, TraceError)
 
 
 def rewrite(
@@ -39,12 +41,14 @@ def rewrite(
     *,
     name: str | None = None,
     when: Callable[..., bool] | None = None,
+    shapes: Sequence[Sequence[int]] | None = None,
 ) -> Suggester:
     """A pass that computes `replacement(...)` wherever a graph has `pattern(...)`, to give to `register_suggester`.
 
     Each parameter stands for any tensor, and operands that commute match in either order. `when` takes the same
     tensors, and may refuse a match by their shapes and dtypes, or by the value of a constant; if it reads any other
-    value, there is no match. The replacement keeps the shape and the dtype.
+    value, there is no match. The replacement keeps the shape and the dtype. A pattern that needs certain sizes, as
+    a reshape does, is given `shapes`: one for each parameter that it can be built from. It matches at others too.
 
     >>> import tensorc as tc
     >>> rule = tc.register_suggester(tc.rewrite(lambda x: tc.log(1 + x), lambda x: tc.log1p(x), name="log1p"))
@@ -59,18 +63,29 @@ def rewrite(
         name = f"rewrite {next(_unnamed)}" if name == "<lambda>" else name
     if not isinstance(name, str):
         raise TypeError(f"rewrite: a name is text, not {type(name).__name__}")
-    return Rule(pattern, replacement, name, when)
+    return Rule(pattern, replacement, name, when, shapes)
 
 
 class Rule(Suggester):
     subjects = (Graph,)
 
     def __init__(
-        self, pattern: Callable[..., Any], replacement: Callable[..., Any], name: str, when: Callable[..., bool] | None
+        self,
+        pattern: Callable[..., Any],
+        replacement: Callable[..., Any],
+        name: str,
+        when: Callable[..., bool] | None,
+        shapes: Sequence[Sequence[int]] | None,
     ) -> None:
         self.name, self.pattern, self._replacement, self._when = name, pattern, replacement, when
-        self._outlines = _outlines(pattern)
-        self.arity = len(self._outlines[0][0])
+        self.arity = _arity(pattern)
+        self.shapes = None if shapes is None else [as_shape("rewrite", shape) for shape in shapes]
+        if self.shapes is not None and len(self.shapes) != self.arity:
+            raise ValueError(f"rewrite: the pattern has {self.arity} parameters, and there are the shapes {shapes}")
+        guesses = [[shape] * self.arity for shape in _STAND_IN_SHAPES]
+        self._outlines = _outlines(pattern, guesses if self.shapes is None else [self.shapes])
+        self.dtypes = [[x.dtype for x in parameters] for parameters, _ in self._outlines]
+        """Some that the pattern takes, for each parameter."""
 
     def __repr__(self) -> str:
         return f"<rewrite {self.name!r}>"
@@ -92,7 +107,7 @@ class Rule(Suggester):
     def _readings(self, node: Node) -> Iterator[tuple[Node, ...]]:
         tried = set()
         for parameters, outline in self._outlines:
-            for choices in _match(outline, node, {}, ()):
+            for choices in _match(outline, node):
                 for arguments in itertools.product(*(choices[parameter] for parameter in parameters)):
                     if arguments not in tried and node not in arguments and self._matches(node, arguments):
                         yield arguments
@@ -114,30 +129,50 @@ class Rule(Suggester):
 
 def _call(function: Callable[..., Any], arguments: Sequence[Node]) -> Node:
     with tracing(REFERENCE):
-        return asarray(function(*map(as_tensor, arguments))).node
+        result = function(*map(as_tensor, arguments))
+        if isinstance(result, (tuple, list)):
+            raise TypeError(f"it must return one tensor, not a {type(result).__name__}")
+        return asarray(result).node
 
 
-def _outlines(pattern: Callable[..., Any]) -> list[tuple[list[Node], Node]]:
-    """The pattern's parameters and result, for each kind of dtype that it takes."""
+def _arity(pattern: Callable[..., Any]) -> int:
     positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    count = sum(x.kind in positional and x.default is x.empty for x in inspect.signature(pattern).parameters.values())
-    found, failures = [], []
-    for dtype in (float32, int32, complex64, bool_):
-        for shape in _STAND_IN_SHAPES:
-            parameters = [context.placeholder(shape, dtype) for _ in range(count)]
+    return sum(x.kind in positional and x.default is x.empty for x in inspect.signature(pattern).parameters.values())
+
+
+def _outlines(pattern: Callable[..., Any], guesses: list[list[Shape]]) -> list[tuple[list[Node], Node]]:
+    """The pattern's parameters and result, for each kind of dtype that it takes."""
+    count, failures = len(guesses[0]), list[Exception]()
+
+    def traced(dtypes: Sequence[DType]) -> list[tuple[list[Node], Node]]:
+        for shapes in guesses:
+            parameters = list(map(context.placeholder, shapes, dtypes))
             try:
-                outline = _call(pattern, parameters)
+                return [(parameters, _call(pattern, parameters))]
+            except MixedDevices:
+                raise ValueError(f"rewrite: a pattern {NO_OTHER_ARRAYS}") from None
             except _UNFIT as error:
                 failures.append(error)
-                continue
-            if set(parameters) <= set(Graph((outline,)).nodes()) and outline not in parameters:
-                found.append((parameters, outline))
-            break
-    if found:
-        return found
-    if len(failures) == 4 * len(_STAND_IN_SHAPES):
-        raise ValueError(f"rewrite: the pattern cannot be built from tensors: {failures[0]}") from failures[0]
-    raise ValueError("rewrite: a pattern must compute something, and use each of its parameters")
+        return []
+
+    found = traced([float32] * count)
+    if not found:  # some parameters may be indices
+        mixtures = itertools.product((float32, int32), repeat=count)
+        found = next(filter(None, map(traced, itertools.islice(mixtures, _MOST_MIXTURES))), [])
+    found += [each for dtype in (int32, complex64, bool_) for each in traced([dtype] * count)]
+    if not found:
+        advice = "; if it needs certain sizes, give `shapes`" * isinstance(failures[0], (ValueError, IndexError))
+        raise ValueError(f"rewrite: the pattern cannot be built from tensors: {failures[0]}{advice}") from failures[0]
+    usable = []
+    for parameters, outline in found:
+        inputs = {node for node in Graph((outline,)).nodes() if node.kind == "input"}
+        if not inputs <= set(parameters):
+            raise ValueError(f"rewrite: a pattern {NO_OTHER_ARRAYS}")
+        if inputs == set(parameters) and outline not in parameters:
+            usable.append((parameters, outline))
+    if not usable:
+        raise ValueError("rewrite: a pattern must compute something, and use each of its parameters")
+    return usable
 
 
 def _layers(node: Node) -> list[Node]:
@@ -154,36 +189,55 @@ def _orders(node: Node) -> list[tuple[Node, ...]]:
     return [node.args, (*node.args[1::-1], *node.args[2:])] if commutes else [node.args]
 
 
-def _match(outline: Node, node: Node, choices: Choices, spread: Shape) -> Iterator[Choices]:
-    """A 0-d operand of a map is also that number `spread` to the map's shape."""
-    wanted, layers = _layers(outline)[0], _layers(node)
-    if wanted.kind == "input":
-        layers += [views.broadcast(node, spread)] if spread and not node.shape else []
-        left = [layer for layer in layers if layer in choices.get(wanted, layers)]
-        if left:
-            yield choices | {wanted: left}
-    elif (wanted.op, len(wanted.args)) == ((found := layers[0]).op, len(found.args)):
-        for args in _orders(found):
-            yield from _match_all(wanted.args, args, choices, found.shape if found.kind == "map" else ())
+def _match(outline: Node, node: Node) -> list[Choices]:
+    """Each way to lay the outline over `node`. A pattern may use a value many times, so each pair is tried once."""
+    known: dict[tuple[Node, Node], list[Choices]] = {}
+
+    def ways(outline: Node, node: Node, spread: Shape) -> list[Choices]:
+        """A 0-d operand of a map is also that number `spread` to the map's shape."""
+        wanted, layers = _layers(outline)[0], _layers(node)
+        if wanted.kind == "input":
+            layers += [views.broadcast(node, spread)] if spread and not node.shape else []
+            return [{wanted: tuple(layers)}]
+        found = layers[0]
+        if (wanted.op, len(wanted.args)) != (found.op, len(found.args)):
+            return []
+        key = wanted, found
+        if key not in known:
+            every: list[Choices] = []
+            for args in _orders(found):
+                so_far: list[Choices] = [{}]
+                for pair in zip(wanted.args, args):
+                    so_far = so_far and _agreed(so_far, ways(*pair, found.shape if found.kind == "map" else ()))
+                every += so_far
+            known[key] = list({frozenset(choices.items()): choices for choices in every}.values())
+        return known[key]
+
+    return ways(outline, node, ())
 
 
-def _match_all(outlines: Sequence[Node], nodes: Sequence[Node], choices: Choices, spread: Shape) -> Iterator[Choices]:
-    if not outlines:
-        yield choices
-        return
-    for narrowed in _match(outlines[0], nodes[0], choices, spread):
-        yield from _match_all(outlines[1:], nodes[1:], narrowed, spread)
+def _agreed(firsts: list[Choices], seconds: list[Choices]) -> list[Choices]:
+    """The pairs that leave each parameter something to stand for."""
+    joined = [
+        first | {x: tuple(node for node in nodes if node in first.get(x, nodes)) for x, nodes in second.items()}
+        for first, second in itertools.product(firsts, seconds)
+    ]
+    return [choices for choices in joined if all(choices.values())]
 
 
 def _same(built: Node, node: Node, arguments: Sequence[Node]) -> bool:
     """Whether the two are one expression of `arguments`, but for the order of operands that commute."""
-    if built is node:
-        return True
-    if built in arguments or (built.op, built.dtype, len(built.args)) != (node.op, node.dtype, len(node.args)):
-        return False
-    same = functools.partial(_same, arguments=arguments)
-    if node.kind == "map":
-        operands = [beneath_spreads(arg) for arg in built.args]
-        return any(all(map(same, operands, map(beneath_spreads, args))) for args in _orders(node))
-    is_alike = built.attr == node.attr and (built.shape == node.shape or node.kind == "constant")
-    return is_alike and all(map(same, built.args, node.args))
+
+    @functools.cache
+    def same(built: Node, node: Node) -> bool:
+        if built is node:
+            return True
+        if built in arguments or (built.op, built.dtype, len(built.args)) != (node.op, node.dtype, len(node.args)):
+            return False
+        if node.kind == "map":
+            operands = [beneath_spreads(arg) for arg in built.args]
+            return any(all(map(same, operands, map(beneath_spreads, args))) for args in _orders(node))
+        is_alike = built.attr == node.attr and (built.shape == node.shape or node.kind == "constant")
+        return is_alike and all(map(same, built.args, node.args))
+
+    return same(built, node)

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from .. import registry
+from .. import registry, settings
 from ..errors import SuggesterError, VerificationError
 from ..ir.graph import Graph
 from ..ir.kernel import Kernel
@@ -169,7 +169,7 @@ class Search:
         return subject, False
 
     def _suggestions(self, suggester: Suggester, subject: Any) -> list[Suggestion]:
-        with _blaming(f"the suggester {suggester.name!r}"):
+        with _running(suggester):
             given = suggester.suggest(subject, self.target) or ()
             suggestions = list(itertools.islice([given] if isinstance(given, Suggestion) else given, _MOST_SUGGESTIONS))
             if len(suggestions) == _MOST_SUGGESTIONS:
@@ -181,7 +181,7 @@ class Search:
 
     def _rewrite(self, suggester: Suggester, suggestion: Suggestion, subject: Subject) -> Subject:
         assert suggestion.rewrite is not None
-        with _blaming(f"the suggester {suggester.name!r}"):
+        with _running(suggester):
             changed = suggestion.rewrite()
             if not isinstance(changed, type(subject)):
                 raise VerificationError(f"its rewrite of a {type(subject).__name__} returned {changed!r:.80}")
@@ -203,6 +203,14 @@ class Search:
             verify_schedule(changed, self.target)
             if changed != subject.scheduled(**vars(changed.schedule)):
                 raise VerificationError(f"it changes more of {subject.name} than its schedule; use kernel.scheduled")
+
+
+@contextlib.contextmanager
+def _running(suggester: Suggester) -> Iterator[None]:
+    """A user's pass may compute with tensors itself. Those are planned without it, or there would be no end."""
+    without = contextlib.nullcontext() if is_built_in(suggester) else settings.without(suggester.name)
+    with without, _blaming(f"the suggester {suggester.name!r}"):
+        yield
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """Where a user's rule matches, and where it does not. Most rules here are false, so that a match shows."""
 
 import dataclasses
+import functools
 import itertools
 import threading
 
@@ -246,3 +247,68 @@ def test_the_checker_passes_true_rules_and_fails_false_or_idle_ones():
         check(Endless())
     with pytest.raises(ValueError, match="runs no passes"):
         check(MARK, device="reference")
+
+
+def test_a_pattern_that_uses_its_values_many_times_matches_at_once():
+    def newton(x, commuted=False):
+        for _ in range(12):
+            x = (2 - x * x) * x if commuted else x * (2 - x * x)
+        return x
+
+    x = tc.asarray(VALUES, device="reference")
+    (found,) = after(tc.rewrite(newton, marked), newton(x, commuted=True))
+    np.testing.assert_allclose(found, np.sqrt(VALUES) + 7)
+
+
+def test_a_parameter_may_be_an_index():
+    rule = tc.rewrite(lambda a, at: tc.nextafter(a, a)[at], lambda a, at: a[at])
+    x = tc.asarray(VALUES)
+    assert applies(rule, tc.nextafter(x, x)[tc.asarray([1, 0, 1])])
+    tc.testing.check_suggester(rule, trials=1)
+
+
+def test_a_pattern_that_needs_certain_sizes_is_given_shapes():
+    def pattern(x):
+        return tc.sum(tc.reshape(x, (-1, 5)))
+
+    with pytest.raises(ValueError, match="give `shapes`"):
+        tc.rewrite(pattern, tc.sum)
+    rule = tc.rewrite(pattern, tc.sum, shapes=[(10,)])
+    assert applies(rule, pattern(tc.asarray(np.ones((3, 20)))))
+    tc.testing.check_suggester(rule, trials=1)
+
+
+def test_a_rule_is_not_made_of_other_arrays():
+    x = tc.asarray(np.zeros(6))
+    for other in (x, np.ones(6)):
+        with pytest.raises(ValueError, match="not of other tensors"):
+            tc.rewrite(functools.partial(tc.add, other), tc.abs)
+    with pytest.raises(tc.SuggesterError, match="not of other tensors"):
+        applies(tc.rewrite(tc.exp, lambda a: a + x), tc.exp(x))
+    with pytest.raises(ValueError, match="one tensor, not a tuple"):
+        tc.rewrite(lambda a: (a + 1, a), tc.abs)
+
+
+def test_the_checker_does_not_blame_a_pass_for_another():
+    rule = tc.rewrite(lambda x: tc.exp(x) - 1, tc.expm1)
+    with tc.options(suggesters=[MARK]):
+        tc.testing.check_suggester(rule, lambda x: spelled(tc.exp(x) - 1), (5,), trials=1)
+
+
+def test_a_pass_may_compute_with_tensors_itself():
+    class Counting(tc.Suggester):
+        name = "counting"
+
+        def suggest(self, subject, target):
+            yield tc.Suggestion(f"the total is {tc.sum(tc.asarray(VALUES)).item()}")
+
+    with tc.options(suggesters=[Counting()]):
+        assert "the total is 8.0" in tc.compile(tc.exp(tc.asarray(VALUES))).explain()
+
+
+def test_a_pass_stands_for_its_name():
+    x = tc.asarray(VALUES)
+    tc.unregister_suggester(tc.register_suggester(MARK))
+    assert "mark" not in tc.compile(spelled(x)).applied
+    with tc.options(suggesters=[MARK], disable=[MARK]):
+        assert "mark" not in tc.compile(spelled(x)).applied

@@ -140,3 +140,14 @@ def test_each_simplification_is_named_when_it_applies():
     assert "common_subexpressions" in tc.compile(tc.exp(x + y) * tc.exp(y + x)).applied
     assert tc.compile(x.T.reshape(4).reshape(2, 2).T).kernels == []
     assert not {"algebra", "common_subexpressions", "view_folding"} & set(tc.compile(x + y).applied)
+
+
+def test_a_faulty_renderer_is_named(monkeypatch):
+    monkeypatch.setattr(registry, "_renderers", dict(registry._renderers))
+    with pytest.raises(TypeError, match="an instance of a Renderer subclass"):
+        tc.register_renderer("mine", object())
+    with pytest.raises(ValueError, match="without a colon"):
+        tc.register_renderer("mine:2", "no_such_module:renderer")
+    tc.register_renderer("mine", "no_such_module:renderer")
+    with pytest.raises(tc.DeviceError, match=r"'mine'.*no_such_module"):
+        tc.source(tc.ones(2), target="mine")
