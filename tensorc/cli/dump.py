@@ -12,6 +12,8 @@ from .scripts import add_arguments, run_script
 
 
 def _dump(arguments: argparse.Namespace) -> int:
+    if arguments.save and Path(arguments.save).is_file():
+        raise ValueError(f"--save takes a folder, and {arguments.save} is a file")
     programs, status = run_script(arguments)
     if arguments.save:
         for number, each in enumerate(programs, 1):

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import ctypes
 import functools
 import os
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,10 +99,11 @@ def run_script(arguments: argparse.Namespace, measure: bool = False) -> tuple[li
 
 def _run_as_main(script: str, arguments: Sequence[str]) -> int:
     argv, path, folder = sys.argv, sys.path[:], os.getcwd()
+    script = os.path.join(folder, script)  # as Python gives `__file__`
     sys.argv = [script, *arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with _output_to_stderr():
             runpy.run_path(script, run_name="__main__")
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
@@ -118,6 +120,24 @@ def _run_as_main(script: str, arguments: Sequence[str]) -> int:
         sys.argv, sys.path[:] = argv, path
         os.chdir(folder)
     return 0
+
+
+@contextlib.contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """That of its child processes and C libraries too."""
+    stdout = sys.stdout
+    stdout.flush()
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        stdout.flush()
+        with contextlib.suppress(OSError, TypeError):
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(kept, 1)
+        os.close(kept)
 
 
 def _tell(message: str) -> None:

@@ -111,3 +111,15 @@ def test_cache_counts_and_clears_only_its_own_files(tmp_path, capsys, monkeypatc
     assert run(capsys, "cache")[1].startswith(f"{tmp_path}\n{len(list(tmp_path.glob('*/*'))) - 1} file")
     assert "deleted" in run(capsys, "cache", "--clear")[1]
     assert {path for path in tmp_path.rglob("*") if path.is_file()} == others
+
+
+def test_only_kernels_reach_stdout_and_the_script_finds_itself_from_any_folder(tmp_path):
+    (tmp_path / "noisy.py").write_text(
+        "import ctypes, os, sys, tensorc as tc\n"
+        "os.system('echo noise'); ctypes.CDLL(None).puts(b'noise'); sys.__stdout__.write('noise')\n"
+        "os.chdir('..'); assert os.path.exists(__file__)\n"
+        "tc.exp(tc.asarray([1.0])).numpy()\n"
+    )
+    code = f"import os; from tensorc.cli import main; os.chdir({str(tmp_path)!r}); exit(main(['dump', 'noisy.py']))"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "exp_map" in done.stdout and "noise" not in done.stdout and done.stderr.count("noise") == 3
