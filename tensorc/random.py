@@ -52,7 +52,7 @@ Size = int | Sequence[int]
 def key(seed: Any, *, device: Device | str | None = None) -> Tensor:
     """The key for an integer of up to 64 bits, which may be traced: its low word, then its high one."""
     if type(seed) is not TracedNumber and isinstance(seed, (int, np.integer)):
-        return asarray(np.array(divmod(_unsigned("key", int(seed)), 2**32)[::-1], np.uint32), device=device)
+        return asarray(np.array(_low_and_high("key", int(seed)), np.uint32), device=device)
     return stack(_halves("key", seed, device))
 
 
@@ -265,15 +265,15 @@ def _odd_series(x: Tensor, coefficient: Callable[[int], float]) -> Tensor:
     return result
 
 
-def _unsigned(name: str, number: Any) -> Any:
+def _low_and_high(name: str, number: Any) -> list[Any]:
     if not -(2**63) <= number < 2**64:
         raise OverflowError(f"{name}: {number} does not fit in 64 bits")
-    return number % 2**64
+    return [number & 0xFFFFFFFF, number >> 32 & 0xFFFFFFFF]
 
 
 def _halves(name: str, number: Any, device: Device | str | None) -> list[Tensor]:
     if isinstance(number, (int, np.integer)):
-        halves = divmod(_unsigned(name, python_int(number)), 2**32)[::-1]
+        halves = _low_and_high(name, python_int(number))
         return [Tensor(argument_node(x, uint32), resolve(device)) for x in halves]
     if not isinstance(number, (Tensor, np.ndarray)):
         raise TypeError(f"{name} takes an integer, not {number.__class__.__name__}")

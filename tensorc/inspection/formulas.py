@@ -24,6 +24,8 @@ _TEMPLATES: dict[Callable[..., Any], str] = {
     operator.truediv: "(1.0 * {} / {})",
     operator.neg: "(-{})",
     operator.pos: "{}",
+    operator.and_: "({} & {})",
+    operator.rshift: "({} >> {})",
     operator.lt: "({} < {})",
     operator.le: "({} <= {})",
     operator.gt: "({} > {})",
@@ -54,7 +56,7 @@ def translate(
         for function, slots in steps:
             sources.append({source for slot in slots for source in sources[slot]})
             operands = [parts[slot] for slot in slots]
-            if not any(operands):
+            if not any(operands) or _is_settled(function, operands, [values[slot] for slot in slots]):
                 parts.append(None)
             elif getattr(function, "func", None) is guard and isinstance(values[slots[0]], (bool, np.bool_)):
                 conditions += [text if values[slots[0]] else f"({text} == 0)" for text in operands[0] or ()]
@@ -68,12 +70,20 @@ def translate(
         names = [None if slot in sources[-1] else name for slot, name in enumerate(names)]
 
 
+def _is_settled(function: Any, operands: list[Parts | None], values: list[Any]) -> bool:
+    """Whether it is a comparison with a bound that no integer of C passes."""
+    is_bound = function in (operator.lt, operator.ge) and operands[1] is None
+    return is_bound and all(type(x) is int for x in values) and not -(2**63) < values[1] < 2**64
+
+
 def _spell(function: Any, operands: list[Parts | None], values: list[Any]) -> Parts | None:
     if getattr(function, "func", None) is convert:
         return _converted(operands[0] or (), values[0], function.args[0])
     if function is int and isinstance(values[0], (int, np.integer)):
         return operands[0]
     if function not in _TEMPLATES or not all(type(x) in _PLAIN for x in values):
+        return None
+    if function is operator.rshift and (operands[1] or values[1] > 63):
         return None
     texts = [operand[0] if operand else _literal(value) for operand, value in zip(operands, values)]
     text = _TEMPLATES[function].format(*texts) if all(texts) else ""

@@ -12,7 +12,7 @@ from pathlib import Path
 from ..planning.plan import Plan
 from .entry import c_files, entry_point
 from .interface import Interface
-from .manifest import FORMAT, describe
+from .manifest import FORMAT, Entry, describe
 from .sources import dump, locate, suffix
 
 MANIFEST = "manifest.json"
@@ -28,8 +28,13 @@ def save(plan: Plan, interface: Interface, folder: Path, name: str) -> Path:
     files = {file: text.encode() for file, text in texts.items()}
     files |= {"constants.bin": constants} if manifest["constants"] else {}
     manifest["files"] = {file: _checksum(data) for file, data in files.items()}
-    _replace(folder, files | {MANIFEST: (json.dumps(manifest, indent=2, default=str) + "\n").encode()})
+    manifest["checksum"] = _checksum(_encoded(manifest))
+    _replace(folder, files | {MANIFEST: _encoded(manifest)})
     return folder
+
+
+def _encoded(manifest: Entry) -> bytes:
+    return (json.dumps(manifest, indent=2, default=str) + "\n").encode()
 
 
 def _replace(folder: Path, files: dict[str, bytes]) -> None:
@@ -60,10 +65,9 @@ def _own_files(folder: Path) -> set[str]:
     if checksums is None:
         return set()
     present = {name: _read(folder / name) for name in os.listdir(folder) if name in checksums}
-    return {
-        MANIFEST,
-        *(name for name, data in present.items() if data is not None and _checksum(data) == checksums[name]),
-    }
+    own = {name for name, data in present.items() if data is not None and _checksum(data) == checksums[name]}
+    recorded = manifest.pop("checksum", None)
+    return own | {MANIFEST} if recorded == _checksum(_encoded(manifest)) else own
 
 
 def _read(path: Path) -> bytes | None:

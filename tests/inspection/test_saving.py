@@ -1,5 +1,6 @@
 """A saved program gives tensorc's answers without tensorc, and saving loses nothing of the user's."""
 
+import hashlib
 import json
 import math
 import shutil
@@ -197,6 +198,8 @@ def test_it_reaches_nothing_outside_its_folder(tmp_path):
     shutil.copy(folder / "program.c", outside)
     manifest = read_manifest(folder)
     manifest["files"]["../program.c"] = manifest["files"]["program.c"]
+    del manifest["checksum"]
+    manifest["checksum"] = hashlib.sha256((json.dumps(manifest, indent=2) + "\n").encode()).hexdigest()
     (folder / "manifest.json").write_text(json.dumps(manifest))
     small().save(folder)
     (folder / "program.c").unlink()
@@ -206,3 +209,20 @@ def test_it_reaches_nothing_outside_its_folder(tmp_path):
     with pytest.raises(NotADirectoryError):
         small().save(outside)
     assert "add_map" in outside.read_text()
+
+
+def test_an_edited_manifest_is_kept(tmp_path):
+    manifest = read_manifest(small().save(tmp_path)) | {"mine": 1}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest, indent=2) + "\n")
+    with pytest.raises(FileExistsError, match="manifest"):
+        small().save(tmp_path)
+    assert read_manifest(tmp_path) == manifest
+
+
+def test_a_seed_stays_an_argument(tmp_path):
+    def draw(seed, step):
+        return tc.random.bits(tc.random.fold_in(tc.random.key(seed), step), 4)
+
+    tc.compile(draw, 0, 1, target="c").save(tmp_path)
+    for numbers in ([2**40 + 3, 7], [-5, 2**62]):
+        np.testing.assert_array_equal(run_in_c(tmp_path, [], numbers)[1][0], draw(*numbers))
