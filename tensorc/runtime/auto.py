@@ -34,6 +34,7 @@ _WORTH_TRYING = 4
 _UNKNOWN_STEPS = 16
 _FIRST_CHOICES, _CALLS_A_CHOICE = 16, 64
 _CPU_TIMINGS, _GPU_TIMINGS = 6, 2
+_FAILURES_TO_START = (TensorcError, MemoryError, OSError)
 
 
 class AutoDevice(Device):
@@ -73,10 +74,16 @@ class AutoDevice(Device):
         for kind in sorted(registry.device_kinds.keys() - {"cpu", "pycuda"}, key=lambda kind: (kind != "cuda", kind)):
             try:
                 count = registry.renderer(registry.device_kinds[kind]).device_count()
-                found = (self._resolve(f"{kind}:{number}") for number in range(count))
-                yield from (device for device in found if device.is_accelerator)
-            except TensorcError as error:
-                self._failures[kind] = str(error)
+            except _FAILURES_TO_START as error:
+                count, self._failures[kind] = 0, str(error)
+            for number in range(count):
+                try:
+                    device = self._resolve(f"{kind}:{number}")
+                except _FAILURES_TO_START as error:
+                    self._failures[f"{kind}:{number}" if count > 1 else kind] = str(error)
+                    continue
+                if device.is_accelerator:
+                    yield device
 
     def give_up(self, device: Device, error: Exception) -> None:
         self._failures[device.name], self._gpu = str(error), None
@@ -167,9 +174,16 @@ class _Chooser:
         while True:
             device = self._choose(work, [values[place] for place in self._inputs])
             is_warm = device in self._runners
-            if (run := self._runners.get(device) or self._prepare(device)) is not None:
-                break
-        self._run, given = run, [_moved(x, device) if type(x) is Buffer else x for x in values]
+            if (run := self._runners.get(device) or self._prepare(device)) is None:
+                continue
+            try:
+                self._run = run
+                return self._run_on(device, work, values, is_warm)
+            except (CompileError, DeviceError, MemoryError) as error:  # such as a buffer that is too large for it
+                self._rule_out(device, error)
+
+    def _run_on(self, device: Device, work: Work, values: Sequence[Any], is_warm: bool) -> list[Buffer]:
+        run, given = self._run, [_moved(x, device) if type(x) is Buffer else x for x in values]
         # A first run pays for loading. A GPU is waited for only a few times, and the CPU is timed for nothing.
         if not is_warm or (device is not self._auto.cpu and self._timings[device] >= _GPU_TIMINGS):
             return run(given)
@@ -186,13 +200,16 @@ class _Chooser:
         try:
             self._runners[device] = device.prepare(self._graph, self._parameters)
         except (CompileError, DeviceError) as error:
-            if device is self._auto.cpu:
-                raise
-            self._runners[device] = None
-            if isinstance(error, CompileError):
-                self._auto.give_up(device, error)
-            debug.logger().info('"auto" cannot run this on "%s": %s', device, error)
+            self._rule_out(device, error)
         return self._runners[device]
+
+    def _rule_out(self, device: Device, error: Exception) -> None:
+        if device is self._auto.cpu:
+            raise error
+        self._runners[device] = None
+        if isinstance(error, CompileError):
+            self._auto.give_up(device, error)
+        debug.logger().info('"auto" cannot run this on "%s": %s', device, error)
 
     def _choose(self, work: Work, buffers: list[Buffer]) -> Device:
         auto, cpu, calls = self._auto, self._auto.cpu, _CALLS_A_CHOICE if self._calls > _FIRST_CHOICES else 1

@@ -72,9 +72,10 @@ def watching(watcher: Watcher) -> Iterator[None]:
 
 def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
     options = settings.current()
-    if isinstance(device, KernelDevice) and _has_users_rules() and _has_varied(outputs):
+    planner = getattr(device, "cpu", device)  # asking "auto" for its target would start a GPU
+    if isinstance(planner, KernelDevice) and _has_users_rules() and _has_varied(outputs):
         # A user's rule may match on a constant's value, so it must see the graph before that becomes an argument.
-        outputs = Search(device.target, options).apply_users_passes(Graph(tuple(outputs))).outputs
+        outputs = Search(planner.target, options).apply_users_passes(Graph(tuple(outputs))).outputs
     outputs, nodes, varying = _generalised(outputs)
     leaves = [node for node in nodes if node.kind in ("input", "scalar") or node in varying]
     given = set(leaves)

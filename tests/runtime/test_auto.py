@@ -136,3 +136,34 @@ def test_the_libraries_run_on_it(gpus):
     gpus()
     assert tc.bk.green_diagonal([2.0, 3.0, 4.0], [1.0, 2.0], [1.0, 2.0], 0)[0].item() == pytest.approx(2 / 3)
     assert pbit.anneal(pbit.Model.lattice((4, 4)), sweeps=50, replicas=8, seed=0).energies.min().item() == -32
+
+
+def test_a_gpu_that_does_not_start_does_not_hide_the_next_of_its_kind(gpus, monkeypatch):
+    (renderer,) = gpus(first=None)
+
+    def open_second(number, open=renderer.open):
+        if number == 0:
+            raise MemoryError("it is full")
+        return open(number)
+
+    monkeypatch.setattr(renderer, "device_count", lambda: 2)
+    monkeypatch.setattr(renderer, "open", open_second)
+    with pytest.warns(UserWarning, match="first:0: it is full"):
+        tc.realize(chain(tc.asarray(LARGE)))
+    assert renderer.device.runs == 1
+
+
+@pytest.mark.parametrize("error", [MemoryError, tc.DeviceError])
+def test_data_that_the_gpu_cannot_hold_stays_on_the_cpu(gpus, monkeypatch, error):
+    def upload(self, array):
+        raise error("the buffer is too large")
+
+    gpus(first=None)
+    monkeypatch.setattr(Pretend, "upload", upload)
+    np.testing.assert_allclose(chain(tc.asarray(LARGE)), np.tanh(LARGE) * np.exp(-LARGE * LARGE), 1e-5)
+
+
+def test_a_rule_sees_a_constant_that_has_varied(gpus):
+    x = tc.asarray(np.ones(3))
+    with tc.options(suggesters=[tc.rewrite(lambda x: tc.log(1 + x), lambda x: -x)]):
+        assert [tc.log(c + x).tolist()[0] == -1 for c in (2, 3, 1, 4, 1)] == [False, False, True, False, True]
