@@ -13,7 +13,7 @@ from tensorc.ir.loops import Assign, Barrier, Comment, Copy, Declare, For, If, L
 from tensorc.ir.scalar import TRUE, Expr, Routine
 from tensorc.lowering.emitter import Emitter
 
-from .expressions import COMPARISON, WIDTH, ExpressionPrinter, Text, infix
+from .expressions import COMPARISON, PRODUCT, WIDTH, ExpressionPrinter, Text, infix
 from .layout import folded, needed, without_dead_constants
 
 
@@ -33,6 +33,8 @@ def wrapped(opening: str, items: Sequence[str], closing: str) -> list[str]:
 
 class Printer(ExpressionPrinter):
     restrict = "restrict"
+    scratch_restrict = ""
+    """None where threads share the scratch: it would let a compiler move a load past a barrier."""
     global_space = ""
     shared_space = ""
     barrier = ""
@@ -90,6 +92,10 @@ class Printer(ExpressionPrinter):
 
     def write_declare(self, declare: Declare) -> list[str]:
         array = declare.array
+        if declare.offset is not None:
+            pointer = f"{self.type_name(array.dtype.storage)}*"
+            start = f"(scratch + {self.text(declare.offset).within(PRODUCT)})".replace("(scratch + 0)", "scratch")
+            return [f"{pointer} {self.scratch_restrict}{array.name} = ({pointer}){start};"]
         space, size = self.shared_space * (array.space == "shared"), f"[{array.size * array.dtype.parts}]"
         name = array.name + size * (not array.is_variable)
         return [f"{space}{self.type_name(array.dtype.storage)} {name}{' = {0}' * declare.zeroed};"]

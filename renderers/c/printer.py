@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import ClassVar
 
 from tensorc.ir.dtypes import DType, bool_, float32
-from tensorc.ir.loops import BLOCK, Declare, Procedure
+from tensorc.ir.loops import BLOCK, Procedure
 from tensorc.ir.scalar import Expr
 
-from ..expressions import PRODUCT, UNARY, Text
+from ..expressions import UNARY, Text
 from ..printer import Printer, indented, wrapped
 
 _ARGUMENT = """\
@@ -19,6 +19,7 @@ union argument { void* pointer; float f32; double f64; int i32; unsigned u32; lo
 class CPrinter(Printer):
     types: ClassVar[dict[DType, str]] = Printer.types | {bool_: "int"}
     inline = "INLINE"
+    scratch_restrict = "restrict "
 
     def __init__(self, index_dtype: DType) -> None:
         super().__init__(index_dtype)
@@ -47,13 +48,6 @@ class CPrinter(Printer):
 
     def unroll(self, count: int) -> str:
         return f"#pragma GCC unroll {count}"
-
-    def write_declare(self, declare: Declare) -> list[str]:
-        if declare.offset is None:
-            return super().write_declare(declare)
-        pointer = f"{self.type_name(declare.array.dtype.storage)}*"
-        start = f"(scratch + {self.text(declare.offset).within(PRODUCT)})".replace("(scratch + 0)", "scratch")
-        return [f"{pointer} restrict {declare.array.name} = ({pointer}){start};"]
 
     def library_name(self, name: str, dtype: DType) -> str:
         return f"__builtin_{super().library_name(name, dtype)}"

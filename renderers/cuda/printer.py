@@ -84,13 +84,14 @@ class CudaPrinter(Printer):
         # Left to itself, the compiler spills a large block's registers to fit several on a multiprocessor.
         return [
             *self.opening(procedure, blocks=int(procedure.threads > 256)),
+            *["  extern __shared__ __align__(64) char scratch[];"] * bool(procedure.scratch_bytes),
             *indented(self.lines(procedure.body)),
             "}",
         ]
 
     def write_declare(self, declare: Declare) -> list[str]:
         (line,) = super().write_declare(declare)
-        if declare.array.is_variable:
+        if declare.array.is_variable or declare.offset is not None:
             return [line]
         return [f"__align__({32 if declare.array.space == 'shared' else 16}) {line}"]
 

@@ -27,17 +27,19 @@ class _Generation(NamedTuple):
     flops: float
     wmma_flops: float
     """In float16."""
+    shared_kibibytes: int
+    """The most that a block may ask for."""
 
 
 _GENERATIONS = {
-    70: _Generation(1, 80, 0.9e12, 15e12, 100e12),
-    75: _Generation(2, 40, 0.3e12, 8e12, 50e12),
-    80: _Generation(3, 108, 1.6e12, 19e12, 250e12),
-    86: _Generation(3, 84, 0.7e12, 35e12, 140e12),
-    89: _Generation(4, 142, 0.9e12, 80e12, 300e12),
-    90: _Generation(4, 132, 3e12, 60e12, 400e12),
-    100: _Generation(5, 148, 7e12, 75e12, 500e12),
-    120: _Generation(5, 170, 1.7e12, 100e12, 300e12),
+    70: _Generation(1, 80, 0.9e12, 15e12, 100e12, 96),
+    75: _Generation(2, 40, 0.3e12, 8e12, 50e12, 64),
+    80: _Generation(3, 108, 1.6e12, 19e12, 250e12, 163),
+    86: _Generation(3, 84, 0.7e12, 35e12, 140e12, 99),
+    89: _Generation(4, 142, 0.9e12, 80e12, 300e12, 99),
+    90: _Generation(4, 132, 3e12, 60e12, 400e12, 227),
+    100: _Generation(5, 148, 7e12, 75e12, 500e12, 227),
+    120: _Generation(5, 170, 1.7e12, 100e12, 300e12, 99),
 }
 
 
@@ -62,6 +64,7 @@ def describe(architecture: int, units: int | None = None, driver_features: froze
         flops=generation.flops,
         max_threads=1024,
         shared_bytes=SHARED_BYTES,
+        scratch_bytes=(generation.shared_kibibytes << 10) - SHARED_BYTES,
         shuffle_width=32,
         half_precision=True,
         compute_capability=divmod(architecture, 10),

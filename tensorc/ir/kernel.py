@@ -38,8 +38,8 @@ class Array:
     dtype: DType
     size: int
     space: str = "global"
-    """Or "signals" between GPU blocks, "shared" by one, "scratch" of a CPU thread, "private" for registers, or
-    "team" for global memory through which a block's threads pass values."""
+    """Or "signals" between GPU blocks, "shared" by one, "scratch" of a CPU thread or GPU block, "private" for
+    registers, or "team" for global memory through which a block's threads pass values."""
     written: bool = False
     lanes: int = 1
     """Elements of a private array that are read and written together, as one vector."""

@@ -46,7 +46,7 @@ class Assign:
 
 @dataclass(frozen=True)
 class Declare:
-    """Make room for a local array. A scratch one starts `offset` bytes into its thread's scratch."""
+    """Make room for a local array. A scratch one starts `offset` bytes into the scratch."""
 
     array: Array
     offset: Expr | None = None

@@ -39,6 +39,8 @@ class DeviceCapabilities:
     """Threads in one block."""
     shared_bytes: int = 0
     """Shared memory that a block may declare."""
+    scratch_bytes: int = 0
+    """Further shared memory that a launch may ask for, if each block has a multiprocessor to itself."""
     shuffle_width: int = 0
     """Threads that can exchange registers directly; 0 where the language cannot."""
     max_buffers: int = 48

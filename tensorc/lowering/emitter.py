@@ -127,7 +127,7 @@ class Emitter(Builder):
         return super().array(role, dtype, size, space, lanes, zeroed or (in_loop and space == "private"))
 
     def scratch(self, role: str, dtype: DType, size: int) -> Array:
-        """Declare an array in the thread's scratch. Its size is no part of the source."""
+        """Declare an array in the scratch of a CPU thread or a GPU block. Its size is no part of the source."""
         array = Array(self.name(role), dtype, size, "scratch", written=True)
         offset = self.sizes.new(f"{array.name}_offset", self.scratch_bytes) if self.scratch_bytes else index.ZERO
         self.add(Declare(array, offset))

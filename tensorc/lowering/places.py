@@ -68,6 +68,7 @@ class Rooms:
         self.out, self.device, self.blocks, self.block, self.thread = out, device, blocks, block, thread
         self._shared_bytes = device.shared_bytes * (9 if device.shuffle_width else 6) // 10
         """What is left of it, beside the part that reductions and scans need."""
+        self._scratch_bytes = device.scratch_bytes if blocks <= device.units else 0
 
     def near(self, like: Array, in_team: bool, varies: bool) -> Place | None:
         """A place that is faster than global memory, if there is one. A team of GPU threads shares what is in it."""
@@ -77,10 +78,13 @@ class Rooms:
         if like.size == 1:
             return Place(tuple(out.array(like.name, x, lanes, lanes=lanes) for x in dtypes), lane=lane, varies=varies)
         if in_team and self.device.gpu:
-            if nbytes > self._shared_bytes:
-                return None
-            self._shared_bytes -= nbytes
-            return Place((out.array(like.name, like.dtype, like.size + -like.size % 4, "shared"),))
+            size = like.size + -like.size % 4
+            if nbytes <= self._shared_bytes:
+                self._shared_bytes -= nbytes
+                return Place((out.array(like.name, like.dtype, size, "shared"),))
+            if out.scratch_bytes + size * like.dtype.itemsize <= self._scratch_bytes:
+                return Place((out.scratch(like.name, like.dtype, size),))
+            return None
         if like.size <= SMALL:
             return Place(tuple(out.array(like.name, x, like.size * lanes) for x in dtypes), lane=lane, varies=varies)
         if lanes > 1:

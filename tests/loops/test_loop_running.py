@@ -126,3 +126,16 @@ def test_a_large_elementwise_loop_is_one_kernel(device):
     y, cost = counted(lambda: tc.fori_loop(0, 3, lambda i, y: y * 0.5 + x[0] + i, x))
     np.testing.assert_array_equal(y.numpy(), in_python(0, 3, lambda i, y: y * 0.5 + x.numpy()[0] + i, x.numpy()))
     assert cost["launches"] <= 2
+
+
+@pytest.mark.parametrize("length", [9001, 14_000])
+def test_a_state_past_the_declared_shared_memory_takes_more_at_launch(device, length):
+    def step(xp, i, state):
+        a, b = state
+        return xp.roll(b, 1, axis=1) + i, (a + xp.max(b, axis=1, keepdims=True)) % 1009
+
+    start = tuple(np.random.default_rng(0).integers(0, 1009, (2, 3, length), np.int32))
+    found = tc.fori_loop(0, 5, lambda i, state: step(tc, i, state), tuple(map(tc.asarray, start)))
+    assert "extern __shared__" in tc.source(*found, target="cuda:sm_90")
+    for got, wanted in zip(tc.realize(*found), in_python(0, 5, lambda i, state: step(np, i, state), start)):
+        np.testing.assert_array_equal(got.numpy(), wanted)
