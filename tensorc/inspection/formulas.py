@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..api.numbers import convert, guard, replay
+from ..api.promotion import integer_range
 from ..ir.dtypes import DType
 
 Parts = tuple[str, ...]
@@ -63,6 +64,7 @@ def translate(
                 parts.append(None)
             elif spelled := _spell(function, operands, [values[slot] for slot in slots]):
                 parts.append(spelled)
+                conditions += _range(function, spelled[0], values[slots[0]])
             else:
                 break
         else:
@@ -95,6 +97,16 @@ def _converted(parts: Parts, value: Any, dtype: DType) -> Parts | None:
     if dtype.kind in "iu":
         return parts if isinstance(value, (int, np.integer)) else None
     return (*parts, "0.0")[: dtype.parts] if dtype.kind != "b" and dtype.real is dtype.register else None
+
+
+def _range(function: Any, text: str, value: Any) -> list[str]:
+    """Python refuses an int that a dtype cannot hold, where C would wrap it."""
+    if getattr(function, "func", None) is not convert or function.args[0].kind not in "iu" or type(value) is not int:
+        return []
+    lowest, highest = integer_range(function.args[0])
+    if text.endswith(f" & {highest})"):
+        return []
+    return [f"({text} >= {lowest})"] * (lowest > -(2**63)) + [f"({text} <= {highest})"] * (highest < 2**63 - 1)
 
 
 def _literal(value: Any) -> str:

@@ -39,8 +39,9 @@ class Program:
     def __init__(self, interface: Interface, target: str | None) -> None:
         self._interface, self._disabled = interface, settings.current().disable
         plan = make_plan(interface.graph, _target(interface.device, target), distinct_names=True)
-        if settings.current().tune and plan.target == interface.device.target:
-            plan = Records(interface.device, settings.current()).applied(plan)
+        device = getattr(interface.device, "cpu", interface.device)  # asking "auto" for its target would start a GPU
+        if settings.current().tune and plan.target == device.target:
+            plan = Records(device, settings.current()).applied(plan)
         self._plan = plan
         self.target: str = plan.target.name
         self.kernels: list[CompiledKernel] = []

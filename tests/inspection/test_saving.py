@@ -226,3 +226,9 @@ def test_a_seed_stays_an_argument(tmp_path):
     tc.compile(draw, 0, 1, target="c").save(tmp_path)
     for numbers in ([2**40 + 3, 7], [-5, 2**62]):
         np.testing.assert_array_equal(run_in_c(tmp_path, [], numbers)[1][0], draw(*numbers))
+
+
+def test_an_int_that_does_not_fit_is_refused(tmp_path):
+    x = np.int8([1, 2])
+    tc.compile(lambda x, k: x + k, x, 3, target="c").save(tmp_path)
+    assert [run_in_c(tmp_path, [x], [k])[0] for k in (-128, 128)] == [0, 3]

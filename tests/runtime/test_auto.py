@@ -167,3 +167,10 @@ def test_a_rule_sees_a_constant_that_has_varied(gpus):
     x = tc.asarray(np.ones(3))
     with tc.options(suggesters=[tc.rewrite(lambda x: tc.log(1 + x), lambda x: -x)]):
         assert [tc.log(c + x).tolist()[0] == -1 for c in (2, 3, 1, 4, 1)] == [False, False, True, False, True]
+
+
+def test_compiling_starts_no_gpu(gpus):
+    (renderer,) = gpus(first=None)
+    with tc.options(tune=True):
+        tc.compile(chain(tc.asarray(LARGE)))
+    assert renderer.device is None
