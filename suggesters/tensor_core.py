@@ -44,10 +44,8 @@ class TensorCore(Suggester):
         offered = [each for each in device.matrix_instructions if each.dtype is product.dtype]
         if not offered:
             usable = " or ".join(dict.fromkeys(each.dtype.name for each in device.matrix_instructions))
-            yield Suggestion(
-                f"{target.name} has no Tensor Core instruction for {product.dtype} operands; to use its Tensor Cores, "
-                f"cast both to {usable}"
-            )
+            advice = f"; to use its Tensor Cores, cast both to {usable}" * (product.dtype.kind == "f")
+            yield Suggestion(f"{target.name} has no Tensor Core instruction for {product.dtype} operands{advice}")
         for instruction in offered:
             if obstacle := _obstacle(instruction, product):
                 yield Suggestion(f"{instruction.name} needs {obstacle}")

@@ -94,3 +94,9 @@ def test_the_debug_log_has_each_compile_and_launch(device, monkeypatch, caplog):
     assert re.fullmatch(rf"(compile|cached) +subtract_map for {device}\S*: {number}s", lines[0])
     launch = rf"launch +subtract_map on {device}\S*: {number}s, {number}B/s, {number}FLOP/s"
     assert [bool(re.fullmatch(launch, line)) for line in lines[1:]] == [True] * 70
+
+
+def test_it_does_not_advise_casting_complex_operands_to_floats():
+    a = tc.asarray(np.ones((256, 256), np.complex64))
+    text = tc.compile(a @ a, target="cuda:sm_90").explain()
+    assert "no Tensor Core instruction for complex64" in text and "cast both" not in text
