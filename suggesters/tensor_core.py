@@ -1,4 +1,4 @@
-"""Tensor Core selection."""
+"""Selection of matrix instructions: a GPU's Tensor Cores, and a CPU's AMX."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from tensorc.registry import Suggester, Suggestion
 
 _WORTH_COPYING = 1 << 32
 """Multiply-adds from which copying an operand into the layout of a faster instruction pays."""
+_AMX_LEAST_SIDE, _AMX_LEAST_WORK = 16, 1 << 18
+"""Below this side or these multiply-adds, padding to whole tiles and setting them up cost more than AMX gains."""
 
 
 class TensorCore(Suggester):
@@ -42,15 +44,16 @@ class TensorCore(Suggester):
             yield from [Suggestion(f"{target.name} has no Tensor Core instructions")] * device.gpu
             return
         offered = [each for each in device.matrix_instructions if each.dtype is product.dtype]
-        if not offered:
+        if not offered and device.gpu:
             usable = " or ".join(dict.fromkeys(each.dtype.name for each in device.matrix_instructions))
             advice = f"; to use its Tensor Cores, cast both to {usable}" * (product.dtype.kind == "f")
             yield Suggestion(f"{target.name} has no Tensor Core instruction for {product.dtype} operands{advice}")
         for instruction in offered:
-            if obstacle := _obstacle(instruction, product):
+            if obstacle := _obstacle(instruction, product) if device.gpu else _amx_obstacle(product):
                 yield Suggestion(f"{instruction.name} needs {obstacle}")
                 continue
-            for changes in (_wgmma_tiles if instruction.needs_tensor_maps else _wmma_tiles)(product, device):
+            tiles = _wgmma_tiles if instruction.needs_tensor_maps else _wmma_tiles if device.gpu else _amx_tiles
+            for changes in tiles(product, device):
                 change = functools.partial(subject.scheduled, instruction=instruction.name, staged=True, **changes)
                 yield Suggestion(f"{instruction.name} on {' x '.join(map(str, changes['tile']))} tiles", change)
             return
@@ -65,6 +68,28 @@ def _obstacle(instruction: MatrixInstruction, product: Product) -> str | None:
     if instruction.k_major_only and any(operand.along is not product.k for operand in operands):
         return f"{product.dtype} operands whose k is adjacent in memory"
     return None
+
+
+def _amx_obstacle(product: Product) -> str | None:
+    sides = product.shape[1:]
+    if min(sides) < _AMX_LEAST_SIDE or math.prod(sides) < _AMX_LEAST_WORK:
+        return f"an m, n and k of at least {_AMX_LEAST_SIDE}, and {_AMX_LEAST_WORK:,} multiply-adds a matrix, to pay"
+    return None
+
+
+def _amx_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+    """The sums and a slab of `b` take under half of a 2 MB cache, which two threads may share.
+
+    32 rows of `a` stay in the first-level cache. Each tile packs its own operands, so tiles shrink only to give
+    every core a task.
+    """
+    batches, m, n, k = product.shape
+    down, across = math.ceil(m / 512), math.ceil(n / 256)
+    tasks = min(device.units, batches * m * n * k >> 23)
+    while batches * down * across < tasks and max(m / down, n / across) > 64:
+        down, across = (2 * down, across) if m / down > n / across else (down, 2 * across)
+    tile = 32 * math.ceil(m / down / 32), 32 * math.ceil(n / across / 32), 512
+    yield {"tile": tile, "registers": (32, 32), "lanes": 16}
 
 
 def _wmma_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:

@@ -9,6 +9,7 @@ from tensorc.lowering import lower
 from tensorc.registry import Renderer
 from tensorc.runtime.device import Device
 
+from . import amx
 from .device import CpuDevice, count
 from .simd import SimdPrinter
 from .target import target as named_target
@@ -19,6 +20,8 @@ class CRenderer(Renderer):
         return named_target(name)
 
     def render(self, kernel: Kernel, target: Target) -> Launch:
+        if kernel.schedule.instruction == "amx":
+            return amx.render(kernel, target)
         procedure = lower(kernel, target)
         return SimdPrinter(procedure.index_dtype, target.capabilities.vector_bytes).launch(procedure)
 

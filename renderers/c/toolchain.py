@@ -13,14 +13,15 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found, unused-ignore]
+
 from tensorc.errors import CompileError, DeviceError
 from tensorc.runtime.cache import compile_error
-
-from .target import target
 
 # None of these changes a result: NumPy's answers rule out fast math, and fusing a multiply with an add.
 _FLAGS = "-O2 -march=native -ffp-contract=off -fno-math-errno -fno-trapping-math -fPIC -shared -pipe -pthread"
 _PROCESSOR_FIELDS = ("model name", "model", "flags", "CPU implementer", "CPU part", "Features")
+_USUAL_NAMES = {"FMA3": "fma"}
 
 
 def command() -> list[str]:
@@ -35,7 +36,7 @@ def command() -> list[str]:
             f'device "cpu" needs a C compiler, and {words[0]!r} was not found. Install gcc or clang, or set CC to one. '
             'tc.source(y, target="c") works without it.'
         )
-    wide = ["-mprefer-vector-width=512"] if "avx512f" in target("c").capabilities.features else []
+    wide = ["-mprefer-vector-width=512"] if "avx512f" in features() else []
     return [*words, *_FLAGS.split(), *wide]
 
 
@@ -44,8 +45,13 @@ def identity() -> str:
     words = command()
     programs = [os.path.realpath(path) for path in map(shutil.which, words) if path]
     versions = [(path, os.path.getsize(path), os.path.getmtime(path)) for path in programs]
-    features = sorted(target("c").capabilities.features)
-    return repr((words, versions, platform.machine(), platform.libc_ver(), features, processor()))
+    return repr((words, versions, platform.machine(), platform.libc_ver(), sorted(features()), processor()))
+
+
+@functools.cache
+def features() -> frozenset[str]:
+    """The processor's extensions, as NumPy finds them."""
+    return frozenset(_USUAL_NAMES.get(name, name.lower()) for name, found in __cpu_features__.items() if found)
 
 
 @functools.cache

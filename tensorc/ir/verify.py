@@ -202,6 +202,8 @@ def _schedule(kernel: Kernel, target: Target) -> Checks:
         yield len(schedule.tile) == 3, "a product's tile is its m, n and k"
         (m, n, _), (rows, columns) = schedule.tile, schedule.registers
         yield m % rows == n % columns == rows % 16 == columns % 16 == 0, "registers are 16s that divide the tile"
+        fits = (rows, columns, schedule.lanes, schedule.tile[2] % 32) == (32, 32, 16, 0)
+        yield device.gpu or fits, "AMX takes 32 x 32 registers, 16 lanes and a tile whose k is a multiple of 32"
     elif schedule.tile:
         yield len(schedule.tile) == 3, "a product's tile is its m, n and k"
         (m, n, depth), (rows, columns) = schedule.tile, schedule.registers

@@ -8,6 +8,7 @@ the operands, so they may be any expression, and the epilogue runs on each group
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 
 from .. import routines
 from ..ir import index
@@ -19,11 +20,14 @@ from .emitter import Emitter
 
 
 def lower(kernel: Kernel) -> Procedure:
-    return _Tiles(kernel).procedure()
+    return _SimdTiles(kernel).procedure()
 
 
-class _Tiles:
-    def __init__(self, kernel: Kernel) -> None:
+class Tiles(ABC):
+    """The loops of a task, and its epilogue. A subclass packs and multiplies as its instructions need."""
+
+    def __init__(self, kernel: Kernel, padding: int = 0) -> None:
+        """Each row of sums has `padding` spare elements."""
         assert kernel.product is not None
         self.kernel, self.product, schedule = kernel, kernel.product, kernel.schedule
         self.out = Emitter(kernel, schedule.lanes)
@@ -31,14 +35,10 @@ class _Tiles:
         self.rows, self.columns = schedule.registers
         self.tile_m, self.tile_n, self.depth = schedule.tile
         self.dtype = self.product.total[0].dtype
-        self.pitch = self.depth + 16
-        """From one packed row of `a` to the next: more than a slab, for a last vector and to spread cache sets."""
         carried = self.tile_m if self.product.shape[3] > self.depth else self.rows
-        self.packed_a = self._planes("packed_a", self.rows * self.pitch)
-        self.packed_b = self._planes("packed_b", self.depth * self.tile_n)
-        self.sums = self._planes("sums", carried * self.tile_n)
+        self.sums = self._planes("sums", carried * (self.tile_n + padding))
         self.carried_rows = self.out.sizes.new("carried_rows", carried)
-        self.width = self.out.sizes.new("tile_width", self.tile_n)
+        self.width = self.out.sizes.new("tile_width", self.tile_n + padding)
 
     def _planes(self, role: str, size: int) -> list[Array]:
         return [
@@ -64,6 +64,41 @@ class _Tiles:
                 with out.when(slab_end.eq(out.extent(product.k))):
                     self._finish(top, m_end, n_start, n_end, sums_start)
         return out.procedure(batches * math.prod(counts))
+
+    @abstractmethod
+    def _pack_b(self, slab: Expr, slab_end: Expr, start: Expr, end: Expr) -> None:
+        """Pack a slab of the columns from `start` to `end`."""
+
+    @abstractmethod
+    def _pack_a(self, top: Expr, m_end: Expr, slab: Expr, slab_end: Expr) -> None:
+        """Pack a slab of one group of rows."""
+
+    @abstractmethod
+    def _multiply(self, panel: Expr, slab: Expr, slab_end: Expr, sums_start: Expr) -> None:
+        """Add the product of those rows and one panel to the sums, which the first slab starts."""
+
+    def _finish(self, top: Expr, m_end: Expr, start: Expr, end: Expr, sums_start: Expr) -> None:
+        out, product = self.out, self.product
+        out.comment("the epilogue")
+        with out.loop("m", top, smaller(top + self.rows, m_end)) as m:
+            out.bind(product.m, m)
+
+            def finish(*_: Expr) -> None:
+                at = sums_start + (m - top) * self.width + out.known[product.n] - start
+                for total, sums in zip(product.total, self.sums):
+                    out.bind(total, out.let(total.attr[0], out.get(sums, at)))
+                out.write(self.kernel.stores)
+
+            each_vector(out, product.n, start, end, finish)
+
+
+class _SimdTiles(Tiles):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__(kernel)
+        self.pitch = self.depth + 16
+        """From one packed row of `a` to the next: more than a slab, for a last vector and to spread cache sets."""
+        self.packed_a = self._planes("packed_a", self.rows * self.pitch)
+        self.packed_b = self._planes("packed_b", self.depth * self.tile_n)
 
     def _put(self, planes: list[Array], at: Expr, value: Value) -> None:
         for plane, part in zip(planes, self.out.values(value)):
@@ -131,17 +166,3 @@ class _Tiles:
             for total, sums in zip(totals, self.sums):
                 so_far, value = out.get(sums, at), out.get(total, slot)
                 out.put(sums, at, select(slab > 0, so_far | value if self.dtype.kind == "b" else so_far + value, value))
-
-    def _finish(self, top: Expr, m_end: Expr, start: Expr, end: Expr, sums_start: Expr) -> None:
-        out, product = self.out, self.product
-        out.comment("the epilogue")
-        with out.loop("m", top, smaller(top + self.rows, m_end)) as m:
-            out.bind(product.m, m)
-
-            def finish(*_: Expr) -> None:
-                at = sums_start + (m - top) * self.width + out.known[product.n] - start
-                for total, sums in zip(product.total, self.sums):
-                    out.bind(total, out.let(total.attr[0], out.get(sums, at)))
-                out.write(self.kernel.stores)
-
-            each_vector(out, product.n, start, end, finish)

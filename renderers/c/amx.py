@@ -1,0 +1,46 @@
+"""Prints products on Intel AMX. Their main loop is in amx.c."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from tensorc.ir.kernel import Kernel, Store
+from tensorc.ir.launch import Launch
+from tensorc.ir.loops import Copy, Procedure
+from tensorc.ir.scalar import Expr
+from tensorc.ir.target import Target
+from tensorc.lowering import amx_product
+
+from ..expressions import Text
+from .simd import SimdPrinter
+
+
+def render(kernel: Kernel, target: Target) -> Launch:
+    procedure = amx_product.lower(kernel)
+    return _AmxPrinter(procedure.index_dtype, target.capabilities.vector_bytes).launch(procedure)
+
+
+class _AmxPrinter(SimdPrinter):
+    def body(self, procedure: Procedure) -> list[str]:
+        self.helper("amx", Path(__file__).with_name("amx.c").read_text)
+        return [*super().body(procedure), "amx_release();"]
+
+    def spell_tiles_ready(self, x: Expr) -> Text:
+        return Text("amx_configure()")
+
+    def spell_has_tiny(self, x: Expr) -> Text:
+        lines, pitch, length = x.args
+        in_bytes = (self.code(count * x.attr.dtype.itemsize) for count in (pitch, length))
+        return Text(f"amx_has_tiny({x.attr.name}, {self.code(lines)}, {', '.join(in_bytes)})")
+
+    def write_copy(self, copy: Copy) -> list[str]:
+        target, source = self.address(copy.target, copy.target_at), self.address(copy.source, copy.source_at)
+        return [f"__builtin_memcpy({target}, {source}, {copy.count * copy.target.dtype.itemsize});"]
+
+    def write_store(self, store: Store) -> list[str]:
+        value = store.value[0]
+        if value.op != "tile_product":
+            return super().write_store(store)
+        (a, b), (b_at, *others, on_tiles) = value.attr, value.args
+        arguments = [a.name, self.address(b, b_at), self.address(store.array, store.at), *map(self.code, others)]
+        return [f"({self.code(on_tiles)} ? amx_multiply : amx_multiply_in_simd)({', '.join(arguments)});"]
