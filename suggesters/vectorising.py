@@ -50,7 +50,7 @@ def _for_cpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
     if kernel.sweeps and all(scan.jumps for scan in kernel.scans):
         yield False, lanes(False), 4 if kernel.is_slight or kernel.length >= 16 * lanes(False) else 1
     if kernel.axes:
-        strip = 1024 if kernel.rows >= 1024 * device.units else 256
+        strip = next((wide for wide in (1024, 512) if kernel.rows > wide * (device.units // 2 - 1)), 256)
         is_adjacent = any(index.stride(at, kernel.axes[-1]) == 1 and len(at.free) > 1 for _, at in kernel.accesses)
         yield True, lanes(True), strip // lanes(True) if kernel.sweeps and is_adjacent else 1
 
