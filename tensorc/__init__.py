@@ -299,6 +299,7 @@ for _name in (
     "unrolling:Unrolling",
     "tiling:Tiling",
     "staging:Staging",
+    "packing:Packing",
 ):
     register_suggester(_resolve_name(f"tensorc.suggesters.{_name}")())
 

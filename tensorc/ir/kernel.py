@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,7 @@ from .index import Index
 from .scalar import TRUE, Expr, make, raw
 from .schedule import Schedule
 from .target import DeviceCapabilities
-from .walk import walk
+from .walk import transform, walk
 
 Value = tuple[Expr, ...]
 """One element: a real part and, if it is complex, an imaginary one."""
@@ -353,6 +353,25 @@ _NOT_ARITHMETIC = ("load", "constant", "variable", "fold", "scan", "pick", "sele
 def trips(variables: Iterable[Expr]) -> int:
     """How many values these variables take together."""
     return math.prod(var.attr[1] or 1 for var in variables)
+
+
+def rewritten(
+    kernel: Kernel,
+    visit: Callable[[Expr, tuple[Expr, ...]], Expr],
+    moved: Callable[[Store], list[Store]] = lambda store: [store],
+) -> Kernel:
+    """A map or a row, with `visit(x, its new arguments)` for each expression, and then `moved` for each store."""
+    done = transform([*kernel.exprs, *(fold for sweep in kernel.sweeps for fold in sweep.folds)], visit)
+    stages: list[Stage] = []
+    for stage in kernel.stages:
+        own = (Store(x.array, done[x.at], tuple(done[part] for part in x.value), done[x.guard]) for x in stage.stores)
+        stores = tuple(each for store in own for each in moved(store))
+        if isinstance(stage, Sweep):
+            folds = tuple(done[fold] for fold in stage.folds)
+            stages.append(Sweep(stage.position, folds, stores, None if stage.scan is None else done[stage.scan]))
+        else:
+            stages.append(Once(stores))
+    return dataclasses.replace(kernel, stages=tuple(stages))
 
 
 def runs_along(value: Value, var: Expr) -> bool:

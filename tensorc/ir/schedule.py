@@ -37,6 +37,8 @@ class Schedule:
     """Each block scans one tile of a row, and learns what came before it from the blocks that took those tiles."""
     order: tuple[int, ...] = ()
     """The loops over the rows, outermost first, by their places in the result's own order; () keeps that."""
+    packed: bool = False
+    """A CPU's task first copies the operands that its lanes would gather."""
 
     def __str__(self) -> str:
         parts = {
@@ -50,6 +52,7 @@ class Schedule:
             f"{self.lanes} lanes{'' if self.across else ' along the row'}": self.lanes > 1,
             f"{self.unroll} {'vectors' if self.lanes > 1 else 'elements'} a step": self.unroll > 1,
             "staged": self.staged,
+            "packed": self.packed,
             f"{self.pipeline} tiles in flight": self.pipeline > 1,
             "chained": self.chained,
             f"clusters of {self.cluster}": self.cluster > 1,

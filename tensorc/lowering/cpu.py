@@ -7,15 +7,19 @@ from collections.abc import Callable, Sequence
 
 from ..ir import index
 from ..ir.dtypes import INDEX
-from ..ir.kernel import Array, Kernel, Once, Sweep
+from ..ir.kernel import Array, Kernel, Once, Sweep, trips
 from ..ir.loops import Procedure, first, permute, smaller
 from ..ir.scalar import TRUE, Expr, variable
 from .coarse import Coarse
 from .emitter import Emitter
 from .holding import Held, computed_in, is_costly, shared_values
+from .packing import packed
 from .scanner import Scanner
 from .totals import Totals
 from .transposing import Squares
+
+_STREAMS = 8
+"""Positions of a sweep that a strip reads side by side. One short run at a time leaves memory mostly idle."""
 
 
 def lower(kernel: Kernel) -> Procedure:
@@ -72,10 +76,11 @@ def task_range(out: Emitter, role: str, number: Expr, each: int, total: Expr) ->
 
 
 def _across(out: Emitter, kernel: Kernel) -> int:
-    """The innermost axis gives a tile its columns, and the others its lines."""
+    """The innermost axis gives a tile its columns, and the others its lines: or if it packs, only the next one."""
     schedule = kernel.schedule
     *outer, inner = kernel.axes or [variable("i", INDEX, 1)]
-    lines, columns = kernel.rows // index.extent(inner), index.extent(inner)
+    batch, outer = (outer[:-1], outer[-1:]) if schedule.packed else ([], outer)
+    lines, columns = trips(outer), index.extent(inner)
     strip = schedule.lanes * schedule.unroll
     rows = math.ceil(schedule.grain / kernel.length) or kernel.rows
     tile_lines, tile_columns = schedule.tile or (max(rows // columns, 1), min(rows, columns))
@@ -97,11 +102,17 @@ def _across(out: Emitter, kernel: Kernel) -> int:
         return across
     tasks_across = out.size("tasks_across", across)
     start, stop = task_range(out, "column", out.task % tasks_across, tile_columns, out.extent(inner))
-    line_range = task_range(out, "line", out.task // tasks_across, tile_lines, out.count(outer, "lines"))
+    down, number = math.ceil(lines / tile_lines), out.task // tasks_across
+    if batch:
+        tasks_down = out.size("tasks_down", down)
+        out.bind_flat(batch, number // tasks_down)
+        number %= tasks_down
+    line_range = task_range(out, "line", number, tile_lines, out.count(outer, "lines"))
+    kernel = packed(out, kernel, {outer[-1]: (*line_range, tile_lines), inner: (start, stop, tile_columns)})
     with out.loop(outer[0].attr[0] if len(outer) == 1 else "line", *line_range) as at:
         out.bind_flat(outer, at)
         line(start, stop)
-    return across * math.ceil(lines / tile_lines)
+    return trips(batch) * down * across
 
 
 def _strip(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Expr) -> None:
@@ -130,7 +141,8 @@ def _strip(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Expr) -
         if scanner:
             each_row(lambda slot: keep(states, scanner.initial(), slot))
 
-        def step(slot: Expr) -> None:
+        def step(slot: Expr, at: Expr) -> None:
+            out.bind(sweep.position, at)
             held.recall(sweep, at * width + slot)
             if scanner:
                 keep(states, scanner.step([out.get(array, slot) for array in states]), slot)
@@ -138,10 +150,19 @@ def _strip(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Expr) -
             out.write(sweep.stores)
             running.add_terms(slot)
 
+        def steps(slot: Expr) -> None:
+            if depth == 1:
+                return step(slot, base)
+            with out.loop("j", base, smaller(base + depth, end)) as at:
+                step(slot, at)
+
         totals = Totals(out, sweep, each_row, width)
-        with totals.blocks(1) as (begin, end, running), out.loop("j", begin, end, back=sweep.reverse) as at:
-            out.bind(sweep.position, at)
-            each_row(step)
+        depth = _STREAMS if scanner is None and index.extent(inner) > width else 1
+        with (
+            totals.blocks(depth, depth) as (begin, end, running),
+            out.loop("j" if depth == 1 else "base", begin, end, depth, back=sweep.reverse) as base,
+        ):
+            each_row(steps)
         finished.append(totals)
 
     for stage in kernel.sweeps:
@@ -186,6 +207,7 @@ def _row_a_lane(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Ex
 def _along(out: Emitter, kernel: Kernel) -> int:
     schedule = kernel.schedule
     rows = math.ceil(schedule.grain / kernel.length) or kernel.rows
+    kernel = packed(out, kernel, {})
     values = shared_values(kernel, lambda x: schedule.staged and is_costly(x))
     held = Held(out, kernel, values, lambda x, sweep: out.scratch("held", x.dtype, sweep.length + schedule.lanes))
     with out.loop("row", *task_range(out, "row", out.task, rows, out.count(kernel.axes, "rows"))) as at:

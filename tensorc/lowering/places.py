@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from .. import routines
 from ..ir import index
 from ..ir.dtypes import DType
-from ..ir.kernel import SMALL, Array, Kernel, Once, Store, Sweep, load
+from ..ir.kernel import SMALL, Array, Kernel, Store, load, rewritten
 from ..ir.scalar import TRUE, Expr, make, rebuild, select
 from ..ir.target import DeviceCapabilities
-from ..ir.walk import transform
 from .emitter import Emitter
 
 _ALIGNED = 16
@@ -110,21 +109,12 @@ def relocated(kernel: Kernel, places: Mapping[Array, Place], writer: Expr = TRUE
             return places[x.attr[0]].load(args[0], x.attr[1], args[1])
         return make("check", args, x.dtype, places[x.attr].arrays[0]) if x.op == "check" else rebuild(x, args)
 
-    done = transform(kernel.exprs, visit)
-
     def moved(store: Store) -> list[Store]:
-        place, value = places[store.array], tuple(done[x] for x in store.value)
-        return place.stores(done[store.at], value, done[store.guard] & (TRUE if place.is_private else writer))
+        place = places[store.array]
+        return place.stores(store.at, store.value, store.guard & (TRUE if place.is_private else writer))
 
-    stages: list[Once | Sweep] = []
-    for stage in kernel.stages:
-        stores = tuple(each for store in stage.stores for each in moved(store))
-        if isinstance(stage, Sweep):
-            folds = tuple(transform(stage.folds, visit)[fold] for fold in stage.folds)
-            stages.append(Sweep(stage.position, folds, stores, None if stage.scan is None else done[stage.scan]))
-        else:
-            stages.append(Once(stores))
+    changed = rewritten(kernel, visit, moved)
     own = {*kernel.axes, *(sweep.position for sweep in kernel.sweeps)}
-    given = {var for stage in stages for x in stage.exprs for var in x.free} - own
+    given = {var for stage in changed.stages for x in stage.exprs for var in x.free} - own
     arrays = dict.fromkeys(array for each in kernel.arrays for array in places[each].arrays)
-    return dataclasses.replace(kernel, arrays=tuple(arrays), scalars=tuple(given), stages=tuple(stages))
+    return dataclasses.replace(changed, arrays=tuple(arrays), scalars=tuple(given))

@@ -13,6 +13,7 @@ from ..ir.schedule import Schedule
 from ..ir.target import DeviceCapabilities
 from . import loop_cost
 from .instructions import function_instructions, instructions
+from .packable import packable
 
 THREADS_TO_FILL = 512
 """The threads that keep one multiprocessor busy."""
@@ -53,11 +54,14 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
         issued *= device.vector_bytes / 4 / schedule.lanes
     # Each sweep of a row that is not staged reads it again, from a cache.
     traffic = kernel.bytes * (1 if schedule.staged else 1 + max(len(kernel.sweeps) - 1, 0) / 8)
+    copied = {(x.attr[0], x.args[0]) for x in packable(kernel)} if schedule.packed else ()
     for array, at in kernel.accesses:
         count = trips(at.free)
         steps = [index.stride(at, var) for var in along & at.free]
         in_squares = not device.gpu and schedule.across and schedule.unroll == 1
-        if in_squares and any(index.stride(at, sweep.position) == 1 for sweep in kernel.sweeps):
+        if (array, at) in copied:
+            issued += count * 3 * device.vector_bytes / 4 / schedule.lanes
+        elif in_squares and any(index.stride(at, sweep.position) == 1 for sweep in kernel.sweeps):
             issued += count * 4 * device.vector_bytes / 4 / schedule.lanes
         elif any(step not in (1, -1) for step in steps):
             reach = min(64, array.dtype.itemsize * max(abs(step or 64) for step in steps))

@@ -95,7 +95,7 @@ def _tiles(kernel: Kernel, device: DeviceCapabilities) -> Changes:
     if device.gpu or kernel.sweeps or len(kernel.axes) < 2:
         return
     if any(index.stride(at, kernel.axes[-1]) not in (0, 1, -1) for _, at in kernel.accesses):
-        yield from ({"tile": tile} for tile in ((), (256, 64), (64, 16), (1024, 16), (32, 256)))
+        yield from ({"tile": tile} for tile in ((), (256, 64), (64, 16), (1024, 16), (32, 256), (256, 256)))
 
 
 def _staging(kernel: Kernel, device: DeviceCapabilities) -> Changes:

@@ -1,0 +1,65 @@
+"""Packing."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from tensorc.ir.kernel import Kernel, trips
+from tensorc.ir.scalar import Expr
+from tensorc.ir.target import Target
+from tensorc.planning.instructions import power_of_two
+from tensorc.planning.packable import REUSE, packable
+from tensorc.registry import Suggester, Suggestion
+
+_LEAST_ELEMENTS = 1 << 14
+_NEAR_BYTES = 1 << 15
+"""Copies that each line reads again should stay in the first-level cache."""
+_TURNED_BYTES = 1 << 17
+"""Copies that are read once need only the second, and longer runs suit the prefetcher."""
+
+
+class Packing(Suggester):
+    """On a CPU, let each task copy the operands that its lanes would gather, so that they lie along the lanes.
+
+    That pays for a transposed operand, and for one that many rows read, as in the distances between all pairs of
+    points. The values are the same as if they were loaded in place.
+    """
+
+    name = "packing"
+    subjects = (Kernel,)
+
+    def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
+        if target.capabilities.gpu or kernel.schedule.lanes == 1 or kernel.rows * kernel.length < _LEAST_ELEMENTS:
+            return
+        may_turn = not kernel.schedule.across and not kernel.scans
+        for each in [kernel, *[kernel.scheduled(across=True)] * may_turn]:
+            if loads := list(packable(each)):
+                changes = _tile(each, loads) if each.schedule.across else _grain(each, loads)
+                names = ", ".join(dict.fromkeys(x.attr[0].name for x in loads))
+                lanes = "the lanes" if each is kernel else "lanes that run across rows"
+                yield Suggestion(
+                    f"pack {names} along {lanes}", functools.partial(each.scheduled, packed=True, **changes)
+                )
+
+
+def _grain(kernel: Kernel, loads: list[Expr]) -> dict[str, Any]:
+    grain = kernel.schedule.grain
+    return {"grain": grain and max(grain, 2 * REUSE * max(trips(x.free) for x in loads))}
+
+
+def _tile(kernel: Kernel, loads: list[Expr]) -> dict[str, Any]:
+    schedule, (lines, columns) = kernel.schedule, kernel.shape[-2:]
+    turned = sum(x.dtype.itemsize for x in loads if kernel.axes[-2] in x.free)
+    column_bytes = sum(trips(x.free - set(kernel.axes)) * x.dtype.itemsize for x in loads)
+    if turned:
+        width = 256
+        height = max(power_of_two(_TURNED_BYTES / turned / width), 16)
+    else:
+        width = min(max(power_of_two(_NEAR_BYTES / column_bytes), 64), 1024)
+        height = max(math.ceil(schedule.grain / kernel.length / min(width, columns)), 8 * REUSE)
+    width = min(width, power_of_two(columns))
+    unroll = 1 if kernel.sweeps and not turned else schedule.unroll
+    return {"tile": (min(height, lines), width), "unroll": unroll}
