@@ -24,7 +24,7 @@ def target(name: str) -> Target:
 
 @functools.cache
 def _host() -> Target:
-    return Target("c", _capabilities(toolchain.features(), amx=False))
+    return Target("c", _capabilities(toolchain.features(), amx=toolchain.has_amx()))
 
 
 def _capabilities(features: frozenset[str], amx: bool) -> DeviceCapabilities:

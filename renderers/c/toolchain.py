@@ -10,18 +10,25 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found, unused-ignore]
 
-from tensorc.errors import CompileError, DeviceError
-from tensorc.runtime.cache import compile_error
+from tensorc.errors import CompileError, DeviceError, TensorcError
+from tensorc.runtime.cache import KernelCache, compile_error
 
 # None of these changes a result: NumPy's answers rule out fast math, and fusing a multiply with an add.
 _FLAGS = "-O2 -march=native -ffp-contract=off -fno-math-errno -fno-trapping-math -fPIC -shared -pipe -pthread"
 _PROCESSOR_FIELDS = ("model name", "model", "flags", "CPU implementer", "CPU part", "Features")
 _USUAL_NAMES = {"FMA3": "fma"}
+_ASK_FOR_TILES = 158, 0x1023, 18  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
+_AMX_PROBE = """\
+#if defined(__AMX_BF16__) || defined(__AMXBF16__)
+void tensorc_amx(void) { __asm__("tdpbf16ps %tmm2, %tmm1, %tmm0"); }
+#endif
+"""
 
 
 def command() -> list[str]:
@@ -63,6 +70,19 @@ def processor() -> dict[str, str]:
     except OSError:
         return {}
     return {name.strip(): value.strip() for name, _, value in pairs if name.strip() in _PROCESSOR_FIELDS}
+
+
+def has_amx() -> bool:
+    """Whether Linux lets this process use AMX, and the compiler both finds it in the processor and can assemble it."""
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        return False
+    if ctypes.CDLL(None).syscall(*map(ctypes.c_long, _ASK_FOR_TILES)) != 0:
+        return False
+    try:
+        (probe,) = KernelCache(identity, compile_library, load_library).fetch([], helpers=[_AMX_PROBE])
+    except TensorcError:  # if the compiler or the cache is at fault, the first kernel says so
+        return False
+    return hasattr(probe, "tensorc_amx")
 
 
 def compile_library(source: str) -> bytes:

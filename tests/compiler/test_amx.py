@@ -62,6 +62,15 @@ def test_a_kernel_that_is_refused_the_tiles_multiplies_without_them(model):
     assert run(model, "c:amx", name, AMX_MODEL_REFUSES="1")[name]["error"] < 2e-6
 
 
+@pytest.mark.parametrize(
+    ("settings", "expected"), [({}, "amx"), ({"AMX_MODEL_REFUSES": "1"}, "fma"), ({"CC": "cc -mno-amx-bf16"}, "fma")]
+)
+def test_the_host_takes_it_if_linux_and_the_compiler_agree(model, settings, expected):
+    report = run(model, "c", "ragged", **settings)["ragged"]
+    assert report["instruction"] == expected
+    assert report["error"] < 2e-6
+
+
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_a_saved_program_asks_for_the_tiles_itself(model, tmp_path, compiler):
     needs_amx_from(compiler)
