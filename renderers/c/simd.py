@@ -1,6 +1,6 @@
 """The SIMD printer: vectors, and how they move in and out of memory.
 
-Its helpers are plain copies and loops, which the compiler turns into the processor's own loads and masked moves.
+Its helpers are plain copies and loops. Only x86's masked moves are named, since compilers seldom find them.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tensorc.ir import index
-from tensorc.ir.dtypes import DType, bool_
+from tensorc.ir.dtypes import DType, bool_, float32, float64
 from tensorc.ir.kernel import Array, Store, load
 from tensorc.ir.loops import Declare
 from tensorc.ir.scalar import TRUE, Expr, constant
@@ -64,6 +64,29 @@ class SimdPrinter(VectorPrinter):
         """The mask of adjacent elements is one run of lanes, so its ends speak for it."""
         return f"if (mask[0] & mask[{self.lanes - 1}]) {statement}"
 
+    def _or_masked_move(self, dtype: DType, verb: str, body: list[str]) -> list[str]:
+        """A "load" or "store" of adjacent elements in one instruction where there is one, and otherwise `body`."""
+        stored, bits = dtype.storage, 8 * dtype.itemsize * self.lanes
+        if dtype.parts == 2 or stored.itemsize < 4 or not 128 <= bits <= 8 * self.vector_bytes:
+            return body
+        real, letters = (float32, "sd") if stored.itemsize == 4 else (float64, "dq")
+        mask = self.converted(Text("mask"), bool_, self._bits(stored)).code
+        value = f"({self.vector(real)}){'{0}' if verb == 'load' else 'x'}"
+        if self.vector_bytes == 64:
+            test, name = "__AVX512DQ__ && __AVX512VL__", f"{verb}up{letters[0]}{bits}_mask"
+            arguments = [value, f"__builtin_ia32_cvt{letters[1]}2mask{bits}({mask})"]
+        else:
+            test, name = "__AVX__", f"mask{verb}p{letters[0]}{'256' * (bits == 256)}"
+            arguments = [mask, *[value] * (verb == "store")]
+        call = f"__builtin_ia32_{name}((void*){'from' if verb == 'load' else 'to'}, {', '.join(arguments)});"
+        return [
+            f"#if {test}",
+            f"return ({self.vector(stored)}){call}" if verb == "load" else call,
+            "#else",
+            *body,
+            "#endif",
+        ]
+
     def spell_load(self, x: Expr) -> Text:
         array, part = x.attr
         if not self.varies(x):
@@ -93,6 +116,7 @@ class SimdPrinter(VectorPrinter):
         else:
             body = [f"{vector} x;", "__builtin_memcpy(&x, from, sizeof x);"]
         body.append(f"return {self.converted(Text('x'), stored, stored.register).code};")
+        body = self._or_masked_move(dtype, "load", body) if access.kind == "_masked" else body
         name = f"load{('_real', '_imag')[part] * (dtype.parts == 2)}{access.kind}_{vector}"
         parameters = ", ".join([f"const {self.type_name(stored)}* from", *access.parameters])
         return self.function(name, self.vector(stored.register), parameters, *body)
@@ -117,6 +141,7 @@ class SimdPrinter(VectorPrinter):
             body = [f"{self.each_lane} {'if (mask[lane]) ' * access.kind.endswith('masked')}{writes};"]
             if access.kind == "_masked":
                 body = [self._if_full(f"{self._storer(dtype, _Access())}(to, {', '.join(names)});"), f"else {body[0]}"]
+                body = self._or_masked_move(dtype, "store", body)
         elif dtype.parts == 2:
             mixed = [f"{name}[{lane}]" for lane in range(self.lanes) for name in names]
             halves = {"a": mixed[: self.lanes], "b": mixed[self.lanes :]}

@@ -227,6 +227,9 @@ class VectorPrinter(CPrinter):
         if self.mask.itemsize * self.lanes == 32:
             signs = "return __builtin_ia32_movmskps256((float __attribute__((vector_size(32))))mask) != 0;"
             body = ["#ifdef __AVX__", signs, "#else", *body, "#endif"]
+        elif self.mask.itemsize * self.lanes == 64:
+            signs = f"return __builtin_ia32_cvt{'d' if self.mask is int32 else 'q'}2mask512(mask) != 0;"
+            body = ["#ifdef __AVX512DQ__", signs, "#else", *body, "#endif"]
         return self.function(f"any_{mask}", "int", f"{mask} mask", *body)
 
     def spell_libm(self, x: Expr) -> Text:
