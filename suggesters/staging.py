@@ -15,6 +15,8 @@ from tensorc.registry import Suggester, Suggestion
 _ROW_REGISTERS = 64
 """The 32-bit registers that a GPU thread may fill with its share of a row."""
 _SCRATCH_BYTES = 1 << 19
+_LANE_BYTES = 1 << 10
+"""Of a row that one SIMD lane takes."""
 
 
 class Staging(Suggester):
@@ -30,7 +32,7 @@ class Staging(Suggester):
         schedule, device = kernel.schedule, target.capabilities
         if kernel.product and schedule.tile and not schedule.staged:
             yield Suggestion("pass the operands' tiles through shared memory", lambda: kernel.scheduled(staged=True))
-        values = shared_values(kernel, is_slow if device.gpu else is_costly)
+        values = shared_values(kernel, is_slow if device.gpu or schedule.across else is_costly)
         if not values:
             return
         # What a sweep keeps mostly takes the place of what it was computed from.
@@ -51,5 +53,7 @@ class Staging(Suggester):
                 yield Suggestion("the row is too long for its threads' registers, so each sweep reads it again")
             else:
                 yield Suggestion("hold the row in registers", lambda: kernel.scheduled(staged=True, unroll=steps))
-        elif not schedule.across and kernel.length * element_bytes <= _SCRATCH_BYTES:
+        elif kernel.length * element_bytes <= (
+            _LANE_BYTES * (schedule.unroll == 1) if schedule.across else _SCRATCH_BYTES
+        ):
             yield Suggestion("hold what the sweeps share in scratch", lambda: kernel.scheduled(staged=True))

@@ -12,7 +12,7 @@ from ..ir.loops import Procedure, first, permute, smaller
 from ..ir.scalar import TRUE, Expr, variable
 from .coarse import Coarse
 from .emitter import Emitter
-from .holding import Held, computed_in, is_costly, shared_values
+from .holding import Held, computed_in, is_costly, is_slow, shared_values
 from .packing import packed
 from .scanner import Scanner
 from .totals import Totals
@@ -175,13 +175,14 @@ def _row_a_lane(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Ex
     """A strip of one vector: its state stays in registers, and rows that lie along memory are read in squares."""
     lanes, lane = kernel.schedule.lanes, index.ZERO if out.lane is None else out.lane
     out.bind_lanes(inner, start, stop)
-    values = shared_values(kernel, lambda _: False)
+    values = shared_values(kernel, lambda x: kernel.schedule.staged and is_slow(x))
     held = Held(out, kernel, values, lambda x, sweep: out.scratch("held", x.dtype, sweep.length * lanes))
     for sweep in kernel.sweeps:
         out.hoist(sweep.exprs)
         totals, scanner = Totals(out, sweep), Scanner.of(out, sweep)
         state = scanner.variables("state", scanner.initial()) if scanner else []
-        exprs = computed_in(sweep, held.earlier(sweep))
+        earlier = held.earlier(sweep)
+        exprs = [x for x in computed_in(sweep, earlier) if x not in earlier]
         squares = Squares(out, inner, sweep.position, (start, stop), exprs, sweep.stores)
         with (
             totals.blocks(lanes, lanes) as (begin, end, running),

@@ -19,7 +19,7 @@ def is_state(x: Expr) -> bool:
 
 
 def is_slow(x: Expr) -> bool:
-    """Whether a GPU thread gains by keeping it in a register."""
+    """Whether a GPU thread, or a SIMD lane with a row of its own, gains by keeping it."""
     return x.op == "load" or is_costly(x)
 
 
