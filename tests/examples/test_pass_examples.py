@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensorc as tc
-from examples import narrow_tiles, stable_logarithm
+from examples import slow_lookups, stable_logarithm
 
 PLUGIN = Path(__file__).parents[2] / "examples" / "plugin"
 USER = """
@@ -61,14 +61,14 @@ def test_the_stability_rule_gives_the_exact_column(capsys):
     assert plain[-1] == 0 < exact[-1]
 
 
-def test_narrow_tiles_are_taken_only_where_rows_collide_in_the_cache(capsys):
-    narrow_tiles.main(["--rows", "300"])
+def test_only_lookups_are_shared_among_threads(capsys):
+    slow_lookups.main(["--megabytes", "1"])
     assert "speed-up" in capsys.readouterr().out
-    with tc.options(suggesters=[narrow_tiles.NarrowTiles()]):
-        tiles = [tc.compile(tc.asarray(np.ones((300, n), "f4")).T * 2).kernels[0].schedule.tile for n in (1024, 1000)]
-    assert tiles[0] == (1024, 8) != tiles[1]
+    x = tc.asarray(np.arange(5000))
+    with tc.options(suggesters=[slow_lookups.SlowLookups()]):
+        assert [tc.compile(y).kernels[0].schedule.grain for y in (x[x], x + x)] == [1024, 0]
     with pytest.raises(SystemExit):
-        narrow_tiles.main(["--rows", "3"])
+        slow_lookups.main(["--megabytes", "0"])
 
 
 def test_installed_plug_ins_are_found_late_and_broken_ones_are_named(tmp_path):
