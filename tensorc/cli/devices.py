@@ -46,7 +46,7 @@ def _abilities(device: Device) -> Iterator[str]:
         yield "compute capability: {}.{}, with {} multiprocessors".format(*able.compute_capability, able.units)
     if able.matrix_instructions:
         shapes = [f"{x.name} {x.dtype} {'x'.join(map(str, x.shape))}" for x in able.matrix_instructions]
-        yield f"Tensor Cores: {', '.join(shapes)}"
+        yield f"{'Tensor Cores' if able.gpu else 'matrix instructions'}: {', '.join(shapes)}"
     if able.features:
         yield f"features: {', '.join(sorted(able.features))}"
 

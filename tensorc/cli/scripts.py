@@ -63,7 +63,7 @@ class _Watched:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--target", help="c, opencl, wgsl or cuda:sm_NN; by default that of each program's device")
+    parser.add_argument("--target", help="c, c:amx, opencl, wgsl or cuda:sm_NN (default: that of the program's device)")
     parser.add_argument("script", help="a Python file, whose own output goes to stderr")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="all that follows the script is its own")
 

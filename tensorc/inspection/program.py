@@ -97,7 +97,8 @@ def compile(*tensors: Any, target: str | None = None, **keywords: Any) -> Progra
     """Plan and render the kernels behind these tensors, or nests of them. Nothing is built or run.
 
     `compile(function, *args, **keywords)` is the program of a function, jitted or not, for those arguments.
-    `target` is "c", "opencl", "wgsl" or "cuda:sm_NN", and needs no such device. By default it is the tensors' device's.
+    `target` is "c", "c:amx", "opencl", "wgsl" or "cuda:sm_NN", and needs no such device. By default it is that of the
+    tensors' device.
 
     >>> import tensorc as tc
     >>> x = tc.asarray([[1.0, 2.0], [3.0, 5.0]])

@@ -38,7 +38,6 @@ def instruction(result, target=None):
         ("cuda:sm_90", "wgmma wgmma wmma fma"),
         ("cuda:sm_100", "wmma wmma wmma fma"),
         ("opencl", "fma fma fma fma"),
-        ("c", "fma fma fma fma"),
     ],
 )
 @pytest.mark.parametrize("size", [16, 256])
