@@ -23,6 +23,8 @@ _LONGEST_ROW = 1 << 21
 _MOST_PARTS = 1024
 _LEAST_SECONDS = 2e-6
 """No kernel takes less. So among small ones the first suggestion wins, whatever their exact size."""
+_USUAL_CORES = 4
+"""No schedule may depend on the real number, so this many decide whether sharing a row repays its extra work."""
 _LATENCY = 8
 """The instructions that a step waits for the one before."""
 
@@ -76,9 +78,7 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
         busy = min(1, threads / (device.units * THREADS_TO_FILL))
     else:
         strips = math.ceil(kernel.rows / (schedule.lanes if schedule.across else 1))
-        busy = min(
-            math.ceil(elements / (schedule.grain or elements)) / device.units, math.sqrt(strips / device.units), 1
-        )
+        busy = min(math.ceil(elements / (schedule.grain or elements)) / device.units, strips / _USUAL_CORES, 1)
     return max((traffic / device.bandwidth + 2 * issued / device.flops) / busy, _LEAST_SECONDS)
 
 
