@@ -5,6 +5,7 @@ Its helpers are plain copies and loops. Only x86's masked moves are named, since
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tensorc.ir import index
@@ -52,6 +53,8 @@ class SimdPrinter(VectorPrinter):
         if step in (1, -1):
             access = _Access("" if step == 1 else "_reversed", (), f"{'-' * (step < 0)}{scale}lane")
             arguments = [self.address(array, at - self.lane * step)]
+        elif step == 2 and guard is TRUE and array.dtype.parts == 1 and array.dtype.itemsize >= 4:
+            access, arguments = _Access("_alternate", (), "2 * lane"), [self.address(array, at - self.lane * step)]
         else:
             access = _Access(f"_by_{self.short_name(at.dtype)}", (f"{self.vector(at.dtype)} at",), f"{scale}at[lane]")
             arguments = [array.name, self.spread(at).code]
@@ -102,7 +105,10 @@ class SimdPrinter(VectorPrinter):
 
     def _loader(self, dtype: DType, part: int, access: _Access) -> str:
         stored, vector = dtype.storage, self.vector(dtype.storage)
-        if access.kind:
+        if access.kind == "_alternate":  # the second vector ends on the last element that is wanted
+            sources = [n + (n >= self.lanes) for n in range(0, 2 * self.lanes, 2)]
+            body = self._from_two_vectors(stored, self.lanes - 1, sources)
+        elif access.kind:
             read = f"from[{access.element}{' + 1' * part}]"
             read = f"mask[lane] ? {read} : 0" if access.kind.endswith("masked") else read
             body = [f"{vector} x = {{0}};", f"{self.each_lane} x[lane] = {read};"]
@@ -110,9 +116,7 @@ class SimdPrinter(VectorPrinter):
                 body.insert(0, self._if_full(f"return {self._loader(dtype, part, _Access())}(from);"))
                 body.insert(1, f"if (!{self.any_lane()}(mask)) return ({self.vector(stored.register)}){{0}};")
         elif dtype.parts == 2:
-            sources = [f"{'ab'[n // self.lanes]}[{n % self.lanes}]" for n in range(part, 2 * self.lanes, 2)]
-            copies = f"__builtin_memcpy(&a, from, sizeof a), __builtin_memcpy(&b, from + {self.lanes}, sizeof b);"
-            body = [f"{vector} a, b;", copies, f"const {vector} x = {{{', '.join(sources)}}};"]
+            body = self._from_two_vectors(stored, self.lanes, range(part, 2 * self.lanes, 2))
         else:
             body = [f"{vector} x;", "__builtin_memcpy(&x, from, sizeof x);"]
         body.append(f"return {self.converted(Text('x'), stored, stored.register).code};")
@@ -120,6 +124,13 @@ class SimdPrinter(VectorPrinter):
         name = f"load{('_real', '_imag')[part] * (dtype.parts == 2)}{access.kind}_{vector}"
         parameters = ", ".join([f"const {self.type_name(stored)}* from", *access.parameters])
         return self.function(name, self.vector(stored.register), parameters, *body)
+
+    def _from_two_vectors(self, stored: DType, apart: int, sources: Iterable[int]) -> list[str]:
+        return [
+            f"{self.vector(stored)} a, b;",
+            f"__builtin_memcpy(&a, from, sizeof a), __builtin_memcpy(&b, from + {apart}, sizeof b);",
+            f"const {self.vector(stored)} x = {self.shuffled(stored, 'a', 'b', sources)};",
+        ]
 
     def write_store(self, store: Store) -> list[str]:
         array, at, guard = store.array, store.at, store.guard
@@ -143,9 +154,12 @@ class SimdPrinter(VectorPrinter):
                 body = [self._if_full(f"{self._storer(dtype, _Access())}(to, {', '.join(names)});"), f"else {body[0]}"]
                 body = self._or_masked_move(dtype, "store", body)
         elif dtype.parts == 2:
-            mixed = [f"{name}[{lane}]" for lane in range(self.lanes) for name in names]
+            mixed = [lane + part * self.lanes for lane in range(self.lanes) for part in range(2)]
             halves = {"a": mixed[: self.lanes], "b": mixed[self.lanes :]}
-            body = [f"const {vector} {half} = {{{', '.join(lanes)}}};" for half, lanes in halves.items()]
+            body = [
+                f"const {vector} {half} = {self.shuffled(stored, 'real', 'imag', lanes)};"
+                for half, lanes in halves.items()
+            ]
             body += [f"__builtin_memcpy(to, &a, sizeof a), __builtin_memcpy(to + {self.lanes}, &b, sizeof b);"]
         elif stored is not stored.register:
             narrowed = self.converted(Text("x"), stored.register, stored).code

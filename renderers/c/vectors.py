@@ -5,7 +5,7 @@ A vector of bools is a mask, whose lanes are 0 or -1.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tensorc.ir import index
 from tensorc.ir.dtypes import DType, as_dtype, bool_, float32, int32, int64, uint32
@@ -27,6 +27,13 @@ _X86_WIDE_PRODUCT = {
     32: ("AVX2", "256", ""),
     16: ("SSE2", "128", ""),
 }
+_SHUFFLE = """\
+#ifdef __clang__
+#define SHUFFLE(indices, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(indices, a, b, ...) __builtin_shuffle(a, b, (indices){__VA_ARGS__})
+#endif
+"""
 
 
 class VectorPrinter(CPrinter):
@@ -200,11 +207,15 @@ class VectorPrinter(CPrinter):
         if not self.varies(x):
             return self.text(x.args[0])
         vector, (name, sources) = self.vector(x.dtype), x.attr
-        lanes = ", ".join(f"{'ab'[source // self.lanes]}[{source % self.lanes}]" for source in sources)
-        parameters = ", ".join(f"{vector} {each}" for each in "ab"[: len(x.args)])
-        return self.called(
-            self.function(f"{name}_{vector}", vector, parameters, f"return ({vector}){{{lanes}}};"), x.args
-        )
+        names = "ab"[: len(x.args)]
+        parameters = ", ".join(f"{vector} {each}" for each in names)
+        body = f"return {self.shuffled(x.dtype, names[0], names[-1], sources)};"
+        return self.called(self.function(f"{name}_{vector}", vector, parameters, body), x.args)
+
+    def shuffled(self, dtype: DType, a: str, b: str, sources: Iterable[int]) -> str:
+        """These lanes of `a` and then `b`. GCC would build a plain list of lanes one element at a time."""
+        macro = self.helper("SHUFFLE", lambda: _SHUFFLE)
+        return f"{macro}({self.vector(self._bits(dtype))}, {a}, {b}, {', '.join(map(str, sources))})"
 
     def math(self, x: Expr, name: str) -> Text:
         if not self.varies(x):

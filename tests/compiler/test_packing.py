@@ -46,3 +46,10 @@ def test_what_is_read_once_along_memory_is_not_packed():
     x = tc.asarray(np.ones((300, 300), np.float32))
     assert "packing" not in tc.compile(x * 2, tc.sum(x, axis=0), tc.cumsum(x, axis=1), target="c").applied
     assert "packing" not in tc.compile(x.T + x, target="cuda:sm_90").applied
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_every_other_element_is_read_up_to_the_very_last(dtype):
+    array = np.arange(128).astype(dtype) ** 2
+    x = tc.asarray(array, device="cpu")
+    np.testing.assert_array_equal((x[::2] * 3 - x[1::2]).numpy(), array[::2] * 3 - array[1::2], strict=True)
