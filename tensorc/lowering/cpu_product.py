@@ -15,12 +15,20 @@ from ..ir import index
 from ..ir.kernel import Array, Kernel, Value, runs_along
 from ..ir.loops import BLOCK, Procedure, smaller
 from ..ir.scalar import Expr, constant, select
+from ..ir.walk import walk
 from .cpu import each_vector, task_range
 from .emitter import Emitter
+from .transposing import Squares
 
 
 def lower(kernel: Kernel) -> Procedure:
     return _SimdTiles(kernel).procedure()
+
+
+def _lies_along(value: Value, var: Expr, other: Expr) -> bool:
+    """Whether an operand is stored along `var` and not along `other`, with plain strides in both."""
+    steps = [index.stride(x.args[0], each) for x in walk(value) if x.op == "load" for each in (var, other)]
+    return None not in steps and runs_along(value, var) and not runs_along(value, other)
 
 
 class Tiles(ABC):
@@ -39,6 +47,7 @@ class Tiles(ABC):
         self.sums = self._planes("sums", carried * (self.tile_n + padding))
         self.carried_rows = self.out.sizes.new("carried_rows", carried)
         self.width = self.out.sizes.new("tile_width", self.tile_n + padding)
+        self.m_start = index.ZERO
 
     def _planes(self, role: str, size: int) -> list[Array]:
         return [
@@ -52,6 +61,7 @@ class Tiles(ABC):
         down, across = out.sizes.new("tasks_down", counts[0]), out.sizes.new("tasks_across", counts[1])
         out.bind(product.batch, out.let("batch", BLOCK // (down * across)) if batches > 1 else index.ZERO)
         m_start, m_end = task_range(out, "row", BLOCK // across % down, self.tile_m, out.extent(product.m))
+        self.m_start = m_start
         n_start, n_end = task_range(out, "column", BLOCK % across, self.tile_n, out.extent(product.n))
         with out.loop("slab", 0, out.extent(product.k), self.depth) as slab:
             slab_end = out.let("slab_end", smaller(slab + self.depth, out.extent(product.k)))
@@ -97,7 +107,10 @@ class _SimdTiles(Tiles):
         super().__init__(kernel)
         self.pitch = self.depth + 16
         """From one packed row of `a` to the next: more than a slab, for a last vector and to spread cache sets."""
-        self.packed_a = self._planes("packed_a", self.rows * self.pitch)
+        self.by_columns = self.lanes > 1 and _lies_along(self.product.a, self.product.m, self.product.k)
+        """Whether `a` is transposed. The whole tile's rows are then packed at once, each group as k runs of rows."""
+        self.a_start = index.ZERO
+        self.packed_a = self._planes("packed_a", (self.tile_m if self.by_columns else self.rows) * self.pitch)
         self.packed_b = self._planes("packed_b", self.depth * self.tile_n)
 
     def _put(self, planes: list[Array], at: Expr, value: Value) -> None:
@@ -123,14 +136,47 @@ class _SimdTiles(Tiles):
         if runs_along(product.b, product.n):
             with out.loop("k", slab, slab_end) as k, out.loop("panel", 0, whole, self.columns) as panel:
                 copy(panel, k, None)
+        elif self.lanes > 1 and _lies_along(product.b, product.k, product.n):
+            return self._turn_b(slab, slab_end, start, end)
         else:
             with out.loop("panel", 0, whole, self.columns) as panel, out.loop("k", slab, slab_end) as k:
                 copy(panel, k, None)
         with out.when(start + whole < end), out.loop("k", slab, slab_end) as k:
             copy(whole, k, end)
 
+    def _turn_b(self, slab: Expr, slab_end: Expr, start: Expr, end: Expr) -> None:
+        out, product, lanes = self.out, self.product, self.lanes
+        with out.loop("panel", 0, end - start, self.columns) as panel, out.loop("part", 0, self.columns, lanes) as part:
+            first = out.let("first", start + panel + part)
+            out.bind_lanes(product.n, first, end)
+            squares = Squares(out, product.n, product.k, (first, end), walk(product.b), ())
+            with out.loop("base", slab, slab_end, lanes) as base:
+                squares.load(base, slab_end)
+                with out.loop("k", base, smaller(base + lanes, slab_end)) as k:
+                    out.bind(product.k, k)
+                    squares.recall(k - base)
+                    self._put(
+                        self.packed_b, panel * self.depth + (k - slab) * self.columns + part + self.lane, product.b
+                    )
+
+    def _pack_columns_of_a(self, m_end: Expr, slab: Expr, slab_end: Expr) -> None:
+        """A vector that is longer than a run spills into the next, which is written after it."""
+        out, product = self.out, self.product
+        out.comment(f"pack a into groups of {self.rows} rows")
+        with out.loop("k", slab, slab_end) as k, out.loop("group", self.m_start, m_end, self.rows) as top:
+            out.bind(product.k, k)
+            with out.unrolled("part", math.ceil(self.rows / self.lanes)) as part:
+                out.bind_lanes(product.m, top + part * self.lanes, m_end)
+                run = (top - self.m_start) * self.pitch + (k - slab) * self.rows
+                self._put(self.packed_a, run + part * self.lanes + self.lane, product.a)
+
     def _pack_a(self, top: Expr, m_end: Expr, slab: Expr, slab_end: Expr) -> None:
         out, product = self.out, self.product
+        if self.by_columns:
+            with out.when(top.eq(self.m_start)):
+                self._pack_columns_of_a(m_end, slab, slab_end)
+            self.a_start = out.let("a_start", (top - self.m_start) * self.pitch)
+            return
         out.comment(f"pack {self.rows} rows of a; past the last row, repeat it")
         with out.loop("row", 0, self.rows) as row:
             out.bind(product.m, out.let("m", smaller(top + row, m_end - 1)))
@@ -153,7 +199,8 @@ class _SimdTiles(Tiles):
             for total in totals:
                 out.put(total, places(row, part)[1], constant(0, self.dtype))
         with out.loop("k", 0, slab_end - slab) as k, out.unrolled("row", self.rows) as row:
-            a = tuple(out.let("from_a", out.get(plane, row * self.pitch + k)) for plane in self.packed_a)
+            in_a = self.a_start + k * self.rows + row if self.by_columns else row * self.pitch + k
+            a = tuple(out.let("from_a", out.get(plane, in_a)) for plane in self.packed_a)
             with out.unrolled("part", vectors) as part:
                 column, slot = places(row, part)
                 at = panel * self.depth + k * self.columns + column

@@ -53,3 +53,13 @@ def test_every_other_element_is_read_up_to_the_very_last(dtype):
     array = np.arange(128).astype(dtype) ** 2
     x = tc.asarray(array, device="cpu")
     np.testing.assert_array_equal((x[::2] * 3 - x[1::2]).numpy(), array[::2] * 3 - array[1::2], strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "int8"])
+def test_a_product_turns_transposed_operands_and_what_is_fused_with_them(dtype):
+    def product(a, b, shift):
+        return (a + shift).T @ (b.T * 2)
+
+    arrays = inputs([(301, 77), (85, 301), (77,)], dtype)
+    found = product(*(tc.asarray(x, device="cpu") for x in arrays))
+    np.testing.assert_array_equal(found.numpy(), product(*arrays), strict=True)
