@@ -10,6 +10,7 @@ from ..ir.dtypes import INDEX
 from ..ir.kernel import Array, Kernel, Once, Sweep, trips
 from ..ir.loops import Procedure, first, permute, smaller
 from ..ir.scalar import TRUE, Expr, variable
+from ..ir.walk import walk
 from .coarse import Coarse
 from .emitter import Emitter
 from .holding import Held, computed_in, is_costly, is_slow, shared_values
@@ -142,7 +143,6 @@ def _strip(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Expr) -
             each_row(lambda slot: keep(states, scanner.initial(), slot))
 
         def step(slot: Expr, at: Expr) -> None:
-            out.bind(sweep.position, at)
             held.recall(sweep, at * width + slot)
             if scanner:
                 keep(states, scanner.step([out.get(array, slot) for array in states]), slot)
@@ -151,24 +151,33 @@ def _strip(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Expr) -
             running.add_terms(slot)
 
         def steps(slot: Expr) -> None:
-            if depth == 1:
-                return step(slot, base)
             with out.loop("j", base, smaller(base + depth, end)) as at:
+                out.bind(sweep.position, at)
                 step(slot, at)
 
-        totals = Totals(out, sweep, each_row, width)
-        depth = _STREAMS if scanner is None and index.extent(inner) > width else 1
+        totals, common = Totals(out, sweep, each_row, width), _common_to_rows(out, sweep, inner)
+        depth = _STREAMS if scanner is None and not common and index.extent(inner) > width else 1
         with (
             totals.blocks(depth, depth) as (begin, end, running),
             out.loop("j" if depth == 1 else "base", begin, end, depth, back=sweep.reverse) as base,
         ):
-            each_row(steps)
+            if depth == 1:
+                out.bind(sweep.position, base)
+                out.hoist(common)
+            each_row(steps if depth > 1 else lambda slot: step(slot, base))
         finished.append(totals)
 
     for stage in kernel.sweeps:
         sweep_rows(stage)
     if isinstance(kernel.stages[-1], Once):
         each_row(lambda _: out.write(kernel.stages[-1].stores))
+
+
+def _common_to_rows(out: Emitter, sweep: Sweep, inner: Expr) -> list[Expr]:
+    """The costly values that change along the sweep, but not from one row of a strip to the next."""
+    found = [x for x in walk(sweep.exprs, stop=lambda x: inner not in x.free) if inner not in x.free]
+    found = [x for x in found if {var for var in x.free if var not in out.known} == {sweep.position}]
+    return [x for x in found if is_costly(x) and all(y.op not in ("fold", "scan") for y in walk([x]))]
 
 
 def _row_a_lane(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Expr) -> None:
