@@ -4,28 +4,57 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Sequence
-from dataclasses import replace
+import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from . import cases, cold, contenders, machine, report, sampling, spins, steady, tuning
-from .results import Failure, Measurement
-from .worker import Worker
+from . import cases, compare, contenders, machine, results, suite, sweep, tuning
+from .arena import Arena
+from .worker import Worker, describe
+from .workloads import spins
+
+_GROUPS = "\n".join(f"  {group:<10} {' '.join(names)}" for group, names in cases.GROUPS.items())
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog=f"groups and their workloads:\n{_GROUPS}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("names", nargs="*", help="workloads or groups (default: all)")
+    add("--device", action="append", help="may be repeated (default: cpu, and cuda if there is one)")
+    add("--peers", type=lambda text: text.split(","), metavar="A,B", help=f"any of {', '.join(contenders.PEERS)}")
+    add("--dtype", action="append", help="only the rows in this dtype; may be repeated")
+    add("--tiny", action="store_true", help="small sizes, to check the answers; times mean nothing")
+    add("--scale", type=int, default=1, metavar="N", help="multiply the last number of each size")
+    add("--json", type=Path, metavar="FILE", help="save the time of every round, for python -m benchmarks.draw")
+    add("--timeout", type=float, default=60, metavar="SECONDS", help="for one step of one library (default: 60)")
+    add("--keep-caches", action="store_true", help="reuse what earlier runs compiled, and report no first calls")
+    add("--instances", type=Path, metavar="DIR", help="the G-set's folder (default: random graphs)")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--sweep", action="store_true", help="the time for an element at many shapes, beside one eager peer")
+    add("--tuning", action="store_true", help="time the default schedules beside tuned ones, not peers")
+    add("--compare", nargs="+", metavar="REV", help="time a revision beside a later one, or beside the working tree")
+    return parser
 
 
 def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help=f"any of {', '.join(cases.NAMES)} (default: all)")
-    parser.add_argument("--device", default="cpu", help="cpu or cuda; others meet the CPU's peers (default: cpu)")
-    parser.add_argument("--tiny", action="store_true", help="small sizes, to check the answers; times mean nothing")
-    parser.add_argument("--tuning", action="store_true", help="time the default schedules beside tuned ones, not peers")
-    parser.add_argument("--scale", type=int, default=1, metavar="N", help="multiply the last number of each size")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also save the time of every round")
-    parser.add_argument("--timeout", type=float, default=90, metavar="SECONDS", help="for one row (default: 90)")
-    parser.add_argument("--instances", type=Path, metavar="DIR", help="the G-set's folder (default: random graphs)")
+    parser = _parser()
     options = parser.parse_intermixed_args(arguments)
-    if unknown := [name for name in options.names if name not in cases.NAMES]:
-        parser.error(f"there is no workload {unknown[0]!r}; choose from {', '.join(cases.NAMES)}")
+    if unknown := [name for name in options.names if name not in (*cases.NAMES, *cases.GROUPS)]:
+        parser.error(f"there is no workload {unknown[0]!r}; choose from {', '.join([*cases.NAMES, *cases.GROUPS])}")
+    for name in options.peers or ():
+        if name not in contenders.PEERS:
+            parser.error(f"there is no peer {name!r}; choose from {', '.join(contenders.PEERS)}")
+    if options.compare and len(options.compare) > 2:
+        parser.error("--compare takes one revision or two; put the workloads before it")
+    if options.sweep and not set(cases.expand(options.names)) & set(sweep.NAMES):
+        parser.error(f"--sweep takes any of {', '.join(sweep.NAMES)}")
+    if options.sweep and (options.dtype or options.scale > 1):
+        parser.error("--sweep has its own sizes and dtypes, and takes no --scale or --dtype")
     if options.tuning and options.json:
         parser.error("--tuning only prints its table, and takes no --json")
     if options.scale < 1:
@@ -38,63 +67,69 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     return options
 
 
-def run(case: cases.Case, options: argparse.Namespace, worker: Worker) -> Measurement | Failure:
-    try:
-        if case.cold:
-            return cold.measure(case, options.device, options.tiny, options.timeout)
-        if case.workload == "import":
-            return cold.measure_import(case, options.tiny)
-        if case.workload in sampling.NAMES:
-            return worker.call(sampling.measure, case, options.device, options.tiny, options.instances)
-        return worker.call(steady.measure, case, options.device, options.tiny)
-    except Exception as error:
-        return Failure(case, f"{type(error).__name__}: {error}")
+def devices_present(timeout: float) -> list[str]:
+    with Worker(timeout) as worker:
+        try:
+            worker.call(machine.describe, "cuda")
+        except Exception:
+            return ["cpu"]
+    return ["cpu", "cuda"]
 
 
-def with_installed_peers(chosen: list[cases.Case]) -> tuple[list[cases.Case], list[str]]:
-    """The cases that can run, and what to say of the others. NumPy stands in for any peer but a sampler."""
-    kept, notices = [], []
-    for case in chosen:
-        peer = contenders.CONTENDERS[case.peer]
-        advice = f"pip install {peer.package or peer.library}"
-        if contenders.is_installed(case.peer):
-            kept.append(case)
-        elif case.workload in sampling.NAMES:
-            notices.append(f"Left out, as {case.name} needs {case.peer}: {advice}")
-        else:
-            kept.append(replace(case, peer="numpy"))
-            notices.append(f"Not installed, so NumPy stands in for {case.peer}: {advice}")
-    return kept, list(dict.fromkeys(notices))
+def installed_peers(wanted: Sequence[str], device: str) -> list[str]:
+    """It says which of them are missing."""
+    for name in wanted:
+        if contenders.runs_on(name, device) and not contenders.is_installed(name):
+            peer = contenders.PEERS[name]
+            print(f"{name} is not installed: pip install {peer.package or peer.library}")
+    return list(filter(contenders.is_installed, wanted))
+
+
+def run_on(
+    device: str,
+    chosen: list[cases.Case],
+    options: argparse.Namespace,
+    trees: Mapping[str, Path],
+    runs: list[results.Run],
+) -> int:
+    def save() -> None:
+        if options.json:
+            results.save(options.json, runs)
+
+    with Arena(device, options.timeout, options.tiny, options.keep_caches, trees) as arena:
+        try:
+            facts = arena.worker("tensorc").call(machine.describe, device)
+        except Exception as error:
+            sys.exit(f"the benchmarks cannot start: {describe(error)}")
+        facts |= dict(zip(("before", "after"), [*options.compare, "the working tree"])) if options.compare else {}
+        print(*(f"{name}: {fact}" for name, fact in facts.items()), sep="\n")
+        kind = "tiny" if options.tiny else "compare" if options.compare else "sweep" if options.sweep else "table"
+        runs.append(run := results.Run(device, facts, kind))
+        if options.compare:
+            return compare.main(run, chosen, arena, save)
+        usual = ["torch" if cases.is_gpu(device) else "numpy"] if options.sweep else list(contenders.PEERS)
+        peers = installed_peers(options.peers or usual, device)
+        if options.sweep:
+            return sweep.main(run, options.names, arena, peers, save)
+        return suite.main(run, chosen, arena, peers, options.instances, save)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse(arguments)
-    chosen = cases.select(options.device, options.names, options.tiny, options.scale)
-    if options.tuning:
-        return tuning.main(chosen, options.device, options.tiny, options.timeout, every_size=bool(options.names))
-    chosen, notices = with_installed_peers(chosen)
-    results = []
-    with Worker(options.timeout) as worker:
-        try:
-            facts = worker.call(machine.describe, options.device)
-        except Exception as error:
-            sys.exit(f"the benchmarks cannot start: {error}")
-        for name, fact in facts.items():
-            print(f"{name}: {fact}")
-        for notice in notices:
-            print(notice)
-        print(f"\n{report.HEADER}", flush=True)
-        for case in chosen:
-            results.append(run(case, options, worker))
-            print(report.row(results[-1]), flush=True)
-            if options.json:
-                options.json.write_text(report.as_json(facts, results))
-    print(f"\n{report.LEGEND}")
-    if any(case.workload in sampling.NAMES for case in chosen):
-        print(report.SAMPLING)
-    if options.device == "cpu":
-        print(report.PAGE_FAULTS)
-    return int(any(isinstance(result, Failure) for result in results))
+    statuses, runs = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        revisions = zip(("before", "tensorc"), options.compare or ())
+        trees = {name: compare.export(revision, Path(folder, name)) for name, revision in revisions}
+        for device in options.device or devices_present(options.timeout):
+            chosen = cases.select(device, options.names, options.tiny, options.scale)
+            chosen = [case for case in chosen if case.dtype in (options.dtype or [case.dtype])]
+            if not chosen:
+                print(f"The table of {device} has no such row.")
+            elif options.tuning:
+                statuses.append(tuning.main(chosen, device, options.tiny, options.timeout, bool(options.names)))
+            else:
+                statuses.append(run_on(device, chosen, options, trees, runs))
+    return max(statuses, default=1)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
-"""The rows of the table: each workload's sizes, precision and peer on each kind of device."""
+"""The rows of the table: each workload's sizes and precision on each kind of device, and the ratio aimed at."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from .spins import INSTANCES
-from .workloads import Shape
+from .workloads import WORKLOADS, Shape, arrays, programs, quasim, scans
+from .workloads.base import shrink
+from .workloads.spins import INSTANCES
 
 
 @dataclass(frozen=True)
@@ -13,79 +16,151 @@ class Case:
     workload: str
     dtype: str
     size: Shape
-    peer: str
     cold: bool = False
     """Time the first call in a new process with empty caches, and not the calls after it."""
+    baseline: str = field(default="", compare=False)
+    """A peer whose ratio is shown even when it is not the fastest."""
+    aim: float | None = field(default=None, compare=False)
+    """The least ratio wanted: against the fastest peer, or for a first call against the baseline."""
+    without: tuple[str, ...] = field(default=(), compare=False)
+    """Peers that would take many seconds a call."""
 
     @property
     def name(self) -> str:
-        return "first_call" if self.cold else self.workload
+        return f"cold_{self.workload}" if self.cold else self.workload
+
+    @property
+    def shape(self) -> str:
+        return " x ".join(map(str, self.size))
 
 
-def _rows(workload: str, dtype: str, peer: str, *sizes: Shape) -> list[Case]:
-    return [Case(workload, dtype, size, peer) for size in sizes]
+def _rows(workloads: str, dtype: str, *sizes: Shape, **details: Any) -> list[Case]:
+    return [Case(workload, dtype, size, **details) for workload in workloads.split() for size in sizes]
 
 
-def _quasim(peer: str, *sizes: Shape) -> list[Case]:
-    kernels = ("generate", "contract", "quasim_fused")
-    rows = [case for name in kernels for case in _rows(name, "complex128", peer, (8, 256), (32, 2048), *sizes)]
-    return [*rows, Case("columnar_sum", "float64", (50, 10_000), "numpy")]
+def _quasim(baseline: str, *sizes: Shape) -> list[Case]:
+    rows = _rows("generate contract quasim_fused", "complex128", (8, 256), (32, 2048), *sizes, baseline=baseline)
+    return [*rows, Case("columnar_sum", "float64", (50, 10_000), baseline="numpy")]
 
+
+def _programs(on_gpu: bool) -> list[Case]:
+    table = [
+        ("n_body", "float32", (2000,), (10_000,)),
+        ("heat", "float64", (1500, 1500), (5000, 5000)),
+        ("k_means", "float64", (50_000, 16, 8), (1_000_000, 16, 8)),
+        ("black_scholes", "float64", (2_000_000,), (20_000_000,)),
+        ("mandelbrot", "complex64", (750, 1000), (3000, 4000)),
+        ("covariance", "float64", (10_000, 250), (50_000, 1000)),
+        ("distances", "float32", (1500, 1001, 16), (8000, 5001, 16)),
+        ("convolution", "float32", (2000, 2001), (8000, 8001)),
+        ("life", "int8", (2048, 2048), (8192, 8192)),
+        ("logistic", "float32", (200_000, 100), (1_000_000, 100)),
+    ]
+    return [Case(name, dtype, sizes[on_gpu], baseline="jax.jit") for name, dtype, *sizes in table]
+
+
+_PLAIN = "sum_all sum_rows sum_columns transposed_add stencil"
+_SLOW = ("tinygrad",)  # its large products on a CPU
+_RAGGED = (1000, 1496, 712)
 
 CPU = [
-    *_rows("chain", "float32", "jax.jit", (2**24,), (2**24 + 1,)),
-    *_rows("complex_chain", "complex64", "jax.jit", (2**23,), (2**23 + 1,)),
-    *_rows("softmax", "float32", "jax.jit", (4096, 4096), (4095, 4097)),
-    *_rows("layer_norm", "float32", "jax.jit", (4096, 4096), (4095, 4097)),
-    *_rows("product", "float32", "numpy", (2048, 2048, 2048), (2047, 2049, 2051)),
-    *_rows("bk_core", "float32", "numba", (16, 4096)),
-    *_rows("bk_gradient", "float32", "forward", (16, 4096)),
-    *_rows("recurrence", "float32", "numba", (64, 65536)),
-    *_rows("cumulative_sum", "float32", "numpy", (2**24,)),
+    *_rows("chain", "float32", (2**24,), (2**24 + 1,), baseline="jax.jit", aim=2),
+    *_rows("complex_chain", "complex64", (2**23,), (2**23 + 1,), baseline="jax.jit", aim=2),
+    *_rows("softmax layer_norm", "float32", (4096, 4096), (4095, 4097), baseline="jax.jit", aim=2),
+    *_rows(_PLAIN, "float32", (4096, 4096), (4095, 4097), aim=0.95),
+    *_rows("product", "float32", (2048, 2048, 2048), (2047, 2049, 2051), baseline="numpy", aim=0.9, without=_SLOW),
+    *_rows("product", "float64", (1024, 1024, 1024), _RAGGED, aim=0.9),
+    *_rows("product", "bfloat16", (2048, 2048, 2048), (2047, 2049, 2051), baseline="torch", aim=0.7, without=_SLOW),
+    *_rows("mlp_step", "float32", (1024, 784, 1024), (1001, 783, 1025), aim=0.9, without=_SLOW),
+    Case("encoder", "float32", (32, 128), aim=0.9, without=_SLOW),
+    Case("encoder", "float32", (1, 13), without=_SLOW),
+    *_programs(on_gpu=False),
+    Case("bk_core", "float32", (16, 4096), baseline="numba"),
+    Case("bk_gradient", "float32", (16, 4096), baseline="forward"),
+    Case("recurrence", "float32", (64, 65536), baseline="numba"),
+    Case("cumulative_sum", "float32", (2**24,), baseline="numpy"),
     *_quasim("numpy", (64, 4096)),
-    *_rows("gillespie", "float32", "numba", (1000,)),
-    *_rows("ising", "int8", "numba", (256, 256)),
-    *_rows("anneal", "int8", "dwave", *INSTANCES),
-    Case("call", "float32", (16,), "jax.jit"),
-    Case("ten_lazy_ops", "float32", (16,), "numpy"),
-    Case("import", "", (1,), "numpy"),
-    Case("chain", "float32", (2**20,), "jax.jit", cold=True),
+    Case("gillespie", "float32", (1000,), baseline="numba"),
+    Case("ising", "int8", (256, 256), baseline="numba"),
+    *_rows("anneal", "int8", *INSTANCES, baseline="dwave"),
+    Case("call", "float32", (16,), baseline="jax.jit"),
+    Case("ten_lazy_ops", "float32", (16,), baseline="numpy"),
+    Case("import", "", (1,), baseline="numpy"),
+    Case("chain", "float32", (2**20,), cold=True, baseline="jax.jit"),
+    Case("encoder", "float32", (32, 128), cold=True, baseline="torch.compile", aim=3),
 ]
+
+# Rows of a multiple of 8 elements are aligned as the fastest kernels need, ours and cuBLASLt's; odd ones are not.
+_CUBE = (4096, 4096, 4096), (4088, 4104, 4072), (4095, 4097, 4099)
+_LARGE_CUBE = (8192, 8192, 8192), (8184, 8200, 8168), (8191, 8193, 8195)
+_UNEVEN = _RAGGED, (8192, 3072, 768), (16, 4096, 4096)
 
 CUDA = [
-    *_rows("chain", "float32", "torch.compile", (2**26,), (2**26 + 1,)),
-    *_rows("complex_chain", "complex64", "torch.compile", (2**25,), (2**25 + 1,)),
-    *_rows("softmax", "float32", "torch.compile", (8192, 8192), (8191, 8193)),
-    *_rows("layer_norm", "float32", "torch.compile", (8192, 8192), (8191, 8193)),
-    # Rows of a multiple of 8 elements are aligned as the fastest kernels need, ours and cuBLASLt's; odd ones are not.
-    *_rows("product", "bfloat16", "torch", (4096, 4096, 4096), (4088, 4104, 4072), (4095, 4097, 4099)),
-    *_rows("product", "bfloat16", "torch", (8192, 8192, 8192), (8184, 8200, 8168), (8191, 8193, 8195)),
-    *_rows("bk_core", "float32", "jax.jit", (16, 4096)),
-    *_rows("bk_core", "float32", "triton", (16, 4096), (4096, 4096)),
-    *_rows("bk_gradient", "float32", "forward", (16, 4096), (4096, 4096)),
-    *_rows("recurrence", "float32", "jax.jit", (1024, 65536)),
-    *_rows("cumulative_sum", "float32", "torch", (2**26,)),
+    *_rows("chain", "float32", (2**26,), (2**26 + 1,), baseline="torch.compile", aim=0.97),
+    *_rows("complex_chain", "complex64", (2**25,), (2**25 + 1,), baseline="torch.compile", aim=1.3),
+    *_rows("softmax layer_norm", "float32", (8192, 8192), (8191, 8193), baseline="torch.compile", aim=0.97),
+    *_rows(_PLAIN, "float32", (8192, 8192), (8191, 8193), aim=0.97),
+    *_rows("product", "float32", *_CUBE[::2], aim=0.8),
+    *_rows("product", "float64", *_CUBE[::2]),
+    *_rows("product", "tfloat32", *_CUBE[::2], aim=0.6),
+    *_rows("product", "bfloat16", *_CUBE, *_LARGE_CUBE, baseline="torch", aim=0.97),
+    *_rows("product", "bfloat16", *_UNEVEN, aim=0.85),
+    *_rows("product", "float16", *_CUBE[::2], _LARGE_CUBE[0], aim=0.97),
+    *_rows("product", "float16", *_UNEVEN, aim=0.85),
+    *_rows("batched_product", "bfloat16", (64, 512, 512, 512), (63, 511, 513, 515), aim=0.85),
+    Case("batched_product", "float16", (64, 512, 512, 512), aim=0.85),
+    *_rows("gated_product", "bfloat16", (8192, 3072, 768), (8191, 3073, 769), aim=1.25),
+    *_rows("mlp_step", "float32", (4096, 784, 2048), (4001, 783, 2049), aim=0.9),
+    Case("encoder", "float32", (32, 128), aim=0.9),
+    Case("encoder", "float32", (1, 13), aim=1.2),
+    Case("encoder", "float16", (32, 128), aim=0.9),
+    *_programs(on_gpu=True),
+    *_rows("bk_core", "float32", (16, 4096), (4096, 4096), baseline="triton"),
+    *_rows("bk_gradient", "float32", (16, 4096), (4096, 4096), baseline="forward"),
+    Case("recurrence", "float32", (1024, 65536), baseline="jax.jit"),
+    Case("cumulative_sum", "float32", (2**26,), baseline="torch"),
     *_quasim("torch", (64, 4096), (4096, 4096)),
-    *_rows("propensities", "float32", "torch.compile", (10_000,)),
-    *_rows("gillespie", "float32", "jax.jit", (10_000,)),
-    *_rows("sparse_events", "float32", "jax.jit", (100_000,)),
-    *_rows("ising", "int8", "jax.jit", (4096, 4096)),
-    Case("call", "float32", (16,), "torch.compile"),
-    Case("ten_lazy_ops", "float32", (16,), "torch"),
-    Case("chain", "float32", (2**20,), "torch.compile", cold=True),
+    Case("propensities", "float32", (10_000,), baseline="torch.compile"),
+    Case("gillespie", "float32", (10_000,), baseline="jax.jit"),
+    Case("sparse_events", "float32", (100_000,), baseline="jax.jit"),
+    Case("ising", "int8", (4096, 4096), baseline="jax.jit"),
+    Case("call", "float32", (16,), baseline="torch.compile"),
+    Case("ten_lazy_ops", "float32", (16,), baseline="torch"),
+    Case("chain", "float32", (2**20,), cold=True, baseline="torch.compile"),
+    Case("encoder", "float32", (32, 128), cold=True, baseline="torch.compile", aim=3),
 ]
 
-NAMES = list(dict.fromkeys(case.name for case in CPU + CUDA))
+_OVERHEADS = ("call", "ten_lazy_ops", "import")
+GROUPS = {
+    "arrays": tuple(name for name in arrays.WORKLOADS if name not in _OVERHEADS),
+    "products": ("product", "batched_product", "gated_product"),
+    "networks": ("mlp_step", "encoder"),
+    "programs": tuple(programs.WORKLOADS),
+    "scans": tuple(scans.WORKLOADS),
+    "quasim": tuple(quasim.WORKLOADS),
+    "spins": ("propensities", "gillespie", "sparse_events", "ising", "anneal"),
+    "overheads": _OVERHEADS,
+    "cold": ("cold_chain", "cold_encoder"),
+}
+NAMES = [name for group in GROUPS.values() for name in group]
 
 
-def select(device: str, names: list[str], tiny: bool, scale: int = 1) -> list[Case]:
+def is_gpu(device: str) -> bool:
+    """Whether it takes the GPU's sizes and peers. Every device but CUDA meets the CPU's."""
+    return device.startswith("cuda")
+
+
+def expand(names: Sequence[str]) -> list[str]:
+    return [each for name in names for each in GROUPS.get(name, [name])] or NAMES
+
+
+def select(device: str, names: Sequence[str], tiny: bool, scale: int = 1) -> list[Case]:
     """The cases with these names, or with none given all of them. `scale` multiplies the last number of each size."""
-    cases = [case for case in (CUDA if device.startswith("cuda") else CPU) if case.name in (names or NAMES)]
-    if tiny:
-        cases = [replace(case, size=tuple(map(_shrink, case.size))) for case in cases]
-    return [replace(case, size=(*case.size[:-1], case.size[-1] * scale)) for case in dict.fromkeys(cases)]
+    cases = [case for case in (CUDA if is_gpu(device) else CPU) if case.name in expand(names)]
+    cases = list(dict.fromkeys(map(shrunk, cases))) if tiny else cases
+    return [replace(case, size=(*case.size[:-1], case.size[-1] * scale)) for case in cases]
 
 
-def _shrink(extent: int) -> int:
-    """A small extent that is as far from round as this one."""
-    return 128 + (extent + 32) % 64 - 32
+def shrunk(case: Case) -> Case:
+    smaller = WORKLOADS[case.workload].tiny if case.workload in WORKLOADS else shrink
+    return replace(case, size=smaller(*case.size), aim=None, without=())

@@ -14,7 +14,12 @@ from numpy.typing import NDArray
 
 import tensorc as tc
 
+from . import memory
+from .cases import is_gpu
 from .workloads import Shape, Workload
+from .workloads.base import leaves
+
+Call = Callable[[], Any]
 
 
 class Contender:
@@ -23,21 +28,28 @@ class Contender:
     library = "numpy"
     package: str | None = None
     """What to install, if that is not the library's name."""
+    kinds: tuple[str, ...] = ("cpu",)
+    """The devices on which it is a peer."""
     namespace: Any = np
+    dtype = ""
 
     def __init__(self, device: str) -> None:
-        self.device = device
+        self.device = device if is_gpu(device) else "cpu"
 
-    def bind(self, workload: Workload, size: Shape, inputs: Sequence[Any]) -> Callable[[], Any]:
+    def use(self, dtype: str) -> None:
+        """Work in this precision from now on, and forget the case before."""
+        self.dtype = dtype
+
+    def bind(self, workload: Workload, size: Shape, inputs: Sequence[Any]) -> Call:
         """A call that starts the workload on this library's own copy of the inputs, which is already on the device."""
         if self.library in workload.binders:
             return workload.binders[self.library](self, *inputs)
         function = functools.partial(self.idiom(workload), self.namespace, *(() if inputs else (*size, self.device)))
-        if workload.on_host:
-            return functools.partial(function, *inputs)
-        call = functools.partial(self.compile(function), *map(self.upload, inputs))
-        self.synchronize()
-        return call
+        return functools.partial(function, *inputs) if workload.on_host else self.compiled_call(function, inputs)
+
+    def compiled_call(self, function: Callable[..., Any], inputs: Sequence[Any]) -> Call:
+        given = [{k: self.upload(v) for k, v in x.items()} if isinstance(x, dict) else self.upload(x) for x in inputs]
+        return functools.partial(self.compile(function), *given)
 
     def idiom(self, workload: Workload) -> Callable[..., Any]:
         return workload.idioms.get(self.library, workload.formula)
@@ -48,28 +60,39 @@ class Contender:
     def upload(self, array: NDArray[Any]) -> Any:
         return array.copy()
 
-    def download(self, result: Any) -> NDArray[Any]:
-        return np.asarray(result)
+    def download(self, result: Any) -> Any:
+        return tuple(map(self.to_numpy, result)) if isinstance(result, tuple) else self.to_numpy(result)
+
+    def to_numpy(self, array: Any) -> NDArray[Any]:
+        return np.asarray(array)
 
     def synchronize(self) -> None:
         """Wait for every call so far."""
 
+    def peak_bytes(self, call: Call) -> int | None:
+        """The most memory that a warm call takes beyond its inputs, with its results."""
+        return memory.resident_peak(call)
+
 
 class Tensorc(Contender):
     library = "tensorc"
+    kinds = ("cpu", "cuda")
     namespace = tc
+
+    def __init__(self, device: str) -> None:
+        self.device = device
 
     def compile(self, function: Callable[..., Any]) -> Any:
         return tc.jit(function)
 
     def upload(self, array: NDArray[Any]) -> Any:
-        return tc.asarray(array, device=self.device)
-
-    def download(self, result: Any) -> Any:
-        return tuple(map(np.asarray, result)) if isinstance(result, tuple) else np.asarray(result)
+        return tc.asarray(array, dtype=tc.tfloat32 if self.dtype == "tfloat32" else None, device=self.device)
 
     def synchronize(self) -> None:
         tc.synchronize()
+
+    def peak_bytes(self, call: Call) -> int | None:
+        return memory.pool_peak(call, self.device)
 
 
 class Forward(Tensorc):
@@ -82,6 +105,12 @@ class Forward(Tensorc):
 class Numba(Contender):
     library = "numba"
 
+    def __init__(self, device: str) -> None:
+        from .workloads import numba_kernels
+
+        super().__init__(device)
+        self.namespace = numba_kernels
+
 
 class Dwave(Contender):
     library = "dwave"
@@ -90,19 +119,27 @@ class Dwave(Contender):
 
 class JaxJit(Contender):
     library = "jax"
+    kinds = ("cpu", "cuda")
 
     def __init__(self, device: str) -> None:
-        kind, _, number = device.partition(":")
-        self._on_gpu = kind == "cuda"
+        super().__init__(device)
+        self._on_gpu = is_gpu(device)
         os.environ["JAX_PLATFORMS"] = "cuda,cpu" if self._on_gpu else "cpu"
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or it would claim most of the GPU's memory
         import jax
 
-        super().__init__(device)
         self._jax = jax
-        self._place = jax.devices()[int(number or 0) if self._on_gpu else 0]
+        self._place = jax.devices()[int(self.device.partition(":")[2] or 0)]
         self._latest: Any = None
         self.namespace = jax.numpy
+
+    def use(self, dtype: str) -> None:
+        """Left alone, it would compute float64 in float32, and on a GPU float32's products in TF32."""
+        super().use(dtype)
+        self._latest = None
+        precision = {"float32": "highest", "tfloat32": "tensorfloat32"}.get(dtype) if self._on_gpu else None
+        self._jax.config.update("jax_enable_x64", dtype in ("float64", "complex128"))
+        self._jax.config.update("jax_default_matmul_precision", precision)
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         compiled = self._jax.jit(function)
@@ -111,47 +148,76 @@ class JaxJit(Contender):
             self._latest = compiled(*inputs)
             return self._latest
 
-        return enqueue if self._on_gpu else lambda *inputs: compiled(*inputs).block_until_ready()
+        def wait(*inputs: Any) -> Any:
+            result = compiled(*inputs)
+            for leaf in leaves(result):
+                leaf.block_until_ready()
+            return result
+
+        enqueue.lower = compiled.lower
+        return enqueue if self._on_gpu else wait
 
     def upload(self, array: NDArray[Any]) -> Any:
         return self._jax.device_put(array, self._place, may_alias=False).block_until_ready()
 
     def synchronize(self) -> None:
         if self._latest is not None:  # a GPU runs its calls in order
-            self._latest.block_until_ready()
+            self._jax.block_until_ready(self._latest)
+
+    def peak_bytes(self, call: Any) -> int | None:
+        if not self._on_gpu:
+            return super().peak_bytes(call)
+        if not hasattr(call.func, "lower"):
+            return None
+        planned = call.func.lower(*call.args).compile().memory_analysis()
+        return int(planned.temp_size_in_bytes + planned.output_size_in_bytes)
 
 
 class Torch(Contender):
     library = "torch"
+    kinds = ("cpu", "cuda")
 
     def __init__(self, device: str) -> None:
         import torch
 
         super().__init__(device)
         self.namespace = torch
+        if is_gpu(device):  # Triton's kernels go to the current device
+            torch.cuda.set_device(int(device.partition(":")[2] or 0))
+
+    def use(self, dtype: str) -> None:
+        super().use(dtype)
+        self.namespace.set_float32_matmul_precision("high" if dtype == "tfloat32" else "highest")
+        if is_gpu(self.device):
+            self.namespace.cuda.empty_cache()
 
     def upload(self, array: NDArray[Any]) -> Any:
         torch = self.namespace
-        raw = torch.from_numpy(array.view(np.uint8)).to(self.device, copy=True)  # it cannot take NumPy's bfloat16
-        return raw.view(getattr(torch, array.dtype.name))
+        if array.dtype == ml_dtypes.bfloat16:  # which it cannot take from NumPy
+            return self.upload(array.view(np.int16)).view(torch.bfloat16).detach()
+        return torch.from_numpy(array).to(self.device, copy=True)
 
-    def download(self, result: Any) -> NDArray[Any]:
+    def to_numpy(self, array: Any) -> NDArray[Any]:
         torch = self.namespace
-        if result.dtype == torch.bfloat16:
-            return np.asarray(result.view(torch.int16).cpu().numpy().view(ml_dtypes.bfloat16))
-        return np.asarray(result.cpu())
+        if array.dtype == torch.bfloat16:
+            return np.asarray(array.view(torch.int16).cpu().numpy().view(ml_dtypes.bfloat16))
+        return np.asarray(array.cpu().numpy())
 
     def synchronize(self) -> None:
-        if self.device != "cpu":
-            self.namespace.cuda.synchronize(self.device)
+        if is_gpu(self.device):
+            self.namespace.cuda.synchronize()
+
+    def peak_bytes(self, call: Call) -> int | None:
+        if not is_gpu(self.device):
+            return super().peak_bytes(call)
+        cuda = self.namespace.cuda
+        cuda.reset_peak_memory_stats()
+        before = cuda.memory_allocated()
+        call()
+        return int(cuda.max_memory_allocated() - before)
 
 
 class TorchCompile(Torch):
-    def __init__(self, device: str) -> None:
-        # Each workload is one kernel. A pool of compilers would only still be starting while calls are timed.
-        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
-        super().__init__(device)
-
     def compile(self, function: Callable[..., Any]) -> Any:
         # After a few shapes it would compile for any size, which is slower, and in the end stop compiling.
         self.namespace.compiler.reset()
@@ -160,25 +226,61 @@ class TorchCompile(Torch):
 
 class Triton(Torch):
     library = "triton"
+    kinds = ("cuda",)
+
+
+class Tinygrad(Contender):
+    """Its namespace is the class of its tensors: `Tensor.exp(x)` is `x.exp()`."""
+
+    library = "tinygrad"
+    kinds = ("cpu", "cuda")
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
-        if device != "cpu":  # its kernels go to the current device
-            self.namespace.cuda.set_device(int(device.partition(":")[2] or 0))
+        self.device = self.device.upper()
+        os.environ["DEV"] = self.device.partition(":")[0]
+        import tinygrad
+
+        self._tinygrad = tinygrad
+        self.namespace = tinygrad.Tensor
+
+    def compile(self, function: Callable[..., Any]) -> Any:
+        return self._tinygrad.TinyJit(function)
+
+    def upload(self, array: NDArray[Any]) -> Any:
+        if array.dtype == ml_dtypes.bfloat16:
+            return self.upload(array.astype(np.float32)).cast("bfloat16").contiguous().realize()
+        return self.namespace(array, device=self.device).realize()
+
+    def to_numpy(self, array: Any) -> NDArray[Any]:
+        if array.dtype == self._tinygrad.dtypes.bfloat16:
+            return np.asarray(array.float().numpy(), ml_dtypes.bfloat16)
+        return np.asarray(array.numpy())
+
+    def synchronize(self) -> None:
+        self._tinygrad.Device[self.device].synchronize()
+
+    def peak_bytes(self, call: Call) -> None:
+        """A warm call takes none: its buffers belong to the captured function."""
 
 
-CONTENDERS: dict[str, type[Contender]] = {
-    "tensorc": Tensorc,
-    "forward": Forward,
+PEERS: dict[str, type[Contender]] = {
     "numpy": Contender,
-    "numba": Numba,
-    "dwave": Dwave,
     "jax.jit": JaxJit,
     "torch": Torch,
     "torch.compile": TorchCompile,
+    "numba": Numba,
+    "tinygrad": Tinygrad,
     "triton": Triton,
+    "dwave": Dwave,
 }
+CONTENDERS = {"tensorc": Tensorc, "before": Tensorc, "forward": Forward, **PEERS}
+"""`before` is another revision's tensorc."""
 
 
 def is_installed(name: str) -> bool:
     return importlib.util.find_spec(CONTENDERS[name].library) is not None
+
+
+def runs_on(name: str, device: str) -> bool:
+    return ("cuda" if is_gpu(device) else "cpu") in CONTENDERS[name].kinds

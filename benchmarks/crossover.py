@@ -13,7 +13,7 @@ import numpy as np
 import tensorc as tc
 from tensorc import pbit
 
-from . import bk_core, workloads
+from .workloads import arrays, bk_core
 
 Call = Callable[[], Any]
 _WARMING_SECONDS = 0.15
@@ -21,21 +21,21 @@ _ROUNDS = 5
 
 
 def chain(length: int) -> Call:
-    arrays = [tc.asarray(np.full(length, 0.5, np.float32)) for _ in range(3)]
-    function = tc.jit(lambda *given: workloads.chain(tc, *given))
-    return lambda: function(*arrays)
+    inputs = [tc.asarray(np.full(length, 0.5, np.float32)) for _ in range(3)]
+    function = tc.jit(lambda *given: arrays.chain(tc, *given))
+    return lambda: function(*inputs)
 
 
 def chain_from_the_host(length: int) -> Call:
-    array, function = np.full(length, 0.5, np.float32), tc.jit(lambda x: workloads.chain(tc, x, x, x))
+    array, function = np.full(length, 0.5, np.float32), tc.jit(lambda x: arrays.chain(tc, x, x, x))
     return lambda: np.asarray(function(array))
 
 
 def green_diagonal(rows: int) -> Call:
     rng = np.random.default_rng(0)
-    arrays = [tc.asarray(rng.standard_normal(shape, np.float32)) for shape in bk_core.shapes(rows, 512)]
+    inputs = [tc.asarray(rng.standard_normal(shape, np.float32)) for shape in bk_core.shapes(rows, 512)]
     function = tc.jit(lambda *given: bk_core.in_tensorc(tc, *given))
-    return lambda: function(*arrays)
+    return lambda: function(*inputs)
 
 
 def ising(side: int) -> Call:

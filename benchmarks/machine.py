@@ -11,20 +11,23 @@ from pathlib import Path
 import tensorc as tc
 from tensorc.renderers.c.toolchain import processor
 
-_PACKAGES = ("numpy", "jax", "numba", "torch", "triton", "dwave-samplers", "nvidia-cuda-nvrtc")
+_PACKAGES = ("numpy", "jax", "numba", "torch", "triton", "tinygrad", "dwave-samplers", "nvidia-cuda-nvrtc")
 _SETTINGS = ("CC", "TENSORC_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS", "XLA_FLAGS")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def describe(device: str) -> dict[str, str]:
     chosen = tc.asarray([0], device=device).device
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     software = [f"Python {platform.python_version()}"]
     for package in _PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             software.append(f"{package} {importlib.metadata.version(package)}")
     facts = {
         "device": f"{chosen.name}, {chosen.description}",
-        "host": f"{processor().get('model name', platform.machine())}, {cores} cores, {platform.platform()}",
+        "host": f"{processor().get('model name', platform.machine())}, {cores()} cores, {platform.platform()}",
         "software": ", ".join(software),
     }
     with contextlib.suppress(OSError):

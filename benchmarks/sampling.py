@@ -14,13 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import tensorc as tc
-
-from . import spins, steady
 from .cases import Case
 from .contenders import CONTENDERS, Contender
 from .data import WrongAnswerError
-from .results import Failure, Measurement, Timing
+from .results import Cell, Row
+from .workloads import spins
 
 SEEDS = 12
 ERRORS = 4.5
@@ -40,6 +38,9 @@ class Chain:
     rate: Callable[[float, int], str]
     """Words for the seconds of a step, on so many spins."""
 
+    def length(self, tiny: bool) -> int:
+        return self.steps // (50 if tiny else 1)
+
 
 def _per_event(seconds: float, n: int) -> str:
     return f"{seconds * 1e6:.3g} us an event"
@@ -54,14 +55,13 @@ CHAINS = {
     "sparse_events": Chain(spins.sparse_glass, spins.SPARSE_EVENTS, 10_000, _per_event),
     "ising": Chain(spins.lattice, spins.LATTICE_SWEEPS, 200, _per_nanosecond),
 }
-NAMES = (*CHAINS, "anneal")
 
 
 class Entrant:
     """One library, ready to sample one problem."""
 
-    def __init__(self, name: str, device: str, samplers: spins.Samplers, problem: spins.Problem) -> None:
-        self.contender: Contender = CONTENDERS[name](device)
+    def __init__(self, contender: Contender, samplers: spins.Samplers, problem: spins.Problem) -> None:
+        self.contender = contender
         self.run, self.problem = samplers[self.contender.library](self.contender, problem), problem
 
     def timed(self, steps: int, seed: int) -> tuple[float, NDArray[Any]]:
@@ -72,32 +72,21 @@ class Entrant:
         seconds = time.perf_counter() - start
         return seconds, self.problem.statistic(self.contender.download(states).reshape(-1, self.problem.model.n))
 
-
-def measure(case: Case, device: str, tiny: bool, instances: Path | None = None) -> Measurement | Failure:
-    try:
-        with tc.options(device=device):
-            return _chain(case, device, tiny) if case.workload in CHAINS else _anneal(case, device, tiny, instances)
-    except (WrongAnswerError, tc.CompileError) as error:
-        return Failure(case, f"{type(error).__name__}: {error}")
+    def statistics(self, steps: int) -> NDArray[Any]:
+        return np.concatenate([self.timed(steps, seed)[1] for seed in range(SEEDS)])
 
 
-def _chain(case: Case, device: str, tiny: bool) -> Measurement:
-    chain = CHAINS[case.workload]
-    problem, steps = chain.problem(*case.size), chain.steps // (50 if tiny else 1)
-    entrants = [Entrant(name, device, chain.samplers, problem) for name in ("tensorc", case.peer)]
-    energies = [np.concatenate([entrant.timed(steps, seed)[1] for seed in range(SEEDS)]) for entrant in entrants]
-    difference = compare_means(*energies)
-    calls = [functools.partial(entrant.run, steps, 0) for entrant in entrants]
-    timings = steady.take_turns([entrant.contender for entrant in entrants], calls, tiny)
-    ours, theirs = (chain.rate(timing.median / steps, problem.model.n) for timing in timings)
-    note = f"{ours}, and the peer {theirs}, in runs of {steps:,} steps; energy a spin {_means(*energies)}"
-    return Measurement(case, *timings, difference, steady.allocated_bytes(calls[0]), note)
+def rates(row: Row, tiny: bool) -> str:
+    chain = CHAINS[row.case.workload]
+    steps, spin_count = chain.length(tiny), math.prod(row.case.size)
+    each = [f"{name} {chain.rate(cell.median / steps, spin_count)}" for name, cell in row.timed.items()]
+    return f"{', '.join(each)}, in runs of {steps:,} steps"
 
 
-def _anneal(case: Case, device: str, tiny: bool, instances: Path | None) -> Measurement:
+def anneal(case: Case, device: str, tiny: bool, instances: Path | None) -> Row:
     """The seeds that are timed had no part in choosing the sweeps, and their mean cut must hold up."""
     problem, peer_sweeps = spins.max_cut(*case.size, instances), PEER_SWEEPS // (50 if tiny else 1)
-    ours, peer = (Entrant(name, device, spins.ANNEALERS, problem) for name in ("tensorc", case.peer))
+    ours, peer = (Entrant(CONTENDERS[name](device), spins.ANNEALERS, problem) for name in ("tensorc", "dwave"))
     seeds = range(1, 1 + ANNEALING_ROUNDS)
     peer_seconds, peer_cuts = zip(*(peer.timed(peer_sweeps, seed) for seed in seeds))
     wanted = np.concatenate(peer_cuts)
@@ -106,8 +95,7 @@ def _anneal(case: Case, device: str, tiny: bool, instances: Path | None) -> Meas
     found = np.concatenate(cuts)
     difference = compare_means(found, wanted, may_exceed=True)
     note = f"{problem.name}: {sweeps:,} sweeps beside the peer's {peer_sweeps:,}; mean cut {_means(found, wanted)}"
-    allocated = steady.allocated_bytes(lambda: ours.run(sweeps, 0))
-    return Measurement(case, Timing(list(seconds)), Timing(list(peer_seconds)), difference, allocated, note)
+    return Row(case, {"tensorc": Cell(list(seconds)), "dwave": Cell(list(peer_seconds), difference)}, note)
 
 
 def fewest_sweeps(mean_cut: Callable[[int], float], wanted: float, peer_sweeps: int) -> int:

@@ -19,10 +19,10 @@ import tensorc as tc
 from tensorc.runtime.agreement import disagreement
 from tensorc.runtime.debug import quantity
 
-from . import data, machine, sampling, steady
+from . import data, machine, sampling, timing
 from .cases import Case
 from .contenders import Tensorc
-from .worker import Worker
+from .worker import Worker, describe
 from .workloads import WORKLOADS
 
 TARGET = 1.15
@@ -42,7 +42,9 @@ class Gain(NamedTuple):
 def choose(cases: Sequence[Case], every_size: bool) -> list[Case]:
     """Each workload at its largest size, unless `every_size` is wanted."""
     own = [case for case in cases if not case.cold and case.workload not in _LEFT_OUT]
-    by_size = {(case.workload, case.size if every_size else ()): case for case in sorted(own, key=_elements)}
+    by_size = {
+        (case.workload, case.dtype, case.size if every_size else ()): case for case in sorted(own, key=_elements)
+    }
     return [case for case in own if case in by_size.values()]
 
 
@@ -56,6 +58,7 @@ def measure(case: Case, device: str, tiny: bool) -> Gain:
         with tc.options(device=device, tune=tune):
             contexts.append(contextvars.copy_context())
     contender = Tensorc(device)
+    contender.use(case.dtype)
     call = contexts[0].run(_bind, case, contender, tiny)
     default, tuned = (functools.partial(context.run, call) for context in contexts)
     log, heard = logging.getLogger("tensorc"), logging.handlers.BufferingHandler(1000)
@@ -68,10 +71,12 @@ def measure(case: Case, device: str, tiny: bool) -> Gain:
     finally:
         log.removeHandler(heard)
     if case.workload not in sampling.CHAINS:  # one rounding sends a chain another way
-        _require_same(found, expected, WORKLOADS[case.workload].tolerance)
-    timings = steady.take_turns([contender] * 2, [default, tuned], tiny)
+        _require_same(found, expected, data.tolerance(case) if WORKLOADS[case.workload].slack > 1 else None)
+    calls = {"default": default, "tuned": tuned}
+    turns = {name: functools.partial(timing.turn, call, contender.synchronize) for name, call in calls.items()}
+    medians = map(statistics.median, timing.take_turns(turns, timing.TINY if tiny else timing.USUAL).values())
     changes = [record.getMessage() for record in heard.buffer if record.levelno == logging.INFO]
-    return Gain(timings[0].median, timings[1].median, seconds, changes)
+    return Gain(*medians, seconds, changes)
 
 
 def _bind(case: Case, contender: Tensorc, tiny: bool) -> Callable[[], Any]:
@@ -92,7 +97,9 @@ def main(cases: Sequence[Case], device: str, tiny: bool, timeout: float, every_s
     """Print a row for each case, and their geometric mean. It returns 1 if a row failed."""
     chosen, ratios = choose(cases, every_size), []
     if not chosen:
-        raise SystemExit(f"--tuning leaves out first_call, {', '.join(_LEFT_OUT)}, and {device} has no other of these")
+        raise SystemExit(
+            f"--tuning leaves out the first calls, {', '.join(_LEFT_OUT)}, and {device} has no other of these"
+        )
     with tempfile.TemporaryDirectory() as folder, Worker(timeout, {"TENSORC_CACHE_DIR": folder}) as worker:
         try:
             facts = worker.call(machine.describe, device)
@@ -101,11 +108,11 @@ def main(cases: Sequence[Case], device: str, tiny: bool, timeout: float, every_s
         print(*(f"{name}: {fact}" for name, fact in facts.items()), "", sep="\n")
         print(_ROW.format("workload", "size", "default", "tuned", "ratio", "tuning"), flush=True)
         for case in chosen:
-            size = " x ".join(map(str, case.size))
+            size = case.shape
             try:
                 gain = worker.call(measure, case, device, tiny)
             except Exception as error:
-                print(f"{case.name:16} {size:20} FAILED {type(error).__name__}: {error}", flush=True)
+                print(f"{case.name:16} {size:20} FAILED {describe(error)}", flush=True)
                 continue
             ratios.append(gain.default / gain.tuned)
             default, tuned, tuning = (quantity(seconds, "s") for seconds in gain[:3])

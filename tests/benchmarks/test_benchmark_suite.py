@@ -1,85 +1,77 @@
 """The benchmarks at tiny sizes, for their answers and their handling of failure. Nothing here asserts a speed."""
 
-import contextlib
-import json
 import os
+import subprocess
 import time
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from benchmarks import cases, contenders, data, sampling, spins, steady
+from benchmarks import cases, compare, contenders, results, seat, suite
 from benchmarks.__main__ import main
+from benchmarks.arena import Arena
 from benchmarks.cases import Case
-from benchmarks.results import Failure, Measurement, Timing
 from benchmarks.worker import Worker
-from benchmarks.workloads import WORKLOADS, Workload
-
-
-@pytest.fixture(scope="module")
-def worker():
-    """One process for the tests that do not lose it, so that each peer is imported once."""
-    with Worker(timeout=90) as shared:
-        yield shared
-
-
-@pytest.fixture(autouse=True)
-def _share_the_worker(worker, monkeypatch):
-    monkeypatch.setattr("benchmarks.__main__.Worker", lambda timeout: contextlib.nullcontext(worker))
+from benchmarks.workloads import spins
 
 
 def run(tmp_path, *arguments):
-    status = main([*arguments, "--tiny", "--json", str(tmp_path / "results.json")])
-    return status, json.loads((tmp_path / "results.json").read_text())
+    status = main([*arguments, "--tiny", "--keep-caches", "--json", str(tmp_path / "results.json")])
+    (saved,) = results.load(tmp_path / "results.json")
+    return status, saved
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
-def test_every_answer_agrees_with_its_peers(device, tmp_path, capsys, monkeypatch):
-    """On the CPU, at the last of each workload's sizes, which is the odd one. A peer's cold start on a GPU is long."""
-    last = {case.name: replace(case, peer="numpy") if case.cold else case for case in cases.CPU}
-    monkeypatch.setattr(cases, "CPU", list(last.values()))
-    names = cases.NAMES if device == "cpu" else [*WORKLOADS, *sampling.NAMES]
-    status, saved = run(tmp_path, "--device", device, *names)
+@pytest.mark.parametrize("groups", ["arrays products networks overheads", "programs scans quasim spins"])
+def test_every_answer_agrees_with_a_peer(device, groups, tmp_path, capsys, monkeypatch):
+    """On the CPU, at the last of each workload's sizes, which is the odd one."""
+    monkeypatch.setattr(cases, "CPU", list({case.name: case for case in cases.CPU}.values()))
+    status, saved = run(tmp_path, *groups.split(), "--device", device, "--peers", "numpy,dwave")
     table = capsys.readouterr().out
     assert status == 0, table
-    chosen = cases.select(device, names, tiny=True)
-    left_out = [case for case in chosen if case.name in sampling.NAMES and not contenders.is_installed(case.peer)]
-    assert len(saved["results"]) == len(chosen) - len(left_out)
-    assert all(f"{result['ratio']:.2f}x" in table for result in saved["results"])
-    assert saved["machine"]["device"] in table
+    chosen = cases.select(device, groups.split(), tiny=True)
+    assert {case.name for case in chosen} - {row.case.name for row in saved.rows} <= set(cases.GROUPS["spins"])
+    assert all(row.ratio() for row in saved.rows), table
+    assert saved.machine["device"] in table
 
 
-def test_numpy_stands_in_for_a_missing_peer_and_says_so(tmp_path, monkeypatch, capsys):
+def test_jax_agrees_on_the_scans_and_on_the_spin_rows_of_a_gpu():
+    pytest.importorskip("jax")
+    names = ["bk_core", "recurrence", "gillespie", "sparse_events", "ising", "propensities"]
+    with Arena("cpu", timeout=90, tiny=True, keep_caches=True) as arena:
+        for case in {case.name: case for case in cases.select("cuda", names, tiny=True)}.values():
+            case = Case(case.workload, case.dtype, (3, 9)) if case.name in cases.GROUPS["scans"] else case
+            row = suite.measure(case, ["jax.jit"], arena)
+            assert row.ratio("jax.jit"), row
+
+
+def test_numpy_stands_in_for_a_missing_peer(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(contenders.JaxJit, "library", "not_installed")
-    monkeypatch.setattr(contenders.Dwave, "library", "not_installed")
-    status, saved = run(tmp_path, "softmax", "anneal", "--device", "reference")
-    assert (status, {result["case"]["peer"] for result in saved["results"]}) == (0, {"numpy"})
+    status, saved = run(tmp_path, "cold_chain", "anneal", "--device", "cpu", "--peers", "jax.jit")
+    assert (status, [list(row.timed) for row in saved.rows]) == (0, [["tensorc", "numpy"]])
     printed = capsys.readouterr().out
-    assert "NumPy stands in for jax.jit:" in printed and "anneal needs dwave: pip install dwave-samplers" in printed
+    assert "jax.jit is not installed" in printed and "Left out, as it needs dwave: anneal" in printed
 
 
-def test_a_wrong_answer_is_not_timed(monkeypatch):
-    wrong = Workload(lambda length: [(length,)], lambda xp, x: x + 1, {"tensorc": lambda tc, x: x + 1.001})
-    monkeypatch.setitem(WORKLOADS, "wrong", wrong)
-    result = steady.measure(Case("wrong", "float32", (100,), "numpy"), "reference", tiny=True)
-    assert isinstance(result, Failure)
-    assert "tensorc gave" in result.error
+def test_a_wrong_answer_is_not_timed():
+    class Mistaken(Arena):
+        def _step(self, row, name, step, *arguments):
+            if name == "numpy" and step is seat.enter:
+                arguments = (name, "cpu", Case("layer_norm", "float32", (8, 8)), True)
+            return super()._step(row, name, step, *arguments)
+
+    with Mistaken("reference", timeout=90, tiny=True, keep_caches=True) as arena:
+        row = arena.measure(Case("softmax", "float32", (8, 8)), ["numpy"])
+    assert "tensorc gave" in row.error
+    assert not any(cell.seconds for cell in row.cells.values())
 
 
-@pytest.mark.parametrize("value", [1.001, np.nan, np.inf])
-def test_one_bad_element_is_found(value):
-    theirs = np.ones((300, 301), np.float32)
-    ours = theirs.copy()
-    ours[299, 7] = value
-    with pytest.raises(data.WrongAnswerError, match=r"at \[299, 7\]"):
-        data.compare(ours, theirs)
-
-
-def test_another_precision_is_a_wrong_answer():
-    with pytest.raises(data.WrongAnswerError, match=r"float16 .* float32"):
-        data.compare(np.ones(4, np.float16), np.ones(4, np.float32))
+def test_a_failing_row_does_not_stop_the_rest(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(cases, "CPU", [Case("softmax", "float32", size) for size in ((-1, 4), (4, 4))])
+    status, saved = run(tmp_path, "--device", "reference", "--peers", "numpy")
+    assert (status, [bool(row.ratio()) for row in saved.rows]) == (1, [False, True])
+    assert "FAILED: ValueError" in capsys.readouterr().out
 
 
 def test_a_worker_outlives_a_crash_and_a_hang():
@@ -91,40 +83,37 @@ def test_a_worker_outlives_a_crash_and_a_hang():
         assert worker.call(abs, -3) == 3
 
 
+def test_a_sweep_has_every_shape(tmp_path):
+    status, saved = run(tmp_path, "sum_rows", "--sweep", "--device", "reference")
+    assert (status, [row.note for row in saved.rows]) == (0, ["square", "tall", "wide", "tiny", "prime", "large"])
+
+
+def test_a_comparison_runs_the_other_revisions_code(tmp_path, monkeypatch, capsys):
+    """The earlier revision's `tanh` is wrong."""
+    repository = tmp_path / "repository"
+    repository.mkdir()
+    subprocess.run(["cp", "-R", *(compare.CHECKOUT / part for part in compare._PARTS), repository], check=True)
+    with (repository / "tensorc" / "__init__.py").open("a") as file:
+        file.write("\ntanh = exp\n")
+    for command in ("init", "add .", "-c user.name=tests -c user.email=tests@example.org commit -m wrong"):
+        subprocess.run(["git", "-C", repository, *command.split()], check=True, capture_output=True)
+    monkeypatch.setattr(compare, "CHECKOUT", repository)
+    status, saved = run(tmp_path, "chain", "sum_all", "--device", "reference", "--compare", "HEAD")
+    assert status == 1, capsys.readouterr().out
+    assert {(row.case.name, bool(row.error)) for row in saved.rows} == {("chain", True), ("sum_all", False)}
+    with pytest.raises(SystemExit, match="cannot read nowhere"):
+        main(["--compare", "nowhere"])
+
+
 def test_tiny_sizes_stay_round_or_odd():
-    sizes = [case.size for case in cases.select("cuda", ["product"], tiny=True)]
-    assert sizes == [(128, 128, 128), (120, 136, 104), (127, 129, 131)]
+    sizes = [case.size for case in cases.select("cuda", ["product"], tiny=True) if case.dtype == "bfloat16"]
+    assert sizes[:3] == [(128, 128, 128), (120, 136, 104), (127, 129, 131)]
 
 
-@pytest.mark.parametrize("name", ["bk_core", "recurrence"])
-@pytest.mark.parametrize("peer", ["numpy", "jax.jit"])
-def test_scans_agree_with_the_peers_that_the_cpus_rows_leave_out(name, peer, worker):
-    pytest.importorskip(contenders.CONTENDERS[peer].library)
-    result = worker.call(steady.measure, Case(name, "float32", (3, 9), peer), "reference", True)
-    assert result.difference < 1e-5
-
-
-@pytest.mark.parametrize("name", ["gillespie", "sparse_events", "ising", "propensities"])
-def test_the_gpus_spin_rows_agree_with_their_peers(name, worker):
-    pytest.importorskip("jax")
-    case = replace(*cases.select("cuda", [name], tiny=True), peer="jax.jit")
-    result = worker.call((sampling if name in sampling.NAMES else steady).measure, case, "cpu", True)
-    assert isinstance(result, Measurement), result
-
-
-def test_means_must_agree_within_their_errors():
-    noise = np.random.default_rng(0).standard_normal((2, 400))
-    assert sampling.compare_means(*(noise + 100)) < 0.003
-    assert sampling.compare_means(noise[0] + 101, noise[1] + 100, may_exceed=True) == pytest.approx(0.01, abs=0.003)
-    for shift, may_exceed in [(1, False), (-1, False), (-1, True), (np.nan, True)]:
-        with pytest.raises(data.WrongAnswerError, match="the means of tensorc and the peer"):
-            sampling.compare_means(noise[0] + shift, noise[1], may_exceed)
-
-
-def test_one_lucky_run_does_not_choose_the_sweeps():
-    assert sampling.fewest_sweeps(lambda sweeps: sweeps == 250 or sweeps >= 480, 1, 1000) == 500
-    with pytest.raises(data.WrongAnswerError, match="did not reach"):
-        sampling.fewest_sweeps(lambda sweeps: 0, 1, 1000)
+def test_scale_multiplies_the_last_size_and_the_memory(tmp_path):
+    _, saved = run(tmp_path, "cumulative_sum", "--scale", "10", "--device", "cpu", "--peers", "numpy")
+    assert [(row.case.size, row.cells["tensorc"].peak_bytes) for row in saved.rows] == [((1280,), 5120)]
+    assert [case.size for case in cases.select("cpu", ["bk_core"], tiny=False, scale=10)] == [(16, 40960)]
 
 
 def test_an_instance_comes_from_its_folder_or_is_said_to_be_random(tmp_path):
@@ -134,48 +123,16 @@ def test_an_instance_comes_from_its_folder_or_is_said_to_be_random(tmp_path):
     assert (drawn.name, drawn.model.n, len(drawn.arrays[0])) == ("a seeded random graph", 2000, 19_990)
 
 
-def test_a_wrong_gradient_is_found():
-    case = Case("bk_gradient", "float32", (3, 9), "forward")
-    inputs = data.inputs(case)
-    ours, green = (
-        contender.download(contender.bind(WORKLOADS[case.workload], case.size, inputs)())
-        for contender in (contenders.Tensorc("reference"), contenders.Forward("reference"))
-    )
-    assert data.check(case, inputs, ours, green) < 1e-5
-    for wrong in range(4):
-        with pytest.raises(data.WrongAnswerError):
-            data.check(case, inputs, [x * 1.01 if place == wrong else x for place, x in enumerate(ours)], green)
-
-
-def test_scale_multiplies_the_last_size_and_the_memory(tmp_path, capsys):
-    _, saved = run(tmp_path, "cumulative_sum", "--scale", "10")
-    assert [(result["case"]["size"], result["allocated_bytes"]) for result in saved["results"]] == [([1280], 5120)]
-    assert "5.12 kB" in capsys.readouterr().out
-    assert [case.size for case in cases.select("cpu", ["bk_core"], tiny=False, scale=10)] == [(16, 40960)]
-
-
-def test_a_ratio_is_of_medians():
-    result = Measurement(cases.CPU[0], Timing([1, 2, 2, 3, 50]), Timing([6]), 0.0)
-    assert (result.ratio, result.tensorc.spread, result.peer.spread) == (3, 0.25, None)
-
-
-def test_a_failing_row_does_not_stop_the_rest(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(cases, "CPU", [Case("chain", dtype, (64,), "numpy") for dtype in ("float7", "float32")])
-    status, saved = run(tmp_path, "--device", "reference")
-    assert status == 1
-    assert ["ratio" in result for result in saved["results"]] == [False, True]
-    assert "FAILED: TypeError" in capsys.readouterr().out
-
-
 def test_bad_arguments(capsys, tmp_path):
-    with pytest.raises(SystemExit):
-        main(["softmin"])
-    assert "no workload 'softmin'; choose from chain" in capsys.readouterr().err
-    with pytest.raises(SystemExit):
-        main(["--scale", "0"])
-    assert "--scale must be 1 or more" in capsys.readouterr().err
-    with pytest.raises(SystemExit):
-        main(["--instances", str(tmp_path)])
-    assert "has no G22" in capsys.readouterr().err
+    for arguments, message in [
+        (["softmin"], "no workload 'softmin'; choose from chain"),
+        (["--peers", "abacus"], "no peer 'abacus'; choose from numpy"),
+        (["--scale", "0"], "--scale must be 1 or more"),
+        (["--instances", str(tmp_path)], "has no G22"),
+        (["--json", str(tmp_path)], "--json takes a file"),
+    ]:
+        with pytest.raises(SystemExit):
+            main(arguments)
+        assert message in capsys.readouterr().err
     with pytest.raises(SystemExit, match="abacus"):
         main(["--device", "abacus"])

@@ -28,12 +28,6 @@ def in_numpy(np: Any, a: Any, b: Any) -> Any:
     return h
 
 
-def in_numba(np: Any, a: Any, b: Any) -> Any:
-    from . import numba_kernels
-
-    return numba_kernels.recurrence(a, b)
-
-
 def in_jax(jnp: Any, a: Any, b: Any) -> Any:
     import jax
 

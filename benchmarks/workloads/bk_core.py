@@ -26,10 +26,8 @@ def in_numpy(np: Any, a: Any, b: Any, c: Any) -> Any:
     return (1 / (d - _self_energies(d, k) - _self_energies(d[::-1], k[::-1])[::-1])).T
 
 
-def in_numba(np: Any, a: Any, b: Any, c: Any) -> Any:
-    from . import numba_kernels
-
-    return numba_kernels.green_diagonal(a, b, c, np.complex64(Z))
+def in_numba(kernels: Any, a: Any, b: Any, c: Any) -> Any:
+    return kernels.green_diagonal(a, b, c, np.complex64(Z))
 
 
 def in_triton(torch: Any, a: Any, b: Any, c: Any) -> Any:
@@ -66,8 +64,10 @@ def value_and_gradient(tc: Any, a: Any, b: Any, c: Any, for_real: Any, for_imagi
     return value, *gradients
 
 
-def gradient_pairs(inputs: Sequence[NDArray[Any]], ours: Any, green: NDArray[Any]) -> list[tuple[Any, Any]]:
+def gradient_pairs(inputs: Sequence[NDArray[Any]], ours: Any, green: Any) -> list[tuple[Any, Any]]:
     """The value beside the forward pass's, and the gradients of rows from first to last beside NumPy's."""
+    if isinstance(green, tuple):  # from another revision, which gives the gradients too
+        return list(zip(ours, green))
     value, *gradients = ours
     wanted = np.sum(inputs[3] * green.real + inputs[4] * green.imag, dtype=np.float64)
     rows = np.unique(np.linspace(0, len(green) - 1, _CHECKED_ROWS).astype(int))

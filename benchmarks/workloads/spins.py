@@ -17,8 +17,10 @@ from numpy.typing import NDArray
 
 from tensorc import pbit
 
+from .base import ARRAYS, Workload
+
 if TYPE_CHECKING:
-    from .contenders import Contender
+    from ..contenders import Contender
 
 Sampler = Callable[[int, int], Any]
 TEMPERATURE = 2.0
@@ -94,14 +96,14 @@ def _in_tensorc(sampler: Callable[..., pbit.Run], tensorc: Contender, problem: P
 
 
 def _gillespie_in_numba(numba: Contender, problem: Problem) -> Sampler:
-    from .numba_kernels import gillespie
+    from .numba_samplers import gillespie
 
     return functools.partial(gillespie, *problem.arrays, problem.initial, TEMPERATURE)
 
 
 def _ising_in_numba(numba: Contender, problem: Problem) -> Sampler:
     """Threads meet twice a sweep, which on a small lattice or a busy machine costs more than they gain."""
-    from .numba_kernels import serial_ising, threaded_ising
+    from .numba_samplers import serial_ising, threaded_ising
 
     runs = [functools.partial(kernel, problem.initial, TEMPERATURE) for kernel in (serial_ising, threaded_ising)]
     return min(runs, key=lambda run: min(timeit.repeat(lambda: run(10, 0), number=1, repeat=4)))
@@ -159,3 +161,15 @@ def propensities(xp: Any, J: Any, spins: Any) -> Any:
 
 def propensities_in_tensorc(tensorc: Contender, J: NDArray[Any], spins: NDArray[Any]) -> Callable[[], Any]:
     return functools.partial(pbit.propensities, pbit.Model(J), tensorc.upload(spins), TEMPERATURE)
+
+
+WORKLOADS = {
+    "propensities": Workload(
+        lambda n: [(n, n), (n,)],
+        propensities,
+        binders={"tensorc": propensities_in_tensorc},
+        peers=(*ARRAYS, "tinygrad"),
+        prepare=lambda square, row: [glass_couplings(square), np.copysign(1, row)],
+        cost=lambda n: (n * n + 2 * n, 0),
+    )
+}

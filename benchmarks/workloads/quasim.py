@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from .arrays import passes
+from .base import ARRAYS, EAGER, Workload, in_numba
+
 RANK = 3
 
 
@@ -50,3 +53,25 @@ def columnar_sum(np: Any, table: Mapping[int, Any]) -> list[float]:
 
 def columnar_sum_in_tensorc(tc: Any, table: Mapping[int, Any]) -> list[float]:
     return list(tc.quasim.columnar_sum(table).values())
+
+
+WORKLOADS = {
+    # A compiler would fold a peer's function of no inputs into a constant, so those run only as they are.
+    "generate": Workload(lambda *size: [], generate_in_numpy, GENERATE, peers=EAGER, cost=passes(1)),
+    "contract": Workload(
+        lambda *size: [size],
+        contract,
+        {"tensorc": contract_in_tensorc, "numba": in_numba("sum_rows")},
+        peers=(*ARRAYS, "numba"),
+        cost=passes(1),
+    ),
+    "quasim_fused": Workload(lambda *size: [], FUSED["numpy"], FUSED, peers=EAGER),
+    "columnar_sum": Workload(
+        lambda *size: [size],
+        columnar_sum,
+        {"tensorc": columnar_sum_in_tensorc},
+        peers=("numpy",),
+        prepare=lambda columns: [dict(enumerate(columns))],
+        on_host=True,
+    ),
+}
