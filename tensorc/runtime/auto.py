@@ -48,6 +48,7 @@ class AutoDevice(Device):
         self.cpu, self._resolve = resolve("cpu"), resolve
         self.threads = getattr(self.cpu, "threads", os.cpu_count() or 1)
         self.spent = 0.0
+        self.gpu_runs = self._awaited_runs = 0
         self._waiting = self._gpus()
         self._gpu: Device | None = None
         self._failures: dict[str, str] = {}
@@ -101,7 +102,10 @@ class AutoDevice(Device):
         return self.cpu.lend(_moved(buffer, self.cpu), stream)
 
     def synchronize(self) -> None:
-        (self._gpu or self.cpu).synchronize()
+        """Asking an idle GPU takes as long as a small program, so one that has run nothing new is not asked."""
+        runs = self.gpu_runs
+        (self._gpu if self._gpu and runs != self._awaited_runs else self.cpu).synchronize()
+        self._awaited_runs = runs
 
     def prepare(self, graph: Graph, parameters: Sequence[Node]) -> Runner:
         return _Chooser(self, graph, parameters)
@@ -151,6 +155,11 @@ class _Chooser:
         return _CALL_SECONDS + work.instructions / device.capabilities.flops * 4 + work.depth * _GPU_INSTRUCTION_SECONDS
 
     def __call__(self, values: Sequence[Any]) -> list[Buffer]:
+        results = self._run_or_choose(values)
+        self._auto.gpu_runs += self._last is not self._auto.cpu
+        return results
+
+    def _run_or_choose(self, values: Sequence[Any]) -> list[Buffer]:
         """Choosing costs as much as a small kernel, so a choice holds for some calls whose data is there."""
         self._calls += 1
         if self._calls % _CALLS_A_CHOICE and self._calls > _FIRST_CHOICES:

@@ -97,6 +97,16 @@ def test_a_gpu_that_proves_slower_is_left(gpus):
     assert gpu.device.runs == 2
 
 
+def test_a_gpu_is_waited_for_only_when_it_has_run_something(gpus):
+    (gpu,), waits = gpus(first=None), []
+    tc.realize(chain(tc.asarray(LARGE)))
+    gpu.device.synchronize = lambda: waits.append(gpu.device.runs)
+    tc.synchronize("auto")
+    tc.realize(tc.asarray([1.0, 2.0]) * 2)
+    tc.synchronize("auto")
+    assert waits == [1]
+
+
 def test_borrowed_memory_is_read_anew(gpus):
     gpus(first=None)
     function, array = tc.jit(lambda x: tc.sum(chain(x))), LARGE.copy()
