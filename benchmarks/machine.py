@@ -27,7 +27,7 @@ def describe(device: str) -> dict[str, str]:
             software.append(f"{package} {importlib.metadata.version(package)}")
     facts = {
         "device": f"{chosen.name}, {chosen.description}",
-        "host": f"{processor().get('model name', platform.machine())}, {cores()} cores, {platform.platform()}",
+        "host": f"{processor().get('model name', platform.machine())}, {cores()} cores, {platform.system()}",
         "software": ", ".join(software),
     }
     with contextlib.suppress(OSError):
