@@ -23,7 +23,8 @@ class CPrinter(Printer):
 
     def __init__(self, index_dtype: DType) -> None:
         super().__init__(index_dtype)
-        self.helper("INLINE", lambda: "#define INLINE static inline __attribute__((always_inline))")
+        # A helper may be called only from a branch that the preprocessor drops.
+        self.helper("INLINE", lambda: "#define INLINE static inline __attribute__((always_inline, unused))")
         self.helper("argument", lambda: _ARGUMENT)
 
     def kernel(self, procedure: Procedure) -> list[str]:
