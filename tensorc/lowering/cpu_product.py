@@ -150,14 +150,8 @@ class _SimdTiles(Tiles):
             first = out.let("first", start + panel + part)
             out.bind_lanes(product.n, first, end)
             squares = Squares(out, product.n, product.k, (first, end), walk(product.b), ())
-            with out.loop("base", slab, slab_end, lanes) as base:
-                squares.load(base, slab_end)
-                with out.loop("k", base, smaller(base + lanes, slab_end)) as k:
-                    out.bind(product.k, k)
-                    squares.recall(k - base)
-                    self._put(
-                        self.packed_b, panel * self.depth + (k - slab) * self.columns + part + self.lane, product.b
-                    )
+            with squares.positions(slab, slab_end) as k:
+                self._put(self.packed_b, panel * self.depth + (k - slab) * self.columns + part + self.lane, product.b)
 
     def _pack_columns_of_a(self, m_end: Expr, slab: Expr, slab_end: Expr) -> None:
         """A vector that is longer than a run spills into the next, which is written after it."""

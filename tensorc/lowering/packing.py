@@ -63,14 +63,9 @@ class _Copy:
         return 1 if self.out.lane is None else index.extent(self.out.lane)
 
     def _turn(self, along: Expr, strip: Expr, end: Expr) -> None:
-        out, (start, stop, _) = self.out, self.spans[along]
-        squares = Squares(out, self.across, along, (strip, end), [self.x], ())
-        with out.loop("base", start, stop, self._lanes) as base:
-            squares.load(base, stop)
-            with out.loop(along.attr[0], base, smaller(base + self._lanes, stop)) as at:
-                out.bind(along, at)
-                squares.recall(at - base)
-                self._put()
+        squares = Squares(self.out, self.across, along, (strip, end), [self.x], ())
+        with squares.positions(*self.spans[along][:2]):
+            self._put()
 
     def _put(self) -> None:
         """A whole vector, since the padding has room for the last."""

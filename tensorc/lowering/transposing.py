@@ -6,7 +6,8 @@ times as fast as gathering each element.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
 
 from ..ir import index
 from ..ir.kernel import Array, Store, is_direct
@@ -69,6 +70,17 @@ class Squares:
     def recall(self, offset: Expr) -> None:
         """At one position of the squares, take up what was loaded."""
         self.out.known.update({x: self.out.get(square, self._slot(offset)) for x, square in self._loads.items()})
+
+    @contextlib.contextmanager
+    def positions(self, start: Expr, stop: Expr) -> Iterator[Expr]:
+        """A loop along the lines, a square at a time, in which the loads are read from the squares."""
+        out = self.out
+        with out.loop("base", start, stop, self.side) as base:
+            self.load(base, stop)
+            with out.loop(self.along.attr[0], base, smaller(base + self.side, stop)) as at:
+                out.bind(self.along, at)
+                self.recall(at - base)
+                yield at
 
     def keep(self, offset: Expr) -> None:
         for store, squares in self._stores.items():
