@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # NVIDIA publishes no NVRTC for macOS.
 EXTRAS_demo :=
 EXTRAS_lint := [lint]
-EXTRAS_test := [test,opencl,webgpu,examples$(shell [ "$$(uname -s)" = Darwin ] || echo ,cuda)]
+EXTRAS_test := [test,opencl,webgpu,mpi,examples$(shell [ "$$(uname -s)" = Darwin ] || echo ,cuda)]
 OPENCL_STARTS := $(BIN)/python -c "from tensorc.renderers.opencl.device import count; count()"
 WEBGPU_STARTS := $(BIN)/python -c "from tensorc.renderers.wgsl.adapters import count; count()"
 
