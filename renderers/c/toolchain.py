@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import importlib.util
 import itertools
 import os
 import platform
@@ -21,6 +22,7 @@ from tensorc.runtime.cache import KernelCache, compile_error
 
 # None of these changes a result: NumPy's answers rule out fast math, and fusing a multiply with an add.
 _FLAGS = "-O2 -march=native -ffp-contract=off -fno-math-errno -fno-trapping-math -fPIC -shared -pipe -pthread"
+_COMPILERS = ("cc", "gcc", "clang")
 _PROCESSOR_FIELDS = ("model name", "model", "flags", "CPU implementer", "CPU part", "Features")
 _USUAL_NAMES = {"FMA3": "fma"}
 _ASK_FOR_TILES = 158, 0x1023, 18  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
@@ -31,20 +33,41 @@ void tensorc_amx(void) { __asm__("tdpbf16ps %tmm2, %tmm1, %tmm0"); }
 """
 
 
-def command() -> list[str]:
-    """The compiler that `CC` names, and its flags."""
-    setting = os.environ.get("CC", "").strip() or "cc"
+def compiler() -> list[str]:
+    """The command that `CC` names; or else the system's compiler; or else that of the `compiler` extra."""
+    setting = os.environ.get("CC", "").strip()
+    if not setting:
+        return _default_compiler()
     try:
         words = shlex.split(setting)
     except ValueError as error:
         raise CompileError(f"CC={setting!r} is not a command: {error}") from None
     if shutil.which(words[0]) is None:
-        raise CompileError(
-            f'device "cpu" needs a C compiler, and {words[0]!r} was not found. Install gcc or clang, or set CC to one. '
-            'tc.source(y, target="c") works without it.'
-        )
+        raise _no_compiler(f"{words[0]!r}, which CC names, was not found", "or unset it")
+    return words
+
+
+def _default_compiler() -> list[str]:
+    for name in _COMPILERS:
+        if shutil.which(name):
+            return [name]
+    package = importlib.util.find_spec("ziglang")
+    if package and package.origin:
+        return [str(Path(package.origin).with_name("zig")), "cc"]
+    raise _no_compiler(f"none of {', '.join(_COMPILERS)} is on the PATH", "or run `pip install ziglang`")
+
+
+def _no_compiler(cause: str, remedy: str) -> CompileError:
+    return CompileError(
+        f'device "cpu" needs a C compiler, and {cause}. Install gcc or clang, or set CC to one, {remedy}. '
+        'tc.source(y, target="c") works without it.'
+    )
+
+
+def command() -> list[str]:
+    """The compiler, and its flags."""
     wide = ["-mprefer-vector-width=512"] if "avx512f" in features() else []
-    return [*words, *_FLAGS.split(), *wide]
+    return [*compiler(), *_FLAGS.split(), *wide]
 
 
 def identity() -> str:
