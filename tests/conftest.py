@@ -3,6 +3,7 @@
 import functools
 import os
 import shutil
+import sys
 import tempfile
 
 import pytest
@@ -43,6 +44,11 @@ def _run_cuda_through_pycuda():
         tc.synchronize("cuda")
     except tc.DeviceError as error:
         raise pytest.UsageError(f"--cuda-driver=pycuda: {error}") from None
+
+
+def pytest_collection_finish():
+    """A test's subprocesses import what it can: this checkout, and the modules beside the tests."""
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
 
 
 def pytest_unconfigure(config):

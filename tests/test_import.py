@@ -1,6 +1,5 @@
 """`import tensorc` loads nothing slow, and starts no device."""
 
-import os
 import subprocess
 import sys
 
@@ -21,6 +20,5 @@ assert x.astype("bfloat16").numpy().dtype == sys.modules["ml_dtypes"].bfloat16 =
 
 
 def test_importing_loads_no_compiler_driver_or_slow_library():
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    result = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True)
+    result = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

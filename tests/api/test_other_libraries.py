@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import array_api_extra as extra
 import einops
@@ -72,7 +71,6 @@ check(lambda xp, x: (tc.grad(special.logsumexp) if xp is tc else special.softmax
 
 def test_scipy_special():
     """SciPy reads its switch when it is imported."""
-    paths = os.pathsep.join([str(Path(__file__).parent), *sys.path])
-    environment = os.environ | {"SCIPY_ARRAY_API": "1", "TENSORC_DEVICE": "reference", "PYTHONPATH": paths}
+    environment = os.environ | {"SCIPY_ARRAY_API": "1", "TENSORC_DEVICE": "reference"}
     result = subprocess.run([sys.executable, "-c", SCIPY], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

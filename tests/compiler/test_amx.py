@@ -39,7 +39,7 @@ def model(tmp_path_factory):
 @functools.cache
 def run(model, *arguments, **settings):
     defaults = {"CC": " ".join(["cc", *AMX_FLAGS]), "TENSORC_THREADS": "3", "TENSORC_DEVICE": "cpu"}
-    environment = os.environ | defaults | {"LD_PRELOAD": str(model), "PYTHONPATH": os.pathsep.join(sys.path)} | settings
+    environment = os.environ | defaults | {"LD_PRELOAD": str(model)} | settings
     command = [sys.executable, HERE / "amx_programs.py", *arguments]
     return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
 

@@ -195,7 +195,7 @@ def test_a_second_process_times_nothing_and_gives_the_same_bits(capsys):
     before = tc.stats().launches
     exec(SECOND, {})
     bits, launches, _ = capsys.readouterr().out.split()
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TENSORC_THREADS": "3"}
+    environment = os.environ | {"TENSORC_THREADS": "3"}
     result = subprocess.run([sys.executable, "-c", SECOND], env=environment, capture_output=True, text=True)
     assert int(launches) - before > 10 and result.stdout.split() == [bits, "1", "0"], result.stderr
 

@@ -84,7 +84,7 @@ def test_the_text_is_the_same_in_every_process_whatever_ran_before():
     earlier = tc.random.normal(tc.random.key(1), (9,)), tc.source(loop_of_several_states())
     for value in (0.5, 1.5):
         tc.realize(ones(40, 64) * value)
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONHASHSEED": "12345"}
+    environment = os.environ | {"PYTHONHASHSEED": "12345"}
     script = "import test_sources; print(test_sources.dumps(), end='')"
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == dumps()
     del earlier
@@ -112,9 +112,7 @@ import tensorc as tc
 a = tc.asarray([[1.0] * 64] * 64, dtype=tc.float16)
 assert "wmma" in tc.source(a @ a, target="cuda:sm_80") and "__kernel" in tc.source(a + a, target="opencl")
 """
-    subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, check=True
-    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize("target", ["c", "opencl", "cuda:sm_90"])

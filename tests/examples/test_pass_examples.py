@@ -80,8 +80,8 @@ def test_installed_plug_ins_are_found_late_and_broken_ones_are_named(tmp_path):
     (other / "entry_points.txt").write_text(OTHER_ENTRY_POINTS)
     (site / "other_renderers.py").write_text(OTHER_RENDERERS)
 
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(site), *sys.path]), "TENSORC_DEVICE": "cpu"}
-    result = subprocess.run([sys.executable, "-c", USER], env=environment, capture_output=True, text=True)
+    environment = os.environ | {"TENSORC_DEVICE": "cpu"}
+    result = subprocess.run([sys.executable, "-c", USER], cwd=site, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     absent, number, cracked, typo = result.stdout.splitlines()
     assert "'absent' (no_such_module:rule) of the package other" in absent and "ModuleNotFoundError" in absent

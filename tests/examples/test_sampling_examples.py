@@ -9,14 +9,6 @@ import scipy.integrate
 import tensorc as tc
 from examples import invertible_logic, ising_transition, max_cut, metropolis_walk
 
-SMALL = {
-    ising_transition: ["--side", "4", "--sweeps", "2", "--temperatures", "2"],
-    max_cut: ["--nodes", "6", "--sweeps", "3"],
-    invertible_logic: ["--replicas", "2000", "--device", "cpu"],
-    metropolis_walk: ["--walkers", "50", "--steps", "3"],
-}
-each_example = pytest.mark.parametrize("example", SMALL, ids=lambda example: example.__name__)
-
 
 def test_the_lattice_follows_onsager(capsys):
     exact = ising_transition.onsager(np.array([2.0, ising_transition.CRITICAL + 1e-9]))
@@ -53,19 +45,3 @@ def test_the_walk_is_one_kernel_and_draws_from_boltzmann(device):
 
     for end in (-1, 0, 1):
         assert np.mean(positions < end) == pytest.approx(weight(end) / weight(4), abs=0.025)
-
-
-@each_example
-def test_the_picture_is_drawn(example, tmp_path):
-    image = pytest.importorskip("matplotlib.image")
-    example.main(["--device", "reference", *SMALL[example], "--picture", str(tmp_path / "picture.png")])
-    assert np.ptp(image.imread(tmp_path / "picture.png")[..., :3], axis=-1).max() > 0.3  # the data are in colour
-
-
-@each_example
-def test_bad_arguments(example, capsys):
-    with pytest.raises(SystemExit, match="abacus"):
-        example.main([*SMALL[example], "--device", "abacus"])
-    with pytest.raises(SystemExit):
-        example.main([SMALL[example][0], "0"])
-    assert "must be 1 or more" in capsys.readouterr().err

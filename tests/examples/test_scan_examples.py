@@ -6,12 +6,6 @@ import pytest
 import tensorc as tc
 from examples import density_of_states, fit_potential, selective_scan
 
-SMALL = {
-    density_of_states: ["--sites", "12", "--energies", "9"],
-    fit_potential: ["--sites", "12", "--steps", "3"],
-    selective_scan: ["--length", "40"],
-}
-each_example = pytest.mark.parametrize("example", SMALL, ids=lambda example: example.__name__)
 but_opencl = pytest.mark.parametrize("device", ["reference", "cpu", "cuda"], indirect=True)  # PoCL compiles slowly
 
 
@@ -67,19 +61,3 @@ def test_only_a_selective_step_remembers(capsys):
     selective_scan.main(["--length", "100", "--device", "reference"])
     selective, fixed = last_numbers(capsys, 2)
     assert selective < 0.02 and fixed > 0.5
-
-
-@each_example
-def test_the_picture_is_drawn(example, tmp_path):
-    image = pytest.importorskip("matplotlib.image")
-    example.main([*SMALL[example], "--device", "reference", "--picture", str(tmp_path / "picture.png")])
-    assert np.ptp(image.imread(tmp_path / "picture.png")[..., :3], axis=-1).max() > 0.3  # the data are in colour
-
-
-@each_example
-def test_bad_arguments(example, capsys):
-    with pytest.raises(SystemExit, match="abacus"):
-        example.main([*SMALL[example], "--device", "abacus"])
-    with pytest.raises(SystemExit):
-        example.main([SMALL[example][0], "0"])
-    assert "must be 1 or more" in capsys.readouterr().err

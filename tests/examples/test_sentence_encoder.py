@@ -120,8 +120,7 @@ def test_the_script_ranks_arguments_and_a_file(folder, tmp_path):
     (tmp_path / "more.txt").write_text("\nThe bistro serves dinner from six.\n")
     arguments = ["Where can I eat?", "--model", folder, "Trains leave hourly.", "--file", tmp_path / "more.txt"]
     script = Path(sentence_encoder.__file__)
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(script.parent.parent), *sys.path])}
-    result = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True, env=environment)
+    result = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     similarities, sentences = zip(*(line.split(maxsplit=1) for line in result.stdout.splitlines()))
     assert sentences == ("The bistro serves dinner from six.", "Trains leave hourly.")
