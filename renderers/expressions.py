@@ -55,6 +55,8 @@ _WRAPPING = {
 
 
 class Text(NamedTuple):
+    """A printed expression, and how loosely it binds, which decides its brackets."""
+
     code: str
     looseness: int = ATOM
 
@@ -64,6 +66,7 @@ class Text(NamedTuple):
 
 
 def infix(symbol: str, looseness: int, left: Text, right: Text) -> Text:
+    """`left symbol right`, with the brackets that it needs."""
     if looseness >= COMPARISON:
         limit = COMPARISON if symbol in ("&&", "||") else SUM if looseness == COMPARISON else UNARY
         return Text(f"{left.within(limit)} {symbol} {right.within(limit)}", looseness)

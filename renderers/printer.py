@@ -18,6 +18,7 @@ from .layout import folded, needed, without_dead_constants
 
 
 def indented(lines: Iterable[str]) -> list[str]:
+    """These lines, one level further in."""
     return [f"  {line}" for line in lines]
 
 
@@ -32,6 +33,8 @@ def wrapped(opening: str, items: Sequence[str], closing: str) -> list[str]:
 
 
 class Printer(ExpressionPrinter):
+    """Spells a `Procedure` in C. A subclass gives `kernel`, and overrides `write_<statement>` and `spell_<op>`."""
+
     restrict = "restrict"
     scratch_restrict = ""
     """None where threads share the scratch: it would let a compiler move a load past a barrier."""

@@ -47,6 +47,10 @@ class CpuDevice(KernelDevice):
         self._kernels = KernelCache(toolchain.identity, toolchain.compile_library, toolchain.load_library)
         self._thread_pool_source = Path(__file__).with_name("threads.c").read_text()
 
+    @property
+    def compiler(self) -> str:
+        return " ".join(toolchain.compiler())
+
     def allocate(self, nbytes: int) -> Buffer:
         return self._pool.allocate(nbytes)
 

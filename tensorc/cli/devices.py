@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import pkgutil
 import textwrap
 from collections.abc import Iterator
 
@@ -35,8 +34,8 @@ def _devices(arguments: argparse.Namespace) -> int:
 def _abilities(device: Device) -> Iterator[str]:
     able = device.capabilities
     yield f"target: {device.target.name}"
-    if device.target.renderer == "c":
-        yield f"compiler: {pkgutil.resolve_name('tensorc.renderers.c.toolchain:command')()[0]}"
+    if compiler := getattr(device, "compiler", None):
+        yield f"compiler: {compiler}"
     limits = [f"{able.vector_bytes}-byte vectors", f"{able.max_buffers} buffers a kernel"]
     if able.gpu:
         limits += [f"{able.max_threads} threads and {format_bytes(able.shared_bytes)} of shared memory a block"]

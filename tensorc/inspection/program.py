@@ -23,6 +23,8 @@ from .sources import dump, locate
 
 @dataclass(frozen=True)
 class CompiledKernel:
+    """One kernel of a `Program`: its source, which compiles alone, its schedule, its work and its least traffic."""
+
     name: str
     source: str = field(repr=False)
     """It compiles alone."""

@@ -66,6 +66,8 @@ def check(value: Expr, failed: Expr, flag: Array) -> Expr:
 
 @dataclass(frozen=True)
 class Store:
+    """Write `value` to `array` at a position, where `guard` holds."""
+
     array: Array
     at: Expr
     value: Value
@@ -247,6 +249,8 @@ class Product:
 
 @dataclass(frozen=True)
 class Kernel:
+    """Fused operations that run as one launch, and the schedule that says how."""
+
     name: str
     operations: tuple[str, ...]
     """What was fused, in the graph's words."""

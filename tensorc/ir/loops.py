@@ -40,6 +40,8 @@ class Let:
 
 @dataclass(frozen=True)
 class Assign:
+    """Give a mutable variable a new value."""
+
     name: Expr
     value: Expr
 
@@ -66,6 +68,8 @@ class Copy:
 
 @dataclass(frozen=True)
 class For:
+    """Run `body` with `name` going from `start` by `step`, while it is below `stop` if there is one."""
+
     name: Expr
     start: Expr
     stop: Expr | None
@@ -81,12 +85,16 @@ class For:
 
 @dataclass(frozen=True)
 class While:
+    """Run `body` for as long as `condition` holds."""
+
     condition: Expr
     body: Block
 
 
 @dataclass(frozen=True)
 class If:
+    """Run `body` if `condition` holds, and else `otherwise`."""
+
     condition: Expr
     body: Block
     otherwise: Block = ()
@@ -114,6 +122,8 @@ class Scope:
 
 @dataclass(frozen=True)
 class Comment:
+    """A line for the reader of the source."""
+
     text: str
 
 
@@ -141,6 +151,7 @@ class Procedure:
 
 
 def has_barrier(block: Block) -> bool:
+    """Whether a `Barrier` is among these statements, or in their `For` loops and scopes."""
     return any(
         isinstance(each, Barrier) or (isinstance(each, (For, Scope)) and has_barrier(each.body)) for each in block
     )

@@ -208,6 +208,7 @@ TRUE, FALSE = constant(True, bool_), constant(False, bool_)
 
 
 def select(condition: Expr, yes: Operand, no: Operand) -> Expr:
+    """`yes` where `condition` holds, and else `no`. One of the two may be a Python number."""
     typed = yes if isinstance(yes, Expr) else no
     if not isinstance(typed, Expr):
         raise TypeError("select needs one side with a dtype")

@@ -57,6 +57,8 @@ class DeviceCapabilities:
 
 @dataclass(frozen=True)
 class Target:
+    """What kernels are planned and printed for. It needs no device."""
+
     name: str
     """As `tc.source` takes it: "c", "opencl", "cuda:sm_90"."""
     capabilities: DeviceCapabilities

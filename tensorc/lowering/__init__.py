@@ -12,6 +12,7 @@ __all__ = ["lower"]
 
 
 def lower(kernel: Kernel, target: Target) -> Procedure:
+    """The statements that run a scheduled kernel on `target`, with everything decided but their spelling."""
     device = target.capabilities
     if kernel.repeat:
         return resident.lower(kernel, device)

@@ -23,5 +23,5 @@ totals = Stats()
 
 
 def stats() -> Stats:
-    """A snapshot of the counters; subtract two to see what the code between them did."""
+    """A snapshot of the counters, which only grow: a counter's rise between two is what the code between them did."""
     return dataclasses.replace(totals)

@@ -17,6 +17,8 @@ Launcher = Callable[..., None]
 
 
 class KernelDevice(Device):
+    """A device that runs rendered kernels. A subclass gives it memory and a compiler, and it plans and launches."""
+
     @abstractmethod
     def allocate(self, nbytes: int) -> Buffer:
         """Uninitialised memory, aligned to at least 64 bytes, or `MemoryError`. `nbytes` may be 0."""

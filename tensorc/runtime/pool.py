@@ -15,6 +15,8 @@ _SMALLEST = 256
 
 
 class Block(NamedTuple):
+    """Memory that a driver has allocated, which a `Pool` hands out again and again."""
+
     size: int
     handle: Any
     """What a kernel is given."""
