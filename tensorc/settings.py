@@ -13,6 +13,8 @@ from .ir.kernel import Kernel
 from .ir.target import DeviceCapabilities
 
 _CHOICES = {"math": ("exact", "fast"), "search": ("greedy", "beam")}
+_BY_THE_BATCH = frozenset(("contraction", "tensor_core"))
+"""The passes that choose a product's arithmetic by the number of its rows."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,9 +34,12 @@ class Options:
     """Gives the seconds of a scheduled kernel, in the place of `tc.roofline`."""
     tune: bool = False
     """Time each kernel's finalists when it first runs, and remember the fastest on disk."""
+    batch_invariant: bool = False
+    """In what is computed in the block, a row has the same bits in a batch of any size, and at any place in it."""
 
     def passes(self, subject: type) -> list[registry.Suggester]:
-        return registry.suggesters(subject, self.disable, self.suggesters)
+        disabled = self.disable | _BY_THE_BATCH if self.batch_invariant else self.disable
+        return registry.suggesters(subject, disabled, self.suggesters)
 
     def for_plans(self) -> Options:
         """Without what only matters while an expression is built."""
@@ -60,6 +65,8 @@ def options(**settings: Any) -> Iterator[Options]:
             raise TypeError(f"unknown option {name!r}; the options are {', '.join(known)}")
         if name in _CHOICES and value not in _CHOICES[name]:
             raise ValueError(f"{name}={value!r} is unknown; choose from {', '.join(_CHOICES[name])}")
+        if name in ("tune", "batch_invariant") and not isinstance(value, bool):
+            raise TypeError(f"{name} is True or False, not {value!r}")
     _settle_passes(settings)
     with _changed(**settings):
         yield current()
@@ -80,8 +87,6 @@ def _changed(**settings: Any) -> Iterator[None]:
 
 
 def _settle_passes(settings: dict[str, Any]) -> None:
-    if not isinstance(settings.get("tune", False), bool):
-        raise TypeError(f"tune is True or False, not {settings['tune']!r}")
     if settings.get("cost_model") is not None and not callable(settings["cost_model"]):
         raise TypeError(f"cost_model is a function of a kernel and capabilities, not {settings['cost_model']!r}")
     if "suggesters" in settings:

@@ -11,7 +11,7 @@
 | view | source | the source's index, over `index.axes(shape)`; outside the source it reads zero |
 | concat | pieces | the axis |
 | gather | source, then an int64 position of the node's shape for each of its axes | whether they are surely in range |
-| contract | (batch, m, k) and (batch, k, n) | |
+| contract | (batch, m, k) and (batch, k, n) | whether `batch_invariant` has fixed the order of its sums |
 | reduce | operands, as many identities, then the values that `combine` captured | `Reduction` |
 | scan | operands, the initial state if there is one, then the captured values | `Scan` |
 | scatter | a (size, columns) target, an int64 row for each update, and the (count, columns) updates | `Scatter` |
@@ -365,9 +365,9 @@ def gather(source: Node, positions: Sequence[Node], trusted: bool = False) -> No
     return make("gather", (source, *positions), trusted, positions[0].shape, source.dtype)
 
 
-def contract(a: Node, b: Node) -> Node:
+def contract(a: Node, b: Node, in_order: bool = False) -> Node:
     """Batched matrix products, in the accumulator's dtype."""
-    return make("contract", (a, b), None, (*a.shape[:2], b.shape[2]), a.dtype.accumulator)
+    return make("contract", (a, b), in_order, (*a.shape[:2], b.shape[2]), a.dtype.accumulator)
 
 
 def pick(node: Node, place: int) -> Node:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from .. import settings
 from ..ir import graph, index, views
 from ..ir.dtypes import DType, bool_, complex64, complex128, float32, float64, int32, int64, uint32, uint64
 from ..ir.graph import Function, Graph, Jumps, Node, Reduction, Scan, Scatter, cast, elementwise
+from ..ir.pieces import materialised
 from ..ir.target import DeviceCapabilities
 
 _DIGIT_BITS = 2
@@ -20,12 +22,16 @@ _COMPARISONS_A_LAUNCH = 1 << 17
 def expand(graph: Graph, device: DeviceCapabilities, in_turn: int = 0) -> Graph:
     """The same results with no sort, and on a GPU, with only scatters whose order does not matter.
 
-    A scatter of up to `in_turn` elements is left for one thread.
+    A scatter of up to `in_turn` elements is left for one thread. Under `batch_invariant`, how one adds floats
+    does not depend on how many there are.
     """
+    is_invariant = settings.current().batch_invariant
 
     def rule(node: Node) -> Node | None:
         if node.kind == "sort":
             return _sort(node.args[0], node.attr)
+        if is_invariant and _adds_floats(node) and not node.attr.unique and node.args[1].size > 1:
+            return _unique_scatter(node, device, by_doubling=True) if device.gpu else _in_double_precision(node)
         if node.kind == "scatter" and device.gpu and not node.attr.unique and node.args[2].size > in_turn:
             return _unique_scatter(node, device)
         if node.kind == "scatter" and node.attr.adds and not node.attr.unique and node.args[1].size > _SHORT_SUM:
@@ -33,6 +39,10 @@ def expand(graph: Graph, device: DeviceCapabilities, in_turn: int = 0) -> Graph:
         return None
 
     return graph.rewrite(rule)
+
+
+def _adds_floats(node: Node) -> bool:
+    return node.kind == "scatter" and node.attr.adds and node.dtype.kind in "fc"
 
 
 def _in_double_precision(node: Node) -> Node | None:
@@ -116,7 +126,7 @@ def _permuted(values: Node, ranks: Node) -> Node:
     return views.reshape(moved, shape)
 
 
-def _unique_scatter(node: Node, device: DeviceCapabilities) -> Node:
+def _unique_scatter(node: Node, device: DeviceCapabilities, by_doubling: bool = False) -> Node:
     """Bring each row's updates together in their order, and write only the last of them, or their sum."""
     target, rows, updates = node.args
     attr, size, count = node.attr._replace(unique=True), target.shape[0], rows.size
@@ -134,12 +144,24 @@ def _unique_scatter(node: Node, device: DeviceCapabilities) -> Node:
         return graph.view(x, index.axes(updates.shape)[:1], updates.shape)
 
     values = graph.gather(updates, [across_columns(order), views.positions(updates.shape, 1)])
-    if attr.adds:
+    if by_doubling:
+        values = _sums_by_doubling(keys, values)
+    elif attr.adds:
         wide = _DOUBLES.get(node.dtype, node.dtype) if device.float64 and count > _SHORT_SUM else node.dtype
         _, sums = _scan("segment_sum", _segmented_add(wide), [across_columns(is_first), cast(values, wide)], axis=0)
         values = cast(sums, node.dtype)
     written = elementwise("where", is_last, elementwise("subtract", cast(keys, int64), one), dropped)
     return graph.scatter(attr, target, written, values)
+
+
+def _sums_by_doubling(keys: Node, values: Node) -> Node:
+    """The sum so far of each run of equal keys, by a tree that does not depend on where the run lies."""
+    shape, (place, column) = values.shape, index.axes(values.shape)
+    for distance in (1 << level for level in range((shape[0] - 1).bit_length())):
+        own, earlier = (graph.view(keys, (place - back,), shape) for back in (0, distance))
+        added = elementwise("add", graph.view(values, (place - distance, column), shape), values)
+        values = materialised(elementwise("where", elementwise("equal", own, earlier), added, values))
+    return values
 
 
 def _segmented_add(dtype: DType) -> Function:

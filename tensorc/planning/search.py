@@ -21,6 +21,7 @@ from ..ir.target import Target
 from ..ir.verify import verify_graph, verify_schedule
 from ..registry import Suggester, Suggestion
 from ..settings import Options
+from . import invariance
 from .cost import roofline
 from .partition import Partition, Partitioner
 
@@ -51,9 +52,11 @@ class Candidate(NamedTuple):
     """What its suggesters know that the cost model does not."""
     history: tuple[int, ...]
     """The places of the decisions that lead to it."""
+    regroups: bool = False
+    """It would change an order that `batch_invariant` has fixed, so any other is better."""
 
 
-_by_cost = operator.attrgetter("cost")
+_by_cost = operator.attrgetter("regroups", "cost")
 
 
 def _distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
@@ -75,6 +78,8 @@ class Search:
         return self._settle([each for each in self.options.passes(Graph) if not is_built_in(each)], graph)
 
     def simplify(self, graph: Graph) -> Graph:
+        if self.options.batch_invariant:
+            graph = invariance.with_fixed_order(graph, self.target.capabilities)
         if self.options.verify:
             verify_graph(graph)
         return self._settle(list(filter(is_built_in, self.options.passes(Graph))), graph)
@@ -117,6 +122,8 @@ class Search:
             others = _distinct(each for each in ranked if each.kernel.schedule != greedy.kernel.schedule)
             beam = [greedy, *others[: BEAM_WIDTHS[self.options.search] - 1]]
         best = min(beam, key=_by_cost)
+        if best.regroups:
+            return invariance.plainly_tiled(kernel, self.target.capabilities)
         for place in best.history:
             self.decisions[place] = dataclasses.replace(self.decisions[place], taken=True)
         return best.kernel
@@ -128,7 +135,7 @@ class Search:
             following = self._following(suggester, current)
             found += [self._finished(each, passes[place + 1 :]) for each in following]
             current = min([*following, current], key=_by_cost)
-        return _distinct(sorted(found, key=_by_cost))
+        return _distinct(sorted((each for each in found if not each.regroups), key=_by_cost))
 
     def _finished(self, candidate: Candidate, passes: list[Suggester]) -> Candidate:
         for suggester in passes:
@@ -148,14 +155,18 @@ class Search:
         return found
 
     def _candidate(self, kernel: Kernel, speedup: float = 1.0, history: tuple[int, ...] = ()) -> Candidate:
+        regroups = self.options.batch_invariant and invariance.regroups(kernel, self.target.capabilities)
+        return Candidate(self._seconds(kernel) / speedup, kernel, speedup, history, regroups)
+
+    def _seconds(self, kernel: Kernel) -> float:
         model = self.options.cost_model
         if model is None:
-            return Candidate(roofline(kernel, self.target.capabilities) / speedup, kernel, speedup, history)
+            return roofline(kernel, self.target.capabilities)
         with _blaming(f"the cost model {getattr(model, '__name__', type(model).__name__)!r}"):
             seconds = model(kernel, self.target.capabilities)
             if not isinstance(seconds, numbers.Real) or math.isnan(seconds):
                 raise TypeError(f"it must return a number of seconds, and for {kernel.name} it returned {seconds!r}")
-        return Candidate(float(seconds) / speedup, kernel, speedup, history)
+        return float(seconds)
 
     def _take_first(self, suggester: Suggester, subject: Subject) -> tuple[Subject, bool]:
         """Take the first suggestion that changes anything; the others were made for a subject that is gone."""
