@@ -1,6 +1,6 @@
 """A small tensor compiler: lazy NumPy-style expressions become a few readable kernels."""
 
-# ruff: noqa: F405 - the everyday functions in `__all__` come from `__getattr__`
+# ruff: noqa: F405 - the everyday functions in `__all__` come from `__getattr__`, on first use
 import sys as _sys
 import typing as _typing
 from math import e, inf, nan, pi
@@ -188,7 +188,7 @@ from .ir.kernel import Kernel
 from .ir.schedule import Schedule
 from .ir.target import DeviceCapabilities, Target
 from .planning.cost import roofline
-from .registry import Suggester, Suggestion, register_renderer, register_suggester, unregister_suggester
+from .registry import Renderer, Suggester, Suggestion, register_renderer, register_suggester, unregister_suggester
 from .runtime.counters import stats
 from .runtime.devices import devices, synchronize
 from .settings import options
@@ -196,6 +196,7 @@ from .transforms.custom import custom_vjp, stop_gradient
 from .transforms.gradients import grad, value_and_grad, vjp
 from .transforms.vmap import vmap
 
+__version__ = "0.1.0"
 __array_api_version__ = "2025.12"
 __array_namespace_info__ = _NamespaceInfo
 newaxis = None
@@ -211,13 +212,14 @@ csingle, cdouble, ndarray = complex64, complex128, Tensor
 
 __all__ = [  # noqa: RUF022 - grouped by subject
     # Tensors, and running them
-    "Tensor", "realize", "jit", "cache_graph", "nn", "random", "bk", "quasim", "options", "stats", "devices",
-    "synchronize", "pbit", "rendering",
+    "Tensor", "realize", "jit", "cache_graph", "options", "stats", "devices", "synchronize",
+    # Modules
+    "nn", "random", "bk", "pbit", "quasim", "testing", "rendering",
     # Transformations
     "grad", "value_and_grad", "vjp", "custom_vjp", "stop_gradient", "vmap",
     # Reading and extending the compiler
     "compile", "source", "Program", "CompiledKernel", "rewrite", "Graph", "Kernel", "Schedule", "Target",
-    "Operation", "map_graph", "roofline", "testing",
+    "Operation", "map_graph", "roofline", "Renderer",
     "Suggester", "Suggestion", "register_renderer", "register_suggester", "unregister_suggester", "DeviceCapabilities",
     # Errors
     "CompileError", "DeviceError", "SuggesterError", "TensorcError", "TraceError", "VerificationError",
@@ -257,7 +259,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "right_shift", "bool_", "int_", "intp", "intc", "half", "single", "double", "csingle", "cdouble", "ndarray",
     "dtype", "complexfloating", "errstate", "euler_gamma", "floating", "generic", "inexact", "integer", "ndindex",
     "number", "printoptions", "s_", "set_printoptions", "seterr", "signedinteger", "unsignedinteger",
-    # NumPy's everyday functions, which are imported on first use
+    # NumPy's everyday functions
     "angle", "append", "apply_along_axis", "argpartition", "argwhere", "array_equal", "array_split",
     "ascontiguousarray", "atleast_1d", "atleast_2d", "atleast_3d", "average", "bincount", "block", "c_", "cbrt",
     "column_stack", "compress", "convolve", "copy", "copyto", "corrcoef", "correlate", "cov", "cross", "deg2rad",
@@ -324,4 +326,4 @@ else:
         return globals().setdefault(name, _resolve_name(place))
 
     def __dir__():
-        return sorted({*globals(), *__all__})
+        return [*(name for name in globals() if name.startswith("__")), *__all__]

@@ -54,7 +54,8 @@ class Suggester(ABC):
     """The types that `suggest` is called with."""
 
     @abstractmethod
-    def suggest(self, subject: Any, target: Target) -> Iterable[Suggestion]: ...
+    def suggest(self, subject: Any, target: Target) -> Iterable[Suggestion]:
+        """Yield a suggestion for each change to `subject` that is worth considering on `target`."""
 
 
 class Renderer(ABC):
@@ -65,7 +66,8 @@ class Renderer(ABC):
         """The target called `name`, such as "cuda:sm_90", without touching a device. `ValueError` if unknown."""
 
     @abstractmethod
-    def render(self, kernel: Kernel, target: Target) -> Launch: ...
+    def render(self, kernel: Kernel, target: Target) -> Launch:
+        """The source of a scheduled kernel, and how to launch it."""
 
     @abstractmethod
     def device_count(self) -> int:

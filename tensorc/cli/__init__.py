@@ -16,6 +16,7 @@ _COMMANDS = (demo, devices, dump, explain, report, cache, anneal)
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="tensorc", description=tc.__doc__)
+    parser.add_argument("--version", action="version", version=f"tensorc {tc.__version__}")
     commands = parser.add_subparsers(required=True, metavar="command")
     for command in _COMMANDS:
         command.add_parser(commands)
