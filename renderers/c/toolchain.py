@@ -116,6 +116,7 @@ def compile_library(source: str) -> bytes:
             text.write_bytes(source.encode())
             result = subprocess.run(
                 [*words, "-o", library, text, "-lm"],
+                env=os.environ | {"ZIG_LOCAL_CACHE_DIR": folder},  # or zig keeps a copy of every kernel for ever
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
