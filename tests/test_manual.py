@@ -60,7 +60,8 @@ def test_the_readme_lists_every_page():
 @pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_docstrings(path):
     name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
-    names, runner = vars(importlib.import_module(name)), doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
+    names = vars(importlib.import_module(name))
+    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, (ast.Module, ast.ClassDef, ast.FunctionDef)) and (doc := ast.get_docstring(node)):
             runner.run(doctest.DocTestParser().get_doctest(doc, names, name, str(path), node.body[0].lineno - 1))
