@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LIBRARIES = "nn bk quasim pbit einops distributed"
+LIBRARIES = ("nn", "bk", "quasim", "pbit", "einops", "distributed")
 LAYERS = [
     "errors plugins",
     "ir",
@@ -21,7 +21,8 @@ LAYERS = [
     "random inspection",
     "renderers.expressions renderers.layout renderers.printer",
     "rendering testing",
-    f"suggesters renderers {LIBRARIES}",
+    "suggesters renderers nn bk quasim pbit einops",
+    "distributed",
     "cli",
     "__init__ __main__",
 ]
@@ -94,8 +95,10 @@ def test_only_the_facade_names_the_plug_ins(crossings):
 
 
 def test_libraries_and_examples_use_only_public_names(uses):
-    users = [name for name in uses if name.startswith("examples.") or part_of(name) in LIBRARIES.split()]
-    foreign = {
-        (user, name) for user in users for name in uses[user] if not part_of(name) or part_of(name) != part_of(user)
-    }
-    assert foreign and {(user, name) for user, name in foreign if name not in PUBLIC} == set()
+    """But `distributed` spreads the samplers from within, and so knows the parts of `pbit`."""
+    private = set()
+    for user, names in uses.items():
+        if user.startswith("examples.") or part_of(user) in LIBRARIES:
+            own = {"distributed", "pbit"} if part_of(user) == "distributed" else {part_of(user)} - {None}
+            private |= {f"{user} uses {name}" for name in names - PUBLIC if part_of(name) not in own}
+    assert "tensorc.asarray" in uses["tensorc.nn"] and private == set()
