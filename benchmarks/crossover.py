@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,8 @@ from tensorc import pbit
 from .workloads import arrays, bk_core
 
 Call = Callable[[], Any]
-_WARMING_SECONDS = 0.15
-_ROUNDS = 5
+_WARMING_SECONDS, _TURN_SECONDS = 0.3, 0.01
+_ROUNDS = 11
 
 
 def chain(length: int) -> Call:
@@ -51,20 +51,27 @@ SIZES: dict[Callable[[int], Call], tuple[int, ...]] = {
 }
 
 
-def seconds(make: Callable[[int], Call], size: int, device: str) -> float:
-    """The median of a warm call. Warming is long enough for "auto" to have settled."""
+def _turn(call: Call, device: str, duration: float) -> float:
     with tc.options(device=device):
-        call, times = make(size), []
-        for number in range(_ROUNDS + 2):
+        call()
+        tc.synchronize(device)
+        count, started = 0, time.perf_counter()
+        while time.perf_counter() - started < duration:
             call()
             tc.synchronize(device)
-            count, started = 0, time.perf_counter()
-            while time.perf_counter() - started < (_WARMING_SECONDS if number < 2 else 0.02):
-                call()
-                tc.synchronize(device)
-                count += 1
-            times.append((time.perf_counter() - started) / count)
-    return statistics.median(times[2:])
+            count += 1
+        return (time.perf_counter() - started) / count
+
+
+def seconds(make: Callable[[int], Call], size: int, devices: Sequence[str]) -> list[float]:
+    """The median of a warm call on each device, in interleaved rounds. Warming lets "auto" settle."""
+    calls = {}
+    for device in devices:
+        with tc.options(device=device):
+            calls[device] = make(size)
+        _turn(calls[device], device, _WARMING_SECONDS)
+    rounds = [[_turn(call, device, _TURN_SECONDS) for device, call in calls.items()] for _ in range(_ROUNDS)]
+    return list(map(statistics.median, zip(*rounds)))
 
 
 def main() -> None:
@@ -74,7 +81,7 @@ def main() -> None:
     print(f"| Work | Size | {' | '.join(f'`{device}`, us' for device in devices)} | Over the best |\n{'|---' * 6}|")
     for make, sizes in SIZES.items():
         for size in sizes:
-            *own, chosen = (seconds(make, size, device) for device in devices)
+            *own, chosen = seconds(make, size, devices)
             figures = " | ".join(f"{each * 1e6:.0f}" for each in (*own, chosen))
             print(f"| {make.__name__.replace('_', ' ')} | {size} | {figures} | {chosen / min(own):.2f} |", flush=True)
 

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 from collections.abc import Sequence
@@ -42,10 +43,17 @@ def sigmoid(x: Any, /) -> tc.Tensor:
     return tc.astype(_logistic(x), dtype)
 
 
+def _gated(x: tc.Tensor, exponent: tc.Tensor, dtype: tc.DType) -> tc.Tensor:
+    """x / (1 + exp(exponent)). A 16-bit result is too coarse to show the errors of the hardware's approximations."""
+    with tc.options(math="fast") if dtype.itemsize == 2 else contextlib.nullcontext():
+        ratio = x / (1 + tc.exp(exponent))
+    return tc.astype(ratio, dtype)
+
+
 def silu(x: Any, /) -> tc.Tensor:
     """x * sigmoid(x)."""
     x, dtype = _widened("silu", x)
-    return tc.astype(x / (1 + tc.exp(-x)), dtype)
+    return _gated(x, -x, dtype)
 
 
 def gelu(x: Any, /, approximate: bool = False) -> tc.Tensor:
@@ -56,7 +64,7 @@ def gelu(x: Any, /, approximate: bool = False) -> tc.Tensor:
     if not approximate:
         return tc.astype(0.5 * x * (1 + tc.erf(x * math.sqrt(0.5))), dtype)
     slope = -2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is 1 / (1 + exp(-2 u)), which does not cancel
-    return tc.astype(x / (1 + tc.exp(x * (slope + 0.044715 * slope * (x * x)))), dtype)
+    return _gated(x, x * (slope + 0.044715 * slope * (x * x)), dtype)
 
 
 def _shifted(x: tc.Tensor, axis: _Axes) -> tc.Tensor:

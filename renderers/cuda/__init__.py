@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tensorc.ir.kernel import Kernel
 from tensorc.ir.launch import Launch
 from tensorc.ir.target import Target
@@ -10,13 +12,22 @@ from tensorc.registry import Renderer
 from tensorc.runtime.device import Device
 from tensorc.runtime.devices import ContextRenderer
 
-from . import bindings_driver, pycuda_device, wgmma, wmma
+from . import bindings_driver, dmma, pycuda_device, wgmma, wmma
 from .device import CudaDevice, count
 from .printer import CudaPrinter
 from .pycuda_driver import PyCudaDriver
 from .target import target as named_target
 
-_TEMPLATES = {"wmma": wmma.render, "wgmma": wgmma.render}
+_TEMPLATES = {"wmma": wmma.render, "wgmma": wgmma.render, "dmma": dmma.render}
+_REGISTERS = 1 << 16
+
+
+def _blocks_to_fit(kernel: Kernel) -> int:
+    """A product's thread gets twice the registers that its sums take, so that other blocks hide its waits."""
+    if kernel.product is None or not kernel.schedule.tile:
+        return 0
+    words = math.prod(kernel.schedule.registers) * sum(max(x.dtype.itemsize // 4, 1) for x in kernel.product.total)
+    return max(_REGISTERS // (kernel.schedule.threads * 2 * words), 1) if words >= 64 else 0
 
 
 class CudaRenderer(Renderer):
@@ -27,7 +38,7 @@ class CudaRenderer(Renderer):
         if kernel.schedule.instruction in _TEMPLATES:
             return _TEMPLATES[kernel.schedule.instruction](kernel, target)
         procedure = lower(kernel, target)
-        return CudaPrinter(procedure.index_dtype, target.capabilities).launch(procedure)
+        return CudaPrinter(procedure.index_dtype, target.capabilities, _blocks_to_fit(kernel)).launch(procedure)
 
     def device_count(self) -> int:
         return count(CudaDevice.driver_type)

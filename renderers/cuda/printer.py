@@ -22,14 +22,16 @@ _LIBRARY = frozenset(
 """NVIDIA documents these as exact, or as within 2 ulp of the rounded result. Its others may be off by 3 or 4, which
 leaves no room for the complex functions built on them, or may miss a whole answer, as of pow, hypot, log2 and log10.
 """
-_APPROXIMATE = {f"fast_{name}": f"__{name}f" for name in ("exp", "log", "sin", "cos")} | {"fast_divide": "__fdividef"}
+_APPROXIMATE = {f"fast_{name}": f"__{name}f" for name in ("log", "sin", "cos")}
 _INSTRUCTIONS = {
     "float16_to_float": (70, "{ .reg .b16 half, rest; mov.b32 {half, rest}, %1; cvt.f32.f16 %0, half; }"),
     "float_to_float16": (80, "cvt.rn.f16x2.f32 %0, 0f00000000, %1;"),
     "float_to_bfloat16": (80, "cvt.rn.bf16x2.f32 %0, 0f00000000, %1;"),
     "fast_tanh": (75, "tanh.approx.f32 %0, %1;"),
+    "fast_exp": (70, "mul.f32 %0, %1, 0f3FB8AA3B; ex2.approx.ftz.f32 %0, %0;"),
+    "fast_divide": (70, "div.approx.ftz.f32 %0, %1, %2;"),
 }
-"""Routines that are one PTX instruction, from this architecture on."""
+"""Routines that are a PTX instruction or two, from this architecture on."""
 _BITCASTS = {
     (float32, dt.int32): "__float_as_int",
     (float32, dt.uint32): "__float_as_uint",
@@ -64,15 +66,17 @@ class CudaPrinter(Printer):
     shared_space = "__shared__ "
     barrier = "__syncthreads();"
 
-    def __init__(self, index_dtype: DType, device: DeviceCapabilities) -> None:
+    def __init__(self, index_dtype: DType, device: DeviceCapabilities, blocks: int = 0) -> None:
+        """So many `blocks` must fit on one multiprocessor, which limits their registers."""
         super().__init__(index_dtype)
+        self._blocks = blocks
         major, minor = device.compute_capability or (0, 0)
         self.architecture = 10 * major + minor
 
-    def opening(
-        self, procedure: Procedure, attributes: str = "", more: Sequence[str] = (), blocks: int = 0
-    ) -> list[str]:
-        """The signature, and the names of this block and thread. `blocks` must fit on one multiprocessor."""
+    def opening(self, procedure: Procedure, attributes: str = "", more: Sequence[str] = ()) -> list[str]:
+        """The signature, and the names of this block and thread."""
+        # Left to itself, the compiler spills a large block's registers to fit several on a multiprocessor.
+        blocks = self._blocks or int(procedure.threads > 256)
         bounds = f"{procedure.threads}, {blocks}" if blocks else str(procedure.threads)
         return [
             f'extern "C" __global__ __launch_bounds__({bounds}){attributes}',
@@ -81,9 +85,8 @@ class CudaPrinter(Printer):
         ]
 
     def kernel(self, procedure: Procedure) -> list[str]:
-        # Left to itself, the compiler spills a large block's registers to fit several on a multiprocessor.
         return [
-            *self.opening(procedure, blocks=int(procedure.threads > 256)),
+            *self.opening(procedure),
             *["  extern __shared__ __align__(64) char scratch[];"] * bool(procedure.scratch_bytes),
             *indented(self.lines(procedure.body)),
             "}",
@@ -138,6 +141,8 @@ class CudaPrinter(Printer):
         oldest, instruction = _INSTRUCTIONS.get(name, (None, ""))
         if oldest is None or self.architecture < oldest:
             return super().spell_call(x)
-        result, source = ("f" if each.dtype is float32 else "r" for each in (x, *x.args))
-        body = [f"{self.type_of(x)} y;", f'asm("{instruction}" : "={result}"(y) : "{source}"(x));', "return y;"]
-        return self.called(self.function(name, self.type_of(x), f"{self.type_of(x.args[0])} x", *body), x.args)
+        result, *kinds = ("f" if each.dtype is float32 else "r" for each in (x, *x.args))
+        sources = ", ".join(f'"{kind}"({own})' for kind, own in zip(kinds, "ab"))
+        parameters = ", ".join(f"{self.type_of(arg)} {own}" for arg, own in zip(x.args, "ab"))
+        body = [f"{self.type_of(x)} y;", f'asm("{instruction}" : "={result}"(y) : {sources});', "return y;"]
+        return self.called(self.function(name, self.type_of(x), parameters, *body), x.args)

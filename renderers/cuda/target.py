@@ -6,7 +6,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from tensorc.ir.dtypes import bfloat16, float16, tfloat32
+from tensorc.ir.dtypes import bfloat16, float16, float64, tfloat32
 from tensorc.ir.target import DeviceCapabilities, MatrixInstruction, Target
 
 OLDEST = 70
@@ -16,6 +16,7 @@ DRIVER_FEATURES = frozenset({"graphs", "tensor_maps"})
 """The features that the library in front of the driver must offer, as well as the GPU."""
 _DEFAULT = 80
 _HOPPER = 90
+_FLOAT64_TENSOR_CORES = (80, 90, 100)
 
 
 class _Generation(NamedTuple):
@@ -86,6 +87,7 @@ def _matrix_instructions(architecture: int, flops: float, tensor_maps: bool) -> 
         MatrixInstruction("wmma", bfloat16, (16, 16, 16), flops),
         MatrixInstruction("wmma", tfloat32, (16, 16, 8), flops / 2),
     )
+    dmma = (MatrixInstruction("dmma", float64, (16, 8, 4), flops / 8),) if architecture in _FLOAT64_TENSOR_CORES else ()
     if tensor_maps:
-        return wgmma + wmma
-    return wmma if architecture >= 80 else wmma[:1]
+        return wgmma + wmma + dmma
+    return wmma + dmma if architecture >= 80 else wmma[:1]

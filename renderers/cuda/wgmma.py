@@ -11,11 +11,13 @@ from tensorc.ir.dtypes import bfloat16, float16, float32, tfloat32
 from tensorc.ir.kernel import Array, Kernel, Product, Store, load
 from tensorc.ir.launch import Launch, TensorMap
 from tensorc.ir.loops import THREAD
-from tensorc.ir.scalar import Expr, variable
+from tensorc.ir.scalar import TRUE, Expr, variable
 from tensorc.ir.strided import Strided, strided_at, strided_operands
 from tensorc.ir.target import Target
+from tensorc.ir.walk import walk
 from tensorc.lowering.emitter import Emitter
 from tensorc.lowering.gpu_product import epilogue
+from tensorc.lowering.vectors import is_wide
 
 from .printer import CudaPrinter
 from .templates import fill
@@ -39,9 +41,12 @@ def render(kernel: Kernel, target: Target) -> Launch:
     out.bind(product.batch, batch)
     staged, result = _staged_store(kernel, product)
     width = LINE_BYTES // staged.array.dtype.itemsize if staged else 32
+    by_lines = not staged and not all(is_wide(store.at, product.n, 2) for store in kernel.stores)
 
-    # Of each 8 columns, a thread holds two neighbours in its own row, and the same two 8 rows further down.
     def place(part: Expr) -> tuple[Expr, Expr]:
+        if by_lines:
+            return top + THREAD % 128 // 32 * 16 + part, left + THREAD % 32
+        # Of each 8 columns, a thread holds two neighbours in its own row, and the same two 8 rows further down.
         return top + own_row + part % 2 * 8, left + part // 2 * 8 + THREAD % 4 * 2
 
     def total(slot: Expr) -> list[Expr]:
@@ -53,7 +58,9 @@ def render(kernel: Kernel, target: Target) -> Launch:
 
     with out.block() as finish:
         direct = [store for store in kernel.stores if store is not staged]
-        epilogue(out, product, direct, 2, width // 4, place, total, (staged.value, keep) if staged else None)
+        lanes, also = 1 if by_lines else 2, (staged.value, keep) if staged else None
+        epilogue(out, product, direct, lanes, width // 2 // lanes, place, total, also)
+    awaited = _whole_matrices_read(out, kernel, product)
     counts = math.ceil(m / (tile_m * schedule.cluster)), math.ceil(n / tile_n)
     tiles = batches * math.prod(counts)
     for role, value in zip(("tiles_down", "tiles_across", "tiles"), (*counts, tiles)):
@@ -64,7 +71,7 @@ def render(kernel: Kernel, target: Target) -> Launch:
     boxes = schedule.pipeline * (tile_m + tile_n) // BOX_LINES + 4
     shared_bytes = 1024 + boxes * BOX_BYTES + 16 * schedule.pipeline
     procedure = dataclasses.replace(out.procedure(clusters * schedule.cluster), scratch_bytes=shared_bytes)
-    printer = CudaPrinter(procedure.index_dtype, target.capabilities)
+    printer = CudaPrinter(procedure.index_dtype, target.capabilities, blocks=1)
     matrices = dict(zip(("a_map", "b_map", "out_map"), filter(None, (*operands, result))))
     a_is_k_major, b_is_k_major = (operand.along is product.k for operand in operands)
     name = f"wgmma_n{tile_n}_{_TYPES[product.dtype]}_{'k' if a_is_k_major else 'm'}{'k' if b_is_k_major else 'n'}"
@@ -77,7 +84,7 @@ def render(kernel: Kernel, target: Target) -> Launch:
     maps = [f"const __grid_constant__ TensorMap {each}" for each in matrices]
     text = fill(
         "wgmma.cu.j2",
-        opening="\n".join(printer.opening(procedure, f" __cluster_dims__({schedule.cluster}, 1, 1)", maps, blocks=1)),
+        opening="\n".join(printer.opening(procedure, f" __cluster_dims__({schedule.cluster}, 1, 1)", maps)),
         epilogue="\n".join(printer.lines(finish)),
         index=printer.type_of(top),
         K=printer.code(inner),
@@ -88,8 +95,27 @@ def render(kernel: Kernel, target: Target) -> Launch:
         batched=["(int)batch" if matrix.batch_step else "0" for matrix in matrices.values()],
         result_type=printer.type_name(staged.array.dtype.storage) if staged else None,
         width=width,
+        by_lines=by_lines,
+        awaited=[(printer.address(array, at), LINE_BYTES // array.dtype.itemsize) for array, at in awaited],
+        M=printer.code(out.extent(product.m)),
+        N=printer.code(out.extent(product.n)),
     )
     return printer.launch(procedure, text, [_tensor_map(kernel, matrix, batches) for matrix in matrices.values()])
+
+
+def _whole_matrices_read(out: Emitter, kernel: Kernel, product: Product) -> list[tuple[Array, Expr]]:
+    """The epilogue's loads that would wait for memory, with their positions in the template's `m` and `n`."""
+    roots = [x for store in kernel.stores for x in store.exprs]
+    loads = [(x.attr[0], x.args[0]) for x in walk(roots) if x.op == "load" and x.args[1] is TRUE]
+    plain = {product.batch, product.m, product.n}
+    with out.assuming():
+        out.bind(product.m, variable("m"))
+        out.bind(product.n, variable("n"))
+        return [
+            (array, out.read(at))
+            for array, at in dict.fromkeys(loads)
+            if product.m in at.free and (steps := index.terms(at)[0]).get(product.n) == 1 and set(steps) <= plain
+        ]
 
 
 def _staged_store(kernel: Kernel, product: Product) -> tuple[Store, Strided] | tuple[None, None]:

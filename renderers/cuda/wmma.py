@@ -68,13 +68,13 @@ def render(kernel: Kernel, target: Target) -> Launch:
     inner = out.extent(product.k)
 
     procedure = out.procedure(blocks)
-    printer = CudaPrinter(procedure.index_dtype, target.capabilities)
+    printer = CudaPrinter(procedure.index_dtype, target.capabilities, blocks=2)
     printer.helper("mma.h", lambda: "#include <mma.h>\nnamespace wmma = nvcuda::wmma;")
     fragment, element, step = _ELEMENTS[product.dtype]
     parts = {"setup": procedure.body, "commit": commit, "fetch": fetch, "epilogue": finish}
     text = fill(
         "wmma.cu.j2",
-        opening="\n".join(printer.opening(procedure, blocks=2)),
+        opening="\n".join(printer.opening(procedure)),
         **{name: "\n".join(printer.lines(part)) for name, part in parts.items()},
         index=printer.type_of(slab),
         K=printer.code(inner),

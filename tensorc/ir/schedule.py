@@ -18,15 +18,16 @@ class Schedule:
     threads: int = 1
     """Threads in a GPU block."""
     row_threads: int = 1
-    """How many of them share one row."""
+    """How many of them share one row, or the k of one element of a product."""
     grain: int = 0
     """Elements in one CPU task; 0 leaves all of the work in one."""
     tile: tuple[int, ...] = ()
-    """What a block or task takes: the m, n and k of a product, or the lines and columns of a CPU's map."""
+    """What a block or task takes: the m, n and k of a product, or the lines and columns of a map."""
     registers: tuple[int, int] = (1, 1)
     """The part of a product's tile that one thread, or one warp of a matrix instruction, accumulates."""
     staged: bool = False
-    """Values that are used again stay near: a product's tiles, or what the sweeps of a row share."""
+    """Values that are used again stay near: a product's tiles, a tile that a map transposes, or what the sweeps of
+    a row share."""
     instruction: str = "fma"
     """What multiplies a product's tiles: "fma", or the name of one of the target's matrix instructions."""
     pipeline: int = 1
@@ -47,7 +48,7 @@ class Schedule:
             f"{' x '.join(map(str, self.tile))} tiles": self.tile,
             f"{self.registers[0]} x {self.registers[1]} in registers": self.registers != (1, 1),
             f"{self.threads} threads a block": self.threads > 1,
-            f"{self.row_threads} a row": self.row_threads > 1,
+            f"{self.row_threads} {'share each sum' if len(self.tile) == 3 else 'a row'}": self.row_threads > 1,
             "threaded": self.grain,
             f"{self.lanes} lanes{'' if self.across else ' along the row'}": self.lanes > 1,
             f"{self.unroll} {'vectors' if self.lanes > 1 else 'elements'} a step": self.unroll > 1,

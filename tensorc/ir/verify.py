@@ -176,7 +176,9 @@ def _schedule(kernel: Kernel, target: Target) -> Checks:
         yield schedule.across or schedule.threads.bit_count() == 1, "a block of a loop has a power of two of threads"
         yield schedule.across or schedule.threads >= device.shuffle_width, "threads that share a loop fill a warp"
         return
-    yield kernel.form == "row" or (schedule.across and schedule.row_threads == 1), "only a row can be run along"
+    shares_k = bool(device.gpu and kernel.product and schedule.tile and schedule.instruction == "fma")
+    yield kernel.form == "row" or schedule.across, "only a row can be run along"
+    yield kernel.form == "row" or shares_k or schedule.row_threads == 1, "threads share only a row, or a tile's k"
     shares_rows = schedule.row_threads > 1 or (not device.gpu and not schedule.across and schedule.lanes > 1)
     yield all(scan.jumps for scan in kernel.scans) or not shares_rows, "a scan without jumps runs serially"
     yield not schedule.chained or can_chain(kernel, device), "only a lone scan can be chained, where blocks may wait"
@@ -196,6 +198,11 @@ def _schedule(kernel: Kernel, target: Target) -> Checks:
     if kernel.product is None:
         yield len(schedule.tile) in (0, 2), "a map's tile is its lines and columns"
         yield schedule.instruction == "fma", "only a product has a matrix instruction"
+        if device.gpu and schedule.tile:
+            lines, columns = schedule.tile
+            yield kernel.form == "map" and len(kernel.axes) > 1, "a GPU tiles only a map of two or more loops"
+            covers = lines * columns == schedule.threads * schedule.unroll * schedule.lanes
+            yield covers and lines % schedule.unroll == columns % schedule.lanes == 0, "the threads' vectors cover it"
     elif schedule.instruction != "fma":
         offered = [each.name for each in device.matrix_instructions if each.dtype is kernel.product.dtype]
         yield schedule.instruction in offered, f"{target.name} has no such instruction for {kernel.product.dtype}"
@@ -208,7 +215,9 @@ def _schedule(kernel: Kernel, target: Target) -> Checks:
         yield len(schedule.tile) == 3, "a product's tile is its m, n and k"
         (m, n, depth), (rows, columns) = schedule.tile, schedule.registers
         yield m % rows == n % columns == columns % schedule.lanes == 0, "lanes divide registers, which divide the tile"
-        yield not device.gpu or schedule.threads == m * n // (rows * columns), "the threads' registers cover the tile"
+        members = schedule.threads // schedule.row_threads
+        yield not device.gpu or members == m * n // (rows * columns), "each team's registers cover the tile"
+        yield schedule.pipeline <= 2 and depth % schedule.row_threads == 0, "teams divide k, of at most two tiles at once"
         yield not device.gpu or rows % schedule.lanes == 0, "lanes divide registers"
         shares = [size * depth / schedule.threads for size in (m, n)]
         even = all(share >= 1 and share.is_integer() and int(share).bit_count() == 1 for share in shares)

@@ -151,7 +151,7 @@ class Emitter(Builder):
         return tuple(self._known(x) for x in exprs)
 
     def read(self, x: Expr) -> Expr:
-        """A load, with no name of its own."""
+        """A load or a position, with no name of its own."""
         self.values(x.args)
         return self._translate(x)
 

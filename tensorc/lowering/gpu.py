@@ -11,6 +11,7 @@ from ..ir.loops import BLOCK, THREAD, Procedure, smaller
 from ..ir.scalar import TRUE, Expr, variable
 from ..ir.target import DeviceCapabilities
 from ..ir.walk import walk
+from . import gpu_tiles
 from .chain import Chain
 from .emitter import Emitter
 from .holding import Held, computed_in, is_slow, shared_values
@@ -28,12 +29,16 @@ def lower(kernel: Kernel, device: DeviceCapabilities) -> Procedure:
 
 def write(out: Emitter, kernel: Kernel, device: DeviceCapabilities) -> int:
     """Returns the number of blocks."""
+    if kernel.schedule.tile:
+        return gpu_tiles.write(out, kernel)
     return _Rows(out, kernel, device).run() if kernel.sweeps else _map(out, kernel)
 
 
 def blocks(kernel: Kernel) -> int:
     """How many there are, unless they are chained."""
     schedule = kernel.schedule
+    if schedule.tile:
+        return gpu_tiles.blocks(kernel)
     if kernel.sweeps:
         return math.ceil(kernel.rows / (schedule.threads // schedule.row_threads))
     return math.ceil(_vectors(kernel)[0] / (schedule.threads * schedule.unroll))

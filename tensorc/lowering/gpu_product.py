@@ -2,6 +2,7 @@
 
 A block takes a tile of the result, and each thread sums a small part of that in registers. A thread's rows and
 columns come in runs of `lanes`, spread evenly over the tile, so that the threads of a warp read adjacent memory.
+Where the tiles are too few to fill the device, a block has several teams of such threads, which share out k.
 """
 
 from __future__ import annotations
@@ -11,12 +12,14 @@ from collections.abc import Callable, Sequence
 
 from .. import routines
 from ..ir import index
+from ..ir.dtypes import bool_
 from ..ir.kernel import Array, Kernel, Product, Store, Value
 from ..ir.loops import BLOCK, THREAD, Barrier, Copy, Procedure, smaller
 from ..ir.scalar import TRUE, Expr
+from ..ir.schedule import Schedule
 from ..ir.walk import walk
 from .emitter import Emitter
-from .staging import StagedOperand
+from .staging import StagedOperand, slabs
 from .vectors import Vectors
 
 
@@ -44,11 +47,11 @@ def epilogue(
 
     `also` is a further value to compute, and what to do at each slot once it can be.
     """
+    # Until it is stored, a vector past the edge may repeat the last one, which spares a branch.
+    may_repeat = index.extent(product.n) % lanes == 0
 
-    def locate(part: Expr) -> tuple[Expr, Expr]:
+    def locate(part: Expr, repeats: bool = may_repeat and not stores) -> tuple[Expr, Expr]:
         (m, n), rows, columns = place(part), out.extent(product.m), out.extent(product.n)
-        # With nothing to store, a vector past the edge may repeat the last one, which spares every branch.
-        repeats = not stores and index.extent(product.n) % lanes == 0
         m = out.let("m", smaller(m, rows - 1) if repeats else m)
         n = out.let("n", smaller(n, columns - lanes) if repeats else n)
         out.bind(product.m, m)
@@ -61,19 +64,23 @@ def epilogue(
             also[1](slot)
 
     roots = [*(x for store in stores for x in store.exprs), *(also[0] if also else ())]
-    Vectors(out, product.n, lanes, steps, walk(roots, stop=lambda x: x.op == "fold")).run(locate, stores, visit)
+    vectors = Vectors(out, product.n, lanes, steps, walk(roots, stop=lambda x: x.op == "fold"))
+    vectors.load(lambda part: locate(part, may_repeat))
+    vectors.run(locate, stores, visit)
 
 
 def lower(kernel: Kernel) -> Procedure:
     assert kernel.product is not None
     out, product, schedule = Emitter(kernel), kernel.product, kernel.schedule
     (tile_m, tile_n, depth), (rows, columns), lanes = schedule.tile, schedule.registers, schedule.lanes
-    dtype = product.total[0].dtype
+    dtype, teams = product.total[0].dtype, schedule.row_threads
     top, left, blocks = place_tile(out, product, schedule.tile)
-    threads_across = tile_n // columns
-    own_row = out.let("own_row", THREAD // threads_across * lanes)
-    own_column = out.let("own_column", THREAD % threads_across * lanes)
-    row_gap, column_gap = tile_m // rows * lanes, threads_across * lanes
+    down, across = tile_m // rows, tile_n // columns
+    team = out.let("team", THREAD // (down * across)) if teams > 1 else index.ZERO
+    member = out.let("member", THREAD % (down * across)) if teams > 1 else THREAD
+    pair = 2 - down % 2  # shared memory serves two neighbours at once if they read the same vector
+    own_row = out.let("own_row", (member // (pair * across) * pair + member % pair) * lanes)
+    own_column = out.let("own_column", member // pair % across * lanes)
     totals = [out.array("totals", dtype, rows * columns, zeroed=True) for _ in product.total]
     from_a, from_b = (
         [out.array(name, dtype, n) for _ in totals] for name, n in (("from_a", rows), ("from_b", columns))
@@ -90,39 +97,67 @@ def lower(kernel: Kernel) -> Procedure:
     if schedule.staged:
         a = StagedOperand(out, "a", product, product.a, dtype, product.m, top, (tile_m, depth))
         b = StagedOperand(out, "b", product, product.b, dtype, product.n, left, (tile_n, depth))
-        a.fetch(index.ZERO)
-        b.fetch(index.ZERO)
-        with out.loop("slab", 0, out.extent(product.k), depth) as slab:
-            a.commit(slab)
-            b.commit(slab)
-            out.add(Barrier())
-            out.comment("the next tiles load while these are multiplied")
-            a.fetch(slab + depth)
-            b.fetch(slab + depth)
-            with out.unrolled("k", depth) as k:
-                _read_tile(out, a, from_a, own_row, row_gap, k, lanes)
-                _read_tile(out, b, from_b, own_column, column_gap, k, lanes)
-                multiply()
-            out.add(Barrier())
+        with slabs(out, a, b), out.unrolled("k", depth // teams) as k:
+            _read_tile(out, a, from_a, own_row, down * lanes, k * teams + team, lanes)
+            _read_tile(out, b, from_b, own_column, across * lanes, k * teams + team, lanes)
+            multiply()
     else:
-        with out.loop("k", 0, out.extent(product.k)) as k:
+        with out.loop("k", team, out.extent(product.k), teams) as k:
             out.bind(product.k, k)
-            _read_operand(out, product.a, product.m, from_a, top + own_row, row_gap, lanes)
-            _read_operand(out, product.b, product.n, from_b, left + own_column, column_gap, lanes)
+            _read_operand(out, product.a, product.m, from_a, top + own_row, down * lanes, lanes)
+            _read_operand(out, product.b, product.n, from_b, left + own_column, across * lanes, lanes)
             multiply()
 
+    def finish(row: Expr, total: Callable[[Expr], Sequence[Expr]]) -> None:
+        def place(part: Expr) -> tuple[Expr, Expr]:
+            return top + own_row + row // lanes * (down * lanes) + row % lanes, left + own_column + part * across * lanes
+
+        epilogue(out, product, kernel.stores, lanes, columns // lanes, place, total)
+
     out.comment("the epilogue")
-    with out.unrolled("run", rows // lanes) as run, out.unrolled("row", lanes) as row:
-        epilogue(
-            out,
-            product,
-            kernel.stores,
-            lanes,
-            columns // lanes,
-            lambda part: (top + own_row + run * row_gap + row, left + own_column + part * column_gap),
-            lambda slot: [out.get(total, (run * lanes + row) * columns + slot) for total in totals],
-        )
+    if teams > 1:
+        _join_teams(out, schedule, totals, team, member, finish)
+    else:
+        with out.unrolled("row", rows) as row:
+            finish(row, lambda slot: [out.get(total, row * columns + slot) for total in totals])
     return out.procedure(blocks)
+
+
+def rows_joined_at_once(schedule: Schedule) -> int:
+    """Of each thread's sums, where teams share k. One team finishes each of these rows."""
+    return math.gcd(schedule.registers[0], schedule.row_threads, 4)
+
+
+def _join_teams(
+    out: Emitter,
+    schedule: Schedule,
+    totals: list[Array],
+    team: Expr,
+    member: Expr,
+    finish: Callable[[Expr, Callable[[Expr], Sequence[Expr]]], None],
+) -> None:
+    """Add up the teams' sums in the teams' order, through shared memory, and `finish` each row of them."""
+    (rows, columns), threads, teams = schedule.registers, schedule.threads, schedule.row_threads
+    at_once, members = rows_joined_at_once(schedule), schedule.threads // teams
+    shared = [out.array("team_totals", total.dtype, at_once * columns * threads, "shared") for total in totals]
+
+    def joined(slot: Expr) -> list[Expr]:
+        first = (team * columns + slot) * threads + member
+        sums = [out.mutable("sum", out.get(array, first), varies=True) for array in shared]
+        with out.loop("other", 1, teams, unroll=teams) as other:
+            terms = (out.get(array, first + other * members) for array in shared)
+            out.assign(sums, [x | y if x.dtype is bool_ else x + y for x, y in zip(sums, terms)])
+        return sums
+
+    with out.unrolled("round", rows // at_once) as number:
+        with out.unrolled("slot", at_once * columns) as slot:
+            for array, total in zip(shared, totals):
+                out.put(array, slot * threads + THREAD, out.get(total, number * at_once * columns + slot))
+        out.add(Barrier())
+        with out.when(team < at_once):
+            finish(number * at_once + team, joined)
+        if rows > at_once:
+            out.add(Barrier())
 
 
 def _read_tile(

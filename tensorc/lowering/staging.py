@@ -1,20 +1,45 @@
-"""Brings one operand of a GPU product into shared memory, a tile at a time, with zeros past its edges."""
+"""Brings the operands of a GPU product into shared memory, a tile at a time, with zeros past their edges."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Iterator
 
 from ..ir import index
 from ..ir.dtypes import DType
 from ..ir.kernel import Product, Value, runs_along
-from ..ir.loops import THREAD, Copy
+from ..ir.loops import THREAD, Barrier, Copy
 from ..ir.scalar import Expr
 from ..ir.walk import walk
 from .emitter import Emitter
 from .vectors import Vectors, widest_vector
 
-PADDING_BYTES = 16
-"""Added to each line of a tile, so that its columns fall in different banks."""
+_TURNED_RUN = 16
+"""The k that neighbouring threads take of an operand that they transpose. More would store to the same banks."""
+
+
+def tile_pitch(length: int, dtype: DType) -> int:
+    """The lines of a tile are padded, so that its columns fall in different banks."""
+    return length + max(16 // dtype.itemsize, 4)
+
+
+@contextlib.contextmanager
+def slabs(out: Emitter, a: StagedOperand, b: StagedOperand) -> Iterator[None]:
+    """A loop over k, whose body finds a tile of each operand in shared memory. With room for two, one barrier does."""
+    a.fetch(index.ZERO)
+    b.fetch(index.ZERO)
+    with out.loop("slab", 0, out.extent(a.k), a.depth) as slab:
+        a.turn = b.turn = out.let("turn", slab // a.depth % 2) if a.copies > 1 else index.ZERO
+        a.commit(slab)
+        b.commit(slab)
+        out.add(Barrier())
+        out.comment("the next tiles load while these are multiplied")
+        a.fetch(slab + a.depth)
+        b.fetch(slab + b.depth)
+        yield
+        if a.copies == 1:
+            out.add(Barrier())
 
 
 class StagedOperand:
@@ -42,9 +67,10 @@ class StagedOperand:
         self.reads_along_k = not runs_along(value, outer)
         self.is_k_major = any_layout and self.reads_along_k
         lines, length = (self.size, self.depth) if self.is_k_major else (self.depth, self.size)
-        self.pitch = length + PADDING_BYTES // dtype.itemsize
+        self.pitch, self.copies, self.turn = tile_pitch(length, dtype), out.kernel.schedule.pipeline, index.ZERO
+        self._room = lines * self.pitch
         suffixes = ("", "_imag")[: len(value)]
-        self.tiles = [out.array(f"{name}_tile{suffix}", dtype, lines * self.pitch, "shared") for suffix in suffixes]
+        self.tiles = [out.array(f"{name}_tile{each}", dtype, self.copies * self._room, "shared") for each in suffixes]
         along, exprs = self.k if self.reads_along_k else outer, walk(value, stop=lambda x: x.op == "fold")
         share = self.size * self.depth // self.threads
         most = min(16 // dtype.itemsize, share)
@@ -53,12 +79,15 @@ class StagedOperand:
 
     def at(self, outer: Expr, k: Expr) -> Expr:
         """Where an element lies in the tile."""
-        return outer * self.pitch + k if self.is_k_major else k * self.pitch + outer
+        return self.turn * self._room + (outer * self.pitch + k if self.is_k_major else k * self.pitch + outer)
 
     def _place(self, part: Expr) -> tuple[Expr, Expr]:
         """Where in the tile one of this thread's vectors starts, along `outer` and along k."""
         lanes = self.vectors.lanes
         per_line = (self.depth if self.reads_along_k else self.size) // lanes
+        if self.reads_along_k and not self.is_k_major and self.depth > _TURNED_RUN:
+            per_run, number = _TURNED_RUN // lanes, part * self.threads + THREAD
+            return number // per_run % self.size, (number // (per_run * self.size) * per_run + number % per_run) * lanes
         if self.threads % per_line == 0:
             line, column = part * (self.threads // per_line) + THREAD // per_line, THREAD % per_line * lanes
         else:
