@@ -49,7 +49,8 @@ def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*[x.copy() if type(x) is Tensor else x for x in args])
         device = common_device("cache_graph", args)
         signature: tuple[Any, ...] = tuple([(type(x), (x.shape, x.dtype) if type(x) is Tensor else x) for x in args])
-        parameters, (outputs, structure) = traced(signature, device, settings.current().math)
+        options = settings.current()
+        parameters, (outputs, structure) = traced(signature, device, (options.math, options.batch_invariant))
         nodes = graph.replace(outputs, dict(zip(parameters, [x.node for x in args if type(x) is Tensor])))
         return pytree.unflatten(structure, [wrap(node, device) for node in nodes])
 

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+from .. import settings
 from ..ir import graph, index, views
 from ..ir.dtypes import DType, as_dtype, bool_, int32, tfloat32
 from ..ir.graph import Node
@@ -149,8 +150,8 @@ def _sum_of_products(
     working = natural if result is natural.accumulator else result
     factors = [_distinct(cast(x.node, working), own, extents) for x, own in zip(operands, labels)]
     while len(factors) > 1:
-        pair = min(
-            itertools.combinations(range(len(factors)), 2),
+        pair = min(  # the sizes include the batch's, so under batch_invariant it goes from left to right
+            itertools.combinations(range(2 if settings.current().batch_invariant else len(factors)), 2),
             key=lambda pair: math.prod(extents[label] for label in _survivors(factors, pair, output)),
         )
         kept = list(output) if len(factors) == 2 else _survivors(factors, pair, output)

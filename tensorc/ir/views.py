@@ -81,12 +81,12 @@ def product(a: Node, a_labels: Labels, b: Node, b_labels: Labels, labels: Labels
     No label repeats within an operand, each has one extent, and those that are summed are in both operands.
     """
     extents = dict(zip([*a_labels, *b_labels], a.shape + b.shape))
+    inner = [label for label in a_labels if label not in labels]
     if _leads(b_labels, a_labels, labels, extents):
         a, a_labels, b, b_labels = b, b_labels, a, a_labels
     batch = [label for label in labels if label in a_labels and label in b_labels]
     rows = [label for label in labels if label not in b_labels]
     columns = [label for label in labels if label not in a_labels]
-    inner = [label for label in a_labels if label not in labels]
 
     def grouped(x: Node, own: Labels, *groups: Labels) -> Node:
         ordered = permute(x, [own.index(label) for group in groups for label in group])

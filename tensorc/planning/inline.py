@@ -119,7 +119,8 @@ class Inliner:
     def _map(self, node: Node, at: Index) -> Steps:
         operands = yield from self._each(node.args, at)
         in_epilogue = self.product and any(self.product.total[0] in x.free for value in operands for x in value)
-        return apply(node, operands, exact=not in_epilogue)
+        is_fixed = self.group.product is not None and self.group.product.attr  # its bits must not depend on fusion
+        return apply(node, operands, exact=is_fixed or not in_epilogue)
 
     def _view(self, node: Node, at: Index) -> Steps:
         source, source_at = node.args[0], views.look_through(node, at)

@@ -17,6 +17,7 @@ from ..ir.schedule import Schedule
 from ..ir.target import DeviceCapabilities, Target
 from ..ir.verify import verify_schedule
 from ..settings import Options
+from .invariance import regroups
 from .search import Search
 
 Changes = Iterator[dict[str, Any]]
@@ -40,7 +41,7 @@ def neighbours(kernel: Kernel, target: Target, options: Options) -> list[Kernel]
             with contextlib.suppress(VerificationError):
                 verify_schedule(changed := kernel.scheduled(**changes), target)
                 found.append(changed)
-    return found
+    return [each for each in found if not (options.batch_invariant and regroups(each, target.capabilities))]
 
 
 def _moves(kernel: Kernel) -> dict[str, Callable[[Kernel, DeviceCapabilities], Iterable[dict[str, Any]]]]:
