@@ -48,6 +48,7 @@ def test_borrowed_memory_lives_as_long_as_the_tensor():
     assert alive() is None
 
 
+@pytest.mark.skipif(not np.from_dlpack(np.ones(1)).flags.writeable, reason="this NumPy only reads what it borrows")
 @on_hosts
 def test_a_write_to_exported_memory_reaches_only_its_own_tensor(name):
     x = tc.asarray([1, 2], device=name)

@@ -23,6 +23,12 @@ QUIRKS = (
     *("array_split(x, 0)", "repeat(x, -1)", "-1, edge_order=2"),
 )
 """What these do on `EDGES` is an accident of how NumPy is written."""
+CHANGED = {
+    "np.cross(x, [1, 2])": np.lib.NumpyVersion(np.__version__) >= "2.5.0",  # it refuses vectors of two elements
+    "np.cross(x, x * x, axis=0)": np.lib.NumpyVersion(np.__version__) >= "2.5.0",
+    "np.unique(x, axis=-1)": np.lib.NumpyVersion(np.__version__) < "2.4.0",  # it keeps every NaN of a row
+}
+"""Whether the NumPy that is installed does otherwise than 2.4, which tensorc follows here."""
 
 
 @pytest.mark.parametrize(
@@ -30,6 +36,8 @@ QUIRKS = (
     programs.split(programs.ELEMENTWISE, programs.REDUCTIONS, programs.ARRANGING, programs.SELECTING, programs.SAMPLES),
 )
 def test_expression(program):
+    if CHANGED.get(program):
+        pytest.skip(f"NumPy {np.__version__} does this otherwise")
     for x in ARRAYS + EDGES * all(word not in program for word in QUIRKS):
         assert_agrees(outcome(program, tc, x), outcome(program, np, x))
 

@@ -100,7 +100,7 @@ def test_cast_to_bool(xp):
     f = tiled(xp, [0.25, -0.0, NAN, 512.0, 1e-30], "float32")
     i = tiled(xp, [256, 0, 2**32, -2], "int64")
     as_int = xp.astype(xp.astype(i, xp.bool), xp.int32)
-    return xp.astype(f, xp.bool), as_int, xp.all(f[2:5]), xp.count_nonzero(i)
+    return xp.astype(f, xp.bool), as_int, xp.all(f[2:5]), xp.asarray(xp.count_nonzero(i))
 
 
 @as_numpy()

@@ -89,6 +89,8 @@ def test_bfloat16_keeps_the_sign_of_zero_as_numpys_does(device):
 def test_the_standards_complex_cases(device, dtype):
     """With each comes its conjugate, and its image under the circular twin."""
     only_in_long_mode(device == "opencl" or (device, dtype) == ("cpu", "complex128"))
+    if device == "reference" and np.isnan(np.arccosh(complex(0, NAN)).imag):
+        pytest.skip("the reference is NumPy, and this one's acosh departs from the standard")
     points = list(itertools.product([0.0, -0.0, 1.0, -1.0, 2.0, -2.0, INF, -INF, NAN], repeat=2))
     places = {str(point): place for place, point in enumerate(points)}
     z = tc.asarray([complex(*point) for point in points], dtype)
