@@ -49,5 +49,5 @@ def _demo(arguments: argparse.Namespace) -> int:
 
 def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = commands.add_parser("demo", help="compile an expression, show its kernel, and time it beside NumPy")
-    parser.add_argument("--device", help="cpu, opencl or cuda; by default TENSORC_DEVICE, or else cpu")
+    parser.add_argument("--device", help="one that `tensorc devices` lists; by default TENSORC_DEVICE, or else cpu")
     parser.set_defaults(run=_demo)
