@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
+import collections
+import functools
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 
 from tensorc.ir import index
-from tensorc.ir.dtypes import DType
+from tensorc.ir.dtypes import DType, int32
 from tensorc.ir.kernel import Array, Store
 from tensorc.ir.launch import Launch, TensorMap
 from tensorc.ir.loops import Assign, Barrier, Comment, Copy, Declare, For, If, Let, Procedure, Scope, Statement, While
 from tensorc.ir.scalar import TRUE, Expr, Routine
+from tensorc.ir.walk import walk
 from tensorc.lowering.emitter import Emitter
 
 from .expressions import COMPARISON, PRODUCT, WIDTH, ExpressionPrinter, Text, infix
 from .layout import folded, needed, without_dead_constants
+
+_MOST_INLINED = 3000
+"""Operations that a kernel's routines may add to it. Compilers slow down faster than their input grows."""
+_WORTH_A_CALL = 12
+_LIBRARY_CALL = 96
+"""What its branch and its loop over lanes cost a compiler, in operations."""
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -32,9 +42,19 @@ def wrapped(opening: str, items: Sequence[str], closing: str) -> list[str]:
     return [opening, *("    " + line.replace("\0", " ") for line in lines)]
 
 
+@functools.cache
+def _operations(routine: Routine, dtypes: tuple[DType, ...]) -> int:
+    """With those of the routines that it calls."""
+    steps = [x for x in walk([routine.body(dtypes)[1]]) if x.args]
+    called = [_operations(x.attr, tuple(arg.dtype for arg in x.args)) for x in steps if x.op == "call"]
+    return len(steps) + sum(called) + _LIBRARY_CALL * sum(x.op == "libm" for x in steps)
+
+
 class Printer(ExpressionPrinter):
     """Spells a `Procedure` in C. A subclass gives `kernel`, and overrides `write_<statement>` and `spell_<op>`."""
 
+    never_inline = ""
+    """What takes the place of `inline` in a routine that is to stay a call, if the language has a word for that."""
     restrict = "restrict"
     scratch_restrict = ""
     """None where threads share the scratch: it would let a compiler move a load past a barrier."""
@@ -42,10 +62,14 @@ class Printer(ExpressionPrinter):
     shared_space = ""
     barrier = ""
 
+    def __init__(self, index_dtype: DType = int32) -> None:
+        super().__init__(index_dtype)
+        self._routine_sizes: dict[str, int] = {}
+
     def launch(self, procedure: Procedure, text: str | None = None, tensor_maps: Sequence[TensorMap] = ()) -> Launch:
         """The source of `procedure`, or `text` in its place, after the helpers that it uses."""
         text = folded("\n".join(without_dead_constants(self.kernel(procedure))) + "\n" if text is None else text)
-        used = map(folded, needed(self.helpers, text))
+        used = map(folded, needed(self.helpers | self._kept_as_calls(text), text))
         # A blank line sets off each helper of several lines.
         helpers = tuple(f"\n{helper}\n" if helper.count("\n") > 1 else helper for helper in used)
         own = procedure.arrays[len(procedure.arrays) - procedure.workspaces :]
@@ -64,6 +88,14 @@ class Printer(ExpressionPrinter):
             size_names=tuple(size.attr[0] for size in procedure.sizes),
             helpers=helpers,
         )
+
+    def _kept_as_calls(self, text: str) -> dict[str, str]:
+        """New definitions for the long routines that `text` calls again and again, if there are too many to inline."""
+        sizes = self._routine_sizes
+        calls = collections.Counter(x for x in re.findall(r"(\w+)\(", text) if sizes.get(x, 0) >= _WORTH_A_CALL)
+        if not self.never_inline or sum(sizes[name] * count for name, count in calls.items()) <= _MOST_INLINED:
+            return {}
+        return {x: self.helpers[x].replace(self.inline, self.never_inline, 1) for x in calls if calls[x] > 1}
 
     def kernel(self, procedure: Procedure) -> list[str]:
         raise NotImplementedError
@@ -180,4 +212,5 @@ class Printer(ExpressionPrinter):
             note = [f"// {line.replace('`', '')}" for line in (routine.build.__doc__ or "").splitlines()[:1]]
             return "\n".join([*note, self.definition(name, self.type_of(returned), ", ".join(typed), body)])
 
+        self._routine_sizes[name] = _operations(routine, dtypes)
         return self.helper(name, define)

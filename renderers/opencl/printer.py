@@ -20,6 +20,7 @@ class OpenCLPrinter(Printer):
         **{dt.uint8: "uchar", dt.uint16: "ushort", dt.uint32: "uint", dt.uint64: "ulong"},
     }
     long_suffix = "l"
+    never_inline = "static __attribute__((noinline))"
     global_space = "__global "
     shared_space = "__local "
 
