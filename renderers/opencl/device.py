@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import collections
 import contextlib
 import functools
 import os
@@ -124,7 +125,7 @@ class OpenCLDevice(KernelDevice):
         idle_limit = memory // 4 if is_gpu else min(memory // 8, _IDLE_LIMIT_ON_HOST)
         self._pool = Pool(self, self._new_block, capacity=memory, idle_limit=idle_limit)
         self._kernels = KernelCache(self._identity, self._compile, self._load_binary)
-        self._queued = 0
+        self._launched: collections.deque[Any] = collections.deque()
         atexit.register(self._finish_before_exit)
 
     def allocate(self, nbytes: int) -> Buffer:
@@ -149,8 +150,13 @@ class OpenCLDevice(KernelDevice):
 
     def synchronize(self) -> None:
         with self._driver:
-            self._queued = 0
+            self._await_launches()
             self._queue.finish()
+
+    def _await_launches(self) -> None:
+        """One by one, since Ctrl-C is not heard during a wait."""
+        while self._launched:
+            self._launched.popleft().wait()
 
     def load(self, launches: Sequence[Launch]) -> list[Launcher]:
         with self._driver as cl:
@@ -163,14 +169,13 @@ class OpenCLDevice(KernelDevice):
         numbers = [*launch.scalars, *[launch.size_dtype] * len(launch.sizes)]
         kernel.set_scalar_arg_dtypes([None] * launch.arrays + [dtype.dtype for dtype in numbers])
         items, group, sizes = (launch.blocks * launch.threads,), (launch.threads,), launch.sizes
-        driver, queue = self._driver, self._queue
+        driver, queue, launched = self._driver, self._queue, self._launched
 
         def launcher(*arguments: Any) -> None:
             with driver:
-                kernel(queue, items, group, *arguments, *sizes)
+                launched.append(kernel(queue, items, group, *arguments, *sizes))
                 queue.flush()
-            self._queued += 1
-            if self._queued >= _QUEUE_DEPTH:
+            if len(launched) >= _QUEUE_DEPTH:
                 self.synchronize()
 
         return launcher
@@ -181,6 +186,7 @@ class OpenCLDevice(KernelDevice):
 
     def _copy(self, destination: Any, source: Any) -> None:
         with self._driver as cl:
+            self._await_launches()
             cl.enqueue_copy(self._queue, destination, source, is_blocking=True)
         totals.transfers += 1
 

@@ -1,1 +1,5 @@
 """Running plans: devices, their buffers, and the caches of plans and compiled kernels."""
+
+from .interrupts import keep_ctrl_c
+
+keep_ctrl_c()

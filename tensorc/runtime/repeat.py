@@ -24,26 +24,40 @@ _RECORDED_STEPS = 16
 Allocate = Callable[[int], Buffer]
 
 
+class _Pace:
+    """How many steps fill a slice: by the cost model at first, and then by the clock."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+
+    @property
+    def steps(self) -> int:
+        return max(int(SLICE_SECONDS / self._seconds), 1)
+
+    def note(self, steps: int, started: float) -> None:
+        """Steps can grow dearer, so slices grow slowly."""
+        self._seconds = max((time.perf_counter() - started) / steps, self._seconds / 4)
+
+
 class Slices:
     """Launches a resident loop. Its states lie in its results between slices, so their length changes no bit."""
 
     def __init__(self, device: KernelDevice, launcher: Launcher, steps: Steps) -> None:
-        self._device, self._launcher = device, launcher
-        self._is_conditional, self._seconds = steps.count is None, steps.seconds
+        self._device, self._launcher, self._pace = device, launcher, _Pace(steps.seconds)
 
     def __call__(self, arguments: list[Any], count: int, more: Buffer | None, may_wait: bool) -> None:
-        """A conditional loop sets `more` if it has not ended. Reading that makes the host wait for a GPU."""
+        """A conditional loop sets `more` if it has not ended. The host waits for each slice but the last, if it may."""
         device, first = self._device, 0
-        is_timed = self._is_conditional or not device.capabilities.gpu
         if more and not may_wait:
             return self._launcher(*arguments, 0, count)
         while True:
-            end, started = min(first + max(int(SLICE_SECONDS / self._seconds), 1), count), time.perf_counter()
+            end, started = min(first + self._pace.steps, count), time.perf_counter()
             self._launcher(*arguments, first, end)
             if end >= count or (more and not device.download(more, (), int32)):
                 return None
-            if is_timed:  # steps can grow dearer, so slices grow slowly
-                self._seconds = max((time.perf_counter() - started) / (end - first), self._seconds / 4)
+            if may_wait:
+                device.synchronize()
+                self._pace.note(end - first, started)
             if more:
                 device.clear(more)
             first = end
@@ -57,6 +71,7 @@ class Replayer:
         self._device, self._replay, self.setup, self.advance = device, replay, setup, advance
         self._may_record = replay.body.base is not None and not any(isinstance(x, Replay) for x in replay.advance.steps)
         self._may_record &= not is_timed
+        self._pace = _Pace(replay.steps.seconds)
 
     def __call__(self, captured: Sequence[Any], count: int, flag: Buffer | None) -> list[Buffer]:
         """The last states. `flag` is set by any index out of range."""
@@ -64,14 +79,32 @@ class Replayer:
         begun = iter(self.setup.within_loop(captured, flag, device.allocate))
         states = [next(begun) if x else device.allocate(y.nbytes) for x, y in zip(body.initial, body.states)]
         run = _Run(device, self.advance, states, captured, flag, body.base is not None, self._may_record)
-        if self._replay.steps.count is not None:
-            run.advance(count)
-            return run.states
-        # A GPU is asked ever more seldom whether to go on. Steps past the end change nothing.
-        most = max(int(SLICE_SECONDS / self._replay.steps.seconds), 1)
-        while (run.taken == 0 and device.capabilities.gpu) or np.all(device.download(run.states[-1], (), bool_)):
-            run.advance(min(max(run.taken, 8), most) if device.capabilities.gpu else 1)
+        if self._replay.steps.count is None:
+            self._advance_while_true(run)
+        else:
+            self._advance_to(run, count)
         return run.states
+
+    def _advance_to(self, run: _Run, count: int) -> None:
+        """A GPU is waited for now and then: Ctrl-C is not heard while the host waits for a long queue."""
+        while (steps := self._pace.steps) < count - run.taken:
+            started = time.perf_counter()
+            run.advance(steps - steps % _RECORDED_STEPS or steps)
+            self._device.synchronize()
+            self._pace.note(steps, started)
+        run.advance(count - run.taken)
+
+    def _advance_while_true(self, run: _Run) -> None:
+        """A GPU is asked ever more seldom whether to go on. Steps past the end change nothing."""
+        device, is_gpu = self._device, self._device.capabilities.gpu
+        goes_on = is_gpu or np.all(device.download(run.states[-1], (), bool_))
+        while goes_on:
+            most, started = self._pace.steps, time.perf_counter()
+            steps = min(max(run.taken, 8), most) if is_gpu else 1
+            run.advance(steps)
+            goes_on = np.all(device.download(run.states[-1], (), bool_))
+            if time.perf_counter() - started > 2 * SLICE_SECONDS or steps == most:
+                self._pace.note(steps, started)
 
 
 class _Run:

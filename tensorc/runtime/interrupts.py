@@ -1,0 +1,27 @@
+"""Python drops an exception that is raised in a finaliser, and a busy loop of small calls is often in one of ours."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import signal
+import sys
+import traceback
+from typing import Any
+
+_OURS = ("tensorc", "weakref", "_weakrefset")
+
+
+def keep_ctrl_c() -> None:
+    """From now on, send a Ctrl-C again if it lands there. Anything else goes to the hook that was in place."""
+    previous = sys.unraisablehook
+
+    def hook(lost: Any) -> None:
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(lost.exc_traceback))
+        is_ours = lost.exc_type is KeyboardInterrupt and any(name.partition(".")[0] in _OURS for name in modules)
+        if is_ours and not sys.is_finalizing():
+            _thread.start_new_thread(os.kill, (os.getpid(), signal.SIGINT))  # from this thread, it would land here
+        else:
+            previous(lost)
+
+    sys.unraisablehook = hook
