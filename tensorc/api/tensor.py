@@ -17,9 +17,8 @@ from ..runtime import execute
 from ..runtime.device import Array, Buffer, Device
 from ..runtime.devices import resolve
 from . import context, pytree
+from .settling import MAX_DEPTH, shortened
 
-MAX_DEPTH = 4096
-"""Outside a trace, a longer chain of operations is computed without being asked for."""
 _FEW_ROWS = 16
 """Unpacking so many rows, as in `a, b = x`, leaves a tensor lazy."""
 
@@ -376,15 +375,15 @@ def wrap(node: Node, device: Device) -> Tensor:
         node.origin = context.user_line()
     tensor = Tensor(node, device)
     if node.depth > MAX_DEPTH and not context.tracing.get():
-        realize(tensor)
+        tensor.node = shortened(node, device)
+        if tensor.node.depth > MAX_DEPTH // 2:
+            realize(tensor)
     return tensor
 
 
 def result_node(buffer: Buffer, shape: Shape, dtype: DType) -> Node:
     """The node for a buffer that a plan returned. Borrowed memory that passed straight through is copied."""
-    if buffer.borrowed:
-        buffer = buffer.device.duplicate(buffer, shape, dtype)
-    return graph.input_(buffer, shape, dtype)
+    return graph.input_(buffer.unshared(shape, dtype), shape, dtype)
 
 
 def realize(*tensors: Any) -> Any:

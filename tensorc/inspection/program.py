@@ -41,7 +41,7 @@ class Program:
     def __init__(self, interface: Interface, target: str | None) -> None:
         self._interface, self._disabled = interface, settings.current().disable
         plan = make_plan(interface.graph, _target(interface.device, target), distinct_names=True)
-        device = getattr(interface.device, "cpu", interface.device)  # asking "auto" for its target would start a GPU
+        device = interface.device.home
         if settings.current().tune and plan.target == device.target:
             plan = Records(device, settings.current()).applied(plan)
         self._plan = plan

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, Protocol, Self, TypeVar
+
+from .locks import lasting_lock
 
 
 class _HasArgs(Hashable, Protocol):
@@ -30,7 +31,7 @@ class Interned(Generic[T]):
 
     def __init__(self) -> None:
         self._table: dict[Hashable, _Entry[T]] = {}
-        self._lock = threading.RLock()
+        self._lock = lasting_lock()
 
     def get(self, key: Hashable) -> T | None:
         entry = self._table.get(key)

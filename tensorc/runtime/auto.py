@@ -53,11 +53,24 @@ class AutoDevice(Device):
         self._gpu: Device | None = None
         self._failures: dict[str, str] = {}
         self._warned: set[str] = set()
+        os.register_at_fork(after_in_child=self._leave_gpu)
+
+    def _leave_gpu(self) -> None:
+        """One that has started stays with the parent of a fork."""
+        if self._gpu is not None:
+            self._gpu, self._waiting = None, iter(())
+
+    def still_has(self, device: Device) -> bool:
+        return device is self.cpu or device is self._gpu
 
     @property
     def target(self) -> Target:  # type: ignore[override]
         """That of the GPU: a program that is shaped for one loses less on a CPU than the other way round."""
         return (self.gpu() or self.cpu).target
+
+    @property
+    def home(self) -> Device:
+        return self.cpu
 
     def gpu(self) -> Device | None:
         """The first that starts, and has not failed since."""
@@ -162,7 +175,7 @@ class _Chooser:
     def _run_or_choose(self, values: Sequence[Any]) -> list[Buffer]:
         """Choosing costs as much as a small kernel, so a choice holds for some calls whose data is there."""
         self._calls += 1
-        if self._calls % _CALLS_A_CHOICE and self._calls > _FIRST_CHOICES:
+        if self._calls % _CALLS_A_CHOICE and self._calls > _FIRST_CHOICES and self._auto.still_has(self._last):
             device, given = self._last, list(values)
             for place in self._inputs:
                 buffer = given[place]

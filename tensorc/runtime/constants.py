@@ -6,6 +6,7 @@ Equal constants are one node, so each use is followed by itself: in `x * step + 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 from ..ir import graph
 from ..ir.dtypes import bool_
@@ -18,11 +19,30 @@ _PLAIN_EXPONENTS = (0, 1, 2, 3, 4, -1, 0.5)
 """A power has its own formula for these, so they always stay constants: its bits must not depend on what ran before."""
 
 
-def outline(nodes: Sequence[Node], outputs: Sequence[Node]) -> Hashable:
-    """What the graph does, without its shapes and numbers."""
-    places = {node: place for place, node in enumerate(x for x in nodes if x.kind != "constant")}
-    steps = [(node.op, node.dtype.name, *[places.get(arg, arg.dtype.name) for arg in node.args]) for node in places]
-    return (*steps, *[places.get(output, output.dtype.name) for output in outputs])
+class Wiring(NamedTuple):
+    """What a graph does, without its shapes and numbers."""
+
+    outline: Hashable
+    """It takes all constants of one dtype for the same."""
+    constants: tuple[int, ...]
+    """Which of them each use is of."""
+
+
+def wiring(nodes: Sequence[Node], outputs: Sequence[Node]) -> Wiring:
+    places: dict[Node, int] = {}
+    constants: dict[Node, int] = {}
+    uses: list[int] = []
+
+    def use(constant: Node) -> str:
+        uses.append(constants.setdefault(constant, len(constants)))
+        return constant.dtype.name
+
+    steps: list[Hashable] = []
+    for node in nodes:
+        if node.kind != "constant":
+            places[node] = len(steps)
+            steps.append((node.op, node.dtype.name, *[places[x] if x in places else use(x) for x in node.args]))
+    return Wiring((*steps, *[places[x] if x in places else use(x) for x in outputs]), tuple(uses))
 
 
 class History:

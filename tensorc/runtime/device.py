@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,10 @@ from ..ir.target import DeviceCapabilities, Target
 Array = np.ndarray[Any, Any]
 Runner = Callable[[Sequence[Any]], list["Buffer"]]
 """Takes a buffer for each input and a number for each scalar; launches, and returns a buffer for each output."""
+
+
+def kernel_count(run: Runner) -> int:
+    return len(run) if isinstance(run, Sized) else 0
 
 
 class Buffer:
@@ -51,6 +55,10 @@ class Buffer:
             raise IndexError("an index that this result was computed with is out of range for its axis")
         self.faults = ()
 
+    def unshared(self, shape: Shape, dtype: DType) -> Buffer:
+        """Itself, or a copy if its owner may write to it."""
+        return self.device.duplicate(self, shape, dtype) if self.borrowed else self
+
     def read(self, shape: Shape, dtype: DType, own: bool = True) -> Array:
         """The elements on the host: the caller's `own` array, or else perhaps a read-only view."""
         self.check()
@@ -73,6 +81,11 @@ class Device(ABC):
     @property
     def capabilities(self) -> DeviceCapabilities:
         return self.target.capabilities
+
+    @property
+    def home(self) -> Device:
+        """Where its new buffers lie: on itself, unless it only chooses among others. Asking starts no GPU."""
+        return self
 
     def __str__(self) -> str:
         return self.name

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
 from abc import abstractmethod
 
 from .. import registry, settings
 from ..errors import DeviceError, TensorcError
+from ..ir.locks import lasting_lock
 from .device import Device
 from .reference import ReferenceDevice
 
 REFERENCE = ReferenceDevice()
 _started: dict[str, Device] = {"reference": REFERENCE, "reference:0": REFERENCE}
 _in_contexts: dict[str, Device] = {}
-_lock = threading.RLock()
+_inherited: set[Device] = set()
+"""Those that had started before a fork. This process has launched nothing on them that is still running."""
+_lock = lasting_lock()
+os.register_at_fork(after_in_child=lambda: _inherited.update(_started.values(), _in_contexts.values()))
 
 
 class ContextRenderer(registry.Renderer):
@@ -90,6 +93,6 @@ def devices() -> list[Device]:
 
 def synchronize(device: Device | str | None = None) -> None:
     """Wait for the kernels launched so far, on one device or on all that have started."""
-    for each in {*_started.values(), *_in_contexts.values()} if device is None else [resolve(device)]:
+    for each in {*_started.values(), *_in_contexts.values()} - _inherited if device is None else [resolve(device)]:
         if device is not None or each.name != "auto":  # whose devices are among the others
             each.synchronize()

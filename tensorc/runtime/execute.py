@@ -7,18 +7,19 @@ it is an argument from then on, so a changing number costs one more compile and 
 from __future__ import annotations
 
 import contextlib
-import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence, Sized
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from .. import registry, settings
 from ..ir import graph
 from ..ir.graph import Graph, Node
+from ..ir.locks import lasting_lock
 from ..ir.walk import walk
 from ..planning.search import Search, is_built_in
-from .constants import History, outline
+from . import segments
+from .constants import History, Wiring, wiring
 from .counters import totals
-from .device import Buffer, Device, Runner
+from .device import Buffer, Device, Runner, kernel_count
 from .kernel_device import KernelDevice
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ class _Recent(Generic[T]):
 
     def __init__(self, capacity: int) -> None:
         self._entries: dict[Hashable, T] = {}
-        self._capacity, self._lock = capacity, threading.Lock()
+        self._capacity, self._lock = capacity, lasting_lock()
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         with self._lock:
@@ -71,12 +72,34 @@ def watching(watcher: Watcher) -> Iterator[None]:
 
 
 def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
-    options = settings.current()
-    planner = getattr(device, "cpu", device)  # asking "auto" for its target would start a GPU
-    if isinstance(planner, KernelDevice) and _has_users_rules() and _has_varied(outputs):
-        # A user's rule may match on a constant's value, so it must see the graph before that becomes an argument.
-        outputs = Search(planner.target, options).apply_users_passes(Graph(tuple(outputs))).outputs
-    outputs, nodes, varying = _generalised(outputs)
+    nodes = walk(outputs)
+    if isinstance(device.home, KernelDevice):
+        if _has_users_rules() and (_is_long(nodes) or _has_varied(nodes, outputs)):
+            # A user's rule must see the graph before it is cut, and before a constant in it becomes an argument.
+            outputs = Search(device.home.target, settings.current()).apply_users_passes(Graph(tuple(outputs))).outputs
+            nodes = walk(outputs)
+        if _is_long(nodes):
+            return _prepare_segments(nodes, outputs, device)
+    return _prepare_whole(nodes, outputs, device)
+
+
+def _is_long(nodes: list[Node]) -> bool:
+    return len(nodes) > segments.MOST_WHOLE and len(segments.operations(nodes)) > segments.MOST_WHOLE
+
+
+def _prepare_segments(nodes: list[Node], outputs: Sequence[Node], device: Device) -> Prepared:
+    """A constant may be an argument of one segment and written into another, so the whole takes none."""
+    leaves = dict.fromkeys(node for node in nodes if node.kind in ("input", "scalar"))
+    parts, fixed = [], {}
+    for stores, results, stand_ins in segments.cut(nodes, outputs):
+        run, needed = _prepare_whole(walk(results), results, device)
+        parts.append(segments.Part(run, [stand_ins.get(leaf, leaf) for leaf in needed], stores))
+        fixed.update({leaf: leaf_value(leaf) for leaf in needed if leaf not in leaves and leaf not in stand_ins})
+    return Prepared(segments.SegmentRunner(parts, list(leaves), fixed, outputs), list(leaves))
+
+
+def _prepare_whole(nodes: list[Node], outputs: Sequence[Node], device: Device) -> Prepared:
+    outputs, nodes, wired, varying = _generalised(nodes, outputs)
     leaves = [node for node in nodes if node.kind in ("input", "scalar") or node in varying]
     given = set(leaves)
     details = tuple([(node.shape, None if node in given else node.attr) for node in nodes])
@@ -93,9 +116,9 @@ def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
             run = watcher(run, general, parameters, device)
         return run
 
-    run = _plans.get((_wiring(nodes, outputs), details, device, options.for_plans(), registry.version), plan)
-    if not is_new and isinstance(run, Sized):
-        totals.cache_hits += len(run)
+    run = _plans.get((wired, details, device, settings.current().for_plans(), registry.version), plan)
+    if not is_new:
+        totals.cache_hits += kernel_count(run)
     return Prepared(run, leaves)
 
 
@@ -103,22 +126,19 @@ def _has_users_rules() -> bool:
     return not all(map(is_built_in, settings.current().passes(Graph)))
 
 
-def _has_varied(outputs: Sequence[Node]) -> bool:
-    general, _, varying = _generalised(outputs)
+def _has_varied(nodes: list[Node], outputs: Sequence[Node]) -> bool:
+    general, _, _, varying = _generalised(nodes, outputs)
     return general is not outputs or bool(varying)
 
 
-def _generalised(outputs: Sequence[Node]) -> tuple[Sequence[Node], list[Node], set[Node]]:
-    """The outputs to plan, their nodes, and the constants among those that have been seen to vary."""
-    nodes = walk(outputs)
-    general, varying = _histories.get(outline(nodes, outputs), History).observe(nodes, outputs)
-    return general, nodes if general is outputs else walk(general), varying
-
-
-def _wiring(nodes: list[Node], outputs: Sequence[Node]) -> Hashable:
-    places = {node: place for place, node in enumerate(nodes)}
-    steps = [(node.op, node.dtype.name, *[places[arg] for arg in node.args]) for node in nodes]
-    return (*steps, *[places[output] for output in outputs])
+def _generalised(nodes: list[Node], outputs: Sequence[Node]) -> tuple[Sequence[Node], list[Node], Wiring, set[Node]]:
+    """The outputs to plan, their nodes and wiring, and the constants among those that have been seen to vary."""
+    wired = wiring(nodes, outputs)
+    general, varying = _histories.get(wired.outline, History).observe(nodes, outputs)
+    if general is not outputs:
+        nodes = walk(general)
+        wired = wiring(nodes, general)
+    return general, nodes, wired, varying
 
 
 def _parameter(leaf: Node) -> Node:
@@ -152,14 +172,15 @@ def execute(outputs: Sequence[Node], device: Device) -> list[Buffer]:
     key = (device, settings.current(), registry.version, len(outputs), *structure)
     known = _known.get(key)
     if known is not None and all(nodes[place].attr == value for place, value in known.constants):
-        totals.cache_hits += len(known.run) if isinstance(known.run, Sized) else 0
+        totals.cache_hits += kernel_count(known.run)
         return known.run([leaf_value(nodes[place]) for place in known.leaves])
     run, leaves = prepare(outputs, device)
     places = {node: place for place, node in enumerate(nodes)}
     if _is_reusable(nodes, leaves):
         if len(_known) >= _MOST_KNOWN:
             _known.clear()
-        fixed = [(places[x], x.attr) for x in nodes if x.kind == "constant" and x not in leaves]
+        given = set(leaves)
+        fixed = [(places[x], x.attr) for x in nodes if x.kind == "constant" and x not in given]
         _known[key] = _Known(run, [places[leaf] for leaf in leaves], fixed)
     return run([leaf_value(leaf) for leaf in leaves])
 

@@ -6,7 +6,6 @@ So gathers meet real indices, and loops real states. A race writes to copies alo
 from __future__ import annotations
 
 import dataclasses
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from ..ir.dtypes import bool_
 from ..ir.graph import Node
+from ..ir.locks import lasting_lock
 from ..planning.plan import Plan, Replay, Step
 from ..settings import Options
 from .device import Buffer
@@ -23,7 +23,7 @@ from .records import Records
 from .repeat import ENDLESS
 from .runner import PlanRunner
 
-_one_at_a_time = threading.RLock()
+_one_at_a_time = lasting_lock()
 """Two races would spoil each other's times, and might leave two winners for one kernel."""
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from ..api import context
 from ..api.conversion import asarray, cast
 from ..api.promotion import NUMBERS
-from ..api.tensor import MAX_DEPTH, Tensor, realize
+from ..api.settling import MAX_DEPTH
+from ..api.tensor import Tensor, realize
 from ..ir.graph import Node
 from ..runtime.device import Device
 from .nodes import cotangent_dtype, is_inexact

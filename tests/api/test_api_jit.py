@@ -10,7 +10,7 @@ from api_checks import assert_same, sample
 
 import tensorc as tc
 from tensorc.api import context
-from tensorc.api.tensor import MAX_DEPTH
+from tensorc.api.settling import MAX_DEPTH
 from tensorc.api.tracing import trace
 from tensorc.ir.graph import Graph
 from tensorc.runtime import execute

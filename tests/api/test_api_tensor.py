@@ -11,7 +11,7 @@ from api_checks import assert_same, check, sample
 
 import tensorc as tc
 from tensorc import registry
-from tensorc.api.tensor import MAX_DEPTH
+from tensorc.api.settling import MAX_DEPTH
 from tensorc.runtime import devices, execute
 from tensorc.runtime.reference import ReferenceDevice
 

@@ -1,0 +1,13 @@
+"""Locks that a forked child finds open, though the thread that held one stayed with the parent."""
+
+from __future__ import annotations
+
+import os
+import threading
+
+
+def lasting_lock() -> threading.RLock:
+    """A re-entrant lock that lives as long as the process."""
+    lock = threading.RLock()
+    os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+    return lock

@@ -1,0 +1,149 @@
+"""A long graph, cut into segments that are planned one by one.
+
+Such a graph comes from a Python loop. The cuts follow the order in which it was built, and fall at the same point of
+each round, so that most segments are alike and share one plan.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ..ir import graph
+from ..ir.graph import Node
+from .device import Buffer, Runner, kernel_count
+
+MOST_WHOLE = 1024
+"""A graph with more operations than this is cut."""
+_SHORTEST, _LONGEST = 128, 256
+_SPARE_BYTES = 1 << 29
+"""What the cuts may keep in memory at once, beyond a few copies of the largest input or result."""
+_LANDMARK = 8
+"""The operations before a cut that tell one point of a round from another."""
+
+
+class Segment(NamedTuple):
+    stores: list[Node]
+    """The nodes of the whole graph that it computes, for later segments or as results."""
+    outputs: tuple[Node, ...]
+    """The same, computed from stand-ins for what earlier segments store."""
+    stand_ins: dict[Node, Node]
+    """The node of the whole graph that each stands for."""
+
+
+def operations(nodes: Sequence[Node]) -> list[Node]:
+    """In the order that they were built. Views are none, since any segment can have them for nothing."""
+    found = [node for node in nodes if node.args and node.kind != "view"]
+    return sorted(found, key=lambda node: (node.args[0] if node.kind == "pick" else node).serial)
+
+
+def cut(nodes: Sequence[Node], outputs: Sequence[Node]) -> list[Segment]:
+    """The segments of a graph whose `nodes` these are. The last one gives the outputs that no other has stored."""
+    steps, wanted = operations(nodes), set(outputs)
+    last_reads = _last_reads(nodes, steps, outputs)
+    given = [node.nbytes for node in (*outputs, *nodes) if node.kind == "input" or node in wanted]
+    ends = _ends(steps, _kept_bytes(steps, last_reads, wanted), _SPARE_BYTES + 4 * max(given))
+    segments: list[Segment] = []
+    stand_ins: dict[Node, Node] = {}
+    for start, end in itertools.pairwise([0, *ends]):
+        stores = [node for node in steps[start:end] if last_reads[node] >= end]
+        segments.append(_segment(stores, stand_ins))
+        stand_ins |= {node: graph.input_(graph.Parameter(), node.shape, node.dtype) for node in stores}
+    return [*segments, _segment([node for node in dict.fromkeys(outputs) if node not in stand_ins], stand_ins)]
+
+
+def _segment(stores: list[Node], stand_ins: dict[Node, Node]) -> Segment:
+    done = rebuilt(stores, stand_ins.get)
+    used = {stand_ins[node]: node for node in done if node in stand_ins}
+    return Segment(stores, tuple([done[node] for node in stores]), used)
+
+
+def rebuilt(roots: Sequence[Node], replacement: Callable[[Node], Node | None]) -> dict[Node, Node]:
+    """What each node down to the replaced ones becomes. The new nodes are built in the order of the old."""
+    done: dict[Node, Node] = {}
+    above, waiting = set[Node](), list(roots)
+    while waiting:
+        node = waiting.pop()
+        if (found := replacement(node)) is not None:
+            done[node] = found
+        elif node not in above:
+            above.add(node)
+            waiting += node.args
+    for node in sorted(above, key=lambda node: node.serial):
+        done[node] = graph.rebuild(node, tuple([done[arg] for arg in node.args]))
+    return done
+
+
+def _last_reads(nodes: Sequence[Node], steps: list[Node], outputs: Sequence[Node]) -> dict[Node, int]:
+    """The place of the last step that reads each node, itself or through views. Outputs are read after them all."""
+    beneath: dict[Node, Node] = {}
+    for node in nodes:
+        beneath[node] = beneath[node.args[0]] if node.kind == "view" else node
+    found = {beneath[arg]: place for place, node in enumerate(steps) for arg in node.args}
+    return found | {beneath[output]: len(steps) for output in outputs}
+
+
+def _kept_bytes(steps: list[Node], last_reads: dict[Node, int], outputs: set[Node]) -> list[float]:
+    """What a cut before each step would have to store. None can part a node from the picks of its results."""
+    changes = [0] * (len(steps) + 2)
+    for place, node in enumerate(steps):
+        if node not in outputs:
+            changes[place + 1] += node.nbytes
+            changes[last_reads[node] + 1] -= node.nbytes
+    return [math.inf if node.kind == "pick" else kept for node, kept in zip(steps, itertools.accumulate(changes))]
+
+
+def _ends(steps: list[Node], kept: list[float], most_bytes: int) -> list[int]:
+    """Each cut is the cheapest within reach of the one before. Where all are too dear, the segment goes on."""
+    names, ends, start = [node.op for node in steps], [], 0
+    while start + _LONGEST < len(steps):
+        choices = range(start + _LONGEST, start + _SHORTEST, -1)
+        start = min(choices, key=lambda place: (kept[place], names[place - _LANDMARK : place]))
+        ends += [start] * (kept[start] <= most_bytes)
+    return ends
+
+
+class Part(NamedTuple):
+    """A segment, ready to run."""
+
+    run: Runner
+    arguments: list[Node]
+    stores: list[Node]
+
+
+class SegmentRunner:
+    """Runs the parts in turn, and lets go of each buffer after its last reader. It keeps no graph."""
+
+    def __init__(
+        self, parts: Sequence[Part], leaves: Sequence[Node], fixed: dict[Node, Any], outputs: Sequence[Node]
+    ) -> None:
+        """A call gives a value for each of `leaves`, and those of `fixed` are the same in every call."""
+        stored = [node for part in parts for node in part.stores]
+        places = {node: place for place, node in enumerate([*leaves, *fixed, *stored])}
+        last_parts = {node: part for part in parts for node in part.arguments} | dict.fromkeys(outputs)
+        self._rest = [*fixed.values(), *[None] * len(stored)]
+        self._outputs = [places[node] for node in outputs]
+        self._kernels = sum(kernel_count(part.run) for part in parts)
+        self._calls = [
+            (
+                part.run,
+                [places[node] for node in part.arguments],
+                [places[node] for node in part.stores],
+                [places[node] for node in part.arguments if last_parts[node] is part],
+            )
+            for part in parts
+        ]
+
+    def __len__(self) -> int:
+        return self._kernels
+
+    def __call__(self, values: Sequence[Any]) -> list[Buffer]:
+        table: list[Any] = [*values, *self._rest]
+        for run, arguments, stores, released in self._calls:
+            for place, buffer in zip(stores, run([table[place] for place in arguments])):
+                table[place] = buffer
+            for place in released:
+                table[place] = None
+        return [table[place] for place in self._outputs]
