@@ -34,7 +34,7 @@ _ONLY = {
     "Kernel": "name operations form shape rows length flops bytes schedule scheduled",
 }
 """The promised members of the classes whose others serve the compiler."""
-_INTERNAL = {"Tensor.node", "Buffer.faults", "Buffer.twin"}
+_INTERNAL = {"Tensor.node", "Buffer.faults", "Buffer.twin", "Buffer.unshared", "Device.home"}
 _NOT_MADE_BY_USERS = {"CompiledKernel", "DType", "Graph", "History", "Kernel", "Operation", "Program", "Run", "Tensor"}
 _RECORDS = {tc.options: Options, tc.stats: Stats}
 """The functions that take or give a record whose fields are promised."""
