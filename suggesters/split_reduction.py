@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from tensorc.ir import graph, index, views
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.ir.walk import walk
 from tensorc.planning.cost import parts_to_fill
 from tensorc.planning.partition import reduced_length
 from tensorc.registry import Suggester, Suggestion
@@ -42,7 +43,7 @@ def _split_rows(device: DeviceCapabilities, node: Node) -> Node | None:
     if node.kind != "reduce" or node.size == 0:
         return None
     shape, length = node.args[0].shape, reduced_length(node)
-    parts = parts_to_fill(shape, node.attr.axes, device)
+    parts = parts_to_fill(shape, node.attr.axes, device, _adjacent_axis(node.args[0]))
     if parts == 1:
         return None
     inner = max(axis for axis in node.attr.axes if shape[axis] > 1)
@@ -51,6 +52,15 @@ def _split_rows(device: DeviceCapabilities, node: Node) -> Node | None:
             node, node.args[: node.attr.count], inner, [a - (a > inner) for a in node.attr.axes if a != inner]
         )
     return _in_parts(node, _part_length(length, parts))
+
+
+def _adjacent_axis(terms: Node) -> int | None:
+    """The one along which an operand of the whole size lies, if a view has turned it."""
+    for x in walk([terms], stop=lambda x: x.kind != "map"):
+        if x.kind == "view" and x.shape == terms.shape and x.args[0].size >= terms.size:
+            steps = index.terms(index.flatten(x.attr, x.args[0].shape))[0]
+            return next((axis for axis, var in enumerate(index.axes(x.shape)) if steps.get(var) == 1), None)
+    return None
 
 
 def _in_parts(node: Node, part: int) -> Node:
@@ -90,7 +100,7 @@ def _split_k(device: DeviceCapabilities, node: Node) -> Node | None:
     parts = min(max(device.units * 2 // tiles, k // 1024), k // 256, (m + n) * k // (8 * m * n))
     if k < _LONG_PRODUCT or parts < 8:
         return None
-    part = _part_length(k, parts)
+    part = next((k // n for n in range(parts, parts // 2, -1) if k % (8 * n) == 0), _part_length(k, parts))  # no masks
     parts = math.ceil(k / part)
     both, row, term = index.axes((parts * batch, m, part))
     a = graph.view(node.args[0], (both % batch, row, both // batch * part + term), (parts * batch, m, part))

@@ -17,6 +17,7 @@ from tensorc.registry import Suggester, Suggestion
 
 _WORTH_COPYING = 1 << 32
 """Multiply-adds from which copying an operand into the layout of a faster instruction pays."""
+_DMMA_LEAST_SIDE = 256
 _AMX_LEAST_SIDE, _AMX_LEAST_WORK = 16, 1 << 18
 """Below this side or these multiply-adds, padding to whole tiles and setting them up cost more than AMX gains."""
 
@@ -24,8 +25,8 @@ _AMX_LEAST_SIDE, _AMX_LEAST_WORK = 16, 1 << 18
 class TensorCore(Suggester):
     """Multiply a product's tiles with the best matrix instruction that the target has for its dtype and layout.
 
-    These instructions sum exact products in float32, as a contraction may. float32 operands never take them: they
-    would be rounded. A large product's operands are first copied, if that lets the copy engine read them.
+    These instructions sum exact products in float32, as a contraction may, or those of float64 in float64. float32
+    operands never take them: they would be rounded. A large product's operands are first copied, if that lets the copy engine read them.
     """
 
     name = "tensor_core"
@@ -45,21 +46,24 @@ class TensorCore(Suggester):
             return
         offered = [each for each in device.matrix_instructions if each.dtype is product.dtype]
         if not offered and device.gpu:
-            usable = " or ".join(dict.fromkeys(each.dtype.name for each in device.matrix_instructions))
+            usable = " or ".join(
+                dict.fromkeys(each.dtype.name for each in device.matrix_instructions if each.dtype.itemsize < 8)
+            )
             advice = f"; to use its Tensor Cores, cast both to {usable}" * (product.dtype.kind == "f")
             yield Suggestion(f"{target.name} has no Tensor Core instruction for {product.dtype} operands{advice}")
         for instruction in offered:
             if obstacle := _obstacle(instruction, product) if device.gpu else _amx_obstacle(product):
                 yield Suggestion(f"{instruction.name} needs {obstacle}")
                 continue
-            tiles = _wgmma_tiles if instruction.needs_tensor_maps else _wmma_tiles if device.gpu else _amx_tiles
-            for changes in tiles(product, device):
+            for changes in _TILES.get(instruction.name, _wmma_tiles)(product, device):
                 change = functools.partial(subject.scheduled, instruction=instruction.name, staged=True, **changes)
                 yield Suggestion(f"{instruction.name} on {' x '.join(map(str, changes['tile']))} tiles", change)
             return
 
 
 def _obstacle(instruction: MatrixInstruction, product: Product) -> str | None:
+    if instruction.name == "dmma" and min(product.shape[1:3]) < _DMMA_LEAST_SIDE:
+        return f"an m and n of at least {_DMMA_LEAST_SIDE} to pay"
     if not instruction.needs_tensor_maps:
         return None
     operands = strided_operands(product)
@@ -98,14 +102,25 @@ def _wmma_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[s
     yield {"tile": (64, 64, depth), "registers": (32, 32), "threads": 128}
 
 
+def _dmma_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+    yield {"tile": (128, 64, 16), "registers": (32, 32), "threads": 256}
+
+
 def _wgmma_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
-    """The ring of stages takes 192 KB. Two blocks share their `b` where each has many tiles to do."""
+    """The ring of stages takes 192 KB. Two blocks share their `b` where each has many tiles to do.
+
+    Two warpgroups share a tile, or where the registers of one hold it all, they take tiles in turn.
+    """
     batches, m, n, _ = product.shape
-    for height, width in ((128, 256), (256, 128), (128, 192), (128, 128), (128, 64)):
+    shared = [(128, 256, 16), (256, 128, 32), (128, 192, 16), (128, 128, 16), (128, 64, 16)]
+    for height, width, rows in [*[(64, 128, 16)] * (m <= 64), *shared, (64, 256, 16), (128, 128, 32)]:
         down = math.ceil(m / height)
         paired = width > 64 and down > 1 and batches * down * math.ceil(n / width) >= device.units
-        shape = {"tile": (height, width, 128 // product.dtype.itemsize), "registers": (height // 8, width)}
+        shape = {"tile": (height, width, 128 // product.dtype.itemsize), "registers": (rows, width)}
         yield shape | {"threads": 384, "pipeline": 1536 // (height + width), "cluster": 1 + paired}
+
+
+_TILES = {"amx": _amx_tiles, "wmma": _wmma_tiles, "dmma": _dmma_tiles, "wgmma": _wgmma_tiles}
 
 
 def _with_aligned_operands(device: DeviceCapabilities, node: Node) -> Node | None:

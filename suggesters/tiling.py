@@ -10,12 +10,15 @@ from typing import Any
 from tensorc.ir import index
 from tensorc.ir.kernel import Kernel, Product
 from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.lowering.gpu_tiles import blocks, turned_loads
 from tensorc.registry import Suggester, Suggestion
 
 _SLAB = 256
 """The k that a CPU packs at once. It sets how a product's sums are grouped."""
 _GPU_TILES = ((128, 8, 8), (64, 16, 4), (32, 16, 2))
 """The side and the k of a block's tile, and the side of a thread's part."""
+_TURNED_TILES = ((64, 128, 512), (64, 64, 256), (32, 32, 256))
+"""The lines, columns and threads of a GPU's map that transposes."""
 
 
 class Tiling(Suggester):
@@ -35,6 +38,9 @@ class Tiling(Suggester):
                 yield Suggestion(
                     f"{tile} tiles, {registers} in registers", functools.partial(kernel.scheduled, **changes)
                 )
+        elif device.gpu and kernel.form == "map" and (turned := _turned_tile(kernel, device)):
+            tile = " x ".join(map(str, turned["tile"]))
+            yield Suggestion(f"{tile} tiles, turned in shared memory", lambda: kernel.scheduled(**turned))
         elif not device.gpu and kernel.form == "map" and not kernel.in_order and _transposes(kernel):
             yield Suggestion("256 x 64 tiles, as it reads along both axes", lambda: kernel.scheduled(tile=(256, 64)))
 
@@ -44,6 +50,21 @@ def _transposes(kernel: Kernel) -> bool:
         return False
     lines, columns = kernel.axes[-2:]
     return any(index.stride(at, lines) in (1, -1) and columns in at.free for _, at in kernel.accesses)
+
+
+def _turned_tile(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any] | None:
+    """The largest that fits shared memory, leaves enough blocks, and has few of its threads past the edges."""
+    if len(kernel.axes) < 2 or not (loads := turned_loads(kernel)):
+        return None
+    column_bytes, lanes = sum(max(x.dtype.itemsize, 4) for x in loads), min(kernel.schedule.lanes, 4)
+    for lines, columns, threads in _TURNED_TILES:
+        tiled = kernel.scheduled(tile=(lines, columns))
+        fits = (lines + 1) * columns * column_bytes <= device.shared_bytes and threads <= device.max_threads
+        is_full = blocks(tiled) * lines * columns <= kernel.rows * (2 if lines == 32 else 1.1)
+        if fits and is_full and blocks(tiled) >= device.units * 4:
+            shape = {"tile": (lines, columns), "threads": threads, "lanes": lanes}
+            return shape | {"unroll": lines * columns // (threads * lanes), "staged": True}
+    return None
 
 
 def _gpu_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:

@@ -62,6 +62,7 @@ def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
         yield False, 1, 4 if kernel.length <= 4 * schedule.row_threads else 8
         return
     along = neighbours(kernel, across=not kernel.sweeps)
+    has_own_row = bool(kernel.sweeps) and schedule.row_threads == 1
     moving = [(array, at, var) for array, at in kernel.accesses for var in along & at.free]
     itemsize = max((array.dtype.itemsize for array, _, _ in moving), default=4)
     lanes = min(device.vector_bytes // itemsize, 8)
@@ -69,7 +70,7 @@ def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
     skew = row_skew(kernel, lanes) if kernel.length >= _SHIFTED_ROW else index.ZERO
     stored = [is_wide(at - skew, var, lanes) for array, at, var in moving if array.written]
     aligned = all(stored) if stored else any(is_wide(at - skew, var, lanes) for _, at, var in moving)
-    if not aligned or (kernel.sweeps and schedule.across):
+    if not aligned or (kernel.sweeps and schedule.across and not has_own_row):
         lanes = 1
     runs = [coarse.run for var in along if (coarse := Coarse.find(kernel.exprs, var))]
     lanes = max([lanes, *runs]) if not (kernel.sweeps and schedule.across) else lanes

@@ -290,6 +290,7 @@ for _name in (
     "view_folding:ViewFolding",
     "common_subexpressions:CommonSubexpressions",
     "contraction:Contraction",
+    "components:Components",
     "split_reduction:SplitReduction",
     "split_scan:SplitScan",
     "resident_loops:ResidentLoops",

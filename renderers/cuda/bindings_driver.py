@@ -103,7 +103,7 @@ class BindingsDriver(Driver):
     def _work_stream(self) -> Any:
         return self._recording.__dict__.get("stream", self._stream)
 
-    def record(self, work: Callable[[], None], counter: int) -> Callable[[int], None]:
+    def record(self, work: Callable[[], None], counter: int | None) -> Callable[[int], None]:
         """The default stream cannot be captured, so this thread's work goes to another one meanwhile."""
         cuda = self._cuda
         stream = self._call(cuda.cuStreamCreate, cuda.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
@@ -120,8 +120,9 @@ class BindingsDriver(Driver):
             executable = self._call(cuda.cuGraphInstantiate, graph, 0)
 
         def replay(value: int) -> None:
-            for place, word in enumerate(divmod(value, 2**32)[::-1]):
-                self._call(cuda.cuMemsetD32Async, counter + 4 * place, word, 1, self._stream)
+            if counter:
+                for place, word in enumerate(divmod(value, 2**32)[::-1]):
+                    self._call(cuda.cuMemsetD32Async, counter + 4 * place, word, 1, self._stream)
             self._call(cuda.cuGraphLaunch, executable, self._stream)
 
         weakref.finalize(replay, cuda.cuGraphExecDestroy, executable)  # the driver waits for its launches to end

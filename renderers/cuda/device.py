@@ -127,8 +127,8 @@ class CudaDevice(KernelDevice):
         if source.nbytes:
             self._driver.copy_on_device(target.handle, source.handle, source.nbytes)
 
-    def record(self, work: Callable[[], None], counter: Buffer) -> Callable[[int], None]:
-        return self._driver.record(work, counter.handle)
+    def record(self, work: Callable[[], None], counter: Buffer | None) -> Callable[[int], None]:
+        return self._driver.record(work, counter and counter.handle)
 
     def load(self, launches: Sequence[Launch]) -> list[Launcher]:
         modules = self._kernels.fetch([launch.source for launch in launches])

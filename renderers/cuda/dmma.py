@@ -11,8 +11,9 @@ from tensorc.ir.loops import THREAD
 from tensorc.ir.scalar import Expr
 from tensorc.ir.target import Target
 from tensorc.lowering.emitter import Emitter
-from tensorc.lowering.gpu_product import epilogue, place_tile
-from tensorc.lowering.staging import StagedOperand, slabs
+from tensorc.lowering.epilogue import epilogue
+from tensorc.lowering.gpu_product import place_tile
+from tensorc.lowering.staging import Slabs
 
 from .printer import CudaPrinter
 from .templates import fill
@@ -39,17 +40,16 @@ class _Printer(CudaPrinter):
 def render(kernel: Kernel, target: Target) -> Launch:
     assert kernel.product is not None
     out, product, schedule = Emitter(kernel), kernel.product, kernel.schedule
-    (tile_m, tile_n, depth), (rows, columns) = schedule.tile, schedule.registers
+    (_, tile_n, depth), (rows, columns) = schedule.tile, schedule.registers
     top, left, blocks = place_tile(out, product, schedule.tile)
     warp, line, term = THREAD // 32, out.let("line", THREAD % 32 // 4), out.let("term", THREAD % 4)
     warp_row = out.let("warp_row", warp // (tile_n // columns) * rows)
     warp_column = out.let("warp_column", warp % (tile_n // columns) * columns)
     totals = out.array("totals", float64, rows * columns // 32, zeroed=True)
     from_a, from_b = out.array("from_a", float64, rows // 8), out.array("from_b", float64, columns // 8)
-    a = StagedOperand(out, "a", product, product.a, float64, product.m, top, (tile_m, depth), any_layout=True)
-    b = StagedOperand(out, "b", product, product.b, float64, product.n, left, (tile_n, depth), any_layout=True)
-    with slabs(out, a, b), out.unrolled("step", depth // _STEP) as step:
-        for operand, fragments, first in ((a, from_a, warp_row), (b, from_b, warp_column)):
+    slabs = Slabs(out, product, (product.a, product.b), float64, (top, left), any_layout=True)
+    with slabs.loop(), out.unrolled("step", depth // _STEP) as step:
+        for operand, fragments, first in ((slabs.a, from_a, warp_row), (slabs.b, from_b, warp_column)):
             with out.unrolled("part", fragments.size) as part:
                 at = operand.at(first + part * 8 + line, step * _STEP + term)
                 out.put(fragments, part, out.get(operand.tiles[0], at))
@@ -64,7 +64,7 @@ def render(kernel: Kernel, target: Target) -> Launch:
         def total(slot: Expr) -> list[Expr]:
             return [out.get(totals, row * (columns // 4) + slot)]
 
-        epilogue(out, product, kernel.stores, 2, columns // 8, place, total)
+        epilogue(out, product, kernel.stores, (columns // 8, 2), place, total)
     procedure = out.procedure(blocks)
     fitting = max((1 << 16) // (schedule.threads * 4 * totals.size), 1)
     return _Printer(procedure.index_dtype, target.capabilities, fitting).launch(procedure)

@@ -81,7 +81,7 @@ class Driver(ABC):
     @abstractmethod
     def load_module(self, cubin: bytes) -> Any: ...
 
-    def record(self, work: Callable[[], None], counter: int) -> Callable[[int], None]:
+    def record(self, work: Callable[[], None], counter: int | None) -> Callable[[int], None]:
         """See `KernelDevice.record`. Only a driver with the "graphs" feature has it."""
         raise NotImplementedError
 

@@ -16,7 +16,7 @@ from tensorc.ir.strided import Strided, strided_at, strided_operands
 from tensorc.ir.target import Target
 from tensorc.ir.walk import walk
 from tensorc.lowering.emitter import Emitter
-from tensorc.lowering.gpu_product import epilogue
+from tensorc.lowering.epilogue import Epilogue
 from tensorc.lowering.vectors import is_wide
 
 from .printer import CudaPrinter
@@ -26,7 +26,7 @@ BOX_LINES, LINE_BYTES = 64, 128
 """Everything moves in boxes of this shape, which the 128-byte swizzle needs."""
 BOX_BYTES = BOX_LINES * LINE_BYTES
 _TYPES = {float16: "f16", bfloat16: "bf16", tfloat32: "tf32"}
-_TEMPLATE_NAMES = ("piece_top", "piece_left", "batch", "own_row", "sums", "results")
+_TEMPLATE_NAMES = ("piece_top", "piece_left", "batch", "own_row", "piece", "sums", "results")
 """What the template defines for the epilogue."""
 
 
@@ -37,7 +37,7 @@ def render(kernel: Kernel, target: Target) -> Launch:
     if operands is None:
         raise VerificationError(f"{kernel.name} cannot use wgmma: its operands are not aligned, strided buffers")
     (tile_m, tile_n, depth), (batches, m, n, _) = schedule.tile, product.shape
-    top, left, batch, own_row, *_ = (variable(out.name(name)) for name in _TEMPLATE_NAMES)
+    top, left, batch, own_row, piece, *_ = (variable(out.name(name)) for name in _TEMPLATE_NAMES)
     out.bind(product.batch, batch)
     staged, result = _staged_store(kernel, product)
     width = LINE_BYTES // staged.array.dtype.itemsize if staged else 32
@@ -53,13 +53,19 @@ def render(kernel: Kernel, target: Target) -> Launch:
         return [load(Array("sums", float32, width // 2, "private"), slot)]
 
     def keep(slot: Expr) -> None:
-        assert staged is not None
-        out.add(Store(dataclasses.replace(staged.array, name="results"), slot, out.values(staged.value)))
+        if staged:
+            out.add(Store(dataclasses.replace(staged.array, name="results"), slot, out.values(staged.value)))
 
-    with out.block() as finish:
-        direct = [store for store in kernel.stores if store is not staged]
-        lanes, also = 1 if by_lines else 2, (staged.value, keep) if staged else None
-        epilogue(out, product, direct, lanes, width // 2 // lanes, place, total, also)
+    direct, lanes = [store for store in kernel.stores if store is not staged], 1 if by_lines else 2
+    pieces = schedule.registers[0] // 16 * tile_n // width
+    with out.block() as room:
+        more = staged.value if staged else ()
+        ending = Epilogue(out, product, direct, (width // 2 // lanes, lanes), place, more, pieces)
+        ending.vectors.turn = piece
+        with out.block() as fetch:
+            ending.load()
+        with out.block() as finish:
+            ending.finish(total, keep)
     awaited = _whole_matrices_read(out, kernel, product)
     counts = math.ceil(m / (tile_m * schedule.cluster)), math.ceil(n / tile_n)
     tiles = batches * math.prod(counts)
@@ -82,10 +88,11 @@ def render(kernel: Kernel, target: Target) -> Launch:
         name, lambda: fill("wgmma_call.cu.j2", name=name, count=tile_n // 2, instruction=instruction, layouts=layouts)
     )
     maps = [f"const __grid_constant__ TensorMap {each}" for each in matrices]
+    parts = {"room": room, "fetch": fetch, "epilogue": finish}
     text = fill(
         "wgmma.cu.j2",
         opening="\n".join(printer.opening(procedure, f" __cluster_dims__({schedule.cluster}, 1, 1)", maps)),
-        epilogue="\n".join(printer.lines(finish)),
+        **{name: "\n".join(printer.lines(part)) for name, part in parts.items()},
         index=printer.type_of(top),
         K=printer.code(inner),
         schedule=schedule,
@@ -95,6 +102,7 @@ def render(kernel: Kernel, target: Target) -> Launch:
         batched=["(int)batch" if matrix.batch_step else "0" for matrix in matrices.values()],
         result_type=printer.type_name(staged.array.dtype.storage) if staged else None,
         width=width,
+        pieces=pieces,
         by_lines=by_lines,
         awaited=[(printer.address(array, at), LINE_BYTES // array.dtype.itemsize) for array, at in awaited],
         M=printer.code(out.extent(product.m)),

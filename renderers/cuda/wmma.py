@@ -11,8 +11,9 @@ from tensorc.ir.loops import THREAD
 from tensorc.ir.scalar import Expr, variable
 from tensorc.ir.target import Target
 from tensorc.lowering.emitter import Emitter
-from tensorc.lowering.gpu_product import epilogue, place_tile
-from tensorc.lowering.staging import StagedOperand
+from tensorc.lowering.epilogue import epilogue
+from tensorc.lowering.gpu_product import place_tile
+from tensorc.lowering.staging import Slabs
 from tensorc.lowering.vectors import widest_vector
 
 from .printer import CudaPrinter
@@ -30,26 +31,15 @@ _TEMPLATE_NAMES = ("slab", "row", "column", "warp", "warp_row", "warp_column", "
 def render(kernel: Kernel, target: Target) -> Launch:
     assert kernel.product is not None
     out, product, schedule = Emitter(kernel), kernel.product, kernel.schedule
-    (tile_m, tile_n, depth), (rows, columns) = schedule.tile, schedule.registers
+    (_, tile_n, depth), (rows, columns) = schedule.tile, schedule.registers
     slab, row, column, warp, warp_row, warp_column, *_ = (variable(out.name(name)) for name in _TEMPLATE_NAMES)
     top, left, blocks = place_tile(out, product, schedule.tile)
-    stored = product.dtype.storage
-    a, b = (
-        StagedOperand(out, name, product, (routines.encode(x, product.dtype),), stored, *place, any_layout=True)
-        for name, (x,), place in (
-            ("a", product.a, (product.m, top, (tile_m, depth))),
-            ("b", product.b, (product.n, left, (tile_n, depth))),
-        )
-    )
+    a, b = ((routines.encode(x, product.dtype),) for (x,) in (product.a, product.b))
+    slabs = Slabs(out, product, (a, b), product.dtype.storage, (top, left), any_layout=True)
     sums = out.array("sums", float32, schedule.threads // 32 * 256, "shared")
-    a.fetch(index.ZERO)
-    b.fetch(index.ZERO)
-    with out.block() as commit:
-        a.commit(slab)
-        b.commit(slab)
-    with out.block() as fetch:
-        a.fetch(slab + depth)
-        b.fetch(slab + depth)
+    slabs.fetch(index.ZERO)
+    with out.block() as advance:
+        slabs.advance(slab)
 
     # A warp's 32 threads share out the 16 x 16 sums of one fragment.
     lanes = widest_vector([store.at for store in kernel.stores], product.n, 8)
@@ -64,22 +54,21 @@ def render(kernel: Kernel, target: Target) -> Launch:
         ]
 
     with out.block() as finish:
-        epilogue(out, product, kernel.stores, lanes, 8 // lanes, place, total)
-    inner = out.extent(product.k)
+        epilogue(out, product, kernel.stores, (8 // lanes, lanes), place, total)
 
     procedure = out.procedure(blocks)
     printer = CudaPrinter(procedure.index_dtype, target.capabilities, blocks=2)
     printer.helper("mma.h", lambda: "#include <mma.h>\nnamespace wmma = nvcuda::wmma;")
     fragment, element, step = _ELEMENTS[product.dtype]
-    parts = {"setup": procedure.body, "commit": commit, "fetch": fetch, "epilogue": finish}
+    parts = {"setup": procedure.body, "advance": advance, "epilogue": finish}
     text = fill(
         "wmma.cu.j2",
         opening="\n".join(printer.opening(procedure)),
         **{name: "\n".join(printer.lines(part)) for name, part in parts.items()},
         index=printer.type_of(slab),
-        K=printer.code(inner),
-        a=a,
-        b=b,
+        K=printer.code(slabs.length),
+        a=slabs.a,
+        b=slabs.b,
         fragment=fragment,
         element=element,
         step=step,

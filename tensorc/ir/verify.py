@@ -217,7 +217,8 @@ def _schedule(kernel: Kernel, target: Target) -> Checks:
         yield m % rows == n % columns == columns % schedule.lanes == 0, "lanes divide registers, which divide the tile"
         members = schedule.threads // schedule.row_threads
         yield not device.gpu or members == m * n // (rows * columns), "each team's registers cover the tile"
-        yield schedule.pipeline <= 2 and depth % schedule.row_threads == 0, "teams divide k, of at most two tiles at once"
+        yield depth % schedule.row_threads == 0, "the teams divide the tile's k"
+        yield schedule.pipeline <= 2, "at most two tiles are in flight"
         yield not device.gpu or rows % schedule.lanes == 0, "lanes divide registers"
         shares = [size * depth / schedule.threads for size in (m, n)]
         even = all(share >= 1 and share.is_integer() and int(share).bit_count() == 1 for share in shares)

@@ -8,19 +8,18 @@ Where the tiles are too few to fill the device, a block has several teams of suc
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from .. import routines
 from ..ir import index
 from ..ir.dtypes import bool_
-from ..ir.kernel import Array, Kernel, Product, Store, Value
+from ..ir.kernel import Array, Kernel, Product, Value
 from ..ir.loops import BLOCK, THREAD, Barrier, Copy, Procedure, smaller
-from ..ir.scalar import TRUE, Expr
+from ..ir.scalar import Expr
 from ..ir.schedule import Schedule
-from ..ir.walk import walk
 from .emitter import Emitter
-from .staging import StagedOperand, slabs
-from .vectors import Vectors
+from .epilogue import Total, epilogue
+from .staging import Slabs, StagedOperand
 
 
 def place_tile(out: Emitter, product: Product, tile: tuple[int, ...]) -> tuple[Expr, Expr, int]:
@@ -31,42 +30,6 @@ def place_tile(out: Emitter, product: Product, tile: tuple[int, ...]) -> tuple[E
     out.bind(product.batch, out.let("batch", BLOCK // (down * across)) if batches > 1 else index.ZERO)
     top, left = out.let("top", BLOCK // across % down * tile[0]), out.let("left", BLOCK % across * tile[1])
     return top, left, batches * math.prod(counts)
-
-
-def epilogue(
-    out: Emitter,
-    product: Product,
-    stores: Sequence[Store],
-    lanes: int,
-    steps: int,
-    place: Callable[[Expr], tuple[Expr, Expr]],
-    total: Callable[[Expr], Sequence[Expr]],
-    also: tuple[Value, Callable[[Expr], None]] | None = None,
-) -> None:
-    """Store `steps` vectors: `place(step)` gives the row and first column of one, and `total(slot)` a sum.
-
-    `also` is a further value to compute, and what to do at each slot once it can be.
-    """
-    # Until it is stored, a vector past the edge may repeat the last one, which spares a branch.
-    may_repeat = index.extent(product.n) % lanes == 0
-
-    def locate(part: Expr, repeats: bool = may_repeat and not stores) -> tuple[Expr, Expr]:
-        (m, n), rows, columns = place(part), out.extent(product.m), out.extent(product.n)
-        m = out.let("m", smaller(m, rows - 1) if repeats else m)
-        n = out.let("n", smaller(n, columns - lanes) if repeats else n)
-        out.bind(product.m, m)
-        return n, TRUE if repeats else (m < rows) & (n < columns)
-
-    def visit(slot: Expr) -> None:
-        for var, value in zip(product.total, total(slot)):
-            out.bind(var, out.let(var.attr[0], value))
-        if also:
-            also[1](slot)
-
-    roots = [*(x for store in stores for x in store.exprs), *(also[0] if also else ())]
-    vectors = Vectors(out, product.n, lanes, steps, walk(roots, stop=lambda x: x.op == "fold"))
-    vectors.load(lambda part: locate(part, may_repeat))
-    vectors.run(locate, stores, visit)
 
 
 def lower(kernel: Kernel) -> Procedure:
@@ -95,11 +58,10 @@ def lower(kernel: Kernel) -> Procedure:
                 out.put(total, slot, value)
 
     if schedule.staged:
-        a = StagedOperand(out, "a", product, product.a, dtype, product.m, top, (tile_m, depth))
-        b = StagedOperand(out, "b", product, product.b, dtype, product.n, left, (tile_n, depth))
-        with slabs(out, a, b), out.unrolled("k", depth // teams) as k:
-            _read_tile(out, a, from_a, own_row, down * lanes, k * teams + team, lanes)
-            _read_tile(out, b, from_b, own_column, across * lanes, k * teams + team, lanes)
+        slabs = Slabs(out, product, (product.a, product.b), dtype, (top, left))
+        with slabs.loop(), out.unrolled("k", depth // teams) as k:
+            _read_tile(out, slabs.a, from_a, own_row, down * lanes, k * teams + team, lanes)
+            _read_tile(out, slabs.b, from_b, own_column, across * lanes, k * teams + team, lanes)
             multiply()
     else:
         with out.loop("k", team, out.extent(product.k), teams) as k:
@@ -108,11 +70,11 @@ def lower(kernel: Kernel) -> Procedure:
             _read_operand(out, product.b, product.n, from_b, left + own_column, across * lanes, lanes)
             multiply()
 
-    def finish(row: Expr, total: Callable[[Expr], Sequence[Expr]]) -> None:
-        def place(part: Expr) -> tuple[Expr, Expr]:
-            return top + own_row + row // lanes * (down * lanes) + row % lanes, left + own_column + part * across * lanes
-
-        epilogue(out, product, kernel.stores, lanes, columns // lanes, place, total)
+    def finish(row: Expr, total: Total) -> None:
+        m, gap = top + own_row + row // lanes * (down * lanes) + row % lanes, across * lanes
+        epilogue(
+            out, product, kernel.stores, (columns // lanes, lanes), lambda x: (m, left + own_column + x * gap), total
+        )
 
     out.comment("the epilogue")
     if teams > 1:
@@ -134,7 +96,7 @@ def _join_teams(
     totals: list[Array],
     team: Expr,
     member: Expr,
-    finish: Callable[[Expr, Callable[[Expr], Sequence[Expr]]], None],
+    finish: Callable[[Expr, Total], None],
 ) -> None:
     """Add up the teams' sums in the teams' order, through shared memory, and `finish` each row of them."""
     (rows, columns), threads, teams = schedule.registers, schedule.threads, schedule.row_threads

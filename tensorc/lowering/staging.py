@@ -1,4 +1,4 @@
-"""Brings the operands of a GPU product into shared memory, a tile at a time, with zeros past their edges."""
+"""Brings the operands of a GPU product into shared memory, a tile at a time, with zeros past the end of k."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from ..ir import index
 from ..ir.dtypes import DType
 from ..ir.kernel import Product, Value, runs_along
-from ..ir.loops import THREAD, Barrier, Copy
-from ..ir.scalar import Expr
+from ..ir.loops import THREAD, Barrier, Copy, smaller
+from ..ir.scalar import TRUE, Expr, constant
 from ..ir.walk import walk
 from .emitter import Emitter
 from .vectors import Vectors, widest_vector
@@ -24,26 +24,72 @@ def tile_pitch(length: int, dtype: DType) -> int:
     return length + max(16 // dtype.itemsize, 4)
 
 
-@contextlib.contextmanager
-def slabs(out: Emitter, a: StagedOperand, b: StagedOperand) -> Iterator[None]:
-    """A loop over k, whose body finds a tile of each operand in shared memory. With room for two, one barrier does."""
-    a.fetch(index.ZERO)
-    b.fetch(index.ZERO)
-    with out.loop("slab", 0, out.extent(a.k), a.depth) as slab:
-        a.turn = b.turn = out.let("turn", slab // a.depth % 2) if a.copies > 1 else index.ZERO
-        a.commit(slab)
-        b.commit(slab)
+class Slabs:
+    """Both operands' tiles, for the block whose first row and column are `corner`.
+
+    Where the sizes allow it no load is tested, since tests would take a tenth of the loop: lines past an edge repeat
+    the last one, and the last slab starts early, with zeros for the terms that are already summed.
+    """
+
+    def __init__(
+        self,
+        out: Emitter,
+        product: Product,
+        values: tuple[Value, Value],
+        dtype: DType,
+        corner: tuple[Expr, Expr],
+        any_layout: bool = False,
+    ) -> None:
+        assert out.kernel is not None
+        self.out, self.depth = out, out.kernel.schedule.tile[2]
+        self.a, self.b = self._operands = [
+            StagedOperand(out, name, product.k, value, dtype, outer, start, size, any_layout)
+            for name, value, outer, start, size in zip(
+                "ab", values, (product.m, product.n), corner, out.kernel.schedule.tile
+            )
+        ]
+        self.length = out.extent(product.k)
+        is_ragged = any(each.vectors.ragged for each in self._operands)
+        self._is_tested = is_ragged or index.extent(product.k) < self.depth
+
+    def _start(self, slab: Expr) -> Expr:
+        return slab if self._is_tested else self.out.let("first_k", smaller(slab, self.length - self.depth))
+
+    def fetch(self, slab: Expr) -> None:
+        """Start loading the tiles of the terms from `slab` into registers."""
+        start = self._start(slab)
+        for each in self._operands:
+            each.vectors.load(functools.partial(each.locate, start, self._is_tested))
+
+    def advance(self, slab: Expr) -> None:
+        """Compute the fetched tiles' elements, put them in shared memory, and fetch the next."""
+        out, start = self.out, self._start(slab)
+        for each in self._operands:
+            each.commit(start, self._is_tested)
+        if not self._is_tested:
+            with out.when(start < slab):
+                for each in self._operands:
+                    each.clear(slab - start)
         out.add(Barrier())
         out.comment("the next tiles load while these are multiplied")
-        a.fetch(slab + a.depth)
-        b.fetch(slab + b.depth)
-        yield
-        if a.copies == 1:
-            out.add(Barrier())
+        with out.when(slab + self.depth < self.length):
+            self.fetch(slab + self.depth)
+
+    @contextlib.contextmanager
+    def loop(self) -> Iterator[None]:
+        """Its body finds a tile of each operand in shared memory. With room for two of each, one barrier does."""
+        out = self.out
+        self.fetch(index.ZERO)
+        with out.loop("slab", 0, self.length, self.depth) as slab:
+            self.a.turn = self.b.turn = out.let("turn", slab // self.depth % 2) if self.a.copies > 1 else index.ZERO
+            self.advance(slab)
+            yield
+            if self.a.copies == 1:
+                out.add(Barrier())
 
 
 class StagedOperand:
-    """`size` positions of `outer` from `start`, by `depth` of k. The block's threads `fetch` it, then `commit` it.
+    """`size` positions of `outer` from `start`, by one slab of `k`.
 
     The tile has a line for each k, unless it may be laid out as the operand is and that `is_k_major`.
     """
@@ -52,22 +98,22 @@ class StagedOperand:
         self,
         out: Emitter,
         name: str,
-        product: Product,
+        k: Expr,
         value: Value,
         dtype: DType,
         outer: Expr,
         start: Expr,
-        shape: tuple[int, int],
-        any_layout: bool = False,
+        size: int,
+        any_layout: bool,
     ) -> None:
         assert out.kernel is not None
-        self.out, self.value, self.outer, self.start, self.k = out, value, outer, start, product.k
-        self.size, self.depth = shape
-        self.threads = out.kernel.schedule.threads
+        schedule = out.kernel.schedule
+        self.out, self.value, self.outer, self.start, self.k = out, value, outer, start, k
+        self.size, self.depth, self.threads = size, schedule.tile[2], schedule.threads
         self.reads_along_k = not runs_along(value, outer)
         self.is_k_major = any_layout and self.reads_along_k
         lines, length = (self.size, self.depth) if self.is_k_major else (self.depth, self.size)
-        self.pitch, self.copies, self.turn = tile_pitch(length, dtype), out.kernel.schedule.pipeline, index.ZERO
+        self.pitch, self.copies, self.turn = tile_pitch(length, dtype), schedule.pipeline, index.ZERO
         self._room = lines * self.pitch
         suffixes = ("", "_imag")[: len(value)]
         self.tiles = [out.array(f"{name}_tile{each}", dtype, self.copies * self._room, "shared") for each in suffixes]
@@ -75,7 +121,7 @@ class StagedOperand:
         share = self.size * self.depth // self.threads
         most = min(16 // dtype.itemsize, share)
         lanes = widest_vector([x.args[0] for x in exprs if x.op == "load"], along, most)
-        self.vectors = Vectors(out, along, lanes, share // lanes, exprs)
+        self.vectors = Vectors(out, along, lanes, share // lanes, exprs, early=True)
 
     def at(self, outer: Expr, k: Expr) -> Expr:
         """Where an element lies in the tile."""
@@ -83,33 +129,29 @@ class StagedOperand:
 
     def _place(self, part: Expr) -> tuple[Expr, Expr]:
         """Where in the tile one of this thread's vectors starts, along `outer` and along k."""
-        lanes = self.vectors.lanes
+        lanes, number = self.vectors.lanes, part * self.threads + THREAD
         per_line = (self.depth if self.reads_along_k else self.size) // lanes
         if self.reads_along_k and not self.is_k_major and self.depth > _TURNED_RUN:
-            per_run, number = _TURNED_RUN // lanes, part * self.threads + THREAD
+            per_run = _TURNED_RUN // lanes
             return number // per_run % self.size, (number // (per_run * self.size) * per_run + number % per_run) * lanes
         if self.threads % per_line == 0:
             line, column = part * (self.threads // per_line) + THREAD // per_line, THREAD % per_line * lanes
         else:
-            number = part * self.threads + THREAD
             line, column = number // per_line, number % per_line * lanes
         return (line, column) if self.reads_along_k else (column, line)
 
-    def _locate(self, slab: Expr, part: Expr) -> tuple[Expr, Expr]:
-        out, (outer, k) = self.out, self._place(part)
-        outer, k = out.let(self.outer.attr[0], self.start + outer), out.let("k", slab + k)
+    def locate(self, slab: Expr, is_tested: bool, part: Expr) -> tuple[Expr, Expr]:
+        out, (outer, k), end = self.out, self._place(part), self.out.extent(self.outer)
+        last = end - (1 if self.reads_along_k else self.vectors.lanes)
+        outer = out.let(self.outer.attr[0], self.start + outer if is_tested else smaller(self.start + outer, last))
+        k = out.let("k", slab + k)
         out.bind(*((self.outer, outer) if self.reads_along_k else (self.k, k)))
-        return k if self.reads_along_k else outer, (outer < out.extent(self.outer)) & (k < out.extent(self.k))
+        return k if self.reads_along_k else outer, (outer < end) & (k < out.extent(self.k)) if is_tested else TRUE
 
-    def fetch(self, slab: Expr) -> None:
-        """Start loading the tile whose first k is `slab` into registers."""
-        self.vectors.load(functools.partial(self._locate, slab))
-
-    def commit(self, slab: Expr) -> None:
-        """Compute the fetched tile's elements, and put them in shared memory."""
+    def commit(self, slab: Expr, is_tested: bool) -> None:
         out, vectors = self.out, self.vectors
-        with vectors.step(functools.partial(self._locate, slab)) as step:
-            ready = [out.array("ready", tile.dtype, vectors.lanes, zeroed=True) for tile in self.tiles]
+        with vectors.step(functools.partial(self.locate, slab, is_tested)) as step:
+            ready = [out.array("ready", tile.dtype, vectors.lanes, zeroed=is_tested) for tile in self.tiles]
             with out.when(step.inside), vectors.lane(step) as lane:
                 for array, part in zip(ready, out.values(self.value)):
                     out.put(array, lane, part)
@@ -120,3 +162,12 @@ class StagedOperand:
                 else:
                     with out.unrolled("lane", vectors.lanes) as lane:
                         out.put(tile, self.at(outer, k + lane), out.get(array, lane))
+
+    def clear(self, terms: Expr) -> None:
+        """Put zeros over what this thread has committed of the first `terms`."""
+        out = self.out
+        with out.unrolled("part", self.vectors.steps) as part, out.unrolled("lane", self.vectors.lanes) as lane:
+            outer, k = self._place(part)
+            at = self.at(outer, k + lane) if self.reads_along_k else self.at(outer + lane, k)
+            for tile in self.tiles:
+                out.put(tile, at, constant(0, tile.dtype.register), k < terms)

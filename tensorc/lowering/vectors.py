@@ -67,7 +67,8 @@ class Vectors:
     """`steps` vectors of `lanes` positions `along` a variable, at which `exprs` are to be computed.
 
     Vectors start at multiples of `lanes`. With a `skew` they start where `skew + along` is one, perhaps before 0.
-    They are visited last to first if `back`.
+    They are visited last to first if `back`. If they are loaded `early`, long before their use, even one element is.
+    A thread that takes several `turns` of them has room for each, and works on the one that `turn` says.
     """
 
     def __init__(
@@ -79,9 +80,11 @@ class Vectors:
         exprs: Iterable[Expr],
         skew: Expr = index.ZERO,
         back: bool = False,
+        early: bool = False,
+        turns: int = 1,
     ) -> None:
         self.out, self.along, self.lanes, self.steps, self.skew = out, along, lanes, steps, skew
-        self.back, self._is_loaded = back, False
+        self.back, self._is_loaded, self.turn = back, False, index.ZERO
         is_uneven = index.extent(along) % lanes != 0 or (lanes > 1 and out.serves_any_length)
         self.ragged = is_uneven or skew is not index.ZERO
         self._late: dict[_Access, None] = {}
@@ -93,12 +96,16 @@ class Vectors:
         coarse = Coarse.find([x for x in exprs if x.op == "call"], along) if skew is index.ZERO else None
         self._coarse = coarse if coarse and lanes % coarse.run == 0 else None
         direct = [x for x in exprs if x.op == "load" and along in x.free and is_direct(x.args[0], x.args[1], along)]
+        is_crowded = has_rows or (turns > 1 and any(x.args[0].free != {along} for x in direct))
         for array, at, guard in dict.fromkeys((x.attr[0], x.args[0], x.args[1]) for x in direct):
             has_room = (len(self._loads) + 1) * lanes * steps <= _MOST_PRELOADED
-            if steps * lanes > _MOST_SHARED and at.free == {along} and has_rows:
+            if steps * lanes > _MOST_SHARED and at.free == {along} and is_crowded:
                 self._late |= {(array, at, guard): None} if self._moves_whole(array, at) else {}
-            elif has_room and (steps > 1 or has_scans or self._moves_whole(array, at)):
-                self._loads[array, at, guard] = out.array(f"{array.name}_loaded", array.dtype, steps * lanes)
+            elif has_room and (steps > 1 or early or has_scans or self._moves_whole(array, at)):
+                self._loads[array, at, guard] = out.array(f"{array.name}_loaded", array.dtype, turns * steps * lanes)
+
+    def _first_slot(self, step: Step) -> Expr:
+        return (self.turn * self.steps + step.number) * self.lanes
 
     def _moves_whole(self, array: Array, at: Expr) -> bool:
         if self.skew is not index.ZERO and index.stride(at, self.along) != 1:
@@ -129,7 +136,7 @@ class Vectors:
                 coarse.recall(
                     self.out, [self.out.get(x, lane >> coarse.run // 2) for x in shared], lane & coarse.run - 1
                 )
-            for loads, slot in ((self._loads, step.number * self.lanes + lane), (late, lane)):
+            for loads, slot in ((self._loads, self._first_slot(step) + lane), (late, lane)):
                 for (array, at, guard), loaded in loads.items():
                     for part in range(array.dtype.parts):
                         self.out.known[load(array, at, part, guard)] = load(loaded, slot, part)
@@ -165,7 +172,7 @@ class Vectors:
         self._is_loaded = True
         if self._loads:
             with self.step(locate) as step, self.out.when(step.inside):
-                self._load(step, self._loads, step.number * self.lanes)
+                self._load(step, self._loads, self._first_slot(step))
 
     def _load(self, step: Step, loads: dict[_Access, Array], first: Expr) -> None:
         out = self.out
@@ -196,7 +203,7 @@ class Vectors:
             self.load(locate)
         with self.step(locate) as step, out.when(step.inside):
             if not self._is_loaded:
-                self._load(step, self._loads, step.number * self.lanes)
+                self._load(step, self._loads, self._first_slot(step))
             wide = [
                 store
                 for store in stores

@@ -11,6 +11,7 @@ from ..ir.kernel import Kernel, Product, Recurrence, trips
 from ..ir.scalar import Expr
 from ..ir.schedule import Schedule
 from ..ir.target import DeviceCapabilities
+from ..ir.walk import walk
 from . import loop_cost
 from .instructions import function_instructions, instructions
 from .packable import packable
@@ -63,6 +64,8 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
         in_squares = not device.gpu and schedule.across and schedule.unroll == 1
         if (array, at) in copied:
             issued += count * 3 * device.vector_bytes / 4 / schedule.lanes
+        elif device.gpu and schedule.tile and schedule.staged and index.stride(at, kernel.axes[-2]) in (1, -1):
+            issued += count
         elif in_squares and any(index.stride(at, sweep.position) == 1 for sweep in kernel.sweeps):
             issued += count * 4 * device.vector_bytes / 4 / schedule.lanes
         elif any(step not in (1, -1) for step in steps):
@@ -97,7 +100,14 @@ def _tiled_product(kernel: Kernel, product: Product, device: DeviceCapabilities)
     # Tiles that run together share their operands through the cache, which is several times as fast as memory.
     loading = (tile_m + tile_n / schedule.cluster) * k * product.dtype.itemsize / (3 * device.bandwidth)
     turns = math.ceil(tiles / device.units) * device.units if device.gpu else max(tiles, 1)
-    return turns * (arithmetic + loading) + kernel.bytes / device.bandwidth
+    each, ending = arithmetic + loading, 2 * tile_m * tile_n * _epilogue_instructions(kernel) / device.flops
+    is_in_turns = schedule.pipeline > 2 and 4 * rows == tile_m and tiles > 2 * device.units
+    each = max(each, each / 2 + ending) if is_in_turns else each + ending * device.gpu
+    return turns * each + kernel.bytes / device.bandwidth
+
+
+def _epilogue_instructions(kernel: Kernel) -> int:
+    return instructions(walk(x for store in kernel.stores for x in store.value))
 
 
 def fills(blocks: int, device: DeviceCapabilities) -> bool:
@@ -105,11 +115,14 @@ def fills(blocks: int, device: DeviceCapabilities) -> bool:
     return blocks * (1 if device.gpu else 4) >= device.units
 
 
-def parts_to_fill(shape: Shape, axes: Sequence[int], device: DeviceCapabilities) -> int:
-    """Into how many parts to cut rows that run along `axes`, so that they fill the device and none is very long."""
+def parts_to_fill(shape: Shape, axes: Sequence[int], device: DeviceCapabilities, last: int | None = None) -> int:
+    """Into how many parts to cut rows that run along `axes`, so that they fill the device and none is very long.
+
+    `last` is the axis whose elements are adjacent in memory, if that is not the last one.
+    """
     length = math.prod(shape[axis] for axis in axes)
-    # Where the last axis is kept, neighbouring rows are adjacent in memory, and one block takes a strip of them.
-    last = max((axis for axis, n in enumerate(shape) if n > 1), default=0)
+    # Where that axis is kept, neighbouring rows are adjacent in memory, and one block takes a strip of them.
+    last = max((axis for axis, n in enumerate(shape) if n > 1), default=0) if last is None else last
     strip = 1 if last in axes or not shape else min(shape[last], 32 if device.gpu else 256)
     blocks = math.ceil(math.prod(shape) / max(length * strip, 1))
     if length <= _LONGEST_ROW and (fills(blocks, device) or length * strip <= LONG_ROW):

@@ -22,9 +22,13 @@ _ROUND_TRIP = 4 * LOAD
 """What writing an element to memory, or reading it back from there, is worth in instructions."""
 _SMALL = 1 << 16
 """Elements whose recomputation costs less than a launch."""
+_FILLING = 1 << 22
+"""The same on a GPU."""
 _MOST_UNROLLED = 2048
 """Instructions that repeating a short reduction may add up to: loops within loops multiply."""
 _LARGE_PRODUCT = 1 << 27
+_MANY_TILES = 768
+"""The sides of a product from which storing an operand costs less than computing it beside a matrix instruction."""
 
 
 class Fuser(Partitioner):
@@ -90,9 +94,18 @@ class Fuser(Partitioner):
             return True
         if len(uses) > 4 or (node.kind == "reduce" and times * instructions > _MOST_UNROLLED):
             return False
+        if self.target.capabilities.gpu and evaluations > _FILLING and self._changes_along_rows(node, readers):
+            return False  # a CPU would compute it once for a strip of rows, but each of a GPU's rows has its threads
         is_broadcast = all(count > node.size for _, count in uses)
         in_few_steps = len(readers) == 1 and evaluations <= _SMALL * len(uses)
         return follows_reduction or in_few_steps or (is_broadcast and instructions <= 4 * _ROUND_TRIP)
+
+    def _changes_along_rows(self, node: Node, readers: list[Group]) -> bool:
+        return any(
+            x.rows and not x.rows <= variables(at) and not variables(at) <= x.rows
+            for x in readers
+            for at in x.reads[node]
+        )
 
     def _why_not_repeated(self, node: Node, readers: list[Group]) -> str:
         if node.op == "materialise":
@@ -110,7 +123,7 @@ class Fuser(Partitioner):
         """Each tile of a product computes its operands anew, and the fastest instructions take only plain buffers."""
         products = [group.product for group in readers if group.product]
         needs_buffers = any(
-            each.needs_tensor_maps and each.dtype is product.args[0].dtype
+            each.dtype is product.args[0].dtype and (each.needs_tensor_maps or min(product.shape[1:]) >= _MANY_TILES)
             for product in products
             if product.size * product.args[0].shape[2] >= _LARGE_PRODUCT
             for each in self.target.capabilities.matrix_instructions
@@ -138,7 +151,8 @@ class Fuser(Partitioner):
         if others or trips(rows) > node.size or not can_have_rows(group, rows):
             return False
         widest = max(trips(variables(root.at)) for root in group.roots) // trips(rows)
-        return fills(trips(rows), device) or widest <= LONG_ROW
+        strip = min(trips(rows), 32) if device.gpu and set(group.axes[-1:]) & rows else 1  # adjacent rows share a block
+        return fills(trips(rows) // strip, device) or widest * strip <= LONG_ROW
 
     def _place_scan(self, node: Node, readers: list[Group]) -> None:
         """A scan is a stage of its one reader if that sweeps the same rows, and reads it where the sweep is."""

@@ -60,7 +60,8 @@ def regroups(kernel: Kernel, device: DeviceCapabilities) -> bool:
     schedule = kernel.schedule
     if kernel.product is None or kernel.product.dtype.kind not in "fc":
         return False
-    return schedule.instruction != "fma" or not schedule.tile or not (device.gpu or schedule.tile[2] == _SLAB)
+    is_one_chain = schedule.instruction == "fma" and bool(schedule.tile) and schedule.row_threads == 1
+    return not is_one_chain or not (device.gpu or schedule.tile[2] == _SLAB)
 
 
 def plainly_tiled(kernel: Kernel, device: DeviceCapabilities) -> Kernel:

@@ -9,7 +9,9 @@ from .. import settings
 from ..ir.graph import Graph, Node
 from ..ir.launch import Launch
 from ..planning.plan import make_plan
+from . import debug
 from .device import Buffer, Device, Runner
+from .recording import RecordingRunner, is_worth_recording
 from .runner import PlanRunner
 
 Launcher = Callable[..., None]
@@ -35,10 +37,10 @@ class KernelDevice(Device):
         """Fill `target` from `source`, in order with the kernels. Only a device with the "graphs" feature needs it."""
         raise NotImplementedError
 
-    def record(self, work: Callable[[], None], counter: Buffer) -> Callable[[int], None]:
+    def record(self, work: Callable[[], None], counter: Buffer | None) -> Callable[[int], None]:
         """With that feature: note what `work` launches, without running it.
 
-        Returns a function that puts its argument in the int64 `counter`, and then starts all of those launches.
+        Returns a function that puts its argument in any int64 `counter`, and then starts all of those launches.
         """
         raise NotImplementedError
 
@@ -48,4 +50,5 @@ class KernelDevice(Device):
             from .tuning import TuningRunner  # which imports this module
 
             return TuningRunner(self, plan, parameters, options)
-        return PlanRunner(self, plan, parameters)
+        runner = PlanRunner(self, plan, parameters)
+        return RecordingRunner(self, runner) if is_worth_recording(self, runner) and not debug.is_on() else runner

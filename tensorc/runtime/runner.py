@@ -82,11 +82,20 @@ class PlanRunner:
     def __len__(self) -> int:
         return self._kernels
 
-    def __call__(self, values: Sequence[Any]) -> list[Buffer]:
+    @property
+    def allocation_sizes(self) -> set[int]:
+        return {nbytes for call in self._calls for _, nbytes in call.allocations}
+
+    @property
+    def never_waits(self) -> bool:
+        """Whether, given buffers with no fault flags, it only launches and never asks the device for an answer."""
+        return not any(x.loop for x in self._calls) and sum(x.checks_indices for x in self._calls) <= _MOST_FAULTS
+
+    def __call__(self, values: Sequence[Any], allocate: Allocate | None = None) -> list[Buffer]:
         has_faults = self.checks_indices
         for place in self._inputs:
             has_faults = has_faults or bool(values[place].faults)
-        return self._run(values, self._device.allocate, has_faults, None, in_loop=False)
+        return self._run(values, allocate or self._device.allocate, has_faults, None, in_loop=False)
 
     def within_loop(self, values: Sequence[Any], flag: Buffer | None, allocate: Allocate) -> list[Buffer]:
         """The same as a step of a loop, all of whose kernels share one fault `flag`."""
