@@ -62,6 +62,7 @@ __device__ __forceinline__ int own_thread() {
 
 class CudaPrinter(Printer):
     inline = "__device__ __forceinline__"
+    never_inline = "__device__ __noinline__"
     restrict = "__restrict__"
     shared_space = "__shared__ "
     barrier = "__syncthreads();"

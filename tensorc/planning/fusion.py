@@ -9,6 +9,7 @@ from ..ir import index
 from ..ir.graph import Graph, Node
 from ..ir.index import Index
 from ..ir.kernel import SERIAL, trips
+from ..ir.ops import OPS
 from ..ir.target import Target
 from .cost import LONG_ROW, fills
 from .lookahead import LOAD, epilogue_ends, weights
@@ -18,6 +19,8 @@ from .partition import SHORT, Group, Partitioner, in_operand, reduced_length, ro
 MOST_OPERATIONS = 400
 """In one kernel: compilers slow down faster than their input grows."""
 MOST_SCALARS = 48
+_SIZES = {"reduce": 12, "scan": 12, "gather": 4}
+"""The operations that these count for, with their loops and checks."""
 _ROUND_TRIP = 4 * LOAD
 """What writing an element to memory, or reading it back from there, is worth in instructions."""
 _SMALL = 1 << 16
@@ -66,7 +69,7 @@ class Fuser(Partitioner):
                 self._merge_readers(node, as_rows=False)
 
     def _has_room(self, group: Group, node: Node) -> bool:
-        return self._fits(len(group.computed), len(group.roots), [*group.reads, *node.args])
+        return self._fits(_operations(group), len(group.roots), [*group.reads, *node.args])
 
     def _fits(self, operations: int, roots: int, reads: list[Node]) -> bool:
         """A read may turn out to be a buffer, or a reduction's several."""
@@ -223,7 +226,7 @@ class Fuser(Partitioner):
 
     def _merge(self, first: Group, second: Group, node: Node, as_rows: bool) -> bool:
         """Make `second` part of `first`, if they fit together."""
-        operations, roots = len(first.computed) + len(second.computed), len(first.roots) + len(second.roots)
+        operations, roots = _operations(first) + _operations(second), len(first.roots) + len(second.roots)
         clash = not (first.computed.keys().isdisjoint(second.reads) and second.computed.keys().isdisjoint(first.reads))
         in_place = any(root.scatters and not root.node.attr.covers for root in first.roots + second.roots)
         if clash or in_place or not self._fits(operations, roots, [*first.reads, *second.reads]):
@@ -245,6 +248,13 @@ class Fuser(Partitioner):
                 del group.needs[second]
                 group.needs[first] = None
         return True
+
+
+def _operations(group: Group) -> int:
+    """A function of complex numbers counts for its cost, since no routine holds it: it is written out each time."""
+    return sum(
+        OPS[x.op].cost if x.kind == "map" and x.dtype.kind == "c" else _SIZES.get(x.kind, 1) for x in group.computed
+    )
 
 
 def _why_no_stage(kind: str, readers: list[Group]) -> str:

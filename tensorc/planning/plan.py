@@ -83,6 +83,8 @@ class _Planner:
         self.target, self.distinct_names = target, distinct_names
         self.search = Search(target, settings.current())
         self.seen: collections.Counter[str] = collections.Counter()
+        self.rendered: dict[Kernel, tuple[Kernel, Launch]] = {}
+        """A graph that a Python loop built has the same kernel many times."""
 
     def plan(self, graph: Graph, owned: Collection[Node] = ()) -> Plan:
         jobs, outputs = make_jobs(self.search, graph, owned, self._loop_job)
@@ -101,9 +103,12 @@ class _Planner:
         self.seen[kernel.name] += 1
         if self.distinct_names and self.seen[kernel.name] > 1:
             kernel = dataclasses.replace(kernel, name=f"{kernel.name}_{self.seen[kernel.name]}")
-        kernel = self.search.schedule(kernel, number)
+        if kernel not in self.rendered:
+            best = self.search.schedule(kernel, number)
+            self.rendered[kernel] = best, registry.renderer(self.target.renderer).render(best, self.target)
+        kernel, launch = self.rendered[kernel]
         steps = _steps(job.loop, roofline(kernel, self.target.capabilities)) if job.loop else None
-        return Step(kernel, job.binding, registry.renderer(self.target.renderer).render(kernel, self.target), steps)
+        return Step(kernel, job.binding, launch, steps)
 
     def _replay(self, job: Job) -> Replay:
         node = job.loop
