@@ -122,20 +122,28 @@ class Tempering(NamedTuple):
         return {"states": tc.vmap(self.system.sweeper.restored)(state[0]), "swaps": state[1]}
 
     def advanced(self, state: Any, key: tc.Tensor, first: Any, last: Any) -> Any:
-        spreads, rungs = (1 / self.gains).astype(tc.float32), tc.arange(len(self.gains))
-
         def step(sweep: tc.Tensor, state: Any) -> Any:
             now = tc.random.fold_in(key, sweep)
-            spins = tc.vmap(self.system.swept)(state[0], tc.random.split(now, len(rungs)), spreads)
-            energies = tc.vmap(self.system.energy)(spins)
-            partners = tc.clip(tc.where((rungs + sweep) % 2 == 0, rungs + 1, rungs - 1), 0, len(rungs) - 1)
-            exponents = (self.gains - at(self.gains, partners)) / 2 * (energies - at(energies, partners))
-            draws = at(1 - tc.random.uniform(now, rungs.shape), tc.minimum(rungs, partners))
-            sources = tc.where(tc.log(draws) <= exponents, partners, rungs)
+            spins, energies = self.swept(state[0], now)
+            sources = self.sources(energies, now, sweep)
             spins = tuple(at(part, sources) for part in spins) if isinstance(spins, tuple) else at(spins, sources)
-            return spins, state[1] + (sources > rungs)
+            return spins, state[1] + (sources > tc.arange(len(sources)))
 
         return tc.fori_loop(first, last, step, state)
+
+    def swept(self, spins: Any, key: tc.Tensor, rungs: tc.Tensor | None = None) -> tuple[Any, tc.Tensor]:
+        """The states on these rungs, or on all, after one sweep; and their energies."""
+        own = tc.random.split(key, len(self.gains)), (1 / self.gains).astype(tc.float32)
+        spins = tc.vmap(self.system.swept)(spins, *(x if rungs is None else at(x, rungs) for x in own))
+        return spins, tc.vmap(self.system.energy)(spins)
+
+    def sources(self, energies: tc.Tensor, key: tc.Tensor, sweep: Any) -> tc.Tensor:
+        """The rung whose state each rung takes: its own, or that of a neighbour which takes its."""
+        rungs = tc.arange(len(self.gains))
+        partners = tc.clip(tc.where((rungs + sweep) % 2 == 0, rungs + 1, rungs - 1), 0, len(rungs) - 1)
+        exponents = (self.gains - at(self.gains, partners)) / 2 * (energies - at(energies, partners))
+        draws = at(1 - tc.random.uniform(key, rungs.shape), tc.minimum(rungs, partners))
+        return tc.where(tc.log(draws) <= exponents, partners, rungs)
 
     def measured(self, state: Any) -> Held:
         measured: Held = tc.vmap(self.system.measured)(state[0])

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,7 @@ import numpy as np
 import tensorc as tc
 
 from .chains import Chain, Held
-from .checks import Device
+from .checks import Array, Device
 
 Page = tuple[dict[str, Any], int]
 """Records along the second axis, and how many of them are filled."""
@@ -73,10 +76,10 @@ def _recorded(
 
 
 def drive(
-    chain: Chain, keys: tc.Tensor, held: Held, pages: list[Page], first: Any, last: Any, every: Any, bar: Bar | None
+    chain: Chain, keys: tc.Tensor, held: Held, first: Any, last: Any, every: Any, bar: Bar | None
 ) -> tuple[Held, list[Page]]:
-    """Go from the position `first` to `last`, adding a record to `pages` at each multiple of `every`."""
-    pages = list(pages)
+    """Go from the position `first` to `last`, with a record at each multiple of `every`."""
+    pages: list[Page] = []
     slots = max(min(_PAGE_ELEMENTS * held["states"].shape[-1] // held["states"].size, _LONGEST_PAGE), 1)
     try:
         while first < last:
@@ -89,7 +92,7 @@ def drive(
                 count = multiples(stop, every) - done
                 held, logs = _recorded(chain, keys, held, (first, stop), every, done, count, slots)
                 if count:
-                    _append(pages, (logs, count))
+                    pages = extended(pages, [(logs, count)])
             if bar and stop < last:
                 bar.reach(stop, stop - first)
             first = stop
@@ -99,12 +102,37 @@ def drive(
     return held, pages
 
 
-def _append(pages: list[Page], page: Page) -> None:
-    pages.append(page)
-    if len(pages) > _LOOSE_PAGES:
-        logs, count = pages[-_LOOSE_PAGES - 1]
+Driver = Callable[..., tuple[Held, list[Page]]]
+driver: ContextVar[Driver] = ContextVar("pbit_driver", default=drive)
+
+
+@contextlib.contextmanager
+def replaced(other: Driver) -> Iterator[None]:
+    """Let the samplers call something else in the place of `drive`, such as what shares a run among processes."""
+    token = driver.set(other)
+    try:
+        yield
+    finally:
+        driver.reset(token)
+
+
+def extended(earlier: list[Page], later: list[Page]) -> list[Page]:
+    pages = [*earlier, *later]
+    for place in range(max(len(earlier) - _LOOSE_PAGES, 0), len(pages) - _LOOSE_PAGES):
+        logs, count = pages[place]
         if count < logs["energies"].shape[1]:
-            pages[-_LOOSE_PAGES - 1] = {name: np.asarray(log)[:, :count].copy() for name, log in logs.items()}, count
+            pages[place] = {name: np.asarray(log)[:, :count].copy() for name, log in logs.items()}, count
+    return pages
+
+
+def joined(pages: list[Page]) -> dict[str, Array]:
+    """All their records, on the host."""
+    names = pages[0][0] if pages else ()
+    return {x: np.concatenate([np.asarray(page[x])[:, :count] for page, count in pages], 1) for x in names}
+
+
+def paged(logs: dict[str, Any]) -> list[Page]:
+    return [(logs, logs["energies"].shape[1])] if logs else []
 
 
 def multiples(position: Any, every: Any) -> int:

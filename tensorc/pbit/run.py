@@ -16,7 +16,7 @@ from . import checks, storage
 from .chains import Held
 from .checks import Array, Device
 from .couplings import digest
-from .driving import Page
+from .driving import Page, joined, paged
 from .model import Snapshot
 
 
@@ -130,7 +130,7 @@ class Run:
         """What `record=` asked for, from the first sweep or event on."""
         if self._settings.record is None:
             raise AttributeError("this run has no history; pass record= to the sampler")
-        logs, batch = self._logs(), self._held["states"].shape[:-1]
+        logs, batch = joined(self._pages), self._held["states"].shape[:-1]
         logs = {name: np.moveaxis(log, 1, -1) for name, log in logs.items()}
         energies, totals = (self._shown(logs.get(name, np.zeros((*batch, 0)))) for name in ("energies", "totals"))
         return History(
@@ -140,10 +140,6 @@ class Run:
             logs.get("weights", np.ones_like(energies)),
         )
 
-    def _logs(self) -> dict[str, Array]:
-        names = self._pages[0][0] if self._pages else ()
-        return {x: np.concatenate([np.asarray(page[x])[:, :count] for page, count in self._pages], 1) for x in names}
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the run for `pbit.load`. The file is replaced at one stroke, or not at all."""
         storage.write_atomically(path, self._encoded())
@@ -152,7 +148,7 @@ class Run:
         settings = {field.name: getattr(self._settings, field.name) for field in dataclasses.fields(Settings)}
         arrays = {f"settings.{name}": settings.pop(name) for name in ("temperatures", "clamp")}
         arrays |= {f"held.{name}": np.asarray(x) for name, x in self._held.items()}
-        arrays |= {f"logs.{name}": log for name, log in self._logs().items()}
+        arrays |= {f"logs.{name}": log for name, log in joined(self._pages).items()}
         arrays |= {"held.states": storage.packed(arrays["held.states"]), "energies": np.asarray(self._energies)}
         header = {"settings": settings, "position": self._position, "model": identity(self._source)}
         return storage.encoded(header, {name: x for name, x in arrays.items() if x is not None})
@@ -219,6 +215,5 @@ def _decoded(content: bytes, device: Device) -> Run:
 
     temperatures, clamp = arrays["settings.temperatures"], arrays.get("settings.clamp")
     settings, logs = Settings(temperatures=temperatures, clamp=clamp, **header["settings"]), group("logs.")
-    pages = [(logs, logs["energies"].shape[1])] if logs else []
     source = _Saved(header["model"], tc.asarray(arrays["energies"], device=device))
-    return Run(settings, group("held."), header["position"], pages, source)
+    return Run(settings, group("held."), header["position"], paged(logs), source)

@@ -189,8 +189,8 @@ def resume(
     chain, _ = _chain(fixed, settings, timed=until is not None)
     keys = _keys(fixed, settings, len(run._held["states"]))
     bar = _bar(settings, run._held, first, last, progress)
-    held, pages = driving.drive(chain, keys, run._held, run._pages, first, last, settings.record, bar)
-    return Run(settings, held, last, pages, fixed)
+    held, pages = driving.driver.get()(chain, keys, run._held, first, last, settings.record, bar)
+    return Run(settings, held, last, driving.extended(run._pages, pages), fixed)
 
 
 def _started(fixed: Snapshot, settings: Settings, replicas: Any, initial: Any, last: Any, progress: Any) -> Run:
@@ -207,7 +207,7 @@ def _started(fixed: Snapshot, settings: Settings, replicas: Any, initial: Any, l
     (chain, clamp), keys = _chain(fixed, settings, timed=isinstance(last, float)), _keys(fixed, settings, wanted[0])
     held, first = driving.begun(chain, keys, shape, initial, clamp), type(last)(0)
     bar = _bar(settings, held, first, last, progress)
-    held, pages = driving.drive(chain, keys, held, [], first, last, settings.record, bar)
+    held, pages = driving.driver.get()(chain, keys, held, first, last, settings.record, bar)
     return Run(settings, held, last, pages, fixed)
 
 

@@ -114,6 +114,8 @@ class Checkerboard(NamedTuple):
 
     strength: float
     sides: tuple[int, ...]
+    within: tuple[int, int] | None = None
+    """If it is a slab of a larger lattice: where it starts along the first axis, and that axis, in pairs of rows."""
 
     @property
     def parities(self) -> list[tuple[int, ...]]:
@@ -144,18 +146,27 @@ class Checkerboard(NamedTuple):
 
     def swept(self, spins: Parts, bias: Parts, noise: Noise) -> Parts:
         limits = self._limits(bias[0], noise.spread) if noise.method == "gibbs" and not bias[0].ndim else None
+        shape = spins[0].shape if self.within is None else (int(self.within[1]), *spins[0].shape[1:])
         for part in sorted(range(len(spins)), key=lambda part: part.bit_count() % 2):
-            own, shape = noise._replace(key=tc.random.fold_in(noise.key, part)), spins[part].shape
+            own = noise._replace(key=tc.random.fold_in(noise.key, part))
             if limits is None:
-                new = _updated(spins[part], bias[part] + self._products(spins, part), own.thresholds(shape))
+                thresholds = self._own_rows(own.thresholds(shape))
+                new = _updated(spins[part], bias[part] + self._products(spins, part), thresholds)
             else:
                 around, limit = self._around(spins, part), limits[0]
                 for place in range(1, len(limits)):
                     limit = tc.where(around == 2 * place - 2 * len(self.sides), limits[place], limit)
-                draws = (tc.random.bits(own.key, shape) >> 2).astype(tc.int32)
+                draws = (self._own_rows(tc.random.bits(own.key, shape)) >> 2).astype(tc.int32)
                 new = tc.where(draws < limit, tc.asarray(1, tc.int8), tc.asarray(-1, tc.int8))
             spins = (*spins[:part], new, *spins[part + 1 :])
         return spins
+
+    def _own_rows(self, draws: tc.Tensor) -> tc.Tensor:
+        """A slab's part of what is drawn for the whole lattice, round whose ends it may reach. No other is computed."""
+        if self.within is None:
+            return draws
+        start, height = int(self.within[0]), int(self.sides[0]) // 2
+        return tc.broadcast_to(draws, (4, *draws.shape)).reshape(-1, *draws.shape[1:])[start : start + height]
 
     def _limits(self, bias: tc.Tensor, spread: tc.Tensor) -> tc.Tensor:
         """With one bias for all, a site has one of a few chances of being up: these, out of 2^30, by its neighbours."""

@@ -1,0 +1,166 @@
+"""A function's batch over the ranks: its rows gathered, or its parts added up."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import tensorc as tc
+
+from . import devices, nests, rows, sums, world
+
+InAxes = int | None | Sequence[int | None]
+_WIDER = {"bool": tc.int64, "float16": tc.float32, "bfloat16": tc.float32, "tfloat32": tc.float32}
+"""What terms of these dtypes are added in."""
+
+
+def split(function: Callable[..., Any], in_axes: InAxes = 0) -> Callable[..., Any]:
+    """The same function, for which each rank computes its `share` of the batch, and then gets all the results.
+
+    `function` takes any number of independent rows, and returns tensors that have as many along their first axis.
+    `in_axes` says which axis of the arguments holds the rows, or None for what all rows share: one for all, or a tuple
+    with one for each. Numbers and keyword arguments are always shared.
+
+    >>> import tensorc as tc
+    >>> from tensorc import distributed
+    >>> distributed.split(tc.matmul, (0, None))(tc.asarray([[1, 2], [3, 4]]), tc.asarray([1, 10])).tolist()
+    [21, 43]
+    """
+    label = _label("split", function)
+
+    @functools.wraps(function, updated=())
+    def gathering(*args: Any, **keywords: Any) -> Any:
+        with world.call(), devices.working(_device_of((args, keywords))) as device:
+            batch = _Batch(label, in_axes, args, keywords, device)
+            taken, kept = rows.worked(batch.length)
+            results, count = batch.through(function, taken), taken.stop - taken.start
+            for x in nests.leaves(results):
+                if x.shape[:1] != (count,):
+                    raise ValueError(
+                        f"{label}: each result needs the rows along its first axis, and {count} gave the shape "
+                        f"{x.shape}; to add over the batch, use distributed.total"
+                    )
+            results = results if kept == count else nests.mapped(lambda x: x[:0], results)
+            return rows.gathered(f"{label} on {batch.length} rows", results)
+
+    return gathering
+
+
+def total(function: Callable[..., Any], in_axes: InAxes = 0, *, parts: int = 16) -> Callable[..., Any]:
+    """The same function, for one that sums over its batch, as a loss and its gradient do. See `split` for `in_axes`.
+
+    The batch is cut into so many `parts` however many ranks there are, and their results are added in a fixed order.
+    So `parts` decides the last bits, and no more ranks than that have work.
+
+    >>> import tensorc as tc
+    >>> from tensorc import distributed
+    >>> slope = tc.grad(lambda w, x: tc.sum(w * x))
+    >>> distributed.total(slope, (None, 0))(tc.asarray(1.0), tc.arange(5.0)).item()
+    10.0
+    """
+    label = _label("total", function)
+    if not isinstance(parts, (int, np.integer)):
+        raise TypeError(f"{label}: parts must be an integer, not {parts!r}")
+    if parts < 1:
+        raise ValueError(f"{label}: parts must be at least 1, not {parts}")
+
+    @functools.wraps(function, updated=())
+    def adding(*args: Any, **keywords: Any) -> Any:
+        with world.call(), devices.working(_device_of((args, keywords))) as device:
+            batch = _Batch(label, in_axes, args, keywords, device)
+            count = max(min(int(parts), batch.length), 1)
+            # Every rank compares its parts with one, and they then compare those with each other.
+            first = rows.worked(count)[0].start
+            model = batch.through(function, rows.piece(batch.length, count, first))
+            form = nests.described(model)
+
+            def term(part: int) -> sums.Terms:
+                found = model if part == first else batch.through(function, rows.piece(batch.length, count, part))
+                if nests.described(found) != form:
+                    raise ValueError(
+                        f"{label}: all parts must give results of one shape, not {form} and "
+                        f"{nests.described(found)}; for a result that has the rows, use distributed.split"
+                    )
+                return _widened(found)
+
+            own = sums.own_subtrees(count, term)
+            with world.together(f"{label} on {batch.length} rows in {count} parts, with {form}"):
+                totals = sums.summed(count, own, _widened(model))
+            narrowed = [x if y.dtype.kind == "b" else x.astype(y.dtype) for x, y in zip(totals, nests.leaves(model))]
+            return nests.refilled(model, narrowed)
+
+    return adding
+
+
+class _Batch:
+    """The arguments of one call. Only the rows that are asked for go to the device."""
+
+    def __init__(self, label: str, in_axes: Any, args: Sequence[Any], keywords: dict[str, Any], device: Any) -> None:
+        self.label, self.device = label, device
+        self.axes = tuple(in_axes) if isinstance(in_axes, (tuple, list)) else (in_axes,) * len(args)
+        if len(self.axes) != len(args):
+            raise ValueError(f"{label}: in_axes has {len(self.axes)} entries, and the call has {len(args)} arguments")
+        if not all(axis is None or isinstance(axis, (int, np.integer)) for axis in self.axes):
+            raise TypeError(
+                f"{label}: in_axes is an axis or None, or a tuple of one for each argument, not {in_axes!r}"
+            )
+        pairs = list(zip(args, self.axes))
+        lengths = {self._length(x, axis) for arg, axis in pairs if axis is not None for x in _arrays(arg)}
+        if len(lengths) != 1:
+            found = f"they have {' and '.join(map(str, sorted(lengths)))} rows" if lengths else "there is none"
+            raise ValueError(f"{label}: the arrays that in_axes splits must have one length, and {found}")
+        (self.length,) = lengths
+        self.args = [self._placed(arg) if axis is None else arg for arg, axis in pairs]
+        self.keywords = self._placed(keywords)
+
+    def _length(self, x: Any, axis: int) -> int:
+        if not -x.ndim <= axis < x.ndim:
+            raise ValueError(f"{self.label}: the shape {x.shape} has no axis {axis}; to share it, put None in in_axes")
+        return int(x.shape[axis])
+
+    def _placed(self, nest: Any, axis: int | None = None, taken: slice = slice(None)) -> Any:
+        def placed(x: Any) -> Any:
+            if not _is_array(x):
+                return x
+            own = x if axis is None else x[(slice(None),) * (axis % x.ndim) + (taken,)]
+            return tc.realize(tc.asarray(own, device=self.device))
+
+        try:
+            return nests.mapped(placed, nest)
+        except tc.TraceError:
+            raise tc.TraceError(
+                f"{self.label} sends values between processes, so it cannot be traced; put tc.jit, tc.grad or tc.vmap "
+                "inside it, as in distributed.total(tc.grad(loss))"
+            ) from None
+
+    def through(self, function: Callable[..., Any], taken: slice) -> Any:
+        """The results for these rows."""
+        args = [arg if axis is None else self._placed(arg, axis, taken) for arg, axis in zip(self.args, self.axes)]
+        results = nests.mapped(tc.asarray, function(*args, **self.keywords))
+        tc.realize(results)
+        return results
+
+
+def _label(name: str, function: Any) -> str:
+    if not callable(function):
+        raise TypeError(f"{name} takes a function, not {type(function).__name__}")
+    return f"{name} of {getattr(function, '__name__', type(function).__name__)}"
+
+
+def _is_array(x: Any) -> bool:
+    return isinstance(x, (tc.Tensor, np.ndarray))
+
+
+def _arrays(nest: Any) -> list[Any]:
+    return list(filter(_is_array, nests.leaves(nest)))
+
+
+def _device_of(nest: Any) -> Any:
+    return devices.like(next((x.device for x in nests.leaves(nest) if isinstance(x, tc.Tensor)), None))
+
+
+def _widened(nest: Any) -> sums.Terms:
+    return [x.astype(_WIDER[x.dtype.name]) if x.dtype.name in _WIDER else x for x in nests.leaves(nest)]
