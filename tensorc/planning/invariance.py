@@ -16,6 +16,7 @@ from ..ir import graph, index, scans, views
 from ..ir.graph import Function, Graph, Node, Reduction, Scan, elementwise
 from ..ir.kernel import Kernel
 from ..ir.pieces import expand, size_node
+from ..ir.schedule import Schedule
 from ..ir.target import DeviceCapabilities
 from ..ir.walk import walk
 from .partition import SHORT, reduced_length
@@ -31,6 +32,8 @@ _PART, _SLAB = 2048, 256
 """The most terms that one product adds up, and that a CPU adds in one chain."""
 _LEAST_SIDE = 5
 """Of a product that is worth tiling. It changes the speed alone."""
+_HARMLESS = ("lanes", "unroll", "threads", "grain", "tile", "registers", "staged", "pipeline")
+"""The fields of a product's schedule that are known to keep the order of its sums."""
 
 
 def with_fixed_order(subject: Graph, device: DeviceCapabilities) -> Graph:
@@ -60,13 +63,15 @@ def regroups(kernel: Kernel, device: DeviceCapabilities) -> bool:
     schedule = kernel.schedule
     if kernel.product is None or kernel.product.dtype.kind not in "fc":
         return False
-    is_one_chain = schedule.instruction == "fma" and bool(schedule.tile) and schedule.row_threads == 1
-    return not is_one_chain or not (device.gpu or schedule.tile[2] == _SLAB)
+    plain = Schedule(**{name: getattr(schedule, name) for name in _HARMLESS})
+    return schedule != plain or not schedule.tile or not (device.gpu or schedule.tile[2] == _SLAB)
 
 
 def plainly_tiled(kernel: Kernel, device: DeviceCapabilities) -> Kernel:
     """For a product to which no pass has offered a schedule that keeps its order."""
-    return kernel.scheduled(tile=(8, 8, _SLAB), threads=64 if device.gpu else 1)
+    if device.gpu:
+        return kernel.scheduled(tile=(32, 32, 16), registers=(4, 4), threads=64, lanes=4, staged=True)
+    return kernel.scheduled(tile=(32, 32, _SLAB), registers=(4, 4), lanes=4, staged=True)
 
 
 def _rounds(function: Function) -> bool:

@@ -215,17 +215,20 @@ def test_no_schedule_changes_a_row(compiled, options):
     )
 
 
-def test_a_users_schedule_cannot_regroup_a_product():
-    class Deeper(tc.Suggester):
-        name = "deeper"
+def test_a_users_schedule_cannot_regroup_a_product(compiled):
+    teams = {"tile": (16, 16, 16), "registers": (4, 4), "lanes": 4, "threads": 64, "row_threads": 4, "pipeline": 1}
+
+    class Regrouping(tc.Suggester):
+        name = "regrouping"
 
         def suggest(self, kernel, target):
             if isinstance(kernel, tc.Kernel) and kernel.product:
-                yield tc.Suggestion("deep tiles", lambda: kernel.scheduled(tile=(*kernel.schedule.tile[:2], 512)), 9)
+                changes = teams if target.capabilities.gpu else {"tile": (*kernel.schedule.tile[:2], 512)}
+                yield tc.Suggestion("another grouping", lambda: kernel.scheduled(**changes), 1000)
 
     rng = np.random.default_rng(13)
     w = drawn(rng, (700, 40))
-    check(lambda x: x @ w, drawn(rng, (90, 700)), sizes=(20,), suggesters=[Deeper()])
+    check(lambda x: x @ w, drawn(rng, (90, 700)), sizes=(20,), suggesters=[Regrouping()])
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "tfloat32", "float64"])
