@@ -58,7 +58,10 @@ def _adjacent_axis(terms: Node) -> int | None:
     """The one along which an operand of the whole size lies, if a view has turned it."""
     for x in walk([terms], stop=lambda x: x.kind != "map"):
         if x.kind == "view" and x.shape == terms.shape and x.args[0].size >= terms.size:
-            steps = index.terms(index.flatten(x.attr, x.args[0].shape))[0]
+            source, at = x, index.axes(x.shape)
+            while source.kind == "view":
+                source, at = source.args[0], views.look_through(source, at)
+            steps = index.terms(index.flatten(at, source.shape))[0]
             return next((axis for axis, var in enumerate(index.axes(x.shape)) if steps.get(var) == 1), None)
     return None
 

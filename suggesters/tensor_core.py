@@ -26,7 +26,8 @@ class TensorCore(Suggester):
     """Multiply a product's tiles with the best matrix instruction that the target has for its dtype and layout.
 
     These instructions sum exact products in float32, as a contraction may, or those of float64 in float64. float32
-    operands never take them: they would be rounded. A large product's operands are first copied, if that lets the copy engine read them.
+    operands never take them: they would be rounded. A large product's operands are first copied, if that lets the
+    copy engine read them.
     """
 
     name = "tensor_core"
@@ -55,7 +56,7 @@ class TensorCore(Suggester):
             if obstacle := _obstacle(instruction, product) if device.gpu else _amx_obstacle(product):
                 yield Suggestion(f"{instruction.name} needs {obstacle}")
                 continue
-            for changes in _TILES.get(instruction.name, _wmma_tiles)(product, device):
+            for changes in _TILES.get(instruction.name, _wmma_tiles)(subject, product, device):
                 change = functools.partial(subject.scheduled, instruction=instruction.name, staged=True, **changes)
                 yield Suggestion(f"{instruction.name} on {' x '.join(map(str, changes['tile']))} tiles", change)
             return
@@ -81,7 +82,7 @@ def _amx_obstacle(product: Product) -> str | None:
     return None
 
 
-def _amx_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+def _amx_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
     """The sums and a slab of `b` take under half of a 2 MB cache, which two threads may share.
 
     32 rows of `a` stay in the first-level cache. Each tile packs its own operands, so tiles shrink only to give
@@ -96,24 +97,28 @@ def _amx_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[st
     yield {"tile": tile, "registers": (32, 32), "lanes": 16}
 
 
-def _wmma_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+def _wmma_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
     depth = 64 // product.dtype.itemsize
     yield {"tile": (128, 128, depth), "registers": (64, 32), "threads": 256}
     yield {"tile": (64, 64, depth), "registers": (32, 32), "threads": 128}
 
 
-def _dmma_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+def _dmma_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
     yield {"tile": (128, 64, 16), "registers": (32, 32), "threads": 256}
 
 
-def _wgmma_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+def _wgmma_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
     """The ring of stages takes 192 KB. Two blocks share their `b` where each has many tiles to do.
 
     Two warpgroups share a tile, or where the registers of one hold it all, they take tiles in turn.
     """
     batches, m, n, _ = product.shape
+    # An epilogue that reads and writes whole matrices at unaligned lines needs a quarter of the sums' registers.
+    is_crowded = n % 2 == 1 and sum({product.m, product.n} <= at.free for _, at in kernel.accesses) > 1
     shared = [(128, 256, 16), (256, 128, 32), (128, 192, 16), (128, 128, 16), (128, 64, 16)]
     for height, width, rows in [*[(64, 128, 16)] * (m <= 64), *shared, (64, 256, 16), (128, 128, 32)]:
+        if is_crowded and rows * width > 16 * 192:
+            continue
         down = math.ceil(m / height)
         paired = width > 64 and down > 1 and batches * down * math.ceil(n / width) >= device.units
         shape = {"tile": (height, width, 128 // product.dtype.itemsize), "registers": (rows, width)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -10,13 +11,24 @@ from typing import Any
 from tensorc.ir import index
 from tensorc.ir.kernel import Kernel, Product
 from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.lowering.gpu_product import shared_bytes
 from tensorc.lowering.gpu_tiles import blocks, turned_loads
 from tensorc.registry import Suggester, Suggestion
 
 _SLAB = 256
 """The k that a CPU packs at once. It sets how a product's sums are grouped."""
-_GPU_TILES = ((128, 8, 8), (64, 16, 4), (32, 16, 2))
-"""The side and the k of a block's tile, and the side of a thread's part."""
+_GPU_TILES = (
+    ((32, 32, 16), (2, 2), 1),
+    ((64, 64, 16), (4, 4), 1),
+    ((128, 128, 16), (8, 8), 1),
+    ((128, 64, 8), (8, 8), 1),
+    ((128, 32, 16), (8, 4), 1),
+    ((64, 64, 16), (8, 8), 2),
+    ((32, 32, 64), (4, 4), 4),
+    ((16, 16, 128), (4, 4), 16),
+    ((16, 8, 128), (2, 2), 8),
+)
+"""A block's m, n and k, a thread's rows and columns, and the teams that share k. Of equals, the first is taken."""
 _TURNED_TILES = ((64, 128, 512), (64, 64, 256), (32, 32, 256))
 """The lines, columns and threads of a GPU's map that transposes."""
 
@@ -33,7 +45,7 @@ class Tiling(Suggester):
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
         device, product = target.capabilities, kernel.product
         if product and kernel.schedule.instruction == "fma":
-            for changes in _gpu_tiles(product, device) if device.gpu else [_cpu_tile(kernel, product, device)]:
+            for changes in _gpu_tiles(kernel, product, device) if device.gpu else [_cpu_tile(kernel, product, device)]:
                 tile, registers = (" x ".join(map(str, changes[field])) for field in ("tile", "registers"))
                 yield Suggestion(
                     f"{tile} tiles, {registers} in registers", functools.partial(kernel.scheduled, **changes)
@@ -67,13 +79,22 @@ def _turned_tile(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any] |
     return None
 
 
-def _gpu_tiles(product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+def _gpu_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+    """Those that the registers and the shared memory can hold, with two slabs in flight where there is room."""
     words = product.dtype.parts * product.total[0].dtype.itemsize // 4
-    for side, depth, own in _GPU_TILES:
-        threads = (side // own) ** 2
-        if own * own * words <= 64 and threads <= device.max_threads:
-            tile = side, side, depth // 2 if words > 2 else depth
-            yield {"tile": tile, "registers": (own, own), "threads": threads, "lanes": min(own, 4), "unroll": 1}
+    for (m, n, k), (rows, columns), teams in _GPU_TILES:
+        threads = m * n // (rows * columns) * teams
+        if rows * columns * words > 64 or threads > device.max_threads or (teams > 1 and kernel.is_slight):
+            continue
+        shape = {"registers": (rows, columns), "threads": threads, "row_threads": teams, "lanes": min(columns, 4)}
+        choices = [
+            shape | {"tile": (m, n, depth), "pipeline": pipeline, "unroll": 1}
+            for depth in (k, k // 2, k // 4)
+            for pipeline in (2, 1)
+            if min(m, n) * depth >= threads and depth >= 4 * teams
+        ]
+        fitting = (each for each in choices if shared_bytes(kernel.scheduled(**each)) <= device.shared_bytes)
+        yield from itertools.islice(fitting, 1)
 
 
 def _cpu_tile(kernel: Kernel, product: Product, device: DeviceCapabilities) -> dict[str, Any]:

@@ -69,13 +69,15 @@ def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
     # A long row is worth shifting its vectors to where they are aligned.
     skew = row_skew(kernel, lanes) if kernel.length >= _SHIFTED_ROW else index.ZERO
     stored = [is_wide(at - skew, var, lanes) for array, at, var in moving if array.written]
+    if stored and not all(stored) and lanes > 2 and not kernel.sweeps:  # an even width still moves in pairs
+        lanes, stored = 2, [is_wide(at, var, 2) for array, at, var in moving if array.written]
     aligned = all(stored) if stored else any(is_wide(at - skew, var, lanes) for _, at, var in moving)
     if not aligned or (kernel.sweeps and schedule.across and not has_own_row):
         lanes = 1
     runs = [coarse.run for var in along if (coarse := Coarse.find(kernel.exprs, var))]
     lanes = max([lanes, *runs]) if not (kernel.sweeps and schedule.across) else lanes
     if not kernel.sweeps:
-        yield True, lanes, 1 if lanes * itemsize >= 8 else 4
+        yield True, lanes, 4 if lanes * itemsize < 8 else 2 if (lanes, itemsize) == (2, 4) else 1
     else:
         steps = power_of_two(kernel.length / (schedule.row_threads * lanes))
         yield schedule.across, lanes, min(steps, 8 if lanes == 1 else 4)

@@ -128,7 +128,7 @@ class CudaDevice(KernelDevice):
             self._driver.copy_on_device(target.handle, source.handle, source.nbytes)
 
     def record(self, work: Callable[[], None], counter: Buffer | None) -> Callable[[int], None]:
-        return self._driver.record(work, counter and counter.handle)
+        return self._driver.record(work, counter.handle if counter else None)
 
     def load(self, launches: Sequence[Launch]) -> list[Launcher]:
         modules = self._kernels.fetch([launch.source for launch in launches])

@@ -72,8 +72,7 @@ class Slabs:
                     each.clear(slab - start)
         out.add(Barrier())
         out.comment("the next tiles load while these are multiplied")
-        with out.when(slab + self.depth < self.length):
-            self.fetch(slab + self.depth)
+        self.fetch(slab + self.depth)
 
     @contextlib.contextmanager
     def loop(self) -> Iterator[None]:

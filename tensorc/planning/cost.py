@@ -7,12 +7,11 @@ from collections.abc import Sequence
 
 from ..ir import index
 from ..ir.index import Shape
-from ..ir.kernel import Kernel, Product, Recurrence, trips
+from ..ir.kernel import Kernel, Recurrence, trips
 from ..ir.scalar import Expr
 from ..ir.schedule import Schedule
 from ..ir.target import DeviceCapabilities
-from ..ir.walk import walk
-from . import loop_cost
+from . import loop_cost, product_cost
 from .instructions import function_instructions, instructions
 from .packable import packable
 
@@ -40,7 +39,7 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
     if kernel.repeat:
         return loop_cost.step_seconds(kernel, device)
     if kernel.product and kernel.schedule.tile:
-        return _tiled_product(kernel, kernel.product, device)
+        return max(product_cost.seconds(kernel, kernel.product, device), _LEAST_SECONDS / 4)
     schedule = kernel.schedule
     along = neighbours(kernel, schedule.across)
     elements = kernel.rows * kernel.length
@@ -83,31 +82,6 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
         strips = math.ceil(kernel.rows / (schedule.lanes if schedule.across else 1))
         busy = min(math.ceil(elements / (schedule.grain or elements)) / device.units, strips / _USUAL_CORES, 1)
     return max((traffic / device.bandwidth + 2 * issued / device.flops) / busy, _LEAST_SECONDS)
-
-
-def _tiled_product(kernel: Kernel, product: Product, device: DeviceCapabilities) -> float:
-    schedule = kernel.schedule
-    batch, m, n, k = product.shape
-    (tile_m, tile_n, _), (rows, columns) = schedule.tile, schedule.registers
-    tiles = batch * math.ceil(m / (tile_m * schedule.cluster)) * schedule.cluster * math.ceil(n / tile_n)
-    rates = {each.name: each.flops for each in device.matrix_instructions if each.dtype is product.dtype}
-    rate = rates.get(schedule.instruction, device.flops)
-    if schedule.instruction == "fma":
-        rate /= 1 + (1 if schedule.staged else 3) * (rows + columns / schedule.lanes) * schedule.lanes / (
-            rows * columns
-        )
-    arithmetic = 2 * tile_m * tile_n * k * product.dtype.parts**2 / rate
-    # Tiles that run together share their operands through the cache, which is several times as fast as memory.
-    loading = (tile_m + tile_n / schedule.cluster) * k * product.dtype.itemsize / (3 * device.bandwidth)
-    turns = math.ceil(tiles / device.units) * device.units if device.gpu else max(tiles, 1)
-    each, ending = arithmetic + loading, 2 * tile_m * tile_n * _epilogue_instructions(kernel) / device.flops
-    is_in_turns = schedule.pipeline > 2 and 4 * rows == tile_m and tiles > 2 * device.units
-    each = max(each, each / 2 + ending) if is_in_turns else each + ending * device.gpu
-    return turns * each + kernel.bytes / device.bandwidth
-
-
-def _epilogue_instructions(kernel: Kernel) -> int:
-    return instructions(walk(x for store in kernel.stores for x in store.value))
 
 
 def fills(blocks: int, device: DeviceCapabilities) -> bool:

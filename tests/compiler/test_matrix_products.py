@@ -170,3 +170,32 @@ def test_tensor_cores_with_two_outputs_and_sliced_operands(gpu, k):
     wide, narrow = tc.realize(product, tc.tanh(product).astype(tc.float16).mT)
     assert_rounded_once(wide, exact_a[:, 10:, 8:] @ exact_b, k)
     assert_rounded_once(narrow, np.tanh(exact_a[:, 10:, 8:] @ exact_b).swapaxes(1, 2), k)
+
+
+@pytest.mark.parametrize("dtype", [tc.bfloat16, tc.float16])
+@pytest.mark.parametrize(
+    ("m", "n", "k", "tile"), [(8200, 3080, 264, (64, 256)), (4099, 2049, 520, None), (9, 1000, 520, (64, 128))]
+)
+def test_tensor_cores_with_a_gated_epilogue(gpu, dtype, m, n, k, tile):
+    (a, exact_a), (b, exact_b), (r, exact_r) = matrix((m, k), dtype), matrix((k, n), dtype), matrix((m, n), dtype)
+    result, x = tc.nn.silu(a @ b * 0.125) * r, exact_a @ exact_b * 0.125
+    if tile and "tensor_maps" in gpu.capabilities.features:
+        assert tc.compile(result).kernels[-1].schedule.tile[:2] == tile
+    expected = x / (1 + np.exp(-x)) * exact_r
+    assert_rounded_once(result, expected, k, ROUNDING[dtype] * 1.1 * np.abs(expected))
+
+
+@pytest.mark.parametrize(("target", "expected"), [("sm_80", "m8n8k4"), ("sm_90", "m16n8k4"), ("sm_89", None)])
+def test_float64_takes_tensor_cores_where_they_have_it(target, expected):
+    a = tc.asarray(np.ones((300, 300)))
+    program = tc.compile(a @ a, target=f"cuda:{target}")
+    assert ("tensor_core" in program.applied) == bool(expected)
+    assert (expected or "fma(") in program.source
+
+
+@pytest.mark.parametrize("transposed", [(False, False), (False, True), (True, False), (True, True)])
+@pytest.mark.parametrize(("batch", "m", "n", "k"), [((), 512, 256, 64), ((2,), 301, 259, 67), ((), 256, 300, 3)])
+def test_float64_tensor_cores_against_numpy(gpu, transposed, batch, m, n, k):
+    a, b = RNG.standard_normal((*batch, m, k)), RNG.standard_normal((*batch, k, n))
+    x, y = (tc.asarray(np.copy(z.mT, "C")).mT if flag else tc.asarray(z) for z, flag in zip((a, b), transposed))
+    np.testing.assert_allclose((x @ y + 1).numpy(), a @ b + 1, rtol=0, atol=1e-13)

@@ -1,0 +1,88 @@
+"""A short plan that repeats is replayed with one call: on CUDA, and on a CPU that notes its launches as CUDA does."""
+
+import dataclasses
+import functools
+
+import numpy as np
+import pytest
+
+import tensorc as tc
+from tensorc.renderers.c.device import CpuDevice
+
+
+class NotingCpu(CpuDevice):
+    def __init__(self):
+        super().__init__()
+        self.name, self._noted = "noting", None
+        capabilities = dataclasses.replace(self.capabilities, features=self.capabilities.features | {"graphs"})
+        self.target = dataclasses.replace(self.target, capabilities=capabilities)
+
+    def _do(self, function, *arguments):
+        return function(*arguments) if self._noted is None else self._noted.append((function, arguments))
+
+    def load(self, launches):
+        return [functools.partial(self._do, launcher) for launcher in super().load(launches)]
+
+    def clear(self, buffer):
+        self._do(super().clear, tc.rendering.Buffer(self, buffer.nbytes, buffer.handle, None))
+
+    def record(self, work, counter):
+        self._noted = noted = []
+        work()
+        self._noted = None
+        return lambda value: [function(*arguments) for function, arguments in noted]
+
+
+@pytest.fixture(params=["noting", "cuda"])
+def replays(request, monkeypatch):
+    """One entry for each replay so far."""
+    found = [NotingCpu()] if request.param == "noting" else [x for x in tc.devices() if x.name.startswith("cuda")]
+    if not found or "graphs" not in found[0].capabilities.features:
+        pytest.skip("no device here has CUDA graphs")
+    record, seen = found[0].record, []
+
+    def counting(work, counter):
+        replay = record(work, counter)
+        return lambda value: (seen.append(value), replay(value))
+
+    monkeypatch.setattr(found[0], "record", counting)
+    with tc.options(device=found[0]):
+        yield seen
+
+
+def layers(xp, x, w, scale):
+    for _ in range(3):
+        x = xp.tanh(x @ w) * scale
+    return x, w, xp.sum(x, axis=0)
+
+
+def test_replays_follow_new_data_and_numbers_and_leave_earlier_results(replays):
+    rng, function = np.random.default_rng(0), tc.jit(functools.partial(layers, tc))
+    w, kept = rng.standard_normal((9, 9)), []
+    on_device = tc.asarray(w)
+    for step in range(60):
+        x, scale = rng.standard_normal((7, 9)), (0.5, -2.0, 1.5)[step // 20]
+        launches = tc.stats().launches
+        results, expected = function(tc.asarray(x), on_device, scale), layers(np, x, w, scale)
+        assert tc.stats().launches - launches == 4
+        kept += [(results, expected)] * (step % 20 == 10)
+        for result, value in zip(results, expected):
+            np.testing.assert_allclose(result.numpy(), value, atol=1e-12)
+    assert len(replays) >= 20
+    for results, expected in kept:
+        np.testing.assert_allclose(results[0].numpy(), expected[0], atol=1e-12)
+
+
+def test_a_replayed_index_out_of_range_spoils_only_its_own_results(replays):
+    function = tc.jit(lambda x, rows: (x[rows] @ x @ x, x @ x))
+    x = tc.asarray(2 * np.eye(5))
+    for step in range(30):
+        gathered, apart = function(x, tc.asarray(np.array([1, 0, 4, 4, 9 if step == 20 else 2])))
+        assert apart[0, 0].item() == 4
+        if step == 20:
+            with pytest.raises(IndexError):
+                gathered.numpy()
+        else:
+            assert gathered.numpy()[4].tolist() == [0, 0, 8, 0, 0]
+        del gathered, apart
+    assert len(replays) >= 15
