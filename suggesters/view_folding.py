@@ -11,6 +11,7 @@ from tensorc.ir.walk import walk
 from tensorc.registry import Suggester, Suggestion
 
 _MOST_DIVISIONS = 12
+_MOST_STACKED = 16
 
 
 class ViewFolding(Suggester):
@@ -18,6 +19,7 @@ class ViewFolding(Suggester):
 
     A view that pads is kept whole: its zeros begin at the edge of its own source, which folding would lose.
     Where reshapes and transposes do not cancel, and the index would take many divisions, the inner view is stored.
+    So is one beneath many that pad, each of which adds a test to every read.
     """
 
     name = "view_folding"
@@ -27,9 +29,23 @@ class ViewFolding(Suggester):
         yield Suggestion("compose the indices of stacked views", lambda: subject.rewrite(_fold))
 
 
+def _stacked(node: Node) -> int:
+    count = 0
+    while node.kind == "view":
+        node, count = node.args[0], count + 1
+    return count
+
+
+def _of_a_copy(view: Node) -> Node:
+    (source,) = view.args
+    return graph.view(graph.elementwise("materialise", source, dtype=source.dtype), view.attr, view.shape)
+
+
 def _fold(node: Node) -> Node | None:
-    if node.kind != "view" or node.size == 0 or views.is_padded(node):
+    if node.kind != "view" or node.size == 0:
         return None
+    if views.is_padded(node):
+        return _of_a_copy(node) if _stacked(node) > _MOST_STACKED else None
     (source,) = node.args
     if source.kind == "constant":
         return graph.make("constant", (), source.attr, node.shape, node.dtype)
@@ -38,6 +54,6 @@ def _fold(node: Node) -> Node | None:
     if source.kind == "view":
         composed = views.look_through(source, node.attr)
         if sum(x.op in ("div", "mod") for x in walk(composed)) > _MOST_DIVISIONS:
-            return graph.view(graph.elementwise("materialise", source, dtype=source.dtype), node.attr, node.shape)
+            return _of_a_copy(node)
         return views.reindex(source.args[0], composed, node.shape)
     return source if source.shape == node.shape and node.attr == index.axes(node.shape) else None

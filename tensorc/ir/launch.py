@@ -47,6 +47,8 @@ class Launch:
     size_names: tuple[str, ...] = ()
     helpers: tuple[str, ...] = ()
     """The definitions that `source` opens with, so that a file of several kernels can hold each once."""
+    may_run_long: bool = False
+    """It is worth some microseconds to run it so that Ctrl-C can stop it."""
 
     @property
     def body(self) -> str:

@@ -23,6 +23,7 @@ from .resident import resident_job
 from .search import Decision, Search
 
 _LAUNCH_SECONDS = 3e-6
+_LONG_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,8 @@ class _Planner:
             kernel = dataclasses.replace(kernel, name=f"{kernel.name}_{self.seen[kernel.name]}")
         if kernel not in self.rendered:
             best = self.search.schedule(kernel, number)
-            self.rendered[kernel] = best, registry.renderer(self.target.renderer).render(best, self.target)
+            launch = registry.renderer(self.target.renderer).render(best, self.target)
+            self.rendered[kernel] = best, dataclasses.replace(launch, may_run_long=_may_run_long(best, self.target))
         kernel, launch = self.rendered[kernel]
         steps = _steps(job.loop, roofline(kernel, self.target.capabilities)) if job.loop else None
         return Step(kernel, job.binding, launch, steps)
@@ -124,6 +126,12 @@ class _Planner:
 
 def _steps(loop: Node, seconds: float) -> Steps:
     return Steps(None if loop.attr.conditional else loop.args[0], seconds)
+
+
+def _may_run_long(kernel: Kernel, target: Target) -> bool:
+    """A loop runs in slices, but one inside it does not, and may have any number of steps."""
+    has_inner_loop = kernel.repeat is not None and any(call.kernel.repeat for call in kernel.repeat.calls)
+    return has_inner_loop or roofline(kernel, target.capabilities) > _LONG_SECONDS
 
 
 def _require_dtypes(kernel: Kernel, target: Target) -> None:
