@@ -172,12 +172,19 @@ class Search:
         """Take the first suggestion that changes anything; the others were made for a subject that is gone."""
         for suggestion in self._suggestions(suggester, subject):
             changed = subject if suggestion.rewrite is None else self._rewrite(suggester, suggestion, subject)
+            changed = subject if changed != subject and self._undoes_fixed_order(suggester, changed) else changed
             decision = Decision(suggester.name, suggestion.description, changed != subject, change=(subject, changed))
             if decision.taken or (suggestion.rewrite is None and decision not in self.decisions):
                 self.decisions.append(decision)
             if decision.taken:
                 return changed, True
         return subject, False
+
+    def _undoes_fixed_order(self, suggester: Suggester, changed: Any) -> bool:
+        """A user's graph pass runs before the order is fixed, and a built-in one after."""
+        if not (self.options.batch_invariant and isinstance(changed, Graph) and is_built_in(suggester)):
+            return False
+        return invariance.with_fixed_order(changed, self.target.capabilities) != changed
 
     def _suggestions(self, suggester: Suggester, subject: Any) -> list[Suggestion]:
         with _running(suggester):

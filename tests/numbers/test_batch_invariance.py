@@ -239,6 +239,15 @@ def test_a_large_product_is_tiled_without_tensor_cores(dtype):
     assert [each.schedule.instruction for each in kernels if len(each.schedule.tile) == 3] == ["fma"]
 
 
+def test_a_built_in_pass_cannot_undo_the_order(monkeypatch):
+    """The pass that writes thin products as sums is let in, and told that every product of 20 rows is thin."""
+    monkeypatch.setattr("tensorc.settings._BY_THE_BATCH", frozenset(["tensor_core"]))
+    monkeypatch.setattr("tensorc.suggesters.contraction._is_thin", lambda *sizes: 20 in sizes)
+    rng = np.random.default_rng(14)
+    w = drawn(rng, (500, 41))
+    check(lambda x: x @ w, drawn(rng, (90, 500)), sizes=(20,))
+
+
 def test_the_option_is_a_bool():
     with pytest.raises(TypeError, match="batch_invariant is True or False, not 1"), tc.options(batch_invariant=1):
         pass
