@@ -115,8 +115,14 @@ def _wgmma_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -
     batches, m, n, _ = product.shape
     # An epilogue that reads and writes whole matrices at unaligned lines needs a quarter of the sums' registers.
     is_crowded = n % 2 == 1 and sum({product.m, product.n} <= at.free for _, at in kernel.accesses) > 1
-    shared = [(128, 256, 16), (256, 128, 32), (128, 192, 16), (128, 128, 16), (128, 64, 16)]
-    for height, width, rows in [*[(64, 128, 16)] * (m <= 64), *shared, (64, 256, 16), (128, 128, 32)]:
+    shared = [
+        (128, 256, 16),
+        (256, 128, 32),
+        (128, 192, 16),
+        (128, 128, 16),
+        (128, 64, 16) if m > 64 else (64, 128, 16),
+    ]
+    for height, width, rows in [*shared, (64, 256, 16), (128, 128, 32)]:
         if is_crowded and rows * width > 16 * 192:
             continue
         down = math.ceil(m / height)

@@ -72,7 +72,8 @@ class Slabs:
                     each.clear(slab - start)
         out.add(Barrier())
         out.comment("the next tiles load while these are multiplied")
-        self.fetch(slab + self.depth)
+        with out.when(slab + self.depth < self.length):  # without the branch, NVIDIA's compiler moves the loads down
+            self.fetch(slab + self.depth)
 
     @contextlib.contextmanager
     def loop(self) -> Iterator[None]:

@@ -60,15 +60,15 @@ def test_replays_follow_new_data_and_numbers_and_leave_earlier_results(replays):
     rng, function = np.random.default_rng(0), tc.jit(functools.partial(layers, tc))
     w, kept = rng.standard_normal((9, 9)), []
     on_device = tc.asarray(w)
-    for step in range(60):
-        x, scale = rng.standard_normal((7, 9)), (0.5, -2.0, 1.5)[step // 20]
+    for step in range(240):
+        x, scale = rng.standard_normal((7, 9)), (0.5, -2.0, 1.5)[step // 80]
         launches = tc.stats().launches
         results, expected = function(tc.asarray(x), on_device, scale), layers(np, x, w, scale)
         assert tc.stats().launches - launches == 4
-        kept += [(results, expected)] * (step % 20 == 10)
+        kept += [(results, expected)] * (step % 80 == 70)
         for result, value in zip(results, expected):
             np.testing.assert_allclose(result.numpy(), value, atol=1e-12)
-    assert len(replays) >= 20
+    assert len(replays) >= 60
     for results, expected in kept:
         np.testing.assert_allclose(results[0].numpy(), expected[0], atol=1e-12)
 
