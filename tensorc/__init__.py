@@ -313,12 +313,15 @@ if "einops" in _sys.modules:
     _resolve_name("tensorc.einops:")
 
 if _typing.TYPE_CHECKING:
+    from . import distributed as distributed
     from . import pbit, rendering, testing
     from .api.everyday import *  # noqa: F403
     from .inspection import CompiledKernel, Program, compile, source
 else:
 
     def __getattr__(name):
+        if name == "distributed":  # it may start MPI, so `import *` leaves it out
+            return _resolve_name("tensorc.distributed:")
         if name not in __all__:
             raise _missing(name)
         place = f"tensorc.{name}:" if name in ("pbit", "rendering", "testing") else f"tensorc.api.everyday:{name}"

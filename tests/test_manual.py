@@ -57,6 +57,11 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in prose(PAGES[0])] == []
 
 
+def test_every_built_in_pass_is_listed_once():
+    listed = re.findall(r"^\| `(\w+)` \| (?:graph|both|partition|kernel) ", prose(ROOT / "docs" / "passes.md"), re.M)
+    assert sorted(listed) == sorted(path.stem for path in (ROOT / "suggesters").glob("[a-z]*.py"))
+
+
 @pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_docstrings(path):
     name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")

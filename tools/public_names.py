@@ -24,6 +24,7 @@ from tensorc.settings import Options
 MODULES = (
     "tensorc",
     *(f"tensorc.{name}" for name in tc.__all__ if inspect.ismodule(getattr(tc, name))),
+    "tensorc.distributed",
     "tensorc.bk.torch",
     "tensorc.pbit.dimod",
 )
