@@ -39,15 +39,38 @@ def _apart(pick: Node) -> Node | None:
     axis = next((x for x in kept if 1 < terms.shape[x] <= _MOST_COMPONENTS and _shares_work(terms, x)), None)
     if axis is None:
         return None
+    inside = walk([terms], stop=lambda x: x.kind not in ("map", "view"))
+    (terms,) = graph.replace([terms], {x: _written_out(x) for x in inside if _is_over_components(x, terms)})
     result = None
     for number in range(terms.shape[axis]):
-        ranges = [range(number, number + 1) if place == axis else range(n) for place, n in enumerate(terms.shape)]
-        (own,) = graph.reduce(node.attr, [views.window(terms, ranges)], node.args[1:])
+        (own,) = graph.reduce(node.attr, [_component(terms, axis, number)], node.args[1:])
         own = views.broadcast(own, pick.shape)
         position, wanted = views.positions(pick.shape, kept.index(axis)), graph.iota(index.literal(number), ())
         is_own = graph.elementwise("equal", position, wanted)
         result = own if result is None else graph.elementwise("where", is_own, own, result)
     return result
+
+
+def _component(x: Node, axis: int, number: int) -> Node:
+    return views.window(
+        x, [range(number, number + 1) if place == axis else range(n) for place, n in enumerate(x.shape)]
+    )
+
+
+def _is_over_components(pick: Node, terms: Node) -> bool:
+    """Whether it is a sum such as a squared distance, of the same pairs as `terms`."""
+    node = pick.args[0] if pick.kind == "pick" else pick
+    if pick.kind != "pick" or node.op != "sum" or len(node.args) != 2 or len(node.attr.axes) != 1:
+        return False
+    return node.args[0].shape == terms.shape and reduced_length(node) <= _MOST_COMPONENTS and not node.args[1].shape
+
+
+def _written_out(pick: Node) -> Node:
+    """As additions, whose terms the components can then share."""
+    (terms, total), (axis,) = pick.args[0].args, pick.args[0].attr.axes
+    for number in range(terms.shape[axis]):
+        total = graph.elementwise("add", total, views.reshape(_component(terms, axis, number), pick.shape))
+    return total
 
 
 def _shares_work(terms: Node, axis: int) -> bool:

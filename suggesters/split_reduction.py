@@ -16,6 +16,7 @@ from tensorc.planning.partition import reduced_length
 from tensorc.registry import Suggester, Suggestion
 
 _LONG_PRODUCT = 1 << 15
+_BEYOND_CACHE = 1 << 22
 
 
 class SplitReduction(Suggester):
@@ -30,20 +31,32 @@ class SplitReduction(Suggester):
 
     def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
         device = target.capabilities
-        yield Suggestion("reduce long rows in parts", lambda: subject.rewrite(functools.partial(_split_rows, device)))
+        split_rows = functools.partial(_split_rows, device, _last_passes(subject))
+        yield Suggestion("reduce long rows in parts", lambda: subject.rewrite(split_rows))
         yield Suggestion("split the k of long products", lambda: subject.rewrite(functools.partial(_split_k, device)))
 
 
-def _part_length(length: int, parts: int) -> int:
-    """A multiple of 64, so that every part starts aligned."""
-    return 64 * math.ceil(length / parts / 64)
+def _part_length(length: int, parts: int, alignment: int) -> int:
+    """One that divides the length, and so needs no masks, if at least half as many parts allow it."""
+    even = (length // n for n in range(parts, parts // 2, -1) if length % (alignment * n) == 0)
+    return next(even, 64 * math.ceil(length / parts / 64))
 
 
-def _split_rows(device: DeviceCapabilities, node: Node) -> Node | None:
+def _last_passes(subject: Graph) -> set[Node]:
+    """The reductions of many elements whose results are not spread over as many again."""
+    widest: dict[Node, int] = {}
+    for node in reversed(subject.nodes()):
+        for arg in node.args:
+            widest[arg] = max(widest.get(arg, 0), widest.get(node, 0), node.size)
+    return {x for x, size in widest.items() if x.kind == "reduce" and x.args[0].size > max(size, _BEYOND_CACHE)}
+
+
+def _split_rows(device: DeviceCapabilities, last_passes: set[Node], node: Node) -> Node | None:
     if node.kind != "reduce" or node.size == 0:
         return None
     shape, length = node.args[0].shape, reduced_length(node)
-    parts = parts_to_fill(shape, node.attr.axes, device, _adjacent_axis(node.args[0]))
+    adjacent = _adjacent_axis(node.args[0])
+    parts = parts_to_fill(shape, node.attr.axes, device, adjacent, node in last_passes)
     if parts == 1:
         return None
     inner = max(axis for axis in node.attr.axes if shape[axis] > 1)
@@ -51,19 +64,20 @@ def _split_rows(device: DeviceCapabilities, node: Node) -> Node | None:
         return _in_two_steps(
             node, node.args[: node.attr.count], inner, [a - (a > inner) for a in node.attr.axes if a != inner]
         )
-    return _in_parts(node, _part_length(length, parts))
+    return _in_parts(node, _part_length(length, parts, 64 if adjacent in node.attr.axes else 1))
 
 
-def _adjacent_axis(terms: Node) -> int | None:
-    """The one along which an operand of the whole size lies, if a view has turned it."""
+def _adjacent_axis(terms: Node) -> int:
+    """The one along which the elements lie in memory: the last, unless a view turns a whole operand."""
+    last = max((axis for axis, n in enumerate(terms.shape) if n > 1), default=0)
     for x in walk([terms], stop=lambda x: x.kind != "map"):
         if x.kind == "view" and x.shape == terms.shape and x.args[0].size >= terms.size:
             source, at = x, index.axes(x.shape)
             while source.kind == "view":
                 source, at = source.args[0], views.look_through(source, at)
             steps = index.terms(index.flatten(at, source.shape))[0]
-            return next((axis for axis, var in enumerate(index.axes(x.shape)) if steps.get(var) == 1), None)
-    return None
+            return next((axis for axis, var in enumerate(index.axes(x.shape)) if steps.get(var) == 1), last)
+    return last
 
 
 def _in_parts(node: Node, part: int) -> Node:
@@ -103,7 +117,7 @@ def _split_k(device: DeviceCapabilities, node: Node) -> Node | None:
     parts = min(max(device.units * 2 // tiles, k // 1024), k // 256, (m + n) * k // (8 * m * n))
     if k < _LONG_PRODUCT or parts < 8:
         return None
-    part = next((k // n for n in range(parts, parts // 2, -1) if k % (8 * n) == 0), _part_length(k, parts))  # no masks
+    part = _part_length(k, parts, 8)
     parts = math.ceil(k / part)
     both, row, term = index.axes((parts * batch, m, part))
     a = graph.view(node.args[0], (both % batch, row, both // batch * part + term), (parts * batch, m, part))

@@ -10,7 +10,7 @@ from tensorc.ir.kernel import Kernel, stores_lines
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.lowering.coarse import Coarse
 from tensorc.lowering.vectors import is_wide, row_skew
-from tensorc.planning.cost import neighbours
+from tensorc.planning.cost import WHOLE_LINE, neighbours
 from tensorc.planning.instructions import power_of_two, widest
 from tensorc.registry import Suggester, Suggestion
 
@@ -51,6 +51,8 @@ def _for_cpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
         yield False, lanes(False), 4 if kernel.is_slight or kernel.length >= 16 * lanes(False) else 1
     if kernel.axes:
         strip = next((wide for wide in (1024, 512) if kernel.rows > wide * (device.units // 2 - 1)), 256)
+        if len(kernel.sweeps) == 1 and len(kernel.axes) > 1 and kernel.shape[-1] > 1024 and kernel.rows > 16 * strip:
+            strip = min(power_of_two(kernel.shape[-1]), WHOLE_LINE)
         is_adjacent = any(index.stride(at, kernel.axes[-1]) == 1 and len(at.free) > 1 for _, at in kernel.accesses)
         yield True, lanes(True), strip // lanes(True) if kernel.sweeps and is_adjacent else 1
 

@@ -21,6 +21,8 @@ from .transposing import Squares
 
 _STREAMS = 8
 """Positions of a sweep that a strip reads side by side. One short run at a time leaves memory mostly idle."""
+_PAGE = 1024
+"""Elements. Longer runs, and whole lines, need half as many streams."""
 
 
 def lower(kernel: Kernel) -> Procedure:
@@ -151,20 +153,22 @@ def _strip(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Expr) -
             running.add_terms(slot)
 
         def steps(slot: Expr) -> None:
-            with out.loop("j", base, smaller(base + depth, end)) as at:
-                out.bind(sweep.position, at)
+            with out.loop("stream", 0, depth, unroll=1 if any(map(is_costly, walk(sweep.exprs))) else depth) as stream:
+                out.bind(sweep.position, at := out.let("j", base + stream))
                 step(slot, at)
 
         totals, common = Totals(out, sweep, each_row, width), _common_to_rows(out, sweep, inner)
-        depth = _STREAMS if scanner is None and not common and index.extent(inner) > width else 1
-        with (
-            totals.blocks(depth, depth) as (begin, end, running),
-            out.loop("j" if depth == 1 else "base", begin, end, depth, back=sweep.reverse) as base,
-        ):
-            if depth == 1:
-                out.bind(sweep.position, base)
+        streams = _STREAMS if width <= _PAGE and index.extent(inner) > width else _STREAMS // 2
+        depth = streams if scanner is None and not common and not out.serves_any_length else 1
+        with totals.blocks(depth, depth) as (begin, end, running):
+            whole = out.let("j_whole", end - (end - begin) % depth) if depth > 1 else begin
+            if depth > 1:
+                with out.loop("base", begin, whole, depth) as base:
+                    each_row(steps)
+            with out.loop("j", whole, end, back=sweep.reverse) as single:
+                out.bind(sweep.position, single)
                 out.hoist(common)
-            each_row(steps if depth > 1 else lambda slot: step(slot, base))
+                each_row(lambda slot: step(slot, single))
         finished.append(totals)
 
     for stage in kernel.sweeps:

@@ -69,11 +69,14 @@ class Tiles(ABC):
             with out.loop("top", m_start, m_end, self.rows) as top:
                 self._pack_a(top, m_end, slab, slab_end)
                 sums_start = out.let("sums_start", (top - m_start) % self.carried_rows * self.width)
-                with out.loop("panel", 0, n_end - n_start, self.columns) as panel:
-                    self._multiply(panel, slab, slab_end, sums_start)
+                self._multiply_panels(n_end - n_start, slab, slab_end, sums_start)
                 with out.when(slab_end.eq(out.extent(product.k))):
                     self._finish(top, m_end, n_start, n_end, sums_start)
         return out.procedure(batches * math.prod(counts))
+
+    def _multiply_panels(self, width: Expr, slab: Expr, slab_end: Expr, sums_start: Expr) -> None:
+        with self.out.loop("panel", 0, width, self.columns) as panel:
+            self._multiply(panel, slab, slab_end, sums_start)
 
     @abstractmethod
     def _pack_b(self, slab: Expr, slab_end: Expr, start: Expr, end: Expr) -> None:
@@ -180,8 +183,19 @@ class _SimdTiles(Tiles):
 
             each_vector(out, product.k, slab, slab_end, copy)
 
-    def _multiply(self, panel: Expr, slab: Expr, slab_end: Expr, sums_start: Expr) -> None:
-        out, vectors, size = self.out, self.columns // self.lanes, self.rows * self.columns
+    def _multiply_panels(self, width: Expr, slab: Expr, slab_end: Expr, sums_start: Expr) -> None:
+        """A last panel that is at most half full takes only half of the vectors."""
+        out, half = self.out, self.columns // self.lanes // 2
+        if not 0 < self.product.shape[2] % self.columns <= half * self.lanes or self.kernel.is_slight:
+            return super()._multiply_panels(width, slab, slab_end, sums_start)
+        with out.loop("panel", 0, width, self.columns) as panel:
+            with out.when(half * self.lanes < width - panel):
+                self._multiply(panel, slab, slab_end, sums_start)
+            with out.otherwise():
+                self._multiply(panel, slab, slab_end, sums_start, half)
+
+    def _multiply(self, panel: Expr, slab: Expr, slab_end: Expr, sums_start: Expr, vectors: int = 0) -> None:
+        out, vectors, size = self.out, vectors or self.columns // self.lanes, self.rows * self.columns
         totals = [out.array("totals", self.dtype, size, lanes=self.lanes) for _ in self.sums]
 
         def places(row: Expr, part: Expr) -> tuple[Expr, Expr]:

@@ -19,6 +19,8 @@ THREADS_TO_FILL = 512
 """The threads that keep one multiprocessor busy."""
 LONG_ROW = 1 << 18
 """The most elements that one block takes when there are too few blocks to fill the device."""
+WHOLE_LINE = 4096
+"""The widest strip of rows whose totals stay in a CPU's first-level cache."""
 _LONGEST_ROW = 1 << 21
 _MOST_PARTS = 1024
 _LEAST_SECONDS = 2e-6
@@ -89,15 +91,18 @@ def fills(blocks: int, device: DeviceCapabilities) -> bool:
     return blocks * (1 if device.gpu else 4) >= device.units
 
 
-def parts_to_fill(shape: Shape, axes: Sequence[int], device: DeviceCapabilities, last: int | None = None) -> int:
+def parts_to_fill(
+    shape: Shape, axes: Sequence[int], device: DeviceCapabilities, last: int | None = None, in_bands: bool = False
+) -> int:
     """Into how many parts to cut rows that run along `axes`, so that they fill the device and none is very long.
 
-    `last` is the axis whose elements are adjacent in memory, if that is not the last one.
+    `last` is the axis whose elements are adjacent in memory, if that is not the last one. `in_bands`, a CPU's task
+    takes whole lines of memory, which is faster than strips of them but leaves no stage to follow.
     """
     length = math.prod(shape[axis] for axis in axes)
     # Where that axis is kept, neighbouring rows are adjacent in memory, and one block takes a strip of them.
     last = max((axis for axis, n in enumerate(shape) if n > 1), default=0) if last is None else last
-    strip = 1 if last in axes or not shape else min(shape[last], 32 if device.gpu else 256)
+    strip = 1 if last in axes or not shape else min(shape[last], 32 if device.gpu else WHOLE_LINE if in_bands else 256)
     blocks = math.ceil(math.prod(shape) / max(length * strip, 1))
     if length <= _LONGEST_ROW and (fills(blocks, device) or length * strip <= LONG_ROW):
         return 1
