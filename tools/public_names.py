@@ -27,6 +27,7 @@ MODULES = (
     "tensorc.distributed",
     "tensorc.bk.torch",
     "tensorc.pbit.dimod",
+    "tensorc.distributed",
 )
 _ONLY = {
     "BKCoreFunction": "",
