@@ -60,6 +60,8 @@ def _teams(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, i
         return
     # Each thread of a warp takes one vector; past a warp, four; past a block of the usual size, eight.
     team = max(min(power_of_two(length / 4), _WARP), min(power_of_two(length / 16), _BLOCK), power_of_two(length / 32))
+    if len(kernel.sweeps) == 1 and length < 128 * _BLOCK and kernel.rows >= 8 * device.units:
+        team = min(team, _BLOCK)  # there is no row to hold, and the last step of a smaller team is fuller
     if kernel.is_slight:
         team = _BLOCK if length <= 4 * _BLOCK else 4 * _BLOCK
     yield False, min(team, device.max_threads)

@@ -29,6 +29,9 @@ _GPU_TILES = (
     ((16, 8, 128), (2, 2), 8),
 )
 """A block's m, n and k, a thread's rows and columns, and the teams that share k. Of equals, the first is taken."""
+_LONG_LINE = 1 << 20
+_READ_ONCE = 1.4
+"""The cost model takes every element to be read from memory once, as only such tiles make true of long lines."""
 _TURNED_TILES = ((64, 128, 512), (64, 64, 256), (32, 32, 256))
 """The lines, columns and threads of a GPU's map that transposes."""
 
@@ -53,6 +56,11 @@ class Tiling(Suggester):
         elif device.gpu and kernel.form == "map" and (turned := _turned_tile(kernel, device)):
             tile = " x ".join(map(str, turned["tile"]))
             yield Suggestion(f"{tile} tiles, turned in shared memory", lambda: kernel.scheduled(**turned))
+        elif device.gpu and kernel.form == "map" and _lines_share_more_than_a_cache(kernel):
+            threads, lanes = min(256, device.max_threads), kernel.schedule.lanes
+            changes = {"tile": (8, threads // 2 * lanes), "threads": threads, "unroll": 4}
+            description = "tiles of 8 lines, which read the same data and are too long for the cache"
+            yield Suggestion(description, functools.partial(kernel.scheduled, **changes), _READ_ONCE)
         elif not device.gpu and kernel.form == "map" and not kernel.in_order and _transposes(kernel):
             yield Suggestion("256 x 64 tiles, as it reads along both axes", lambda: kernel.scheduled(tile=(256, 64)))
 
@@ -62,6 +70,14 @@ def _transposes(kernel: Kernel) -> bool:
         return False
     lines, columns = kernel.axes[-2:]
     return any(index.stride(at, lines) in (1, -1) and columns in at.free for _, at in kernel.accesses)
+
+
+def _lines_share_more_than_a_cache(kernel: Kernel) -> bool:
+    if len(kernel.axes) < 2 or kernel.shape[-2] < 4 or kernel.shape[-1] < _LONG_LINE:
+        return False
+    lines, columns = kernel.axes[-2:]
+    read = [(array, at) for array, at in kernel.accesses if columns in at.free and not array.written]
+    return any(lines not in at.free for _, at in read) or len({array for array, _ in read}) < len(read)
 
 
 def _turned_tile(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any] | None:

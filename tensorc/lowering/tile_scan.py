@@ -1,11 +1,13 @@
 """A team scans one tile of a row: it finds the state at which each of its threads' vectors starts.
 
-Each thread joins the elements of its own vector, each warp scans those, and then every warp scans the warps' totals.
-The grouping is fixed by the schedule, and earlier elements always stay on the left.
+Each thread joins the elements of its own vector, each warp scans those, and then the warps' totals are scanned: by
+every warp, or by the first alone where an element has many values. The grouping is fixed by the schedule, and earlier
+elements always stay on the left.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from ..ir import index
@@ -15,6 +17,8 @@ from ..ir.scalar import Expr
 from .scanner import Scanner, Values, chosen
 from .team import Team
 from .vectors import Locate, Vectors
+
+_FEW_VALUES = 4
 
 
 def scan_members(
@@ -37,6 +41,7 @@ class TileScan:
         self.is_first = scanner.opens(base, self.entries * self.run)
         self._in_warp = [self.out.array("in_warp", x.dtype, vectors.steps) for x in scanner.blank()]
         self._runs: list[Expr] = []
+        self._scanned: list[Array] = []
         self._entry = index.ZERO
 
     def _exists(self, place: Expr, count: int, start: Expr, length: int, distance: Expr | int = 1) -> Expr:
@@ -75,18 +80,31 @@ class TileScan:
         out.add(Barrier())
         self._entry = out.let("entry", team.rank % (1 << (self.entries - 1).bit_length()))
         at = team.place * self.entries + smaller(self._entry, index.literal(self.entries - 1))
-        out.assign(self._runs, [out.get(array, at) for array in shared])
-        out.add(Barrier())
+        if team.shuffles and team.warps > 4 and len(shared) > _FEW_VALUES:
+            self._scanned = team.shared("scanned_runs", scanner.blank(), self.entries)
+            with out.when(team.warp.eq(0)):
+                out.assign(self._runs, [out.get(array, at) for array in shared])
+                self._scan_runs()
+                with out.when(team.rank < self.entries):
+                    team.put(self._scanned, at, self._runs)
+            out.add(Barrier())
+        else:
+            out.assign(self._runs, [out.get(array, at) for array in shared])
+            out.add(Barrier())
+            self._scan_runs()
+        return self._runs_up_to(index.literal(0 if scanner.reverse else self.entries - 1))
+
+    def _scan_runs(self) -> None:
         start = self.base + self._entry * self.run
-        scan_members(
-            scanner,
-            team,
-            self._runs,
-            self.entries,
-            self.offset,
-            lambda distance: self._exists(self._entry, self.entries, start, self.run, distance),
-        )
-        return team.fetch(self._runs, (0 if scanner.reverse else self.entries - 1) - self._entry)
+        exists = functools.partial(self._exists, self._entry, self.entries, start, self.run)
+        scan_members(self.scanner, self.team, self._runs, self.entries, self.offset, exists)
+
+    def _runs_up_to(self, entry: Expr) -> Values:
+        """The element of the runs as far as `entry`, or anything if there is no such run."""
+        if not self._scanned:
+            return self.team.fetch(self._runs, entry - self._entry)
+        at = self.team.place * self.entries + (entry + self.entries) % self.entries
+        return [self.out.let("runs", self.out.get(array, at)) for array in self._scanned]
 
     def starts(self, carry: Values) -> list[Array]:
         """The state before each of the thread's vectors, given that before the tile."""
@@ -96,7 +114,7 @@ class TileScan:
             state, entry = scanner.variables("state", carry), part * team.warps + team.warp
             run_start = out.let("run_start", self.base + entry * self.run)
             if self.entries > 1:
-                earlier = team.fetch(self._runs, entry + self.offset - self._entry)
+                earlier = self._runs_up_to(entry + self.offset)
                 with out.when(self._exists(entry, self.entries, run_start, self.run)):
                     out.assign(state, scanner.advance(state, earlier, self.is_first))
             with out.when(self._exists(team.rank, team.width, run_start + team.rank * lanes, lanes)):
