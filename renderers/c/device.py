@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import platform
 import struct
@@ -92,13 +93,25 @@ class CpuDevice(KernelDevice):
         scalars = "".join(f"{dtype.dtype.char}{8 - dtype.itemsize}x" for dtype in launch.scalars)
         pack = struct.Struct(f"{launch.arrays}P{scalars}").pack
         sizes = struct.pack(f"{len(launch.sizes)}q", *launch.sizes)
-        run = thread_pool.tensorc_launch
+        run = functools.partial(_launch_stoppably, thread_pool) if launch.may_run_long else thread_pool.tensorc_launch
 
         def launcher(*arguments: Any) -> None:
             if run(kernel, pack(*arguments) + sizes):
                 raise MemoryError(f"cannot allocate {format_bytes(launch.scratch_bytes)} of scratch for {launch.name}")
 
         return launcher
+
+
+def _launch_stoppably(thread_pool: ctypes.CDLL, kernel: bytes, arguments: bytes) -> int:
+    """Python's signal handlers run between the waits. If one raises, the kernel is stopped where it is."""
+    launch = ctypes.create_string_buffer(ctypes.c_long.in_dll(thread_pool, "tensorc_background_bytes").value)
+    try:
+        thread_pool.tensorc_start(launch, kernel, arguments)
+        while not thread_pool.tensorc_wait(launch):
+            pass
+    finally:
+        failed: int = thread_pool.tensorc_end(launch)
+    return failed
 
 
 def _thread_count() -> int:

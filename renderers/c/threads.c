@@ -2,17 +2,26 @@
 //
 // The launcher opens a job, works on it, closes it, and then waits only for the workers that joined in time. A worker
 // that wakes late, or never starts, therefore costs nothing but its help.
+//
+// A long kernel is launched from a thread of its own, so that Python can hear Ctrl-C meanwhile. A signal then makes
+// its threads jump out of it, which is safe since a kernel takes no lock and allocates nothing.
 
 #include <pthread.h>
 #include <sched.h>
+#include <setjmp.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <time.h>
 
 enum {
     CACHE_LINE = 64,
     SPINS = 4096,             // about 100 microseconds: longer than Python takes between two launches
     KEPT_SCRATCH = 32 << 20,  // a thread keeps this much scratch for its next kernel, and frees more
     STACK_BYTES = 8 << 20,
+    MOST_THREADS = 1024,
+    STOP_SIGNAL = SIGURG,  // ignored by default, so one that comes late does no harm
+    POLL_NANOSECONDS = 20 * 1000 * 1000,
 };
 
 union argument;
@@ -27,11 +36,12 @@ struct kernel {
 struct job {
     const struct kernel* kernel;
     const union argument* arguments;
+    const atomic_int* stop;  // NULL if it cannot be stopped
 };
 
 static struct pool {
     atomic_int busy;  // whoever sets it owns `workers` and `job`
-    long workers;
+    atomic_long workers;
     struct job job;
     _Alignas(CACHE_LINE) atomic_ulong phase;  // odd while a job is open
     _Alignas(CACHE_LINE) atomic_long next_task;
@@ -39,6 +49,7 @@ static struct pool {
     atomic_long sleepers;
     pthread_mutex_t lock;
     pthread_cond_t wake;
+    pthread_t threads[MOST_THREADS];
 } pool;
 
 struct scratch {
@@ -46,7 +57,12 @@ struct scratch {
     _Alignas(CACHE_LINE) char bytes[];
 };
 
-static pthread_key_t own_scratch;
+struct escape {
+    const atomic_int* stop;
+    sigjmp_buf place;
+};
+
+static pthread_key_t own_scratch, own_escape;
 
 // The calling thread's scratch, grown to `bytes`; NULL if there is no memory for it.
 static struct scratch* take_scratch(long bytes) {
@@ -73,6 +89,19 @@ static void relax(void) {
 #endif
 }
 
+static void run_range(const struct job* job, long first, long last, char* scratch) {
+    if (!job->stop) {
+        job->kernel->run(job->arguments, first, last, scratch);
+        return;
+    }
+    struct escape escape = {.stop = job->stop};
+    if (sigsetjmp(escape.place, 0) == 0) {
+        pthread_setspecific(own_escape, &escape);
+        if (!*job->stop) job->kernel->run(job->arguments, first, last, scratch);
+    }
+    pthread_setspecific(own_escape, NULL);
+}
+
 // Claim runs of tasks until none is left. The runs shrink, so that the threads finish together.
 static void run_tasks(char* scratch) {
     const struct job job = pool.job;
@@ -81,7 +110,7 @@ static void run_tasks(char* scratch) {
     while (first < tasks) {
         const long last = first + 1 + (tasks - first - 1) / (2 * job.kernel->threads);
         if (atomic_compare_exchange_weak(&pool.next_task, &first, last)) {
-            job.kernel->run(job.arguments, first, last, scratch);
+            run_range(&job, first, last, scratch);
             first = pool.next_task;
         }
     }
@@ -114,12 +143,12 @@ static void* worker(void* unused) {
 }
 
 static void start_workers(long wanted) {
-    pthread_t thread;
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    while (pool.workers < wanted && pthread_create(&thread, &attributes, worker, NULL) == 0) pool.workers++;
+    while (pool.workers < wanted && !pthread_create(&pool.threads[pool.workers], &attributes, worker, NULL))
+        pool.workers++;
     pthread_attr_destroy(&attributes);
 }
 
@@ -145,20 +174,97 @@ static void share(struct job job, long helpers, char* scratch) {
     for (long spin = 0; pool.joined; spin++) spin < SPINS ? relax() : (void)sched_yield();
 }
 
-// Run every task of a kernel. Returns 0, or 1 if there is no memory for its scratch.
-int tensorc_launch(const struct kernel* kernel, const union argument* arguments) {
+static int run_job(struct job job) {
+    const struct kernel* kernel = job.kernel;
     if (kernel->tasks == 0) return 0;
     struct scratch* scratch = take_scratch(kernel->scratch_bytes);
     if (!scratch) return 1;
     const long helpers = (kernel->tasks < kernel->threads ? kernel->tasks : kernel->threads) - 1;
     if (helpers > 0 && !atomic_exchange(&pool.busy, 1)) {
-        share((struct job){kernel, arguments}, helpers, scratch->bytes);
+        share(job, helpers, scratch->bytes);
         pool.busy = 0;
     } else {
-        kernel->run(arguments, 0, kernel->tasks, scratch->bytes);
+        run_range(&job, 0, kernel->tasks, scratch->bytes);
     }
     return_scratch(scratch);
     return 0;
+}
+
+// Run every task of a kernel. Returns 0, or 1 if there is no memory for its scratch.
+int tensorc_launch(const struct kernel* kernel, const union argument* arguments) {
+    return run_job((struct job){kernel, arguments, NULL});
+}
+
+// A launch in a thread of its own. Its caller provides this memory, as zeros.
+struct background {
+    struct job job;
+    atomic_int stop, done;
+    int started, failed;
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t ended;
+};
+
+const long tensorc_background_bytes = sizeof(struct background);
+
+static void* run_in_background(void* given) {
+    struct background* launch = given;
+    launch->failed = run_job(launch->job);
+    pthread_mutex_lock(&launch->lock);
+    launch->done = 1;
+    pthread_mutex_unlock(&launch->lock);
+    pthread_cond_signal(&launch->ended);
+    return NULL;
+}
+
+void tensorc_start(struct background* launch, const struct kernel* kernel, const union argument* arguments) {
+    *launch = (struct background){
+        .job = {kernel, arguments, &launch->stop}, .lock = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER};
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    launch->started = !pthread_create(&launch->thread, &attributes, run_in_background, launch);
+    pthread_attr_destroy(&attributes);
+    if (!launch->started) run_in_background(launch);
+}
+
+// Wait a moment, and return whether it is done.
+int tensorc_wait(struct background* launch) {
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += POLL_NANOSECONDS;
+    until.tv_sec += until.tv_nsec / 1000000000;
+    until.tv_nsec %= 1000000000;
+    pthread_mutex_lock(&launch->lock);
+    if (!launch->done) pthread_cond_timedwait(&launch->ended, &launch->lock, &until);
+    pthread_mutex_unlock(&launch->lock);
+    return launch->done;
+}
+
+static void leave_kernel(int signal) {
+    (void)signal;
+    struct escape* escape = pthread_getspecific(own_escape);
+    if (escape && *escape->stop) siglongjmp(escape->place, 1);
+}
+
+static void stop(struct background* launch) {
+    struct sigaction ours = {.sa_handler = leave_kernel, .sa_flags = SA_NODEFER | SA_RESTART}, theirs;
+    sigaction(STOP_SIGNAL, &ours, &theirs);
+    launch->stop = 1;
+    do {
+        pthread_kill(launch->thread, STOP_SIGNAL);
+        for (long each = 0; each < pool.workers; each++) pthread_kill(pool.threads[each], STOP_SIGNAL);
+    } while (!tensorc_wait(launch));
+    sigaction(STOP_SIGNAL, &theirs, NULL);
+}
+
+// Stop it if it is not done. From here on no thread touches its memory. Returns what `tensorc_launch` would.
+int tensorc_end(struct background* launch) {
+    if (launch->started) {
+        if (!launch->done) stop(launch);
+        pthread_join(launch->thread, NULL);
+    }
+    return launch->failed;
 }
 
 // A forked child has none of its parent's threads, so it starts afresh.
@@ -169,5 +275,6 @@ static void reset(void) {
 __attribute__((constructor)) static void initialise(void) {
     reset();
     pthread_key_create(&own_scratch, free);
+    pthread_key_create(&own_escape, NULL);
     pthread_atfork(NULL, NULL, reset);
 }
