@@ -13,6 +13,7 @@ from ..ir.graph import Node
 from ..runtime.device import Array, Buffer, Device
 from ..runtime.devices import resolve
 from . import borrowing
+from .limits import MOST_AXES
 from .numbers import TracedNumber, number_node
 from .promotion import NUMBERS, default_dtype, shared_dtype
 from .tensor import Tensor, result_node, wrap
@@ -108,12 +109,14 @@ def _from_tensor(x: Tensor, dtype: DType, device: Device, copy: bool | None) -> 
     return Tensor(result_node(holder, x.shape, dtype) if isinstance(holder, Buffer) else x.node, device)
 
 
-def first_lazy(items: list[Any] | tuple[Any, ...]) -> Any:
+def first_lazy(items: list[Any] | tuple[Any, ...], depth: int = 1) -> Any:
     """The first tensor or traced number in nested lists, or None."""
+    if depth > MOST_AXES:
+        raise ValueError(f"these lists hold themselves, or nest more deeply than the {MOST_AXES} axes of a tensor")
     if {list, tuple, Tensor, TracedNumber}.isdisjoint(map(type, items)):
         return None
     for item in items:
-        found = first_lazy(item) if type(item) in (list, tuple) else item
+        found = first_lazy(item, depth + 1) if type(item) in (list, tuple) else item
         if type(found) in (Tensor, TracedNumber):
             return found
     return None

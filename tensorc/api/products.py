@@ -16,6 +16,7 @@ from ..ir.graph import Node
 from ..ir.views import Labels
 from .conversion import cast
 from .elementwise import conj, multiply
+from .limits import MOST_FACTORS
 from .manipulation import ravel
 from .operands import as_axes, as_axis, broadcast, tensors
 from .promotion import shared_dtype
@@ -107,12 +108,14 @@ def einsum(subscripts: str, /, *operands: Any, dtype: Any = None, optimize: Any 
     """
     if not isinstance(subscripts, str):
         raise TypeError(f'einsum takes subscripts such as "ik,kj->ij" first, not {type(subscripts).__name__}')
+    if len(operands) > MOST_FACTORS:
+        raise ValueError(f"einsum takes at most {MOST_FACTORS} operands, not {len(operands)}; contract them in groups")
     found = tensors("einsum", operands)
-    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    inputs, arrow, output = subscripts.partition("->")
     terms = inputs.split(",")
     if len(terms) != len(found):
         raise ValueError(f"einsum: {subscripts!r} has {len(terms)} operands, and {len(found)} were given")
-    labels = [_parse(term, x.ndim - len(term.replace("...", ""))) for term, x in zip(terms, found)]
+    labels = [_parse(term, x.ndim - len(term.replace("...", "").replace(" ", ""))) for term, x in zip(terms, found)]
     for term, own, x in zip(terms, labels, found):
         if len(own) != x.ndim:
             raise ValueError(f"einsum: the subscripts {term!r} do not match the shape {x.shape}")
@@ -135,7 +138,7 @@ def _batch(count: int) -> list[Hashable]:
 
 
 def _parse(term: str, unnamed: int) -> list[Hashable]:
-    before, ellipsis, after = term.partition("...")
+    before, ellipsis, after = (part.replace(" ", "") for part in term.partition("..."))
     if not all(letter.isalpha() for letter in before + after):
         raise ValueError(f"einsum: the subscripts {term!r} may hold only letters and one ellipsis")
     return [*before, *_batch(unnamed if ellipsis else 0), *after]
@@ -150,11 +153,12 @@ def _sum_of_products(
     working = natural if result is natural.accumulator else result
     factors = [_distinct(cast(x.node, working), own, extents) for x, own in zip(operands, labels)]
     while len(factors) > 1:
+        uses = Counter([*output, *(label for x in factors for label in x.labels)])
         pair = min(  # the sizes include the batch's, so under batch_invariant it goes from left to right
             itertools.combinations(range(2 if settings.current().batch_invariant else len(factors)), 2),
-            key=lambda pair: math.prod(extents[label] for label in _survivors(factors, pair, output)),
+            key=lambda pair: math.prod(extents[label] for label in _survivors(factors, pair, uses)),
         )
-        kept = list(output) if len(factors) == 2 else _survivors(factors, pair, output)
+        kept = list(output) if len(factors) == 2 else _survivors(factors, pair, uses)
         product = _multiply(factors[pair[0]], factors[pair[1]], kept, extents)
         factors = [_Factor(product, kept), *(x for place, x in enumerate(factors) if place not in pair)]
     last = _sum_others(factors[0], output)
@@ -184,10 +188,10 @@ def _distinct(node: Node, labels: Labels, extents: Extents) -> _Factor:
     return _Factor(views.reindex(node, tuple(at.get(label, index.ZERO) for label in labels), shape), kept)
 
 
-def _survivors(factors: Sequence[_Factor], pair: tuple[int, int], output: Labels) -> list[Hashable]:
+def _survivors(factors: Sequence[_Factor], pair: tuple[int, int], uses: Counter[Hashable]) -> list[Hashable]:
     """The labels of a pair of factors that the result or another factor still needs."""
-    needed = {*output, *(label for place, x in enumerate(factors) if place not in pair for label in x.labels)}
-    return list(dict.fromkeys(label for place in pair for label in factors[place].labels if label in needed))
+    own = [label for place in pair for label in factors[place].labels]
+    return [label for label in dict.fromkeys(own) if uses[label] > own.count(label)]
 
 
 def _sum_others(factor: _Factor, needed: Labels) -> _Factor:

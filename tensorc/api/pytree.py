@@ -6,6 +6,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
+from .limits import MOST_NESTED
+
 Structure: TypeAlias = "tuple[type, tuple[Any, ...], tuple[Structure, ...]] | None"
 """A container's type, its keys and its children's structures; or None, for a leaf."""
 
@@ -18,15 +20,17 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
     ([1, 2], {'a': ('x', 'y'), 'b': None})
     """
     leaves: list[Any] = []
-    return leaves, _take_apart(tree, leaves)
+    return leaves, _take_apart(tree, leaves, 0)
 
 
-def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
+def _take_apart(tree: Any, leaves: list[Any], depth: int) -> Structure:
+    if depth > MOST_NESTED:
+        raise ValueError(f"these tuples, lists or dicts hold themselves, or nest more than {MOST_NESTED} deep")
     kind = type(tree)
     if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
-        return kind, (), tuple([_take_apart(child, leaves) for child in tree])
+        return kind, (), tuple([_take_apart(child, leaves, depth + 1) for child in tree])
     if issubclass(kind, dict):
-        children = tuple([_take_apart(child, leaves) for child in tree.values()])
+        children = tuple([_take_apart(child, leaves, depth + 1) for child in tree.values()])
         return kind if kind is OrderedDict else dict, tuple(tree), children
     if tree is None:
         return kind, (), ()

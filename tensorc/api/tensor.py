@@ -17,6 +17,7 @@ from ..runtime import execute
 from ..runtime.device import Array, Buffer, Device
 from ..runtime.devices import resolve
 from . import context, pytree
+from .limits import require_shape
 from .settling import MAX_DEPTH, shortened
 
 _FEW_ROWS = 16
@@ -372,6 +373,7 @@ class Tensor:
 def wrap(node: Node, device: Device) -> Tensor:
     """The tensor for a node that the user's code has just built."""
     if node.origin is None:
+        require_shape(node.shape)
         node.origin = context.user_line()
     tensor = Tensor(node, device)
     if node.depth > MAX_DEPTH and not context.tracing.get():

@@ -26,6 +26,7 @@ def literal(value: int) -> Expr:
 
 
 ZERO = literal(0)
+_spelling = functools.lru_cache(4096)(repr)
 
 
 def position(name: str, extent: int) -> Expr:
@@ -66,7 +67,7 @@ def combine(scaled: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
         return literal(offset)
     if offset == 0 and list(total.values()) == [1]:
         return next(iter(total))
-    ordered = sorted(total.items(), key=lambda term: (-abs(term[1]), repr(term[0])))
+    ordered = sorted(total.items(), key=lambda term: (-abs(term[1]), _spelling(term[0])))
     low = offset + sum(min(c * atom.bounds[0], c * atom.bounds[1]) for atom, c in ordered)
     high = offset + sum(max(c * atom.bounds[0], c * atom.bounds[1]) for atom, c in ordered)
     atoms, coefficients = zip(*ordered)
