@@ -21,14 +21,17 @@ if TYPE_CHECKING:
 SLICE_SECONDS = 0.08
 ENDLESS = 2**62
 _RECORDED_STEPS = 16
+_EMULATION = 100
+"""How much slower than the cost model a processor is that stands in for a GPU."""
 Allocate = Callable[[int], Buffer]
 
 
 class _Pace:
     """How many steps fill a slice: by the cost model at first, and then by the clock."""
 
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
+    def __init__(self, device: KernelDevice, steps: Steps) -> None:
+        is_emulated = device.capabilities.gpu and not device.is_accelerator
+        self._seconds = steps.seconds * (_EMULATION if is_emulated else 1)
 
     @property
     def steps(self) -> int:
@@ -43,7 +46,7 @@ class Slices:
     """Launches a resident loop. Its states lie in its results between slices, so their length changes no bit."""
 
     def __init__(self, device: KernelDevice, launcher: Launcher, steps: Steps) -> None:
-        self._device, self._launcher, self._pace = device, launcher, _Pace(steps.seconds)
+        self._device, self._launcher, self._pace = device, launcher, _Pace(device, steps)
 
     def __call__(self, arguments: list[Any], count: int, more: Buffer | None, may_wait: bool) -> None:
         """A conditional loop sets `more` if it has not ended. The host waits for each slice but the last, if it may."""
@@ -71,7 +74,7 @@ class Replayer:
         self._device, self._replay, self.setup, self.advance = device, replay, setup, advance
         self._may_record = replay.body.base is not None and not any(isinstance(x, Replay) for x in replay.advance.steps)
         self._may_record &= not is_timed
-        self._pace = _Pace(replay.steps.seconds)
+        self._pace = _Pace(device, replay.steps)
 
     def __call__(self, captured: Sequence[Any], count: int, flag: Buffer | None) -> list[Buffer]:
         """The last states. `flag` is set by any index out of range."""

@@ -96,9 +96,12 @@ def _kept_bytes(steps: list[Node], last_reads: dict[Node, int], outputs: set[Nod
 
 
 def _ends(steps: list[Node], kept: list[float], most_bytes: int) -> list[int]:
-    """Each cut is the cheapest within reach of the one before. Where all are too dear, the segment goes on."""
+    """Each cut is the cheapest within reach of the one before. Where all are too dear, the segment goes on.
+
+    The last segment is never very short, so that it reads all the states of a loop.
+    """
     names, ends, start = [node.op for node in steps], [], 0
-    while start + _LONGEST < len(steps):
+    while start + _LONGEST + _SHORTEST // 2 < len(steps):
         choices = range(start + _LONGEST, start + _SHORTEST, -1)
         start = min(choices, key=lambda place: (kept[place], names[place - _LANDMARK : place]))
         ends += [start] * (kept[start] <= most_bytes)

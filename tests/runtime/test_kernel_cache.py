@@ -10,6 +10,7 @@ import pytest
 from runtime_kernels import check_scale, output_of, start_python
 
 from tensorc.errors import TensorcError
+from tensorc.renderers.c import toolchain
 from tensorc.renderers.c.device import CpuDevice
 from tensorc.runtime import cache
 from tensorc.runtime.cache import KernelCache
@@ -162,3 +163,46 @@ assert [kernels.fetch([source])[0] for source in sources] == [source.upper() for
         output_of(process)
     assert len(entries(folder)) == 100
     assert fetch(toy_cache(), *(f"{number:x>20000}" for number in range(100))) == (0, 100)
+
+
+def test_a_kill_in_mid_write_loses_only_time(folder, monkeypatch):
+    """Past its limit on a file's size, the system kills the writer."""
+    code = """
+import resource, signal
+from tensorc.runtime.cache import KernelCache
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+KernelCache(lambda: "toy", lambda source: source.upper().encode(), bytes.decode).fetch(["a" * 20000])
+"""
+    with start_python(code) as process:
+        assert process.wait(60) == -signal.SIGXFSZ
+    assert [path.stat().st_size for path in entries(folder)] == [5000]
+    monkeypatch.setattr(cache, "SIZE_LIMIT", 16 * 21_000)
+    assert [fetch(toy_cache(), "a" * 20000) for _ in range(2)] == [(1, 0), (0, 1)]
+    assert len(entries(folder)) == 1
+
+
+def test_a_disk_that_fills_in_mid_write_loses_only_time(folder):
+    code = """
+import resource
+from tensorc.runtime.cache import KernelCache
+resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+print(len(KernelCache(lambda: "toy", lambda source: source.upper().encode(), bytes.decode).fetch(["a" * 20000])[0]))
+"""
+    assert (output_of(start_python(code)), entries(folder)) == ("20000", [])
+
+
+def test_an_entry_under_another_name_is_not_loaded(folder):
+    fetch(toy_cache(), "a", "b")
+    first, second = entries(folder)
+    second.write_bytes(first.read_bytes())
+    assert fetch(toy_cache(), "a", "b") == (1, 1)
+
+
+def test_another_processor_has_its_own_entries(monkeypatch):
+    identities = {toolchain.identity()}
+    for name, other in {"features": frozenset({"sse2"}), "processor": {"model name": "another"}}.items():
+        monkeypatch.setattr(toolchain, name, lambda other=other: other)
+        identities.add(toolchain.identity())
+    assert len(identities) == 3

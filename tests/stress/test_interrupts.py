@@ -1,0 +1,74 @@
+"""Ctrl-C ends work that would never end by itself, and the next call works. The benchmark says how soon."""
+
+import signal
+import weakref
+
+import numpy as np
+import pytest
+from isolation import isolated
+
+import tensorc as tc
+from benchmarks import stress
+from benchmarks.stress import ROW, interrupt
+
+ENDLESS = 10**15
+
+
+@pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"], indirect=True)
+@isolated
+def test_counted_and_conditional_loops_resident_or_replayed(device):
+    stress.ctrl_c_in_a_loop()
+    counted = tc.jit(lambda x, steps: tc.fori_loop(0, steps, lambda _, x: tc.roll(x, 1), x))
+    conditional = tc.jit(lambda x, end: tc.while_loop(lambda x: x[0] < end, lambda x: x / 2 + 1, x))
+    for run, disabled in [(counted, ["resident_loops"]), (conditional, ["resident_loops"]), (conditional, [])]:
+        with tc.options(disable=disabled):
+            short = run(ROW, 1).numpy()
+            interrupt(lambda run=run: run(ROW, ENDLESS).numpy(), after=0.1)
+            np.testing.assert_array_equal(run(ROW, 1).numpy(), short)
+
+
+@isolated
+def test_an_inner_loop_and_a_single_kernel_on_the_cpu():
+    def settle(x, end):
+        return tc.fori_loop(0, 3, lambda _, x: tc.while_loop(lambda x: x < end, lambda x: x / 2 + 1, x), x)
+
+    nested, rows = tc.jit(tc.vmap(settle, (0, None))), np.zeros(10**5, np.float32)
+    assert (nested(rows, 1.7).numpy() == 1.75).all()
+    interrupt(lambda: nested(rows, 3.0), after=0.1)
+    assert (nested(rows, 1.7).numpy() == 1.75).all()
+    interrupt(lambda: tc.max(tc.sin(tc.arange(10**7)[:, None] * tc.arange(10**7)), axis=1).numpy(), after=1)
+
+
+@isolated
+def test_a_handler_that_raises_nothing_stops_no_kernel():
+    heard = []
+    signal.signal(signal.SIGALRM, lambda *_: heard.append(True))
+    signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)
+    total = tc.fori_loop(0, 2, lambda _, x: tc.while_loop(lambda y: y % 10**7 != 0, lambda y: y + 1, x + 1), 0)
+    assert total.item() == 2 * 10**7 and heard
+    signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+@isolated
+def test_a_loop_of_small_calls_never_loses_one():
+    step, x = tc.jit(lambda x: x + 1), tc.asarray(ROW)
+
+    def spin():
+        while True:
+            step(x)
+
+    step(x)
+    for _ in range(40):
+        interrupt(spin, after=0.002)
+
+
+@isolated
+def test_one_that_lands_in_a_finaliser_comes_again():
+    class Owner:
+        pass
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        weakref.finalize(Owner(), signal.raise_signal, signal.SIGINT)
+        while True:
+            pass
