@@ -73,7 +73,8 @@ def render(kernel: Kernel, target: Target) -> Launch:
         out.sizes.new(role, value)
     inner = out.extent(product.k)
 
-    clusters = min(tiles, target.capabilities.units // schedule.cluster)
+    # No more blocks than finish in as few turns: the rest would only draw power.
+    clusters = math.ceil(tiles / math.ceil(tiles / (target.capabilities.units // schedule.cluster)))
     boxes = schedule.pipeline * (tile_m + tile_n) // BOX_LINES + 4
     shared_bytes = 1024 + boxes * BOX_BYTES + 16 * schedule.pipeline
     procedure = dataclasses.replace(out.procedure(clusters * schedule.cluster), scratch_bytes=shared_bytes)
