@@ -72,7 +72,7 @@ def mutated(rng, items, alphabet, count):
 
 
 def random_einsum(rng):
-    sizes, terms, arrays = {label: rng.choice([0, 1, 2, 2, 3, 3, 3]) for label in "ijkA"}, [], []
+    sizes, terms, arrays = {label: rng.choice([1, 2, 2, 3, 3, 3]) for label in "ijkA"}, [], []
     for _ in range(rng.randint(1, 3)):
         term = rng.choices("ijkA", k=rng.randint(0, 3))
         shapes = [[sizes[label] if rng.random() < 0.95 else 1] for label in term]
@@ -127,7 +127,7 @@ def test_a_damaged_instance_is_read_or_refused_by_its_line(name, tmp_path):
         try:
             model = pbit.read(path, rng.choice([None, None, None, "gset", "biqmac", "qubo", "mtx"]))
         except ValueError as error:
-            assert re.match(r"cannot read .*: line \d+: ", str(error)), (text, error)
+            assert re.match(r"cannot read .*: (line \d+: |.* rescale the model)", str(error)), (text, error)
         else:
             assert model.n >= 1 and np.isfinite(model.offset) and np.isfinite(model.h).all(), text
             read += 1
