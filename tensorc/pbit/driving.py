@@ -75,12 +75,17 @@ def _recorded(
     return tc.vmap(replica)(keys, held)
 
 
+class Interrupted(KeyboardInterrupt):
+    """Its arguments are the position that `drive` had reached, and what it would have returned there."""
+
+
 def drive(
     chain: Chain, keys: tc.Tensor, held: Held, first: Any, last: Any, every: Any, bar: Bar | None
 ) -> tuple[Held, list[Page]]:
     """Go from the position `first` to `last`, with a record at each multiple of `every`."""
     pages: list[Page] = []
     slots = max(min(_PAGE_ELEMENTS * held["states"].shape[-1] // held["states"].size, _LONGEST_PAGE), 1)
+    reached = first, held, pages
     try:
         while first < last:
             stop = min(first + bar.stride, last) if bar else last
@@ -93,9 +98,12 @@ def drive(
                 held, logs = _recorded(chain, keys, held, (first, stop), every, done, count, slots)
                 if count:
                     pages = extended(pages, [(logs, count)])
+            reached = stop, held, pages
             if bar and stop < last:
                 bar.reach(stop, stop - first)
             first = stop
+    except KeyboardInterrupt:
+        raise Interrupted(*reached) from None
     finally:
         if bar:
             bar.erase()
@@ -143,10 +151,10 @@ def multiples(position: Any, every: Any) -> int:
 class Bar:
     """A line on stderr, once a run has taken a while. It sizes the slices, and waits for each but the last."""
 
-    def __init__(self, label: str, first: Any, last: Any, stride: Any, device: Device) -> None:
+    def __init__(self, label: str, first: Any, last: Any, stride: Any, device: Device, is_visible: bool) -> None:
         self.label, self.first, self.last, self.stride, self.device = label, first, last, stride, device
         self.began = self.reached = time.monotonic()
-        self.shown = 0
+        self.shown, self.is_visible = 0, is_visible
 
     def reach(self, position: Any, moved: Any) -> None:
         tc.synchronize(self.device)
@@ -154,7 +162,7 @@ class Bar:
         seconds = max(self.reached - before, 1e-6)
         stride = min(moved * _SLICE_SECONDS / seconds, 8 * self.stride)
         self.stride = math.ceil(stride) if isinstance(self.stride, int) else max(stride, self.last * 1e-9)
-        if self.reached - self.began >= _QUIET_SECONDS:
+        if self.is_visible and self.reached - self.began >= _QUIET_SECONDS:
             share, left = (position - self.first) / (self.last - self.first), (self.last - position) * seconds / moved
             line = f"{self.label} [{'#' * int(share * _BAR):.<{_BAR}}] {int(share * 100):3}%, {left:.0f} s left"
             print(f"\r{line:<{self.shown}}", end="", file=sys.stderr, flush=True)

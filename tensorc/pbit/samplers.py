@@ -28,6 +28,8 @@ _ATTEMPTED = {"sample": 0.9, "temper": 0.9, "anneal": 0.98}
 """Skipping more of Metropolis's moves mixes a ring sooner, and skipping fewer finds lower energies."""
 _FIRST_SLICE = 1 << 20
 """The spin updates before a progress bar first looks at the clock."""
+_FIRST_UNSEEN_SLICE = 1 << 29
+"""The same without a bar, where a run pauses only to have something to show for a Ctrl-C."""
 
 
 def sample(
@@ -188,9 +190,7 @@ def resume(
         raise ValueError(f"until={last} lies before the time that the run has reached, {first}")
     chain, _ = _chain(fixed, settings, timed=until is not None)
     keys = _keys(fixed, settings, len(run._held["states"]))
-    bar = _bar(settings, run._held, first, last, progress)
-    held, pages = driving.driver.get()(chain, keys, run._held, first, last, settings.record, bar)
-    return Run(settings, held, last, driving.extended(run._pages, pages), fixed)
+    return _driven(Run(settings, run._held, first, run._pages, fixed), fixed, chain, keys, last, progress)
 
 
 def _started(fixed: Snapshot, settings: Settings, replicas: Any, initial: Any, last: Any, progress: Any) -> Run:
@@ -206,9 +206,25 @@ def _started(fixed: Snapshot, settings: Settings, replicas: Any, initial: Any, l
         raise ValueError(f"initial has the shape {initial.shape}, and the run's states have {(*wanted, fixed.n)}")
     (chain, clamp), keys = _chain(fixed, settings, timed=isinstance(last, float)), _keys(fixed, settings, wanted[0])
     held, first = driving.begun(chain, keys, shape, initial, clamp), type(last)(0)
-    bar = _bar(settings, held, first, last, progress)
-    held, pages = driving.driver.get()(chain, keys, held, first, last, settings.record, bar)
-    return Run(settings, held, last, pages, fixed)
+    return _driven(Run(settings, held, first, [], fixed), fixed, chain, keys, last, progress)
+
+
+def _driven(run: Run, fixed: Snapshot, chain: Chain, keys: tc.Tensor, last: Any, progress: bool | None) -> Run:
+    """The run at the position `last`. A Ctrl-C carries it as far as it got, unless other processes share it."""
+    settings, drive = run._settings, driving.driver.get()
+
+    def continued(position: Any, held: Held, pages: list[driving.Page]) -> Run:
+        return Run(settings, held, position, driving.extended(run._pages, pages), fixed)
+
+    bar = _bar(settings, run._held, run._position, last, progress)
+    try:
+        return continued(last, *drive(chain, keys, run._held, run._position, last, settings.record, bar))
+    except driving.Interrupted as reached:
+        error: Any = KeyboardInterrupt()
+        if drive is driving.drive:
+            error.run = continued(*reached.args)
+            error.add_note(f"This exception's .run is a {error.run!r}, which pbit.resume goes on from.")
+        raise error from None
 
 
 def _keys(fixed: Snapshot, settings: Settings, replicas: int) -> tc.Tensor:
@@ -231,12 +247,11 @@ def _chain(fixed: Snapshot, settings: Settings, timed: bool) -> tuple[Chain, tc.
     return chains.Sweeping(system, chains.schedule(gain, settings.planned, device)), clamp
 
 
-def _bar(settings: Settings, held: Held, first: Any, last: Any, progress: bool | None) -> driving.Bar | None:
-    if not (driving.is_terminal() if progress is None else progress):
-        return None
-    stride = _FIRST_SLICE / held["states"].size
+def _bar(settings: Settings, held: Held, first: Any, last: Any, progress: bool | None) -> driving.Bar:
+    is_visible = driving.is_terminal() if progress is None else progress
+    stride = (_FIRST_SLICE if is_visible else _FIRST_UNSEEN_SLICE) / held["states"].size
     stride = max(stride, last * 1e-9) if isinstance(last, float) else math.ceil(stride)
-    return driving.Bar(settings.sampler, first, last, stride, held["states"].device)
+    return driving.Bar(settings.sampler, first, last, stride, held["states"].device, is_visible)
 
 
 def _shared(fixed: Snapshot, rule: str, seed: Any, first_replica: int, clamp: Any, record: Any) -> dict[str, Any]:

@@ -185,6 +185,23 @@ def test_progress_shows_on_a_terminal_and_changes_nothing(kind, monkeypatch):
     assert_same(runs[0], runs[2])
 
 
+@pytest.mark.parametrize("kind", STARTS)
+def test_ctrl_c_leaves_a_run_that_goes_on(kind, monkeypatch):
+    model, options, reach = case("dense").model, {"seed": 0, "record": 2, "device": "reference"}, driving.Bar.reach
+    whole = STARTS[kind](model, 12, **options)
+
+    def interrupting(bar, position, moved):
+        reach(bar, position, moved)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as caught:
+        patch.setattr(pbit.samplers, "_FIRST_UNSEEN_SLICE", 5 * whole.states.size)
+        patch.setattr(driving.Bar, "reach", interrupting)
+        STARTS[kind](model, 12, **options)
+    assert_same(caught.value.run, STARTS[kind](model, 5, **options))
+    assert_same(resumed(kind, model, caught.value.run, 5, 12), whole)
+
+
 def fixture_model():
     return pbit.Model.from_edges(40, np.arange(40), (np.arange(40) + 3) % 40, np.arange(40) / 16 - 1, 0.25, offset=2)
 

@@ -10,6 +10,7 @@ from isolation import isolated
 import tensorc as tc
 from benchmarks import stress
 from benchmarks.stress import ROW, interrupt
+from tensorc import pbit
 
 ENDLESS = 10**15
 
@@ -37,6 +38,25 @@ def test_an_inner_loop_and_a_single_kernel_on_the_cpu():
     interrupt(lambda: nested(rows, 3.0), after=0.1)
     assert (nested(rows, 1.7).numpy() == 1.75).all()
     interrupt(lambda: tc.max(tc.sin(tc.arange(10**7)[:, None] * tc.arange(10**7)), axis=1).numpy(), after=1)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+@isolated
+def test_a_sampler_goes_on_from_where_it_was_stopped(device):
+    ring, options = pbit.Model.from_edges(64, np.arange(64), np.arange(1, 65) % 64, np.ones(64)), {"seed": 0}
+    pbit.sample(ring, 2.0, 1, **options).states.numpy()
+
+    def sample():
+        try:
+            pbit.sample(ring, 2.0, 2**40, progress=True, **options)
+        except KeyboardInterrupt as error:
+            stopped.append(error.run)
+            raise
+
+    stopped = []
+    interrupt(sample)
+    whole = pbit.sample(ring, 2.0, stopped[0].sweeps + 9, **options)
+    np.testing.assert_array_equal(pbit.resume(ring, stopped[0], sweeps=9).states.numpy(), whole.states.numpy())
 
 
 @isolated
