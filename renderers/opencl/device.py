@@ -28,6 +28,7 @@ from .target import describe
 
 _CPU_TYPE = 2
 _WITHOUT_IT = 'tc.source(y, target="opencl") works without it.'
+_OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
 _PROCESSOR_UNITS = 8  # fixed, so that no sum's grouping depends on the number of cores
 _RESERVED_SHARED_BYTES = 256  # NVIDIA's compiler takes a few bytes of each group's local memory for itself
 _QUEUE_DEPTH = 1024  # launches between waits: a queue that is never drained may grow without bound
@@ -96,7 +97,7 @@ class _Driver:
         self._lock.release()
         if error is not None and isinstance(error, self.api.Error):
             failure: Any = error
-            out_of_memory = failure.is_out_of_memory() or failure.code == self.api.status_code.INVALID_BUFFER_SIZE
+            out_of_memory = any(failure.code == getattr(self.api.status_code, name) for name in _OUT_OF_MEMORY)
             raise (MemoryError if out_of_memory else DeviceError)(f"OpenCL: {error}") from None
 
 
@@ -114,7 +115,9 @@ class OpenCLDevice(KernelDevice):
             self._context = cl.Context([device])
             self._queue = cl.CommandQueue(self._context)
             # Drivers put off an allocation until its first use; this one makes a full device fail at once.
-            self._allocator = cl._cl.ImmediateAllocator(self._queue)
+            # PoCL would end the process then, unless it is asked for the host's memory by name.
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR * bool(device.type & _CPU_TYPE)
+            self._allocator = cl._cl.ImmediateAllocator(self._queue, flags)
             is_gpu = bool(device.type & cl.device_type.GPU)
             exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self.description = f"{device.name.strip()} ({device.platform.name})"

@@ -63,6 +63,7 @@ def test_a_result_of_8_terabytes_however_it_is_asked_for(device):
     "device",
     [
         "cpu",
+        "opencl",
         pytest.param("cuda", marks=pytest.mark.skipif("PYTEST_XDIST_WORKER" in os.environ, reason="it fills the GPU")),
     ],
     indirect=True,
