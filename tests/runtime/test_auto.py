@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tensorc as tc
+from benchmarks.stress import in_a_fork
 from tensorc import pbit, registry
 from tensorc.renderers.c import CRenderer
 from tensorc.renderers.c.device import CpuDevice
@@ -85,6 +86,18 @@ def test_large_work_goes_to_the_gpu_and_its_results_work_anywhere(gpus):
     np.testing.assert_allclose(
         (y[:2] + tc.asarray([1, 2], tc.float32)).numpy(), np.add(expected[:2], [1, 2]), atol=1e-6
     )
+
+
+def test_a_forked_child_keeps_to_the_cpu(gpus):
+    (gpu,) = gpus(first=None)
+    function, x = tc.jit(chain), tc.asarray(LARGE)
+    expected, runs = function(x).numpy(), gpu.device.runs
+
+    def child():
+        np.testing.assert_array_equal(function(x).numpy(), expected)
+        assert gpu.device.runs == runs == 1
+
+    in_a_fork(child)
 
 
 def test_a_gpu_that_proves_slower_is_left(gpus):
