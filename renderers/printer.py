@@ -65,11 +65,13 @@ class Printer(ExpressionPrinter):
     def __init__(self, index_dtype: DType = int32) -> None:
         super().__init__(index_dtype)
         self._routine_sizes: dict[str, int] = {}
+        self._library: dict[str, Expr] = {}
 
     def launch(self, procedure: Procedure, text: str | None = None, tensor_maps: Sequence[TensorMap] = ()) -> Launch:
         """The source of `procedure`, or `text` in its place, after the helpers that it uses."""
         text = folded("\n".join(without_dead_constants(self.kernel(procedure))) + "\n" if text is None else text)
-        used = map(folded, needed(self.helpers | self._kept_as_calls(text), text))
+        text = self._with_calls_kept(text)
+        used = map(folded, needed(self.helpers, text))
         # A blank line sets off each helper of several lines.
         helpers = tuple(f"\n{helper}\n" if helper.count("\n") > 1 else helper for helper in used)
         own = procedure.arrays[len(procedure.arrays) - procedure.workspaces :]
@@ -89,13 +91,29 @@ class Printer(ExpressionPrinter):
             helpers=helpers,
         )
 
-    def _kept_as_calls(self, text: str) -> dict[str, str]:
-        """New definitions for the long routines that `text` calls again and again, if there are too many to inline."""
+    def _with_calls_kept(self, text: str) -> str:
+        """Stop inlining the long functions that `text` calls again and again, if there are too many."""
         sizes = self._routine_sizes
         calls = collections.Counter(x for x in re.findall(r"(\w+)\(", text) if sizes.get(x, 0) >= _WORTH_A_CALL)
         if not self.never_inline or sum(sizes[name] * count for name, count in calls.items()) <= _MOST_INLINED:
-            return {}
-        return {x: self.helpers[x].replace(self.inline, self.never_inline, 1) for x in calls if calls[x] > 1}
+            return text
+        for name in [name for name, count in calls.items() if count > 1]:
+            if name in self._library:
+                text, name = re.sub(rf"\b{name}\(", f"call_{name}(", text), self._wrapper(name)
+            self.helpers[name] = self.helpers[name].replace(self.inline, self.never_inline, 1)
+        return text
+
+    def _wrapper(self, name: str) -> str:
+        call = self._library[name]
+        names = "abc"[: len(call.args)]
+        parameters = ", ".join(f"{self.type_of(arg)} {own}" for arg, own in zip(call.args, names))
+        return self.function(f"call_{name}", self.type_of(call), parameters, f"return {name}({', '.join(names)});")
+
+    def _library_call(self, x: Expr) -> Text:
+        """The language's own function in the place of a routine. Its compiler inlines that too."""
+        name = self.library_name(x.attr.name, x.dtype)
+        self._library[name], self._routine_sizes[name] = x, _operations(x.attr, tuple(arg.dtype for arg in x.args))
+        return self.called(name, x.args)
 
     def kernel(self, procedure: Procedure) -> list[str]:
         raise NotImplementedError
