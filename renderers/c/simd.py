@@ -5,13 +5,12 @@ Its helpers are plain copies and loops. Only x86's masked moves are named, since
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from tensorc.ir import index
 from tensorc.ir.dtypes import DType, bool_, float32, float64
 from tensorc.ir.kernel import Array, Store, load
-from tensorc.ir.loops import Declare
+from tensorc.ir.loops import SHORT_STEPS, Declare
 from tensorc.ir.scalar import TRUE, Expr, constant
 
 from ..expressions import BITS, CHOICE, Text
@@ -26,6 +25,8 @@ class _Access(NamedTuple):
     parameters: tuple[str, ...] = ()
     element: str = ""
     """The index of one lane's element."""
+    step: int = 0
+    """Between the lanes' elements, where those are so near that it pays to load all that lies between."""
 
 
 class SimdPrinter(VectorPrinter):
@@ -53,8 +54,9 @@ class SimdPrinter(VectorPrinter):
         if step in (1, -1):
             access = _Access("" if step == 1 else "_reversed", (), f"{'-' * (step < 0)}{scale}lane")
             arguments = [self.address(array, at - self.lane * step)]
-        elif step == 2 and guard is TRUE and array.dtype.parts == 1 and array.dtype.itemsize >= 4:
-            access, arguments = _Access("_alternate", (), "2 * lane"), [self.address(array, at - self.lane * step)]
+        elif step in SHORT_STEPS and guard is TRUE and array.dtype.parts == 1 and array.dtype.itemsize >= 4:
+            access = _Access(f"_every_{step}", (), f"{step} * lane", step)
+            arguments = [self.address(array, at - self.lane * step)]
         else:
             access = _Access(f"_by_{self.short_name(at.dtype)}", (f"{self.vector(at.dtype)} at",), f"{scale}at[lane]")
             arguments = [array.name, self.spread(at).code]
@@ -81,9 +83,11 @@ class SimdPrinter(VectorPrinter):
         else:
             test, name = "__AVX__", f"mask{verb}p{letters[0]}{'256' * (bits == 256)}"
             arguments = [mask, *[value] * (verb == "store")]
-        call = f"__builtin_ia32_{name}((void*){'from' if verb == 'load' else 'to'}, {', '.join(arguments)});"
+        address = "from" if verb == "load" else "to"
+        call = f"__builtin_ia32_{name}((void*){address}, {', '.join(arguments)});"
         return [
             f"#if {test}",
+            f"__builtin_prefetch({address});  // AMD's prefetchers do not follow masked moves",
             f"return ({self.vector(stored)}){call}" if verb == "load" else call,
             "#else",
             *body,
@@ -105,9 +109,8 @@ class SimdPrinter(VectorPrinter):
 
     def _loader(self, dtype: DType, part: int, access: _Access) -> str:
         stored, vector = dtype.storage, self.vector(dtype.storage)
-        if access.kind == "_alternate":  # the second vector ends on the last element that is wanted
-            sources = [n + (n >= self.lanes) for n in range(0, 2 * self.lanes, 2)]
-            body = self._from_two_vectors(stored, self.lanes - 1, sources)
+        if access.step:
+            body = self._picked(stored, access.step)
         elif access.kind:
             read = f"from[{access.element}{' + 1' * part}]"
             read = f"mask[lane] ? {read} : 0" if access.kind.endswith("masked") else read
@@ -116,7 +119,11 @@ class SimdPrinter(VectorPrinter):
                 body.insert(0, self._if_full(f"return {self._loader(dtype, part, _Access())}(from);"))
                 body.insert(1, f"if (!{self.any_lane()}(mask)) return ({self.vector(stored.register)}){{0}};")
         elif dtype.parts == 2:
-            body = self._from_two_vectors(stored, self.lanes, range(part, 2 * self.lanes, 2))
+            body = [
+                f"{vector} a, b;",
+                f"__builtin_memcpy(&a, from, sizeof a), __builtin_memcpy(&b, from + {self.lanes}, sizeof b);",
+                f"const {vector} x = {self.shuffled(stored, 'a', 'b', range(part, 2 * self.lanes, 2))};",
+            ]
         else:
             body = [f"{vector} x;", "__builtin_memcpy(&x, from, sizeof x);"]
         body.append(f"return {self.converted(Text('x'), stored, stored.register).code};")
@@ -125,12 +132,18 @@ class SimdPrinter(VectorPrinter):
         parameters = ", ".join([f"const {self.type_name(stored)}* from", *access.parameters])
         return self.function(name, self.vector(stored.register), parameters, *body)
 
-    def _from_two_vectors(self, stored: DType, apart: int, sources: Iterable[int]) -> list[str]:
-        return [
-            f"{self.vector(stored)} a, b;",
-            f"__builtin_memcpy(&a, from, sizeof a), __builtin_memcpy(&b, from + {apart}, sizeof b);",
-            f"const {self.vector(stored)} x = {self.shuffled(stored, 'a', 'b', sources)};",
-        ]
+    def _picked(self, stored: DType, step: int) -> list[str]:
+        """Load whole vectors, the last ending on the last element that is wanted, and take each lane's from them."""
+        lanes, span = self.lanes, step * (self.lanes - 1) + 1
+        lines = [f"{self.vector(stored)} x, next;", "__builtin_memcpy(&x, from, sizeof x);"]
+        kept = [min(lane * step, lanes - 1) for lane in range(lanes)]
+        for start in (min(start, span - lanes) for start in range(lanes, span, lanes)):
+            places = [lane * step - start for lane in range(lanes)]
+            sources = [lanes + place if 0 <= place < lanes else old for place, old in zip(places, kept)]
+            lines += [f"__builtin_memcpy(&next, from + {start}, sizeof x);"]
+            lines += [f"x = {self.shuffled(stored, 'x', 'next', sources)};"]
+            kept = list(range(lanes))
+        return lines
 
     def write_store(self, store: Store) -> list[str]:
         array, at, guard = store.array, store.at, store.guard

@@ -27,6 +27,8 @@ from .scalar import TRUE, Expr, make, raw, variable
 BLOCK = variable("block")
 """Which block of threads this is, or on a CPU which task."""
 THREAD = variable("thread")
+SHORT_STEPS = range(2, 9)
+"""Strides that a CPU's lanes are given as numbers and not as arguments, so that they can load whole vectors."""
 
 
 @dataclass(frozen=True)

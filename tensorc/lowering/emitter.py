@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..ir import index
 from ..ir.dtypes import INDEX, DType, bool_, float32, int32, int64
 from ..ir.kernel import SMALL, Array, Combiner, Kernel, Store, load, results
-from ..ir.loops import BLOCK, Declare, Procedure, Scope, Statement
+from ..ir.loops import BLOCK, SHORT_STEPS, Declare, Procedure, Scope, Statement
 from ..ir.scalar import TRUE, Expr, constant, make, raw, rebuild, select, variable
 from ..ir.walk import walk
 from .builder import Builder
@@ -254,12 +254,13 @@ class Emitter(Builder):
         return functools.reduce(operator.and_, (guard for var, guard in self._guards.items() if var in x.free), TRUE)
 
     def _address(self, at: Expr, value: Expr) -> Expr:
-        """`value`, or where a vector's lanes share their quotients, the same position as a start and a step."""
-        if self._vector is None or self.lane is None or index.stride(at, self._vector[0]) is not None:
+        """`value`, or the same as a start and a step: where the lanes share their quotients, or the step is short."""
+        if self._vector is None or self.lane is None:
             return value
-        var, start = self._vector
-        step, _ = index.in_vectors(at, var, index.extent(self.lane))
-        if step is None or abs(step) > 1:
+        (var, start), is_plain = self._vector, index.stride(at, self._vector[0]) is not None
+        step = index.stride(at, var) if is_plain else index.in_vectors(at, var, index.extent(self.lane))[0]
+        is_short = step in SHORT_STEPS and not self.serves_any_length
+        if step is None or not (is_short if is_plain else abs(step) <= 1):
             return value
         return self.value(*index.substitute([at], {var: start})) + self.lane * step
 

@@ -63,3 +63,13 @@ def test_a_product_turns_transposed_operands_and_what_is_fused_with_them(dtype):
     arrays = inputs([(301, 77), (85, 301), (77,)], dtype)
     found = product(*(tc.asarray(x, device="cpu") for x in arrays))
     np.testing.assert_array_equal(found.numpy(), product(*arrays), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("width", [2, 3, 7, 8])
+def test_a_short_stride_is_loaded_in_whole_vectors(dtype, width):
+    array = np.random.default_rng(width).integers(-99, 99, (1003, width)).astype(dtype)
+    x = tc.asarray(array, device="cpu")
+    result = tc.sum(x, axis=1) * x[:, -1]
+    assert f"load_every_{width}_" in tc.source(result)
+    np.testing.assert_array_equal(result.numpy(), array.sum(1) * array[:, -1])

@@ -60,3 +60,13 @@ def test_empty_axes(device):
     assert tc.prod(x).item() == 1
     assert tc.exp(x).numpy().shape == (3, 0)
     assert (x @ x.T + 1).tolist() == [[1] * 3] * 3
+
+
+@pytest.mark.parametrize("shape", [(1031, 4099), (4096, 1100)])
+def test_the_columns_of_a_large_matrix_are_summed_in_bands_unless_a_stage_follows(shape):
+    array = np.random.default_rng(0).integers(-9, 9, shape).astype(np.float32)
+    x = tc.asarray(array, device="cpu")
+    alone, followed = tc.sum(x, axis=0), x - tc.max(x, axis=0)
+    assert [len(tc.compile(y).kernels) for y in (alone, followed)] == [2, 1]
+    np.testing.assert_array_equal(alone.numpy(), array.sum(0))
+    np.testing.assert_array_equal(followed.numpy(), array - array.max(0))

@@ -3,13 +3,14 @@
 import pytest
 from runtime_kernels import shared_device
 
-from tensorc.ir.dtypes import bfloat16, float16, tfloat32
+from tensorc.ir.dtypes import bfloat16, float16, float64, tfloat32
 from tensorc.renderers.c.target import target as c_target
 from tensorc.renderers.cuda.target import target as cuda_target
 from tensorc.renderers.opencl.target import target as opencl_target
 
 WMMA = [("wmma", float16), ("wmma", bfloat16), ("wmma", tfloat32)]
 WGMMA = [("wgmma", float16), ("wgmma", bfloat16), ("wgmma", tfloat32)]
+DMMA = [("dmma", float64)]
 
 
 def test_the_host():
@@ -28,7 +29,15 @@ def test_an_opencl_device_runs_a_gpus_schedules():
 
 @pytest.mark.parametrize(
     ("architecture", "expected"),
-    [(70, WMMA[:1]), (75, WMMA[:1]), (80, WMMA), (89, WMMA), (90, WGMMA + WMMA), (100, WMMA), (121, WMMA)],
+    [
+        (70, WMMA[:1]),
+        (75, WMMA[:1]),
+        (80, WMMA + DMMA),
+        (89, WMMA),
+        (90, WGMMA + WMMA + DMMA),
+        (100, WMMA + DMMA),
+        (121, WMMA),
+    ],
 )
 def test_matrix_instructions(architecture, expected):
     gpu = cuda_target(f"cuda:sm_{architecture}").capabilities
