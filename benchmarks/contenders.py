@@ -126,6 +126,7 @@ class JaxJit(Contender):
         self._on_gpu = is_gpu(device)
         os.environ["JAX_PLATFORMS"] = "cuda,cpu" if self._on_gpu else "cpu"
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or it would claim most of the GPU's memory
+        os.environ.setdefault("XLA_FLAGS", "--xla_gpu_enable_triton_gemm=false")  # tuning those can take minutes
         import jax
 
         self._jax = jax
