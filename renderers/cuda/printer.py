@@ -134,7 +134,7 @@ class CudaPrinter(Printer):
     def spell_call(self, x: Expr) -> Text:
         name = x.attr.name
         if name in _LIBRARY and x.dtype.kind == "f":
-            return self.called(self.library_name(name, x.dtype), x.args)
+            return self._library_call(x)
         if name == "multiply_high":
             return self.called("__umulhi", x.args)
         if name in _APPROXIMATE:

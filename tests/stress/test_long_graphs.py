@@ -27,6 +27,12 @@ def test_a_long_chain_and_sixty_levels(device):
     assert tc.stats().compiles <= 12
 
 
+@pytest.mark.parametrize("target", ["c", "opencl", "cuda:sm_90"])
+def test_only_a_kernel_of_many_functions_keeps_them_as_calls(target):
+    sources = [tc.source(repeated(lambda m, x, _: m.sin(x), n, tc, tc.asarray(ROW)), target=target) for n in (8, 200)]
+    assert ["noinline" in source for source in sources] == [False, True]
+
+
 @on_cpu_and_cuda
 @isolated
 def test_a_loop_that_never_reads(device):
