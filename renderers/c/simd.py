@@ -54,7 +54,7 @@ class SimdPrinter(VectorPrinter):
         if step in (1, -1):
             access = _Access("" if step == 1 else "_reversed", (), f"{'-' * (step < 0)}{scale}lane")
             arguments = [self.address(array, at - self.lane * step)]
-        elif step in SHORT_STEPS and guard is TRUE and array.dtype.parts == 1 and array.dtype.itemsize >= 4:
+        elif step and step in SHORT_STEPS and guard is TRUE and array.dtype.parts == 1 and array.dtype.itemsize >= 4:
             access = _Access(f"_every_{step}", (), f"{step} * lane", step)
             arguments = [self.address(array, at - self.lane * step)]
         else:
