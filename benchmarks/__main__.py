@@ -57,6 +57,8 @@ def parse(arguments: Sequence[str] | None) -> argparse.Namespace:
         parser.error("--sweep has its own sizes and dtypes, and takes no --scale or --dtype")
     if options.tuning and options.json:
         parser.error("--tuning only prints its table, and takes no --json")
+    if options.peers and (options.tuning or options.compare):
+        parser.error("--tuning and --compare time tensorc alone, and take no --peers")
     if options.scale < 1:
         parser.error(f"--scale must be 1 or more, not {options.scale}")
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):

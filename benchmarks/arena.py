@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -59,6 +60,13 @@ class Arena:
             environment |= {} if self._keep_caches else empty_caches(Path(self._folder.name, name))
             self._workers[name] = Worker(self.timeout, environment, self._trees.get(name))
         return self._workers[name]
+
+    def forget(self, name: str) -> None:
+        """End its process and empty its caches, so that its next first call has to compile."""
+        if name in self._workers and not self._keep_caches:
+            self._workers.pop(name).close()
+            self._started.discard(name)
+            shutil.rmtree(Path(self._folder.name, name), ignore_errors=True)
 
     def environment(self, name: str) -> dict[str, str]:
         return {"TENSORC_DEVICE": self.device if CONTENDERS[name].library == "tensorc" else "cpu"}

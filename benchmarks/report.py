@@ -17,7 +17,8 @@ Times are medians, +- half the distance between the quartiles. A ratio above 1 m
 Under a row are the other peers and their ratios; * marks the row's baseline. Each timed peer agrees with tensorc.
 The limit is tensorc's share of the measured bandwidth or FLOP/s, whichever binds. Data that fit a cache can pass 100%.
 The first call includes compiling, with only the earlier rows' kernels cached; a cold_ row starts with none.
-The peak is the memory that a warm call of tensorc takes beyond its inputs. The JSON has both for the peers too.
+The peak is the memory that a warm call of tensorc takes beyond its inputs. The JSON has both for the peers too,
+but they compile on one thread, and on a CPU side by side: only a cold_ row compares compile times.
 The peer "forward" is tensorc's own forward pass: 0.25x means that the value and gradient take 4 times as long."""
 SAMPLING = """\
 Samplers must agree in the mean of a statistic. A run's time includes its start, and not the making of its model.

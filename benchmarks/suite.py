@@ -66,6 +66,7 @@ def main(
     eager = [name for name in EAGER if contenders.is_installed(name) and contenders.runs_on(name, arena.device)]
     run.limits = limits.measure(cases, [name for name in eager if name in allowed or not arena.tiny], arena)
     if run.limits:
+        arena.forget("tensorc")  # the limits were measured with some of the rows' own kernels
         print(f"limits: {report.limits(run.limits)}")
     print(f"\n{report.HEADER}", flush=True)
     for case in filter(lineups.get, cases):

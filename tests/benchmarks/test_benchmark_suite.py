@@ -8,6 +8,7 @@ from concurrent.futures.process import BrokenProcessPool
 import numpy as np
 import pytest
 
+import tensorc as tc
 from benchmarks import cases, compare, contenders, results, seat, suite
 from benchmarks.__main__ import main
 from benchmarks.arena import Arena
@@ -74,6 +75,16 @@ def test_a_failing_row_does_not_stop_the_rest(tmp_path, monkeypatch, capsys):
     assert "FAILED: ValueError" in capsys.readouterr().out
 
 
+def test_what_is_forgotten_is_compiled_again():
+    case = cases.select("cpu", ["call"], tiny=True)[0]
+    with Arena("cpu", timeout=90, tiny=True, keep_caches=False) as arena:
+        arena.measure(case, [])
+        arena.forget("tensorc")
+        arena.measure(case, [])
+        stats = arena.worker("tensorc").call(tc.stats)
+    assert stats.compiles and not stats.cache_hits
+
+
 def test_a_worker_outlives_a_crash_and_a_hang():
     with Worker(timeout=1) as worker:
         with pytest.raises(BrokenProcessPool):
@@ -127,6 +138,7 @@ def test_bad_arguments(capsys, tmp_path):
     for arguments, message in [
         (["softmin"], "no workload 'softmin'; choose from chain"),
         (["--peers", "abacus"], "no peer 'abacus'; choose from numpy"),
+        (["--peers", "numpy", "--tuning"], "take no --peers"),
         (["--scale", "0"], "--scale must be 1 or more"),
         (["--instances", str(tmp_path)], "has no G22"),
         (["--json", str(tmp_path)], "--json takes a file"),
