@@ -11,8 +11,8 @@ from typing import Any
 from tensorc.ir import index
 from tensorc.ir.kernel import Kernel, Product
 from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.lowering.gpu_product import shared_bytes
 from tensorc.lowering.gpu_tiles import blocks, turned_loads
+from tensorc.planning.product_cost import shared_bytes
 from tensorc.registry import Suggester, Suggestion
 
 _SLAB = 256

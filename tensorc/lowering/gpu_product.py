@@ -17,9 +17,10 @@ from ..ir.kernel import Array, Kernel, Product, Value
 from ..ir.loops import BLOCK, THREAD, Barrier, Copy, Procedure, smaller
 from ..ir.scalar import Expr
 from ..ir.schedule import Schedule
+from ..planning.product_cost import rows_joined_at_once
 from .emitter import Emitter
 from .epilogue import Total, epilogue
-from .staging import Slabs, StagedOperand, tile_pitch
+from .staging import Slabs, StagedOperand
 
 
 def place_tile(out: Emitter, product: Product, tile: tuple[int, ...]) -> tuple[Expr, Expr, int]:
@@ -85,21 +86,6 @@ def lower(kernel: Kernel) -> Procedure:
     return out.procedure(blocks)
 
 
-def shared_bytes(kernel: Kernel) -> int:
-    """What `lower` declares, if the tiles are staged."""
-    assert kernel.product is not None
-    schedule, dtype = kernel.schedule, kernel.product.total[0].dtype
-    *sides, depth = schedule.tile
-    tiles = schedule.pipeline * depth * sum(tile_pitch(side, dtype) for side in sides)
-    joined = _rows_joined_at_once(schedule) * schedule.registers[1] * schedule.threads * (schedule.row_threads > 1)
-    return (tiles + joined) * max(dtype.itemsize, 4) * len(kernel.product.total)
-
-
-def _rows_joined_at_once(schedule: Schedule) -> int:
-    """Of each thread's sums, where teams share k. One team finishes each of these rows."""
-    return math.gcd(schedule.registers[0], schedule.row_threads, 4)
-
-
 def _join_teams(
     out: Emitter,
     schedule: Schedule,
@@ -110,7 +96,7 @@ def _join_teams(
 ) -> None:
     """Add up the teams' sums in the teams' order, through shared memory, and `finish` each row of them."""
     (rows, columns), threads, teams = schedule.registers, schedule.threads, schedule.row_threads
-    at_once, members = _rows_joined_at_once(schedule), schedule.threads // teams
+    at_once, members = rows_joined_at_once(schedule), schedule.threads // teams
     shared = [out.array("team_totals", total.dtype, at_once * columns * threads, "shared") for total in totals]
 
     def joined(slot: Expr) -> list[Expr]:

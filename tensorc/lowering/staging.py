@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator
 
 from ..ir import index
@@ -12,16 +13,12 @@ from ..ir.kernel import Product, Value, runs_along
 from ..ir.loops import THREAD, Barrier, Copy, smaller
 from ..ir.scalar import TRUE, Expr, constant
 from ..ir.walk import walk
+from ..planning.product_cost import tile_pitch
 from .emitter import Emitter
 from .vectors import Vectors, widest_vector
 
 _TURNED_RUN = 16
 """The k that neighbouring threads take of an operand that they transpose. More would store to the same banks."""
-
-
-def tile_pitch(length: int, dtype: DType) -> int:
-    """The lines of a tile are padded, so that its columns fall in different banks."""
-    return length + max(16 // dtype.itemsize, 4)
 
 
 class Slabs:
@@ -119,7 +116,7 @@ class StagedOperand:
         self.tiles = [out.array(f"{name}_tile{each}", dtype, self.copies * self._room, "shared") for each in suffixes]
         along, exprs = self.k if self.reads_along_k else outer, walk(value, stop=lambda x: x.op == "fold")
         share = self.size * self.depth // self.threads
-        most = min(16 // dtype.itemsize, share)
+        most = math.gcd(16 // dtype.itemsize, share, self.depth if self.reads_along_k else self.size)
         lanes = widest_vector([x.args[0] for x in exprs if x.op == "load"], along, most)
         self.vectors = Vectors(out, along, lanes, share // lanes, exprs, early=True)
 

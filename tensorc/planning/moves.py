@@ -18,6 +18,7 @@ from ..ir.target import DeviceCapabilities, Target
 from ..ir.verify import verify_schedule
 from ..settings import Options
 from .invariance import regroups
+from .product_cost import shared_bytes
 from .search import Search
 
 Changes = Iterator[dict[str, Any]]
@@ -125,11 +126,13 @@ def _product(kernel: Kernel, device: DeviceCapabilities) -> Changes:
     if not schedule.tile:
         return
     (m, n, k), (rows, columns) = schedule.tile, schedule.registers
-    yield from ({"tile": (m, n, depth)} for depth in _around(k, least=4) if min(depth, k) < whole_k)
+    slabs = [{"tile": (m, n, depth)} for depth in _around(k, least=4) if min(depth, k) < whole_k]
     if device.gpu:
-        for tile in ((m // 2, n, k), (m, n // 2, k)):
-            yield {"tile": tile, "threads": schedule.threads // 2}
+        for changes in (*slabs, *_product_blocks(schedule)):
+            if not schedule.staged or shared_bytes(kernel.scheduled(**changes)) <= device.shared_bytes:
+                yield changes
         return
+    yield from slabs
 
     def fitted(m: int, n: int, rows: int = rows, columns: int = columns) -> dict[str, Any]:
         tile = math.ceil(m / rows) * rows, math.ceil(n / columns) * columns, k
@@ -141,6 +144,17 @@ def _product(kernel: Kernel, device: DeviceCapabilities) -> Changes:
     for count in (vectors - 1, vectors + 1):
         if 1 <= count <= sums:
             yield fitted(m, n, min(sums // count, 12), count * schedule.lanes)
+
+
+def _product_blocks(schedule: Schedule) -> Changes:
+    """Half of the tile, more or fewer teams, and the other number of slabs in flight."""
+    m, n, k = schedule.tile
+    for tile in ((m // 2, n, k), (m, n // 2, k)):
+        yield {"tile": tile, "threads": schedule.threads // 2}
+    for teams in _around(schedule.row_threads):
+        yield {"row_threads": teams, "threads": schedule.threads // schedule.row_threads * teams}
+    if schedule.staged:
+        yield {"pipeline": 3 - schedule.pipeline}
 
 
 def _matrix_tiles(kernel: Kernel, device: DeviceCapabilities) -> Changes:

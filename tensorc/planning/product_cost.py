@@ -1,10 +1,12 @@
-"""The cost model's time for a tiled product. A GPU takes its tiles in whole turns, one on each multiprocessor."""
+"""A tiled product's time and shared memory. A GPU takes its tiles in whole turns, one on each multiprocessor."""
 
 from __future__ import annotations
 
 import math
 
+from ..ir.dtypes import DType
 from ..ir.kernel import Kernel, Product
+from ..ir.schedule import Schedule
 from ..ir.target import DeviceCapabilities
 from ..ir.walk import walk
 from .instructions import instructions
@@ -47,3 +49,23 @@ def _by_multiply_adds(kernel: Kernel, product: Product, turns: int, device: Devi
     busy = turns * device.units * 2 * terms * (1 + reading + staging) / device.flops
     waves = math.ceil(turns * schedule.threads / (512 if rows * columns >= 32 else 1024))
     return math.hypot(busy, waves * slabs * _SLAB_SECONDS)
+
+
+def tile_pitch(length: int, dtype: DType) -> int:
+    """The lines of a tile are padded, so that its columns fall in different banks."""
+    return length + max(16 // dtype.itemsize, 4)
+
+
+def shared_bytes(kernel: Kernel) -> int:
+    """What a product by multiply-adds declares, if its tiles are staged."""
+    assert kernel.product is not None
+    schedule, dtype = kernel.schedule, kernel.product.total[0].dtype
+    *sides, depth = schedule.tile
+    tiles = schedule.pipeline * depth * sum(tile_pitch(side, dtype) for side in sides)
+    joined = rows_joined_at_once(schedule) * schedule.registers[1] * schedule.threads * (schedule.row_threads > 1)
+    return (tiles + joined) * max(dtype.itemsize, 4) * len(kernel.product.total)
+
+
+def rows_joined_at_once(schedule: Schedule) -> int:
+    """Of each thread's sums, where teams share k. One team finishes each of these rows."""
+    return math.gcd(schedule.registers[0], schedule.row_threads, 4)

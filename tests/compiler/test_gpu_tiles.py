@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import tensorc as tc
+from tensorc import settings
+from tensorc.planning import moves
+from tensorc.planning.product_cost import shared_bytes
 
 RNG = np.random.default_rng(0)
 
@@ -52,6 +55,28 @@ def test_products(gpu, dtype, tile, own, teams, pipeline, staged):
         product = tc.asarray(a) @ tc.asarray(b)
         assert tc.compile(product).kernels[0].schedule.tile == tile
         np.testing.assert_array_equal(product.numpy(), a @ b)
+
+
+def test_a_tile_may_be_narrower_than_the_vectors_that_its_operand_allows(gpu):
+    schedule = {"tile": (16, 2, 128), "registers": (2, 2), "row_threads": 8, "threads": 64, "lanes": 2, "staged": True}
+    a, b = whole_numbers((20, 132), "float32"), whole_numbers((132, 12), "float32")
+    with tc.options(suggesters=[Forced("contraction", **schedule)]):
+        np.testing.assert_array_equal((tc.asarray(a) @ tc.asarray(b)).numpy(), a @ b)
+
+
+@pytest.mark.parametrize("name", ["cuda:sm_90", "wgsl"])
+def test_tuning_moves_a_products_tiles_within_shared_memory(name):
+    found = []
+
+    class Noting(Forced):
+        def suggest(self, kernel, target):
+            found.extend((each, target) for each in moves.neighbours(kernel, target, settings.current()))
+
+    x = tc.asarray(np.ones((48, 1024), "float32"))
+    with tc.options(suggesters=[Noting("contraction")]):
+        tc.compile(x @ (x + 1).T, target=name)
+    assert len({each.schedule.row_threads for each, _ in found}) > 1
+    assert all(shared_bytes(each) <= target.capabilities.shared_bytes for each, target in found)
 
 
 @pytest.mark.parametrize(
