@@ -123,17 +123,18 @@ class SegmentRunner:
         self, parts: Sequence[Part], leaves: Sequence[Node], fixed: dict[Node, Any], outputs: Sequence[Node]
     ) -> None:
         """A call gives a value for each of `leaves`, and those of `fixed` are the same in every call."""
-        stored = [node for part in parts for node in part.stores]
-        places = {node: place for place, node in enumerate([*leaves, *fixed, *stored])}
+        given, stored = [*leaves, *fixed], [node for part in parts for node in part.stores]
+        results = {node: place for place, node in enumerate(stored, len(given))}
+        places = results | {node: place for place, node in enumerate(given)}  # a leaf that is an output is in both
         last_parts = {node: part for part in parts for node in part.arguments} | dict.fromkeys(outputs)
         self._rest = [*fixed.values(), *[None] * len(stored)]
-        self._outputs = [places[node] for node in outputs]
+        self._outputs = [results[node] for node in outputs]
         self._kernels = sum(kernel_count(part.run) for part in parts)
         self._calls = [
             (
                 part.run,
                 [places[node] for node in part.arguments],
-                [places[node] for node in part.stores],
+                [results[node] for node in part.stores],
                 [places[node] for node in part.arguments if last_parts[node] is part],
             )
             for part in parts

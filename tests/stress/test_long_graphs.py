@@ -117,6 +117,16 @@ def test_a_constant_that_only_some_segments_take_as_an_argument():
         assert found.tolist() == [np.bitwise_xor.reduce([600 * step, *np.arange(600, 1200) % 7])] * 3
 
 
+def test_an_argument_or_a_constant_of_a_long_graph_may_also_be_its_result():
+    def climb(x, step):
+        return repeated(lambda m, x, _: x + step, 1100, tc, x)
+
+    x = tc.asarray([0], device="cpu")
+    assert [y.item() for y in tc.jit(lambda x, step: (climb(x, step), x, step))(x, 2)] == [2200, 0, 2]
+    for step in (3, 4):
+        assert [y.item() for y in tc.realize(climb(x, step), tc.full((), step, device="cpu"))] == [1100 * step, step]
+
+
 def test_a_users_rule_matches_across_cuts():
     rule = tc.rewrite(lambda x: -(x + 1), lambda x: x + 2, name="twice")
     with tc.options(device="cpu", suggesters=[rule]):
