@@ -24,7 +24,7 @@ def test_the_names_and_signatures_are_the_pinned_ones(module):
 
 
 def test_no_module_has_gone():
-    assert {line.split()[0] for line in PINNED} == set(public_names.MODULES)
+    assert sorted({line.split()[0] for line in PINNED}) == sorted(public_names.MODULES)
 
 
 def test_every_function_and_class_has_a_docstring(module):

@@ -27,7 +27,6 @@ MODULES = (
     "tensorc.distributed",
     "tensorc.bk.torch",
     "tensorc.pbit.dimod",
-    "tensorc.distributed",
 )
 _ONLY = {
     "BKCoreFunction": "",
