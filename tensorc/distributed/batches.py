@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import numbers
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -108,6 +109,12 @@ class _Batch:
                 f"{label}: in_axes is an axis or None, or a tuple of one for each argument, not {in_axes!r}"
             )
         pairs = list(zip(args, self.axes))
+        for place, (arg, axis) in enumerate(pairs):
+            if axis is not None and _has_row_of_numbers(arg):
+                raise TypeError(
+                    f"{label}: argument {place} holds a sequence of Python numbers, which is not split; "
+                    "make it an array, or to share it, put None in in_axes"
+                )
         lengths = {self._length(x, axis) for arg, axis in pairs if axis is not None for x in _arrays(arg)}
         if len(lengths) != 1:
             found = f"they have {' and '.join(map(str, sorted(lengths)))} rows" if lengths else "there is none"
@@ -117,16 +124,18 @@ class _Batch:
         self.keywords = self._placed(keywords)
 
     def _length(self, x: Any, axis: int) -> int:
-        if not -x.ndim <= axis < x.ndim:
+        if not -len(x.shape) <= axis < len(x.shape):
             raise ValueError(f"{self.label}: the shape {x.shape} has no axis {axis}; to share it, put None in in_axes")
         return int(x.shape[axis])
 
     def _placed(self, nest: Any, axis: int | None = None, taken: slice = slice(None)) -> Any:
         def placed(x: Any) -> Any:
-            if not _is_array(x):
+            if axis is not None and _is_array(x):
+                before = (slice(None),) * (axis % len(x.shape))
+                x = x[(*before, taken) if before else taken]
+            elif not isinstance(x, (tc.Tensor, np.ndarray)):
                 return x
-            own = x if axis is None else x[(slice(None),) * (axis % x.ndim) + (taken,)]
-            return tc.realize(tc.asarray(own, device=self.device))
+            return tc.realize(tc.asarray(x, device=self.device))
 
         try:
             return nests.mapped(placed, nest)
@@ -151,7 +160,16 @@ def _label(name: str, function: Any) -> str:
 
 
 def _is_array(x: Any) -> bool:
-    return isinstance(x, (tc.Tensor, np.ndarray))
+    """Another library's counts too, or every rank would take all its rows."""
+    return isinstance(x, (tc.Tensor, np.ndarray)) or (hasattr(x, "__getitem__") and bool(getattr(x, "shape", ())))
+
+
+def _has_row_of_numbers(nest: Any) -> bool:
+    if not isinstance(nest, (dict, list, tuple)):
+        return isinstance(nest, range)
+    if type(nest) in (list, tuple) and nest and all(isinstance(x, (numbers.Number, np.bool_)) for x in nest):
+        return True
+    return any(map(_has_row_of_numbers, nest.values() if isinstance(nest, dict) else nest))
 
 
 def _arrays(nest: Any) -> list[Any]:

@@ -12,11 +12,15 @@ import tensorc as tc
 _SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 _RANKS = ("PMIX_RANK", "PMI_RANK", "PMI_ID")
 """Set by the launchers that do not tell the size."""
+_OWNER = "_TENSORC_RANK_PID"
+"""The process that is the rank. Its children inherit the launcher's variables, and are no ranks."""
 _START_SECONDS = 120
 
 
 def started_mpi() -> Any:
     """The module `mpi4py.MPI`, or None for a process that is alone."""
+    if os.environ.get(_OWNER, str(os.getpid())) != str(os.getpid()):
+        return None
     told = next((int(os.environ[name]) for name in _SIZES if name in os.environ), None)
     is_launched = any(name in os.environ for name in _RANKS) if told is None else told > 1
     if not is_launched and "mpi4py.MPI" not in sys.modules:
@@ -34,7 +38,10 @@ def started_mpi() -> Any:
             f"mpiexec started {told} ranks, and {MPI.get_vendor()[0]} sees {size}: the two belong to different MPI "
             "libraries. Use the mpiexec that comes with the library that mpi4py loads"
         )
-    return MPI if size > 1 else None
+    if size == 1:
+        return None
+    os.environ[_OWNER] = str(os.getpid())
+    return MPI
 
 
 def _wait_for_all_ranks_to_import_this() -> Any:

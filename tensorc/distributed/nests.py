@@ -30,4 +30,8 @@ def refilled(nest: Any, values: Iterable[Any]) -> Any:
 
 def described(nest: Any, skipped: int = 0) -> str:
     """The dtype and shape of each tensor, without so many leading axes."""
-    return repr(mapped(lambda x: f"{x.dtype}{['rows'] * skipped + list(x.shape[skipped:])}", nest)).replace("'", "")
+
+    def form(x: Any) -> str:
+        return f"{x.dtype}[{', '.join(['rows'] * skipped + list(map(str, x.shape[skipped:])))}]"
+
+    return repr(mapped(form, nest)).replace("'", "")

@@ -50,7 +50,10 @@ def gather(rows: Any) -> Any:
     with world.call():
         tensors = nests.mapped(tc.asarray, rows)
         if any(not x.ndim for x in nests.leaves(tensors)):
-            raise ValueError("gather joins along the first axis, and a 0-d value has none; pass tc.asarray(x)[None]")
+            raise ValueError(
+                "gather joins along the first axis, and a 0-d value has none; "
+                "pass tc.asarray(x)[None], or for a list of numbers, tc.asarray(x)"
+            )
         with tc.options(batch_invariant=True):
             return gathered("gather", tensors)
 

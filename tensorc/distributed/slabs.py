@@ -17,18 +17,21 @@ from ..pbit.chains import Held, Sweeping
 from ..pbit.sweeps import Checkerboard, Parts
 from . import messages, rows, world
 
-_DEEPEST = 32
-_SHARE = {False: 32, True: 8}
-"""A halo is this many times thinner than its slab, on a CPU and on a GPU, where an exchange costs more sweeps."""
+_DEEPEST_HALO = 32
+_CPU_THINNESS, _GPU_THINNESS = 32, 8
+"""A halo is this many times thinner than its slab. On a GPU an exchange costs more sweeps."""
 
 
 class Slab:
+    """This rank's rows. `stride` is both the halo's depth and the sweeps between two exchanges."""
+
     def __init__(self, chain: Any, key: tc.Tensor, held: Held) -> None:
         system, self.whole, self.key = chain.system, chain, key
         strength, (height, *others), _ = system.sweeper
         pairs, self.ring = height // 2, min(world.size(), height // 2)
         taken, self.kept = rows.worked(pairs)
-        self.stride = min(max(pairs // self.ring // _SHARE[key.device.capabilities.gpu], 1), _DEEPEST)
+        thinness = _GPU_THINNESS if key.device.capabilities.gpu else _CPU_THINNESS
+        self.stride = min(max(pairs // self.ring // thinness, 1), _DEEPEST_HALO)
         self.own = Checkerboard(strength, (2 * (taken.stop - taken.start), *others))
         start, stop = taken.start - self.stride, taken.stop + self.stride
 

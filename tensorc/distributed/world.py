@@ -14,9 +14,12 @@ import sys
 import time
 import traceback
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import numpy as np
+
+import tensorc as tc
 
 from .launch import started_mpi
 
@@ -29,6 +32,7 @@ _FLUSH_SECONDS = 0.2
 _LEAVING = "has left the script"
 _pid = os.getpid()
 _calls = 0
+_is_in_call = ContextVar("in_distributed_call", default=False)
 _last_error = ""
 _give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
 
@@ -47,12 +51,20 @@ def size() -> int:
 def call() -> Iterator[None]:
     """Around each public function that all ranks must call. Counting them shows if one rank has skipped any."""
     global _calls, _last_error
+    if _is_in_call.get():
+        raise tc.TensorcError(
+            "a function given to distributed.split or total has only its own rows, so it cannot call split, total, "
+            "gather or spread; make that call before or after it"
+        )
     _calls += 1
+    token = _is_in_call.set(True)
     try:
         yield
     except Exception as error:
         _last_error = f"; its call {_calls} raised {type(error).__name__}: {error}"
         raise
+    finally:
+        _is_in_call.reset(token)
 
 
 @contextlib.contextmanager

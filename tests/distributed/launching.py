@@ -22,7 +22,7 @@ _OPEN_MPI = {
 def launch(ranks, *arguments, seconds=120, **variables):
     """Run Python on so many ranks, or with None, by itself. A job that outlasts its time fails the test."""
     command = [*([MPIEXEC, "-n", str(ranks)] if ranks else []), sys.executable, *map(str, arguments)]
-    environment = _OPEN_MPI | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | variables
+    environment = _OPEN_MPI | os.environ | variables
     with subprocess.Popen(
         command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as job:

@@ -48,6 +48,16 @@ def test_axes_nests_and_shared_arguments():
     np.testing.assert_array_equal(found["sum"].second, x[0] + x[1])
 
 
+def test_the_arrays_of_other_libraries_are_split_too():
+    class Dataset:
+        shape = (3,)
+
+        def __getitem__(self, rows):
+            return np.array([1, 10, 100])[rows]
+
+    assert distributed.total(tc.vecdot, parts=3)(np.array([1, 2, 3]), Dataset()).item() == 321
+
+
 def test_an_empty_batch():
     assert distributed.split(lambda x: x + 1)(np.ones((0, 3))).shape == (0, 3)
     assert distributed.total(lambda x: tc.sum(x, axis=0))(np.ones((0, 3))).tolist() == [0, 0, 0]
@@ -69,6 +79,8 @@ X = np.ones((5, 2))
         (lambda: distributed.split(tc.add)(X, X[:3]), ValueError, "one length, and they have 3 and 5 rows"),
         (lambda: distributed.split(tc.add, None)(X, X), ValueError, "one length, and there is none"),
         (lambda: distributed.split(tc.add, (0,))(X, X), ValueError, "in_axes has 1 entries, and the call has 2"),
+        (lambda: distributed.total(tc.add)(X, [1.0] * 5), TypeError, "argument 1 holds a sequence of Python numbers"),
+        (lambda: distributed.split(dict)({"x": X, "y": range(5)}), TypeError, "make it an array"),
         (lambda: distributed.split(tc.abs, "0")(X), TypeError, "in_axes is an axis or None"),
         (lambda: distributed.split(tc.abs, 2)(X), ValueError, r"the shape \(5, 2\) has no axis 2"),
         (lambda: distributed.split(tc.sum)(X), ValueError, "use distributed.total"),
@@ -76,6 +88,7 @@ X = np.ones((5, 2))
         (lambda: distributed.total(tc.sum, parts=0), ValueError, "parts must be at least 1, not 0"),
         (lambda: distributed.total(tc.sum, parts=2.0), TypeError, "parts must be an integer"),
         (lambda: tc.grad(distributed.total(tc.sum))(X), tc.TraceError, "put tc.jit, tc.grad or tc.vmap inside it"),
+        (lambda: distributed.split(distributed.split(tc.abs))(X), tc.TensorcError, "has only its own rows"),
         (lambda: distributed.gather(1.0), ValueError, "a 0-d value has none"),
         (lambda: distributed.share(-1), ValueError, "cannot be negative"),
         (lambda: distributed.share(X), TypeError, "share takes a number of rows"),

@@ -72,6 +72,16 @@ import tensorc.distributed
     assert job.returncode != 0 and "too soon" in job.stdout, job.stdout
 
 
+def test_a_process_that_a_rank_starts_is_alone():
+    script = """
+import subprocess
+child = "from tensorc import distributed; assert distributed.size() == 1"
+rank or subprocess.run([sys.executable, "-c", child], check=True)
+"""
+    job = launch(2, "-c", START + script)
+    assert job.returncode == 0, job.stdout
+
+
 def test_the_mpiexec_of_another_mpi_is_a_clear_error():
     job = launch(None, "-c", "import tensorc.distributed", OMPI_COMM_WORLD_SIZE="2")
     assert job.returncode != 0 and "belong to different MPI libraries" in job.stdout, job.stdout
