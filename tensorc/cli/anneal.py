@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorc import pbit
-from tensorc.pbit.checks import Array
-from tensorc.pbit.reading import FORMATS, Instance, read_instance
+from .. import pbit
+from ..pbit.checks import Array
+from ..pbit.reading import FORMATS, Instance, read_instance
 
 
 def _anneal(arguments: argparse.Namespace) -> int:
@@ -60,7 +60,7 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     parser.add_argument("--replicas", type=int, default=64, metavar="N", help="independent runs (default: %(default)s)")
     parser.add_argument("--sweeps", type=int, default=2000, metavar="N", help="for each replica (default: %(default)s)")
     parser.add_argument("--seed", type=int, metavar="N", help="by default one is drawn, and printed")
-    parser.add_argument("--device", help="cpu, opencl or cuda; by default TENSORC_DEVICE, or else cpu")
+    parser.add_argument("--device", help="one that `tensorc devices` lists; by default TENSORC_DEVICE, or else cpu")
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="write a line for each label, with its 0 or 1"
     )

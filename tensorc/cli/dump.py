@@ -24,7 +24,9 @@ def _dump(arguments: argparse.Namespace) -> int:
         for kernel in locate(plan):
             files.setdefault(plan.target, {}).setdefault(dump([kernel]), kernel)
     for target, kernels in files.items():
-        print(f"// For {target.name}\n\n" * (len(files) > 1) + _one_file(list(kernels.values()), target))
+        if len(files) > 1:
+            print(f"// For {target.name}\n")
+        print(_one_file(list(kernels.values()), target))
     return status
 
 

@@ -87,7 +87,8 @@ def run_script(arguments: argparse.Namespace, measure: bool = False) -> tuple[li
             return None
         seen = Seen(program, measured(program._plan, interface) if measure else UNMEASURED)
         interface.values.update({port.node: None for port in interface.inputs})  # or every input would stay in memory
-        found.extend([seen] * bool(program.kernels))
+        if program.kernels:
+            found.append(seen)
         return seen
 
     with execute.watching(lambda run, *plan: _Watched(run, functools.partial(look, *plan))):

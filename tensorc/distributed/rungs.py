@@ -9,7 +9,7 @@ import numpy as np
 import tensorc as tc
 
 from ..pbit.chains import Held, Tempering
-from ..pbit.couplings import at
+from ..pbit.tensors import at
 from . import messages, rows
 
 

@@ -16,8 +16,9 @@ import tensorc as tc
 from .. import pbit
 from ..pbit import driving
 from ..pbit.chains import Chain, Held, Sweeping, Tempering
-from ..pbit.driving import Bar, Page
 from ..pbit.model import Snapshot
+from ..pbit.pages import Page, joined, paged
+from ..pbit.progress import Bar
 from ..pbit.run import identity
 from ..pbit.sweeps import Checkerboard
 from . import devices, messages, rows, world
@@ -88,9 +89,9 @@ def _drive(
         taken, kept = rows.worked(len(keys))
         own = {name: x[taken] for name, x in held.items()}
         own, pages = driving.drive(chain, keys[taken], own, first, last, every, bar)
-        own, logs = ({name: tc.asarray(x)[:kept] for name, x in each.items()} for each in (own, driving.joined(pages)))
+        own, logs = ({name: tc.asarray(x)[:kept] for name, x in each.items()} for each in (own, joined(pages)))
         held, logs = rows.gathered(purpose, (own, logs))
-        return held, driving.paged(logs)
+        return held, paged(logs)
     with world.together(purpose):
         return _in_step((Slab if is_lattice else Rungs)(chain, keys[0], held), first, last, every, bar)
 
@@ -110,4 +111,4 @@ def _in_step(part: Slab | Rungs, first: int, last: int, every: Any, bar: Bar | N
     if bar:
         bar.erase()
     logs = {name: np.stack([record[name] for record in records])[None] for name in (records[0] if records else ())}
-    return part.held(), driving.paged(logs)
+    return part.held(), paged(logs)

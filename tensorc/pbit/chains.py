@@ -9,8 +9,8 @@ import numpy as np
 import tensorc as tc
 
 from .checks import Array, Device
-from .couplings import at, send
 from .sweeps import Noise, Sweeper
+from .tensors import at, send
 
 Held = dict[str, tc.Tensor]
 """All that a run holds of a chain between calls. "states" are int8, in the model's order."""

@@ -14,6 +14,7 @@ import numpy as np
 import tensorc as tc
 
 from .checks import Array, Device
+from .tensors import at, send
 
 T = TypeVar("T")
 _DENSE_SHARE = 1 / 3
@@ -68,12 +69,6 @@ class Stencil(NamedTuple):
 
 
 Operator = Matrix | Rows | Stencil
-
-
-def at(x: tc.Tensor, places: Any) -> tc.Tensor:
-    """x[places], for places that are known to be in range."""
-    found: tc.Tensor = tc.take(x, tc.asarray(places).astype(tc.uint32), axis=0, mode="clip")
-    return found
 
 
 class Couplings(ABC):
@@ -254,11 +249,6 @@ def added(keys: Array, values: Array) -> tuple[Array, Array]:
     keys = keys[order]
     firsts = np.flatnonzero(np.diff(keys, prepend=-1))
     return keys[firsts], np.add.reduceat(values[order], firsts, dtype=np.float64)
-
-
-def send(array: Array, dtype: Any, device: Device) -> tc.Tensor:
-    sent: tc.Tensor = tc.realize(tc.asarray(array.astype(dtype, copy=False), device=device))
-    return sent
 
 
 def send_rows(starts: Array, columns: Array, values: Array, dtype: Any, device: Device) -> Rows:

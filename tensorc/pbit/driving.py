@@ -3,29 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import math
-import sys
-import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-import numpy as np
-
 import tensorc as tc
 
 from .chains import Chain, Held
-from .checks import Array, Device
+from .pages import Page, extended
+from .progress import Bar
 
-Page = tuple[dict[str, Any], int]
-"""Records along the second axis, and how many of them are filled."""
 _LONGEST_PAGE = 1024
 _PAGE_ELEMENTS = 1 << 20
-_LOOSE_PAGES = 8
-"""Older pages that are not full are cut to size on the host."""
-_SLICE_SECONDS = 0.2
-_QUIET_SECONDS = 0.5
-_BAR = 30
 
 
 @tc.jit
@@ -92,9 +81,9 @@ def drive(
             if every is None:
                 held = _advanced(chain, keys, held, first, stop)
             else:
-                done = multiples(first, every)
+                done = _multiples(first, every)
                 stop = min(stop, (done + slots) * every)
-                count = multiples(stop, every) - done
+                count = _multiples(stop, every) - done
                 held, logs = _recorded(chain, keys, held, (first, stop), every, done, count, slots)
                 if count:
                     pages = extended(pages, [(logs, count)])
@@ -124,54 +113,6 @@ def replaced(other: Driver) -> Iterator[None]:
         driver.reset(token)
 
 
-def extended(earlier: list[Page], later: list[Page]) -> list[Page]:
-    pages = [*earlier, *later]
-    for place in range(max(len(earlier) - _LOOSE_PAGES, 0), len(pages) - _LOOSE_PAGES):
-        logs, count = pages[place]
-        if count < logs["energies"].shape[1]:
-            pages[place] = {name: np.asarray(log)[:, :count].copy() for name, log in logs.items()}, count
-    return pages
-
-
-def joined(pages: list[Page]) -> dict[str, Array]:
-    """All their records, on the host."""
-    names = pages[0][0] if pages else ()
-    return {x: np.concatenate([np.asarray(page[x])[:, :count] for page, count in pages], 1) for x in names}
-
-
-def paged(logs: dict[str, Any]) -> list[Page]:
-    return [(logs, logs["energies"].shape[1])] if logs else []
-
-
-def multiples(position: Any, every: Any) -> int:
+def _multiples(position: Any, every: Any) -> int:
     """How many multiples of `every` a position has reached. A time of 0.3 has reached three tenths."""
     return int(position // every if isinstance(every, int) else position / every * (1 + 1e-12))
-
-
-class Bar:
-    """A line on stderr, once a run has taken a while. It sizes the slices, and waits for each but the last."""
-
-    def __init__(self, label: str, first: Any, last: Any, stride: Any, device: Device, is_visible: bool) -> None:
-        self.label, self.first, self.last, self.stride, self.device = label, first, last, stride, device
-        self.began = self.reached = time.monotonic()
-        self.shown, self.is_visible = 0, is_visible
-
-    def reach(self, position: Any, moved: Any) -> None:
-        tc.synchronize(self.device)
-        before, self.reached = self.reached, time.monotonic()
-        seconds = max(self.reached - before, 1e-6)
-        stride = min(moved * _SLICE_SECONDS / seconds, 8 * self.stride)
-        self.stride = math.ceil(stride) if isinstance(self.stride, int) else max(stride, self.last * 1e-9)
-        if self.is_visible and self.reached - self.began >= _QUIET_SECONDS:
-            share, left = (position - self.first) / (self.last - self.first), (self.last - position) * seconds / moved
-            line = f"{self.label} [{'#' * int(share * _BAR):.<{_BAR}}] {int(share * 100):3}%, {left:.0f} s left"
-            print(f"\r{line:<{self.shown}}", end="", file=sys.stderr, flush=True)
-            self.shown = max(self.shown, len(line))
-
-    def erase(self) -> None:
-        if self.shown:
-            print(f"\r{'':<{self.shown}}\r", end="", file=sys.stderr, flush=True)
-
-
-def is_terminal() -> bool:
-    return sys.stderr is not None and sys.stderr.isatty()

@@ -13,8 +13,9 @@ import tensorc as tc
 
 from .chains import Held
 from .checks import Device
-from .couplings import Couplings, Dense, Rows, at
+from .couplings import Couplings, Dense, Rows
 from .model import listed
+from .tensors import at, widest_float
 
 _FROZEN = 80.0
 """A rate below exp(-80) counts as 0, before float32 runs out."""
@@ -96,7 +97,7 @@ class SparseEvents(NamedTuple):
         return (-(-n // fan ** (depth - 1)), *(fan,) * (depth - 1))
 
     def fields(self, h: tc.Tensor, states: tc.Tensor) -> tc.Tensor:
-        return h + self.J.products(states.astype(_widest(states)), tc.arange(len(states)))
+        return h + self.J.products(states.astype(widest_float(states.device)), tc.arange(len(states)))
 
     def flipped(self, state: State, site: tc.Tensor, kinetics: Kinetics) -> State:
         spins, change = _flipped(state.spins, site)
@@ -136,10 +137,6 @@ def _is_stale(state: State, n: int) -> tc.Tensor:
     return state.steps & (period - 1) == period - 1
 
 
-def _widest(x: tc.Tensor) -> tc.DType:
-    return tc.float64 if x.device.capabilities.float64 else tc.float32
-
-
 def events(J: Couplings, device: Device) -> DenseEvents | SparseEvents:
     graph = listed(J)
     if isinstance(graph, Dense):
@@ -174,7 +171,7 @@ class Gillespie(NamedTuple):
         sums = [tc.sum(self.kinetics.rates(spins.astype(tc.float32), fields), axis=1)]
         for fan in self.events.shape[-2:0:-1]:
             sums.append(tc.sum(sums[-1].reshape(-1, fan), axis=1))
-        clock = tc.asarray(0, _widest(states))
+        clock = tc.asarray(0, widest_float(states.device))
         lag = () if clock.dtype is tc.float64 else (clock,)
         return self.packed(State(spins, fields, tuple(sums), clock, tc.asarray(0, tc.int64), lag))
 

@@ -13,6 +13,7 @@ import tensorc as tc
 from . import checks, couplings
 from .checks import Array, Device
 from .couplings import Couplings, Dense, Lattice, Operator, Sparse, from_edges
+from .tensors import send, started, widest_float
 
 RULES = {"boltzmann": 2.0, "sigmoid": 1.0}
 """The factor of f / T in each rule's sigmoid."""
@@ -132,16 +133,16 @@ class Model:
 
     def energy(self, states: Any) -> tc.Tensor:
         """The float64 energy of each state along the last axis, offset included."""
-        fixed = Snapshot(self, states)
-        spins, batch = fixed.rows("states", states)
-        return _shaped(fixed.energies(spins), batch)
+        snapshot = Snapshot(self, states)
+        spins, batch = snapshot.rows("states", states)
+        return _shaped(snapshot.energies(spins), batch)
 
     def cut(self, states: Any) -> tc.Tensor:
         """The total weight, w = -J, of the edges between opposite spins."""
-        fixed = Snapshot(self, states)
-        spins, batch = fixed.rows("states", states)
-        total = fixed.J.kept("total", fixed.J.total)
-        return _shaped(_cuts(fixed.J.operator(fixed.device, exact=True), total, spins, fixed.wide), batch)
+        snapshot = Snapshot(self, states)
+        spins, batch = snapshot.rows("states", states)
+        total = snapshot.J.kept("total", snapshot.J.total)
+        return _shaped(_cuts(snapshot.J.operator(snapshot.device, exact=True), total, spins, snapshot.wide), batch)
 
     def __copy__(self) -> Model:
         """A model that shares J, on the devices too, and has fields of its own."""
@@ -178,14 +179,14 @@ class Snapshot:
         if device is None and isinstance(states, tc.Tensor):
             self.device = states.device
         else:
-            self.device = tc.zeros((), dtype=tc.int8, device=device or model._device).device
-        self.wide = tc.float64 if self.device.capabilities.float64 else tc.float32
+            self.device = started(device or model._device)
+        self.wide = widest_float(self.device)
         """The dtype of energies."""
 
     def fields(self, dtype: tc.DType) -> tc.Tensor:
         key, sent = (self.device.name, dtype.name), self._fields.sent
         if key not in sent:
-            sent[key] = couplings.send(self.h, dtype.name, self.device)
+            sent[key] = send(self.h, dtype.name, self.device)
         return sent[key]
 
     def rows(self, name: str, states: Any) -> tuple[tc.Tensor, tuple[int, ...]]:
@@ -211,9 +212,9 @@ def propensities(model: Model, states: Any, temperature: Any, *, rule: str = "bo
     >>> pbit.propensities(pbit.Model.lattice(4), [1, 1, -1, -1], 1.0).tolist()
     [0.5, 0.5, 0.5, 0.5]
     """
-    fixed, gain = Snapshot(model, states), gains(one_temperature(temperature), rule)
-    spins, _ = fixed.rows("states", states)
-    rates = _propensities(fixed.J.operator(fixed.device), fixed.fields(tc.float32), spins, float(gain))
+    snapshot, gain = Snapshot(model, states), gains(one_temperature(temperature), rule)
+    spins, _ = snapshot.rows("states", states)
+    rates = _propensities(snapshot.J.operator(snapshot.device), snapshot.fields(tc.float32), spins, float(gain))
     return _shaped(rates, np.shape(states))
 
 

@@ -16,8 +16,9 @@ from . import checks, storage
 from .chains import Held
 from .checks import Array, Device
 from .couplings import digest
-from .driving import Page, joined, paged
 from .model import Snapshot
+from .pages import Page, joined, paged
+from .tensors import started, widest_float
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -90,7 +91,7 @@ class Run:
     def magnetisations(self) -> tc.Tensor:
         """The mean spin of each of `states`."""
         states = self.states
-        return tc.mean(states, axis=-1, dtype=tc.float64 if states.device.capabilities.float64 else tc.float32)
+        return tc.mean(states, axis=-1, dtype=widest_float(states.device))
 
     @property
     def seed(self) -> int:
@@ -196,7 +197,7 @@ def require_same_model(run: Run, model: Snapshot) -> None:
 
 def load(path: str | os.PathLike[str], *, device: Device = None) -> Run:
     """The run that `Run.save` wrote, on any device. A damaged file is a `ValueError`."""
-    device = tc.zeros((), dtype=tc.int8, device=device).device
+    device = started(device)
     try:
         return _decoded(Path(path).read_bytes(), device)
     except ValueError as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import operator
 import secrets
 from collections.abc import Mapping
@@ -17,19 +16,17 @@ from . import chains, checks, driving
 from .chains import Chain, Held
 from .checks import Array, Device
 from .cooling import cooling
-from .couplings import send
 from .events import Gillespie, Kinetics, events
 from .model import RULES, Model, Snapshot, gains, one_temperature
+from .pages import Page, extended
+from .progress import Bar
 from .run import Run, Settings, require_same_model
 from .sweeps import METHODS, sweeper
+from .tensors import send
 
 _SWEEPS = 1000
 _ATTEMPTED = {"sample": 0.9, "temper": 0.9, "anneal": 0.98}
 """Skipping more of Metropolis's moves mixes a ring sooner, and skipping fewer finds lower energies."""
-_FIRST_SLICE = 1 << 20
-"""The spin updates before a progress bar first looks at the clock."""
-_FIRST_UNSEEN_SLICE = 1 << 29
-"""The same without a bar, where a run pauses only to have something to show for a Ctrl-C."""
 
 
 def sample(
@@ -65,10 +62,10 @@ def sample(
     >>> pbit.sample(pbit.Model.lattice(4, h=1.0), 0.01, sweeps=50, seed=0, device="reference").states.tolist()
     [[1, 1, 1, 1]]
     """
-    fixed, method = Snapshot(model, initial, device), checks.choice("method", method, METHODS)
-    shared = _shared(fixed, rule, seed, first_replica, clamp, _interval(record))
+    snapshot, method = Snapshot(model, initial, device), checks.choice("method", method, METHODS)
+    shared = _shared(snapshot, rule, seed, first_replica, clamp, _interval(record))
     settings = Settings("sample", one_temperature(temperature)[None], method=method, **shared)
-    return _started(fixed, settings, replicas, initial, checks.count("sweeps", sweeps), progress)
+    return _started(snapshot, settings, replicas, initial, checks.count("sweeps", sweeps), progress)
 
 
 def anneal(
@@ -94,14 +91,14 @@ def anneal(
     `(hot, cold)` will do. Without `sweeps` there is one for each temperature, or 1,000 under the model's own schedule.
     `stop` pauses after so many of them, for `resume` to do the rest. Further sweeps keep the last temperature.
     """
-    fixed, method = Snapshot(model, initial, device), checks.choice("method", method, METHODS)
-    shared = _shared(fixed, rule, seed, first_replica, clamp, _interval(record))
-    temperatures = cooling(fixed) * RULES[rule] / 2 if schedule is None else _row("schedule", schedule)
+    snapshot, method = Snapshot(model, initial, device), checks.choice("method", method, METHODS)
+    shared = _shared(snapshot, rule, seed, first_replica, clamp, _interval(record))
+    temperatures = cooling(snapshot) * RULES[rule] / 2 if schedule is None else _row("schedule", schedule)
     usual = _SWEEPS if schedule is None else len(temperatures)
     planned = checks.count("sweeps", usual if sweeps is None else sweeps)
     settings = Settings("anneal", temperatures, method=method, planned=planned, **shared)
     last = planned if stop is None else min(checks.count("stop", stop), planned)
-    return _started(fixed, settings, replicas, initial, last, progress)
+    return _started(snapshot, settings, replicas, initial, last, progress)
 
 
 def temper(
@@ -125,10 +122,10 @@ def temper(
     `run.states[k]` belongs to `temperatures[k]`, and `run.swap_rates[k]` to it and the next. With `replicas`, there
     are so many independent ladders, along a first axis of every result. See `sample` for the other arguments.
     """
-    fixed, method = Snapshot(model, initial, device), checks.choice("method", method, METHODS)
-    shared = _shared(fixed, rule, seed, first_replica, clamp, _interval(record))
+    snapshot, method = Snapshot(model, initial, device), checks.choice("method", method, METHODS)
+    shared = _shared(snapshot, rule, seed, first_replica, clamp, _interval(record))
     settings = Settings("temper", _row("temperatures", temperatures), method=method, **shared)
-    return _started(fixed, settings, replicas, initial, checks.count("sweeps", sweeps), progress)
+    return _started(snapshot, settings, replicas, initial, checks.count("sweeps", sweeps), progress)
 
 
 def gillespie(
@@ -152,13 +149,13 @@ def gillespie(
     Only the states at a fixed time follow exp(-E / T): those after a number of events favour the short-lived.
     `record` is a number of events with `steps`, and a time with `until`. See `sample` for the other arguments.
     """
-    fixed = Snapshot(model, initial, device)
+    snapshot = Snapshot(model, initial, device)
     if (steps is None) == (until is None):
         raise ValueError("gillespie takes either steps= or until=")
     last = checks.count("steps", steps) if until is None else _time("until", until)
-    shared = _shared(fixed, rule, seed, first_replica, clamp, _interval(record, timed=until is not None))
+    shared = _shared(snapshot, rule, seed, first_replica, clamp, _interval(record, timed=until is not None))
     settings = Settings("gillespie", one_temperature(temperature)[None], **shared)
-    return _started(fixed, settings, replicas, initial, last, progress)
+    return _started(snapshot, settings, replicas, initial, last, progress)
 
 
 def resume(
@@ -173,8 +170,8 @@ def resume(
     """The run after `sweeps` or `steps` more, or at the time `until`: bit for bit as if it had never stopped."""
     if not isinstance(run, Run):
         raise TypeError(f"resume takes a model and a pbit.Run, not {type(run).__name__}")
-    fixed, settings, first = Snapshot(model, run._held["states"]), run._settings, run._position
-    require_same_model(run, fixed)
+    snapshot, settings, first = Snapshot(model, run._held["states"]), run._settings, run._position
+    require_same_model(run, snapshot)
     given = [name for name, x in (("sweeps", sweeps), ("steps", steps), ("until", until)) if x is not None]
     allowed = ("steps", "until") if settings.sampler == "gillespie" else ("sweeps",)
     if len(given) != 1 or given[0] not in allowed:
@@ -188,35 +185,36 @@ def resume(
     )
     if last < first:
         raise ValueError(f"until={last} lies before the time that the run has reached, {first}")
-    chain, _ = _chain(fixed, settings, timed=until is not None)
-    keys = _keys(fixed, settings, len(run._held["states"]))
-    return _driven(Run(settings, run._held, first, run._pages, fixed), fixed, chain, keys, last, progress)
+    chain, _ = _chain(snapshot, settings, timed=until is not None)
+    keys = _keys(snapshot, settings, len(run._held["states"]))
+    return _driven(Run(settings, run._held, first, run._pages, snapshot), snapshot, chain, keys, last, progress)
 
 
-def _started(fixed: Snapshot, settings: Settings, replicas: Any, initial: Any, last: Any, progress: Any) -> Run:
-    shape = (len(settings.temperatures), fixed.n) if settings.sampler == "temper" else (fixed.n,)
+def _started(snapshot: Snapshot, settings: Settings, replicas: Any, initial: Any, last: Any, progress: Any) -> Run:
+    shape = (len(settings.temperatures), snapshot.n) if settings.sampler == "temper" else (snapshot.n,)
     batch: tuple[int, ...] = ()
     if initial is not None:
-        initial, batch = fixed.rows("initial", initial)
-        initial = initial.reshape(*batch, fixed.n)
+        initial, batch = snapshot.rows("initial", initial)
+        initial = initial.reshape(*batch, snapshot.n)
     if replicas is None and len(batch) < len(shape):
         settings, replicas = dataclasses.replace(settings, one_ladder=len(shape) > 1), 1
     wanted = (checks.count("replicas", batch[0] if replicas is None else replicas, 1), *shape[:-1])
     if len(batch) > len(wanted) or any(given not in (1, size) for given, size in zip(batch[::-1], wanted[::-1])):
-        raise ValueError(f"initial has the shape {initial.shape}, and the run's states have {(*wanted, fixed.n)}")
-    (chain, clamp), keys = _chain(fixed, settings, timed=isinstance(last, float)), _keys(fixed, settings, wanted[0])
+        raise ValueError(f"initial has the shape {initial.shape}, and the run's states have {(*wanted, snapshot.n)}")
+    chain, clamp = _chain(snapshot, settings, timed=isinstance(last, float))
+    keys = _keys(snapshot, settings, wanted[0])
     held, first = driving.begun(chain, keys, shape, initial, clamp), type(last)(0)
-    return _driven(Run(settings, held, first, [], fixed), fixed, chain, keys, last, progress)
+    return _driven(Run(settings, held, first, [], snapshot), snapshot, chain, keys, last, progress)
 
 
-def _driven(run: Run, fixed: Snapshot, chain: Chain, keys: tc.Tensor, last: Any, progress: bool | None) -> Run:
+def _driven(run: Run, snapshot: Snapshot, chain: Chain, keys: tc.Tensor, last: Any, progress: bool | None) -> Run:
     """The run at the position `last`. A Ctrl-C carries it as far as it got, unless other processes share it."""
     settings, drive = run._settings, driving.driver.get()
 
-    def continued(position: Any, held: Held, pages: list[driving.Page]) -> Run:
-        return Run(settings, held, position, driving.extended(run._pages, pages), fixed)
+    def continued(position: Any, held: Held, pages: list[Page]) -> Run:
+        return Run(settings, held, position, extended(run._pages, pages), snapshot)
 
-    bar = _bar(settings, run._held, run._position, last, progress)
+    bar = Bar(settings.sampler, run._position, last, run._held["states"], progress)
     try:
         return continued(last, *drive(chain, keys, run._held, run._position, last, settings.record, bar))
     except driving.Interrupted as reached:
@@ -227,40 +225,33 @@ def _driven(run: Run, fixed: Snapshot, chain: Chain, keys: tc.Tensor, last: Any,
         raise error from None
 
 
-def _keys(fixed: Snapshot, settings: Settings, replicas: int) -> tc.Tensor:
-    with tc.options(device=fixed.device):
+def _keys(snapshot: Snapshot, settings: Settings, replicas: int) -> tc.Tensor:
+    with tc.options(device=snapshot.device):
         keys: tc.Tensor = driving.replica_keys(settings.seed, settings.first_replica, replicas)
     return keys
 
 
-def _chain(fixed: Snapshot, settings: Settings, timed: bool) -> tuple[Chain, tc.Tensor | None]:
+def _chain(snapshot: Snapshot, settings: Settings, timed: bool) -> tuple[Chain, tc.Tensor | None]:
     """The chain, and the clamp on its device."""
-    device, h, gain = fixed.device, fixed.fields(tc.float32), gains(settings.temperatures, settings.rule)
+    device, h, gain = snapshot.device, snapshot.fields(tc.float32), gains(settings.temperatures, settings.rule)
     clamp = None if settings.clamp is None else send(settings.clamp, np.int8, device)
     if settings.method is None:
         kinetics = Kinetics(float(gain[0]), None if clamp is None else clamp == 0)
-        return Gillespie(events(fixed.J, device), kinetics, h, fixed.n, timed), clamp
+        return Gillespie(events(snapshot.J, device), kinetics, h, snapshot.n, timed), clamp
     attempted = _ATTEMPTED[settings.sampler]
-    system = chains.System(sweeper(fixed.J, device), h, clamp, settings.method, attempted, fixed.wide)
+    system = chains.System(sweeper(snapshot.J, device), h, clamp, settings.method, attempted, snapshot.wide)
     if settings.sampler == "temper":
-        return chains.Tempering(system, send(gain, fixed.wide.name, device)), clamp
+        return chains.Tempering(system, send(gain, snapshot.wide.name, device)), clamp
     return chains.Sweeping(system, chains.schedule(gain, settings.planned, device)), clamp
 
 
-def _bar(settings: Settings, held: Held, first: Any, last: Any, progress: bool | None) -> driving.Bar:
-    is_visible = driving.is_terminal() if progress is None else progress
-    stride = (_FIRST_SLICE if is_visible else _FIRST_UNSEEN_SLICE) / held["states"].size
-    stride = max(stride, last * 1e-9) if isinstance(last, float) else math.ceil(stride)
-    return driving.Bar(settings.sampler, first, last, stride, held["states"].device, is_visible)
-
-
-def _shared(fixed: Snapshot, rule: str, seed: Any, first_replica: int, clamp: Any, record: Any) -> dict[str, Any]:
+def _shared(snapshot: Snapshot, rule: str, seed: Any, first_replica: int, clamp: Any, record: Any) -> dict[str, Any]:
     """The settings that every sampler has."""
     return {
         "rule": checks.choice("rule", rule, tuple(RULES)),
         "seed": _seed(seed),
         "first_replica": checks.count("first_replica", first_replica),
-        "clamp": None if clamp is None else _clamp(fixed, clamp),
+        "clamp": None if clamp is None else _clamp(snapshot, clamp),
         "record": record,
     }
 
@@ -275,17 +266,17 @@ def _seed(seed: Any) -> int:
     return operator.index(seed)
 
 
-def _clamp(fixed: Snapshot, clamp: Any) -> Array:
+def _clamp(snapshot: Snapshot, clamp: Any) -> Array:
     """A spin for each site that is held, and 0 for the others."""
     if isinstance(clamp, Mapping):
-        given = np.zeros(fixed.n, np.int8)
-        sites = checks.sites("clamp's sites", list(clamp), fixed.n)
+        given = np.zeros(snapshot.n, np.int8)
+        sites = checks.sites("clamp's sites", list(clamp), snapshot.n)
         given[sites] = checks.host_spins("clamp's spins", list(clamp.values()))
         return given
     given = np.asarray(clamp)
-    if given.shape not in ((fixed.n,), fixed.shape) or given.dtype.kind not in "iuf":
+    if given.shape not in ((snapshot.n,), snapshot.shape) or given.dtype.kind not in "iuf":
         raise ValueError(
-            f"clamp is a dict of sites and spins, or {fixed.n} numbers with 0 for the free spins, "
+            f"clamp is a dict of sites and spins, or {snapshot.n} numbers with 0 for the free spins, "
             f"not {given.dtype} of shape {given.shape}"
         )
     checks.host_spins("clamp's spins", given[given != 0])

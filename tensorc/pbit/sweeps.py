@@ -15,8 +15,9 @@ import tensorc as tc
 
 from .checks import Array, Device
 from .colouring import colours
-from .couplings import Couplings, Dense, Lattice, Matrix, Rows, Sparse, at, send, send_rows
+from .couplings import Couplings, Dense, Lattice, Matrix, Rows, Sparse, send_rows
 from .model import listed
+from .tensors import at, send
 
 METHODS = ("gibbs", "metropolis")
 _MOST_AXES = 4

@@ -12,7 +12,7 @@ from pbit_oracles import Case, case
 
 import tensorc as tc
 from tensorc import pbit
-from tensorc.pbit import driving, storage, sweeps
+from tensorc.pbit import progress, storage, sweeps
 
 FIXTURE = Path(__file__).with_name("version1.run")
 STARTS = {
@@ -174,12 +174,12 @@ def test_progress_shows_on_a_terminal_and_changes_nothing(kind, monkeypatch):
         def isatty(self):
             return True
 
-    monkeypatch.setattr(driving, "_QUIET_SECONDS", 0)
-    monkeypatch.setattr(pbit.samplers, "_FIRST_SLICE", 1)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_FIRST_SLICE", 1)
     runs, screens = [], (io.StringIO(), Terminal(), Terminal())
-    for screen, progress in zip(screens, (None, False, None)):
+    for screen, wanted in zip(screens, (None, False, None)):
         monkeypatch.setattr(sys, "stderr", screen)
-        runs.append(STARTS[kind](case("dense").model, 6, seed=0, record=2, progress=progress, device="reference"))
+        runs.append(STARTS[kind](case("dense").model, 6, seed=0, record=2, progress=wanted, device="reference"))
     assert screens[0].getvalue() == screens[1].getvalue() == ""
     assert "%" in screens[2].getvalue() and screens[2].getvalue().endswith(" \r")
     assert_same(runs[0], runs[2])
@@ -187,7 +187,7 @@ def test_progress_shows_on_a_terminal_and_changes_nothing(kind, monkeypatch):
 
 @pytest.mark.parametrize("kind", STARTS)
 def test_ctrl_c_leaves_a_run_that_goes_on(kind, monkeypatch):
-    model, options, reach = case("dense").model, {"seed": 0, "record": 2, "device": "reference"}, driving.Bar.reach
+    model, options, reach = case("dense").model, {"seed": 0, "record": 2, "device": "reference"}, progress.Bar.reach
     whole = STARTS[kind](model, 12, **options)
 
     def interrupting(bar, position, moved):
@@ -195,8 +195,8 @@ def test_ctrl_c_leaves_a_run_that_goes_on(kind, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as caught:
-        patch.setattr(pbit.samplers, "_FIRST_UNSEEN_SLICE", 5 * whole.states.size)
-        patch.setattr(driving.Bar, "reach", interrupting)
+        patch.setattr(progress, "_FIRST_UNSEEN_SLICE", 5 * whole.states.size)
+        patch.setattr(progress.Bar, "reach", interrupting)
         STARTS[kind](model, 12, **options)
     assert_same(caught.value.run, STARTS[kind](model, 5, **options))
     assert_same(resumed(kind, model, caught.value.run, 5, 12), whole)
