@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
+from tensorc import routines
 from tensorc.errors import VerificationError
 from tensorc.ir import index
 from tensorc.ir.dtypes import bfloat16, float16, float32, tfloat32
@@ -41,6 +42,7 @@ def render(kernel: Kernel, target: Target) -> Launch:
     out.bind(product.batch, batch)
     staged, result = _staged_store(kernel, product)
     width = LINE_BYTES // staged.array.dtype.itemsize if staged else 32
+    unrounded = _unrounded(staged) if staged else TRUE
     by_lines = not staged and not all(is_wide(store.at, product.n, 2) for store in kernel.stores)
 
     def place(part: Expr) -> tuple[Expr, Expr]:
@@ -54,13 +56,12 @@ def render(kernel: Kernel, target: Target) -> Launch:
 
     def keep(slot: Expr) -> None:
         if staged:
-            out.add(Store(dataclasses.replace(staged.array, name="results"), slot, out.values(staged.value)))
+            out.put(Array("results", float32, width // 2, "private"), slot, out.value(unrounded))
 
     direct, lanes = [store for store in kernel.stores if store is not staged], 1 if by_lines else 2
     pieces = schedule.registers[0] // 16 * tile_n // width
     with out.block() as room:
-        more = staged.value if staged else ()
-        ending = Epilogue(out, product, direct, (width // 2 // lanes, lanes), place, more, pieces)
+        ending = Epilogue(out, product, direct, (width // 2 // lanes, lanes), place, (unrounded,), pieces)
         ending.vectors.turn = piece
         with out.block() as fetch:
             ending.load()
@@ -88,6 +89,9 @@ def render(kernel: Kernel, target: Target) -> Launch:
     printer.helper(
         name, lambda: fill("wgmma_call.cu.j2", name=name, count=tile_n // 2, instruction=instruction, layouts=layouts)
     )
+    result_type = staged and ("f32" if staged.array.dtype.itemsize == 4 else _TYPES[staged.array.dtype])
+    if staged:
+        printer.helper(f"store_{result_type}_pair", lambda: fill("wgmma_pair.cu.j2", type=result_type))
     maps = [f"const __grid_constant__ TensorMap {each}" for each in matrices]
     parts = {"room": room, "fetch": fetch, "epilogue": finish}
     text = fill(
@@ -101,7 +105,7 @@ def render(kernel: Kernel, target: Target) -> Launch:
         a_is_k_major=a_is_k_major,
         b_is_k_major=b_is_k_major,
         batched=["(int)batch" if matrix.batch_step else "0" for matrix in matrices.values()],
-        result_type=printer.type_name(staged.array.dtype.storage) if staged else None,
+        result_type=result_type,
         width=width,
         pieces=pieces,
         by_lines=by_lines,
@@ -125,6 +129,13 @@ def _whole_matrices_read(out: Emitter, kernel: Kernel, product: Product) -> list
             for array, at in dict.fromkeys(loads)
             if product.m in at.free and (steps := index.terms(at)[0]).get(product.n) == 1 and set(steps) <= plain
         ]
+
+
+def _unrounded(store: Store) -> Expr:
+    """Its value as a float32, since one instruction rounds two of those to 16 bits."""
+    (value,), dtype = store.value, store.array.dtype
+    is_rounded = value.op == "call" and value.attr.name == f"float_to_{dtype.name}" and dtype.itemsize == 2
+    return value.args[0] if is_rounded else routines.decode(value, dtype)
 
 
 def _staged_store(kernel: Kernel, product: Product) -> tuple[Store, Strided] | tuple[None, None]:

@@ -1,5 +1,7 @@
 """Products against a float64 oracle, and which instruction each target takes."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -139,6 +141,7 @@ def gpu():
         ((), 333, 201, 128),
         ((5,), 72, 200, 88),
         ((3,), 33, 65, 17),
+        ((3,), 200, 131, 64),
         ((), 2304, 2568, 136),
     ],
 )
@@ -199,3 +202,17 @@ def test_float64_tensor_cores_against_numpy(gpu, transposed, batch, m, n, k):
     a, b = RNG.standard_normal((*batch, m, k)), RNG.standard_normal((*batch, k, n))
     x, y = (tc.asarray(np.copy(z.mT, "C")).mT if flag else tc.asarray(z) for z, flag in zip((a, b), transposed))
     np.testing.assert_allclose((x @ y + 1).numpy(), a @ b + 1, rtol=0, atol=1e-13)
+
+
+@pytest.mark.parametrize("target", ["cuda:sm_80", "cuda:sm_90"])
+@pytest.mark.parametrize("n", [1024, 1031])
+def test_no_name_in_a_template_hides_an_argument(target, n):
+    a, b, r = (tc.asarray(np.zeros(s, np.float16)) for s in [(5, 2056, 64), (5, n, 64), (5, 2056, n + 8, 3)])
+    result = tc.tanh(a[:, 8:] @ b.mT + r[:, 8:, 8:].sum(3)) * tc.roll(r[1, 8:, :n, 0], 5, 1)
+    kernel = tc.compile(result, target=target).kernels[-1]
+    assert kernel.schedule.instruction in ("wmma", "wgmma")
+    signature, body = kernel.source.split(f"void {kernel.name}(")[1].split(") {", 1)
+    arguments = set(re.findall(r"(\w+)\s*(?:,|$)", signature))
+    declared = re.findall(r"(?:\b(?:int|unsigned|float|auto|char)[&*]? |, )(\w+)(?: = |\[\d*\];|[,;] )", body)
+    assert "stride" in arguments and "slab" in declared
+    assert not arguments & set(declared)
