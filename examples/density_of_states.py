@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--disorder", type=float, default=2.0, help="default: %(default)s")
     parser.add_argument("--broadening", type=float, default=0.02, help="a level's half width (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--device", help="cpu, opencl or cuda (default: TENSORC_DEVICE, or else cpu)")
+    parser.add_argument("--device", help="one that `tensorc devices` lists (default: TENSORC_DEVICE, or else cpu)")
     parser.add_argument("--picture", metavar="FILE", help="draw the result; needs matplotlib")
     options = parser.parse_args(arguments)
     if options.sites < 1 or options.energies < 2:

@@ -59,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--sweeps", type=int, default=4000, help="at each temperature (default: %(default)s)")
     parser.add_argument("--temperatures", type=int, default=21, help="points from 1.5 to 3.5 (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--device", help="cpu, opencl or cuda (default: TENSORC_DEVICE, or else cpu)")
+    parser.add_argument("--device", help="one that `tensorc devices` lists (default: TENSORC_DEVICE, or else cpu)")
     parser.add_argument("--picture", metavar="FILE", help="draw the result; needs matplotlib")
     options = parser.parse_args(arguments)
     if min(options.side, options.sweeps, options.temperatures) < 1:

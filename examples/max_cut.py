@@ -54,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--replicas", type=int, default=64, help="default: %(default)s")
     parser.add_argument("--sweeps", type=int, default=1000, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--device", help="cpu, opencl or cuda (default: TENSORC_DEVICE, or else cpu)")
+    parser.add_argument("--device", help="one that `tensorc devices` lists (default: TENSORC_DEVICE, or else cpu)")
     parser.add_argument("--picture", metavar="FILE", help="draw the result; needs matplotlib")
     options = parser.parse_args(arguments)
     if min(options.nodes, options.replicas, options.sweeps) < 1:

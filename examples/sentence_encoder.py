@@ -204,7 +204,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("sentences", nargs="*", default=[], metavar="sentence")
     parser.add_argument("--file", help="more sentences, one a line; - is the standard input")
     parser.add_argument("--model", default=MODEL, help="a folder, or a name on Hugging Face (default: %(default)s)")
-    parser.add_argument("--device", help="cpu, opencl or cuda (default: TENSORC_DEVICE, or else cpu)")
+    parser.add_argument("--device", help="one that `tensorc devices` lists (default: TENSORC_DEVICE, or else cpu)")
     parser.add_argument("--dtype", default="float32", choices=["float32", "float16"], help="float16 uses Tensor Cores")
     options = parser.parse_intermixed_args(arguments)
     try:

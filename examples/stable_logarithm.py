@@ -17,7 +17,7 @@ def softplus(x):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--device", help="by default TENSORC_DEVICE, or else cpu")
     device = parser.parse_args(arguments).device
     tc.testing.check_suggester(rule, device=device)
 
