@@ -13,6 +13,8 @@ _FIRST_SLICE = 1 << 20
 """The spin updates before a progress bar first looks at the clock."""
 _FIRST_UNSEEN_SLICE = 1 << 29
 """The same without a bar, where a run pauses only to have something to show for a Ctrl-C."""
+_FIRST_GPU_STEPS = 256
+"""Fewer would not repay recording their launches."""
 _SLICE_SECONDS = 0.2
 _QUIET_SECONDS = 0.5
 _WIDTH = 30
@@ -27,6 +29,8 @@ class Bar:
         self.is_visible = sys.stderr is not None and sys.stderr.isatty() if is_visible is None else is_visible
         stride = (_FIRST_SLICE if self.is_visible else _FIRST_UNSEEN_SLICE) / states.size
         self.stride: Any = max(stride, last * 1e-9) if isinstance(last, float) else math.ceil(stride)
+        if self.device.is_accelerator and not (self.is_visible or isinstance(last, float)):
+            self.stride = max(self.stride, _FIRST_GPU_STEPS)
         self.began = self.reached = time.monotonic()
         self.shown = 0
 
