@@ -74,24 +74,21 @@ def watching(watcher: Watcher) -> Iterator[None]:
 def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
     nodes = walk(outputs)
     if isinstance(device.home, KernelDevice):
-        if _has_users_rules() and (_is_long(nodes) or _has_varied(nodes, outputs)):
+        if _has_users_rules() and (segments.is_long(nodes) or _has_varied(nodes, outputs)):
             # A user's rule must see the graph before it is cut, and before a constant in it becomes an argument.
             outputs = Search(device.home.target, settings.current()).apply_users_passes(Graph(tuple(outputs))).outputs
             nodes = walk(outputs)
-        if _is_long(nodes):
+        if segments.is_long(nodes):
             return _prepare_segments(nodes, outputs, device)
     return _prepare_whole(nodes, outputs, device)
-
-
-def _is_long(nodes: list[Node]) -> bool:
-    return len(nodes) > segments.MOST_WHOLE and len(segments.operations(nodes)) > segments.MOST_WHOLE
 
 
 def _prepare_segments(nodes: list[Node], outputs: Sequence[Node], device: Device) -> Prepared:
     """A constant may be an argument of one segment and written into another, so the whole takes none."""
     leaves = dict.fromkeys(node for node in nodes if node.kind in ("input", "scalar"))
+    outputs, groups = segments.with_groups(nodes, outputs)
     parts, fixed = [], {}
-    for stores, results, stand_ins in segments.cut(nodes, outputs):
+    for stores, results, stand_ins in segments.cut(walk(outputs) if groups else nodes, outputs, alone=groups):
         run, needed = _prepare_whole(walk(results), results, device)
         parts.append(segments.Part(run, [stand_ins.get(leaf, leaf) for leaf in needed], stores))
         fixed.update({leaf: leaf_value(leaf) for leaf in needed if leaf not in leaves and leaf not in stand_ins})

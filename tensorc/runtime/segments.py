@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from ..ir import graph
@@ -16,7 +16,9 @@ from ..ir.graph import Node
 from .device import Buffer, Runner, kernel_count
 
 MOST_WHOLE = 1024
-"""A graph with more operations than this is cut."""
+"""A graph with more operations than this is cut, and so is a concat of more pieces."""
+_GROUP = 64
+"""The pieces of such a concat that one segment joins."""
 _SHORTEST, _LONGEST = 128, 256
 _SPARE_BYTES = 1 << 29
 """What the cuts may keep in memory at once, beyond a few copies of the largest input or result."""
@@ -39,12 +41,45 @@ def operations(nodes: Sequence[Node]) -> list[Node]:
     return sorted(found, key=lambda node: (node.args[0] if node.kind == "pick" else node).serial)
 
 
-def cut(nodes: Sequence[Node], outputs: Sequence[Node]) -> list[Segment]:
-    """The segments of a graph whose `nodes` these are. The last one gives the outputs that no other has stored."""
+def is_long(nodes: Sequence[Node]) -> bool:
+    return len(nodes) > MOST_WHOLE and (len(operations(nodes)) > MOST_WHOLE or any(map(_is_wide, nodes)))
+
+
+def _is_wide(node: Node) -> bool:
+    return node.kind == "concat" and len(node.args) > MOST_WHOLE
+
+
+def with_groups(nodes: Sequence[Node], outputs: Sequence[Node]) -> tuple[Sequence[Node], set[Node]]:
+    """The outputs with each wide concat joined from groups of its pieces, and those groups.
+
+    Each piece is planned as a kernel of its own, while groups that are alike share one plan.
+    """
+    groups: set[Node] = set()
+    if not any(map(_is_wide, nodes)):
+        return outputs, groups
+    done: dict[Node, Node] = {}
+    for node in sorted(nodes, key=lambda node: node.serial):
+        args = tuple([done[arg] for arg in node.args])
+        if _is_wide(node):
+            own = [graph.concat(args[start : start + _GROUP], node.attr) for start in range(0, len(args), _GROUP)]
+            groups.update(group for group in own if group.kind == "concat")
+            done[node] = graph.concat(own, node.attr)
+        else:
+            done[node] = graph.rebuild(node, args)
+    return [done[output] for output in outputs], groups
+
+
+def cut(nodes: Sequence[Node], outputs: Sequence[Node], alone: Collection[Node] = ()) -> list[Segment]:
+    """The segments of a graph whose `nodes` these are. The last one gives the outputs that no other has stored.
+
+    Each operation in `alone` has a segment to itself, if memory allows.
+    """
     steps, wanted = operations(nodes), set(outputs)
     last_reads = _last_reads(nodes, steps, outputs)
     given = [node.nbytes for node in (*outputs, *nodes) if node.kind == "input" or node in wanted]
-    ends = _ends(steps, _kept_bytes(steps, last_reads, wanted), _SPARE_BYTES + 4 * max(given))
+    kept, most_bytes = _kept_bytes(steps, last_reads, wanted), _SPARE_BYTES + 4 * max(given)
+    beside = [place for place in range(1, len(steps)) if steps[place - 1] in alone or steps[place] in alone]
+    ends = sorted({place for place in (*_ends(steps, kept), *beside) if kept[place] <= most_bytes})
     segments: list[Segment] = []
     stand_ins: dict[Node, Node] = {}
     for start, end in itertools.pairwise([0, *ends]):
@@ -95,8 +130,8 @@ def _kept_bytes(steps: list[Node], last_reads: dict[Node, int], outputs: set[Nod
     return [math.inf if node.kind == "pick" else kept for node, kept in zip(steps, itertools.accumulate(changes))]
 
 
-def _ends(steps: list[Node], kept: list[float], most_bytes: int) -> list[int]:
-    """Each cut is the cheapest within reach of the one before. Where all are too dear, the segment goes on.
+def _ends(steps: list[Node], kept: list[float]) -> list[int]:
+    """Each is the cheapest cut within reach of the one before.
 
     The last segment is never very short, so that it reads all the states of a loop.
     """
@@ -104,7 +139,7 @@ def _ends(steps: list[Node], kept: list[float], most_bytes: int) -> list[int]:
     while start + _LONGEST + _SHORTEST // 2 < len(steps):
         choices = range(start + _LONGEST, start + _SHORTEST, -1)
         start = min(choices, key=lambda place: (kept[place], names[place - _LANDMARK : place]))
-        ends += [start] * (kept[start] <= most_bytes)
+        ends.append(start)
     return ends
 
 

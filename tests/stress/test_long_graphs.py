@@ -11,7 +11,7 @@ import tensorc as tc
 from benchmarks import stress
 from benchmarks.stress import ROW, check_repeated, repeated
 from tensorc.api.settling import MAX_DEPTH
-from tensorc.runtime import segments
+from tensorc.runtime import execute, segments
 
 compiled = pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"], indirect=True)
 on_cpu_and_cuda = pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
@@ -125,6 +125,14 @@ def test_an_argument_or_a_constant_of_a_long_graph_may_also_be_its_result():
     assert [y.item() for y in tc.jit(lambda x, step: (climb(x, step), x, step))(x, 2)] == [2200, 0, 2]
     for step in (3, 4):
         assert [y.item() for y in tc.realize(climb(x, step), tc.full((), step, device="cpu"))] == [1100 * step, step]
+
+
+def test_the_groups_of_a_wide_concat_share_a_plan():
+    columns, planned = np.arange(2 * 1089).reshape(1089, 2, 1), []
+    with execute.watching(lambda run, graph, *_: planned.append(len(graph.nodes())) or run):
+        found = tc.concat([tc.asarray(column, device="cpu") for column in columns], axis=1).numpy()
+    np.testing.assert_array_equal(found, np.concat(columns, axis=1))
+    assert sum(planned) < 100
 
 
 def test_a_users_rule_matches_across_cuts():
