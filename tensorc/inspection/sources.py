@@ -11,10 +11,9 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .. import registry
 from ..ir.graph import Node, Origin
 from ..ir.target import Target
-from ..planning.plan import Plan, Replay, Step
+from ..planning.plan import Plan, Replay, Step, render
 from .text import counted, printable
 
 _LONGEST_LIST = 24
@@ -70,7 +69,7 @@ def renamed(step: Step, name: str, target: Target) -> Step:
     if name == step.kernel.name:
         return step
     kernel = dataclasses.replace(step.kernel, name=name)
-    return dataclasses.replace(step, kernel=kernel, launch=registry.renderer(target.renderer).render(kernel, target))
+    return dataclasses.replace(step, kernel=kernel, launch=render(kernel, target))
 
 
 def operations(step: Step) -> str:

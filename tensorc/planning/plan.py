@@ -106,8 +106,7 @@ class _Planner:
             kernel = dataclasses.replace(kernel, name=f"{kernel.name}_{self.seen[kernel.name]}")
         if kernel not in self.rendered:
             best = self.search.schedule(kernel, number)
-            launch = registry.renderer(self.target.renderer).render(best, self.target)
-            self.rendered[kernel] = best, dataclasses.replace(launch, may_run_long=_may_run_long(best, self.target))
+            self.rendered[kernel] = best, render(best, self.target)
         kernel, launch = self.rendered[kernel]
         steps = _steps(job.loop, roofline(kernel, self.target.capabilities)) if job.loop else None
         return Step(kernel, job.binding, launch, steps)
@@ -122,6 +121,12 @@ class _Planner:
         renamed = dict(zip(Job.of_loop(node).binding.reads, job.binding.reads))
         captured = tuple(renamed.get(x, x) for x in map(beneath_reshapes, node.args[1:]))
         return Replay(job.binding, _steps(node, seconds or _LAUNCH_SECONDS), body, setup, advance, captured)
+
+
+def render(kernel: Kernel, target: Target) -> Launch:
+    """The launch of a scheduled kernel, marked if Ctrl-C must be able to stop it."""
+    launch = registry.renderer(target.renderer).render(kernel, target)
+    return dataclasses.replace(launch, may_run_long=_may_run_long(kernel, target))
 
 
 def _steps(loop: Node, seconds: float) -> Steps:

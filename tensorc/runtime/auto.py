@@ -221,7 +221,7 @@ class _Chooser:
     def _prepare(self, device: Device) -> Runner | None:
         try:
             self._runners[device] = device.prepare(self._graph, self._parameters)
-        except (CompileError, DeviceError) as error:
+        except (CompileError, DeviceError, MemoryError) as error:
             self._rule_out(device, error)
         return self._runners[device]
 

@@ -16,6 +16,7 @@ from .runner import PlanRunner
 
 Launcher = Callable[..., None]
 """Takes the `handle` of each array and then the value of each scalar, and launches without waiting."""
+_HUGE_BYTES = 1 << 34
 
 
 class KernelDevice(Device):
@@ -46,6 +47,9 @@ class KernelDevice(Device):
 
     def prepare(self, graph: Graph, parameters: Sequence[Node]) -> Runner:
         plan, options = make_plan(graph, self.target), settings.current()
+        largest = max([node.nbytes for step in plan.steps for node in step.binding.writes], default=0)
+        if largest > _HUGE_BYTES:
+            self.allocate(largest)  # or its MemoryError would wait for all the kernels before the one that writes it
         if options.tune:
             from .tuning import TuningRunner  # which imports this module
 

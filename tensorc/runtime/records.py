@@ -13,13 +13,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import registry
 from ..errors import VerificationError
 from ..ir import index
 from ..ir.kernel import Kernel
 from ..ir.verify import verify_schedule
 from ..planning.instructions import function_instructions
-from ..planning.plan import Plan, Replay, Step
+from ..planning.plan import Plan, Replay, Step, render
 from ..planning.search import Decision
 from ..settings import Options
 from . import cache
@@ -90,8 +89,7 @@ class Records:
     def rescheduled(self, step: Step, kernel: Kernel) -> Step:
         if kernel.schedule == step.kernel.schedule:
             return step
-        launch = registry.renderer(self._target.renderer).render(kernel, self._target)
-        return dataclasses.replace(step, kernel=kernel, launch=launch)
+        return dataclasses.replace(step, kernel=kernel, launch=render(kernel, self._target))
 
 
 def _outline(kernel: Kernel) -> Any:

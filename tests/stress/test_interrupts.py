@@ -11,6 +11,9 @@ import tensorc as tc
 from benchmarks import stress
 from benchmarks.stress import ROW, interrupt
 from tensorc import pbit
+from tensorc.planning.plan import make_plan
+from tensorc.runtime.records import Records
+from tensorc.settings import Options
 
 ENDLESS = 10**15
 
@@ -57,6 +60,13 @@ def test_a_sampler_goes_on_from_where_it_was_stopped(device):
     interrupt(sample)
     whole = pbit.sample(ring, 2.0, stopped[0].sweeps + 9, **options)
     np.testing.assert_array_equal(pbit.resume(ring, stopped[0], sweeps=9).states.numpy(), whole.states.numpy())
+
+
+def test_a_long_kernel_can_still_be_stopped_under_a_tuned_schedule():
+    cpu = tc.asarray(0, device="cpu").device
+    (step,) = make_plan(tc.Graph((tc.arange(10**10, device=cpu).node,)), cpu.target).steps
+    tuned = Records(cpu, Options()).rescheduled(step, step.kernel.scheduled(grain=2**20))
+    assert tuned is not step and tuned.launch.may_run_long
 
 
 @isolated

@@ -53,6 +53,8 @@ def test_a_result_of_8_terabytes_however_it_is_asked_for(device):
         lambda: tc.grad(lambda y: tc.sum(y * y))(tc.broadcast_to(x, (10**6, 10**6))),
         lambda: tc.scan(lambda state, each: (state + each, state), x, x),
         lambda: tc.asarray(np.broadcast_to(1.0, 10**12)),
+        lambda: tc.cumsum(tc.arange(10**12)),
+        lambda: tc.arange(10**12) / tc.max(tc.sin(tc.arange(10**12))),
     ):
         with pytest.raises(MemoryError, match=r"7\.276 TiB"):
             tc.realize(work())
