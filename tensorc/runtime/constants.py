@@ -5,6 +5,7 @@ Equal constants are one node, so each use is followed by itself: in `x * step + 
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ Use = tuple[Node, int]
 
 _PLAIN_EXPONENTS = (0, 1, 2, 3, 4, -1, 0.5)
 """A power has its own formula for these, so they always stay constants: its bits must not depend on what ran before."""
+_MANY_ROUNDS = 16
+_FEW_USES = 4
 
 
 class Wiring(NamedTuple):
@@ -62,7 +65,7 @@ class History:
         groups: dict[tuple[bytes | int, bytes], int] = {}
         states = self._states = [
             value if state == value else groups.setdefault((state, value), len(groups))
-            for state, value in zip(self._states or values, values)
+            for state, value in zip(self._states or _first_states(nodes, uses), values)
         ]
         if not groups:
             return outputs, set()
@@ -74,6 +77,22 @@ class History:
         varying = {constant for constant, found in seen.items() if len(found) == 1 and None not in found}
         apart = {(node, place): group for (node, place), group in changed.items() if node.args[place] not in varying}
         return _with_scalars(nodes, apart).args if apart else outputs, varying
+
+
+def _first_states(nodes: Sequence[Node], uses: Sequence[Use]) -> list[bytes | int]:
+    """Numbers that seem to follow the counter of a Python loop count as changed from the start.
+
+    Many of them take the same place in the same operation, each is seldom used, and as many operations that may not
+    fuse stand between them. Written into the code, they would cost a compile for each round.
+    """
+    constants = [node.args[place] for node, place in uses]
+    counts, alike = collections.Counter(constants), collections.defaultdict[Hashable, set[Node]](set)
+    if sum(node.kind not in ("map", "pick") for node in nodes if node.args) > _MANY_ROUNDS:
+        for (node, place), constant in zip(uses, constants):
+            if counts[constant] <= _FEW_USES:
+                alike[node.op, place, constant.dtype.name].add(constant)
+    changed = {constant for group in alike.values() if len(group) > _MANY_ROUNDS for constant in group}
+    return [0 if constant in changed else constant.attr for constant in constants]
 
 
 def _pinned(nodes: Sequence[Node]) -> set[Use]:

@@ -135,6 +135,16 @@ def test_the_groups_of_a_wide_concat_share_a_plan():
     assert sum(planned) < 100
 
 
+def test_a_number_that_changes_each_round_compiles_no_kernel_for_each():
+    def descend(m, x, number):
+        return x - x.sum() / (number + 100)
+
+    before = tc.stats().compiles
+    found = repeated(descend, 400, tc, tc.asarray(np.arange(50.0), device="cpu")).numpy()
+    np.testing.assert_allclose(found, repeated(descend, 400, np, np.arange(50.0)), atol=1e-9)
+    assert tc.stats().compiles - before <= 8
+
+
 def test_a_users_rule_matches_across_cuts():
     rule = tc.rewrite(lambda x: -(x + 1), lambda x: x + 2, name="twice")
     with tc.options(device="cpu", suggesters=[rule]):
