@@ -122,7 +122,7 @@ def _wgmma_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -
         (128, 128, 16),
         (128, 64, 16) if m > 64 else (64, 128, 16),
     ]
-    for height, width, rows in [*shared, (64, 256, 16), (128, 128, 32)]:
+    for height, width, rows in [*shared, (64, 256, 16)]:
         # No block shares `a`, so a tall tile loses most where its lines straddle those of the cache.
         if (is_crowded and rows * width > 16 * 192) or (height > 128 and k * product.dtype.itemsize % 128):
             continue
