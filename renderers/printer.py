@@ -230,5 +230,5 @@ class Printer(ExpressionPrinter):
             note = [f"// {line.replace('`', '')}" for line in (routine.build.__doc__ or "").splitlines()[:1]]
             return "\n".join([*note, self.definition(name, self.type_of(returned), ", ".join(typed), body)])
 
-        self._routine_sizes[name] = _operations(routine, dtypes)
+        self._routine_sizes[name] = 0 if routine.shares_work else _operations(routine, dtypes)
         return self.helper(name, define)

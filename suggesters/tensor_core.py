@@ -112,7 +112,8 @@ def _wgmma_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -
 
     Two warpgroups share a tile, or where the registers of one hold it all, they take tiles in turn.
     """
-    batches, m, n, k = product.shape
+    (batches, m, n, _), operands = product.shape, strided_operands(product)
+    line_bytes = operands[0].line_step * product.dtype.itemsize if operands else 0
     # An epilogue that reads and writes whole matrices at unaligned lines needs a quarter of the sums' registers.
     is_crowded = n % 2 == 1 and sum({product.m, product.n} <= at.free for _, at in kernel.accesses) > 1
     shared = [
@@ -124,7 +125,7 @@ def _wgmma_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -
     ]
     for height, width, rows in [*shared, (64, 256, 16)]:
         # No block shares `a`, so a tall tile loses most where its lines straddle those of the cache.
-        if (is_crowded and rows * width > 16 * 192) or (height > 128 and k * product.dtype.itemsize % 128):
+        if (is_crowded and rows * width > 16 * 192) or (height > 128 and line_bytes % 128):
             continue
         down = math.ceil(m / height)
         paired = width > 64 and down > 1 and batches * down * math.ceil(n / width) >= device.units

@@ -49,7 +49,8 @@ def test_every_file_is_there_under_one_import_name(site):
 def test_the_demo_runs_beside_modules_that_are_named_like_our_folders(site, tmp_path):
     for name in ("suggesters", "renderers"):
         (tmp_path / f"{name}.py").write_text("MINE = True")
-    environment = os.environ | {"PYTHONPATH": str(site), "TENSORC_DEVICE": "cpu"}
+    libraries = [path for path in sys.path if not Path(path).resolve().is_relative_to(ROOT.resolve())]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(site), *libraries]), "TENSORC_DEVICE": "cpu"}
     result = subprocess.run([sys.executable, "-c", USER], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert result.stdout.splitlines()[-1] == str(site / "tensorc")

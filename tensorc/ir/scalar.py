@@ -239,6 +239,8 @@ class Routine:
 
     name: str
     build: Callable[..., Expr] = field(repr=False)
+    shares_work: bool = field(default=False, repr=False)
+    """Its calls have most of their work in common, which a compiler sees only where they are inlined."""
 
     def __call__(self, *args: Expr) -> Expr:
         return make("call", args, self.body(tuple(arg.dtype for arg in args))[1].dtype, self)

@@ -167,7 +167,8 @@ def _side_by_side(build: Callable[[str], None], sources: list[str]) -> None:
         for thread in threads:
             thread.start()
         for thread in threads:
-            thread.join()
+            while thread.is_alive():
+                thread.join(0.1)  # NVRTC sets the flags of SIGINT so that an endless wait would go on after it
     finally:
         waiting.clear()
     if errors:

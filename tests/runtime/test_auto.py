@@ -53,6 +53,7 @@ def gpus(monkeypatch):
     monkeypatch.setattr(registry, "_renderers", dict(registry._renderers))
     monkeypatch.setattr(devices, "_started", {"cpu": devices.resolve("cpu"), "reference": devices.REFERENCE})
     monkeypatch.setattr(auto_module, "_CORE_RATE", 1e8)
+    monkeypatch.setattr(devices.resolve("cpu"), "threads", 2)
 
     def install(**failures):
         renderers = [PretendRenderer(name, failure) for name, failure in failures.items()]

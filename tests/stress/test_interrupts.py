@@ -1,6 +1,8 @@
 """Ctrl-C ends work that would never end by itself, and the next call works. The benchmark says how soon."""
 
+import importlib.util
 import signal
+import threading
 import weakref
 
 import numpy as np
@@ -10,8 +12,10 @@ from isolation import isolated
 import tensorc as tc
 from benchmarks import stress
 from benchmarks.stress import ROW, interrupt
-from tensorc import pbit
+from tensorc import pbit, registry
 from tensorc.planning.plan import make_plan
+from tensorc.renderers.cuda import nvrtc
+from tensorc.runtime.cache import KernelCache
 from tensorc.runtime.records import Records
 from tensorc.settings import Options
 
@@ -60,6 +64,19 @@ def test_a_sampler_goes_on_from_where_it_was_stopped(device):
     interrupt(sample)
     whole = pbit.sample(ring, 2.0, stopped[0].sweeps + 9, **options)
     np.testing.assert_array_equal(pbit.resume(ring, stopped[0], sweeps=9).states.numpy(), whole.states.numpy())
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("cuda"), reason="NVRTC is not installed")
+@isolated
+def test_a_compile_by_nvrtc_which_changes_how_the_signal_arrives():
+    """The build never ends, so only a wait that hears the signal does."""
+
+    def build(source):
+        nvrtc.compile_cubin(source, registry.target("cuda:sm_90"))
+        threading.Event().wait()
+
+    source = tc.source(tc.asarray(ROW) + 1, target="cuda:sm_90")
+    interrupt(lambda: KernelCache(str, build, bytes).fetch([source]), after=1)
 
 
 def test_a_long_kernel_can_still_be_stopped_under_a_tuned_schedule():

@@ -33,6 +33,12 @@ def test_only_a_kernel_of_many_functions_keeps_them_as_calls(target):
     assert ["noinline" in source for source in sources] == [False, True]
 
 
+def test_random_words_stay_inlined_so_that_they_share_their_block():
+    keys = tc.random.split(tc.random.key(0), 12)
+    source = tc.source(sum(tc.random.bits(key, (4096,)) for key in keys), target="c")
+    assert "philox" in source and "noinline" not in source
+
+
 @on_cpu_and_cuda
 @isolated
 def test_a_loop_that_never_reads(device):
