@@ -69,7 +69,8 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
             issued += count
         elif in_squares and any(index.stride(at, sweep.position) == 1 for sweep in kernel.sweeps):
             # Lines of a few squares each are too short to be streams of their own, and too long to be one together.
-            stalls = 12 if 48 < kernel.length < 256 and not kernel.scans else 4
+            # Very long ones measure as slow.
+            stalls = 12 if (48 < kernel.length < 256 and not kernel.scans) or kernel.length > 1 << 13 else 4
             issued += count * stalls * device.vector_bytes / 4 / schedule.lanes
         elif any(step not in (1, -1) for step in steps):
             reach = min(64, array.dtype.itemsize * max(abs(step or 64) for step in steps))
