@@ -57,6 +57,8 @@ def test_error_over_the_whole_plane(op, dtype, rng):
 def test_special_values(op, dtype):
     z = edge_values(dtype)
     z = z[z != 0] if op == "log1p" else z
+    if op == "acosh" and np.isnan(np.arccosh(complex(0, NAN)).imag):  # as NumPy 2.1 has it, unlike the standard
+        z = z[(z.real != 0) | ~np.isnan(z.imag)]
     assert_same_special_values(run(op, z), numpy_answer(op, z), z)
 
 
