@@ -15,6 +15,7 @@ from ..ir.dtypes import bool_, int64, uint64
 from ..ir.graph import Node
 from ..ir.index import Shape
 from ..ir.pieces import size_node
+from . import context
 from .conversion import asarray, cast, first_lazy, host_array
 from .manipulation import expand_dims, ravel
 from .operands import as_axis, as_shape, broadcast, common_device, require_broadcastable
@@ -26,6 +27,7 @@ from .ufuncs import takes_out
 
 Item = int | range | Tensor | None
 """One part of an index, checked against its axis. None adds an axis."""
+_LONG_CHAIN = 256
 _KINDS = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
 
 
@@ -77,6 +79,10 @@ def updated(x: Tensor, key: Any, value: Any) -> Tensor:
         if (result := _masked(x, parts, mask, new)) is not None:
             return result
     items, adjacent = _parse(x, parts)
+    is_in_python_loop = x.node.depth > _LONG_CHAIN and not context.tracing.get()
+    if is_in_python_loop and not arrays and 0 < 8 * math.prod(_region(items)) <= x.size:
+        # With the place as data, the rounds of a Python loop are alike, and share their plans.
+        items = [asarray(item, device=x.device) if isinstance(item, int) else item for item in items]
     if any(isinstance(item, Tensor) for item in items):
         return _scatter("assignment", x, _selected(items, adjacent), new, adds=False)
     region = _region(items)

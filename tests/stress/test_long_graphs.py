@@ -49,6 +49,20 @@ def test_a_loop_that_never_reads(device):
     assert stress.memory("VmHWM") - before < 400e6
 
 
+@on_cpu_and_cuda
+def test_a_loop_of_assignments_at_python_ints(device):
+    expected = np.zeros((40, 3, 20), np.float32)
+    x = tc.asarray(expected)
+    for i in range(300):
+        x[i % 40, 1, -1] = expected[i % 40, 1, -1] = i
+    for key, length in [((7, ..., 2), 3), ((None, 3, slice(1, 3)), 20), ((..., -4), 3), (5, 20)]:
+        x[key] = expected[key] = np.arange(length)
+    with pytest.raises(IndexError):
+        x[40] = 1
+    assert "scatter" in tc.source(x)
+    np.testing.assert_array_equal(x.numpy(), expected)
+
+
 @isolated
 def test_long_chains_of_other_kinds():
     order, turn = np.roll(np.arange(1000), 7), np.roll(np.eye(10), 1, axis=0)
