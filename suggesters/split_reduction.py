@@ -11,7 +11,7 @@ from tensorc.ir import graph, index, views
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.walk import walk
-from tensorc.planning.cost import parts_to_fill
+from tensorc.planning.cost import part_length, parts_to_fill
 from tensorc.planning.partition import reduced_length
 from tensorc.registry import Suggester, Suggestion
 
@@ -36,12 +36,6 @@ class SplitReduction(Suggester):
         yield Suggestion("split the k of long products", lambda: subject.rewrite(functools.partial(_split_k, device)))
 
 
-def _part_length(length: int, parts: int, alignment: int) -> int:
-    """One that divides the length, and so needs no masks, if at least half as many parts allow it."""
-    even = (length // n for n in range(parts, parts // 2, -1) if length % (alignment * n) == 0)
-    return next(even, 64 * math.ceil(length / parts / 64))
-
-
 def _last_passes(subject: Graph) -> set[Node]:
     """The reductions of many elements whose results are not spread over as many again."""
     widest: dict[Node, int] = {}
@@ -64,7 +58,7 @@ def _split_rows(device: DeviceCapabilities, last_passes: set[Node], node: Node) 
         return _in_two_steps(
             node, node.args[: node.attr.count], inner, [a - (a > inner) for a in node.attr.axes if a != inner]
         )
-    return _in_parts(node, _part_length(length, parts, 64 if adjacent in node.attr.axes else 1))
+    return _in_parts(node, part_length(length, parts, 64 if adjacent in node.attr.axes else 1))
 
 
 def _adjacent_axis(terms: Node) -> int:
@@ -117,7 +111,7 @@ def _split_k(device: DeviceCapabilities, node: Node) -> Node | None:
     parts = min(max(device.units * 2 // tiles, k // 1024), k // 256, (m + n) * k // (8 * m * n))
     if k < _LONG_PRODUCT or parts < 8:
         return None
-    part = _part_length(k, parts, 8)
+    part = part_length(k, parts, 8)
     parts = math.ceil(k / part)
     both, row, term = index.axes((parts * batch, m, part))
     a = graph.view(node.args[0], (both % batch, row, both // batch * part + term), (parts * batch, m, part))

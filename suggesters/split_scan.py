@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Iterator
 
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.planning.cost import parts_to_fill
+from tensorc.planning.cost import part_length, parts_to_fill
 from tensorc.planning.scan_parts import in_parts
 from tensorc.registry import Suggester, Suggestion
 
@@ -37,8 +36,4 @@ def _split(device: DeviceCapabilities, pick: Node) -> Node | None:
     parts = parts_to_fill(node.shape, (axis,), device)
     if parts < 8 or node.size // length >= 256 * device.units:
         return None
-    # Parts of one length need no masks. Otherwise the part that the scan ends in is the short one.
-    part = next(
-        (length // n for n in range(parts, parts // 2, -1) if length % n == 0), 64 * math.ceil(length / parts / 64)
-    )
-    return in_parts(pick, part)
+    return in_parts(pick, part_length(length, parts))

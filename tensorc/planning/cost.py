@@ -113,6 +113,12 @@ def parts_to_fill(
     return min(wanted, math.ceil(length * strip / (LONG_ROW // 16)), max(_MOST_PARTS, math.ceil(length / _LONGEST_ROW)))
 
 
+def part_length(length: int, parts: int, alignment: int = 1) -> int:
+    """One that divides the length, and so needs no masks, if at least half as many parts allow it."""
+    even = (length // n for n in range(parts, parts // 2, -1) if length % (alignment * n) == 0)
+    return next(even, 64 * math.ceil(length / parts / 64))
+
+
 def _scanning(scan: Recurrence, schedule: Schedule, device: DeviceCapabilities) -> float:
     """Instructions an element."""
     sharing = schedule.row_threads if device.gpu else 1 if schedule.across else schedule.lanes
