@@ -14,20 +14,19 @@ from tensorc.runtime.devices import ContextRenderer
 
 from . import bindings_driver, dmma, pycuda_device, wgmma, wmma
 from .device import CudaDevice, count
-from .printer import CudaPrinter
+from .printer import CudaPrinter, blocks_to_fit
 from .pycuda_driver import PyCudaDriver
 from .target import target as named_target
 
 _TEMPLATES = {"wmma": wmma.render, "wgmma": wgmma.render, "dmma": dmma.render}
-_REGISTERS = 1 << 16
 
 
 def _blocks_to_fit(kernel: Kernel) -> int:
-    """A product's thread gets twice the registers that its sums take, so that other blocks hide its waits."""
+    """0 leaves it to the compiler."""
     if kernel.product is None or not kernel.schedule.tile:
         return 0
     words = math.prod(kernel.schedule.registers) * sum(max(x.dtype.itemsize // 4, 1) for x in kernel.product.total)
-    return max(_REGISTERS // (kernel.schedule.threads * 2 * words), 1) if words >= 64 else 0
+    return blocks_to_fit(kernel.schedule.threads, words) if words >= 64 else 0
 
 
 class CudaRenderer(Renderer):

@@ -15,7 +15,7 @@ from tensorc.lowering.epilogue import epilogue
 from tensorc.lowering.gpu_product import place_tile
 from tensorc.lowering.staging import Slabs
 
-from .printer import CudaPrinter
+from .printer import CudaPrinter, blocks_to_fit
 from .templates import fill
 
 _STEP = 4
@@ -66,5 +66,5 @@ def render(kernel: Kernel, target: Target) -> Launch:
 
         epilogue(out, product, kernel.stores, (columns // 8, 2), place, total)
     procedure = out.procedure(blocks)
-    fitting = max((1 << 16) // (schedule.threads * 4 * totals.size), 1)
+    fitting = blocks_to_fit(schedule.threads, words=2 * totals.size)
     return _Printer(procedure.index_dtype, target.capabilities, fitting).launch(procedure)

@@ -42,6 +42,7 @@ _BITCASTS = {
     (dt.int64, dt.float64): "__longlong_as_double",
     (dt.uint64, dt.float64): "__longlong_as_double",
 }
+_REGISTERS = 1 << 16
 _COPY = """\
 // Moves adjacent elements in accesses of up to 16 bytes.
 template <int count, class T> __device__ __forceinline__ void copy(T* to, const T* from) {
@@ -58,6 +59,11 @@ __device__ __forceinline__ int own_thread() {
   return thread;
 }
 """
+
+
+def blocks_to_fit(threads: int, words: int) -> int:
+    """A product's thread gets twice the registers that its sums take, so that other blocks hide its waits."""
+    return max(_REGISTERS // (threads * 2 * words), 1)
 
 
 class CudaPrinter(Printer):
