@@ -53,7 +53,8 @@ def spread(sampler: Callable[..., pbit.Run]) -> Callable[..., pbit.Run]:
                 seed = _common_seed(label) if given.get("seed") is None else given["seed"]
                 given |= {"device": device, "seed": seed}
             purpose = f"{label}, for the model {hashlib.sha256(repr(model).encode()).hexdigest()[:8]}"
-            with devices.working(device), driving.replaced(functools.partial(_drive, purpose)):
+            drive = functools.partial(_drive, purpose) if world.size() > 1 else driving.drive
+            with devices.working(device), driving.replaced(drive):
                 return sampler(**given)
 
     return shared
@@ -80,7 +81,7 @@ def _common_seed(label: str) -> int:
 def _drive(
     label: str, chain: Chain, keys: tc.Tensor, held: Held, first: Any, last: Any, every: Any, bar: Bar | None
 ) -> tuple[Held, list[Page]]:
-    if world.size() == 1 or first == last:
+    if first == last:
         return driving.drive(chain, keys, held, first, last, every, bar)
     bar, shape, key = None if world.rank() else bar, held["states"].shape, np.asarray(keys)[0]
     purpose = f"{label}, from {first} to {last}, with states of {shape}, record={every} and the key {key}"

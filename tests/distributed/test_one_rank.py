@@ -10,6 +10,7 @@ from launching import launch
 import tensorc as tc
 from tensorc import distributed, pbit
 from tensorc.distributed import batches, rows, samplers
+from tensorc.pbit import progress
 
 
 @pytest.fixture(autouse=True)
@@ -102,3 +103,16 @@ X = np.ones((5, 2))
 def test_bad_input_names_its_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_ctrl_c_leaves_a_run_that_goes_on(monkeypatch):
+    def interrupting(bar, position, moved):
+        raise KeyboardInterrupt
+
+    model, sample = pbit.Model.lattice(16), distributed.spread(pbit.sample)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as caught:
+        patch.setattr(progress, "_FIRST_UNSEEN_SLICE", 5 * 16)
+        patch.setattr(progress.Bar, "reach", interrupting)
+        sample(model, 3.0, sweeps=12, seed=0)
+    resumed = distributed.spread(pbit.resume)(model, caught.value.run, sweeps=7)
+    assert np.array_equal(resumed.states, sample(model, 3.0, sweeps=12, seed=0).states)
