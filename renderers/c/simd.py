@@ -109,15 +109,16 @@ class SimdPrinter(VectorPrinter):
 
     def _loader(self, dtype: DType, part: int, access: _Access) -> str:
         stored, vector = dtype.storage, self.vector(dtype.storage)
+        read = f"from[{access.element}{' + 1' * part}]"
         if access.step:
             body = self._picked(stored, access.step)
-        elif access.kind:
-            read = f"from[{access.element}{' + 1' * part}]"
-            read = f"mask[lane] ? {read} : 0" if access.kind.endswith("masked") else read
-            body = [f"{vector} x = {{0}};", f"{self.each_lane} x[lane] = {read};"]
+        elif access.kind.endswith("masked"):
+            body = [f"{vector} x = {{0}};", f"{self.each_lane} x[lane] = mask[lane] ? {read} : 0;"]
             if access.kind == "_masked":
                 body.insert(0, self._if_full(f"return {self._loader(dtype, part, _Access())}(from);"))
                 body.insert(1, f"if (!{self.any_lane()}(mask)) return ({self.vector(stored.register)}){{0}};")
+        elif access.kind:  # GCC would take a loop's lanes through memory, and then wait to load them as a vector
+            body = [f"const {vector} x = {{{', '.join(read.replace('lane', str(n)) for n in range(self.lanes))}}};"]
         elif dtype.parts == 2:
             body = [
                 f"{vector} a, b;",
