@@ -34,6 +34,8 @@ class Packing(Suggester):
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
         if target.capabilities.gpu or kernel.schedule.lanes == 1 or kernel.rows * kernel.length < _LEAST_ELEMENTS:
             return
+        if kernel.schedule.joined:
+            return
         may_turn = not kernel.schedule.across and not kernel.scans
         for each in [kernel, *[kernel.scheduled(across=True)] * may_turn]:
             if loads := list(packable(each)):

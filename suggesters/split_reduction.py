@@ -9,21 +9,24 @@ from collections.abc import Iterator, Sequence
 
 from tensorc.ir import graph, index, views
 from tensorc.ir.graph import Graph, Node
+from tensorc.ir.pieces import is_reshape
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.walk import walk
-from tensorc.planning.cost import part_length, parts_to_fill
+from tensorc.planning.cost import LONG_ROW, part_length, parts_to_fill
 from tensorc.planning.partition import reduced_length
 from tensorc.registry import Suggester, Suggestion
 
 _LONG_PRODUCT = 1 << 15
 _BEYOND_CACHE = 1 << 22
+_FEW_COLUMNS, _LINES = 32, 64
 
 
 class SplitReduction(Suggester):
     """Share a long reduction among blocks when there are too few rows to fill the device.
 
-    Each part is a run of the row, and the partial results are combined in order, so the result does not depend on
-    timing. The number of parts follows from the shapes and the kind of device, never from the number of threads.
+    Each part is a run of the row, or if the reduction commutes, may be every so many of its terms. The partial results
+    are combined in order, so the result does not depend on timing. The number of parts follows from the shapes and the
+    kind of device, never from the number of threads.
     """
 
     name = "split_reduction"
@@ -32,6 +35,8 @@ class SplitReduction(Suggester):
     def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
         device = target.capabilities
         split_rows = functools.partial(_split_rows, device, _last_passes(subject))
+        if not device.gpu:
+            yield Suggestion("reduce a few long columns as many", lambda: subject.rewrite(_side_by_side))
         yield Suggestion("reduce long rows in parts", lambda: subject.rewrite(split_rows))
         yield Suggestion("split the k of long products", lambda: subject.rewrite(functools.partial(_split_k, device)))
 
@@ -43,6 +48,38 @@ def _last_passes(subject: Graph) -> set[Node]:
         for arg in node.args:
             widest[arg] = max(widest.get(arg, 0), widest.get(node, 0), node.size)
     return {x for x, size in widest.items() if x.kind == "reduce" and x.args[0].size > max(size, _BEYOND_CACHE)}
+
+
+def _side_by_side(node: Node) -> Node | None:
+    """Lay runs of lines end to end, so that a few columns fill a CPU's vectors. Spare lines join the second step."""
+    if node.kind != "reduce" or not node.attr.commutative or node.size == 0:
+        return None
+    shape, axes, length = node.args[0].shape, sorted(node.attr.axes), reduced_length(node)
+    terms, rest = node.args[: node.attr.count], node.args[node.attr.count :]
+    if not axes or len(axes) <= axes[-1] - axes[0] or any(x.shape for x in rest):
+        return None
+    before, after = shape[: axes[0]], shape[axes[-1] + 1 :]
+    width, axis, whole = math.prod(after), axes[0], length - length % _LINES
+    if not 1 < width < _FEW_COLUMNS or length * width <= LONG_ROW or not all(map(_lies_whole, terms)):
+        return None
+
+    def lines(x: Node, taken: range) -> Node:
+        return views.window(
+            views.reshape(x, (*before, length, *after)), [*map(range, before), taken, *map(range, after)]
+        )
+
+    reduction = dataclasses.replace(node.attr, axes=(axis,))
+    wide = [views.reshape(lines(x, range(whole)), (*before, whole // _LINES, _LINES * width)) for x in terms]
+    partial = [views.reshape(x, (*before, _LINES, *after)) for x in graph.reduce(reduction, wide, rest)]
+    if whole < length:
+        partial = [graph.concat([x, lines(term, range(whole, length))], axis) for x, term in zip(partial, terms)]
+    return graph.reduce(reduction, partial, rest)[0].args[0]
+
+
+def _lies_whole(terms: Node) -> bool:
+    """Whether all that they are computed from is one number, or has their shape in memory."""
+    sources = (x for x in walk([terms], stop=lambda x: x.kind != "map") if x.shape and x.kind != "map")
+    return all(x.kind != "iota" and (x.kind != "view" or is_reshape(x) or x.args[0].size == 1) for x in sources)
 
 
 def _split_rows(device: DeviceCapabilities, last_passes: set[Node], node: Node) -> Node | None:

@@ -29,6 +29,7 @@ _GPU_TILES = (
     ((16, 8, 128), (2, 2), 8),
 )
 """A block's m, n and k, a thread's rows and columns, and the teams that share k. Of equals, the first is taken."""
+_CACHED_LINE = 1 << 14
 _LONG_LINE = 1 << 20
 _READ_ONCE = 1.4
 """The cost model takes every element to be read from memory once, as only such tiles make true of long lines."""
@@ -62,11 +63,14 @@ class Tiling(Suggester):
             description = "tiles of 8 lines, which read the same data and are too long for the cache"
             yield Suggestion(description, functools.partial(kernel.scheduled, **changes), _READ_ONCE)
         elif not device.gpu and kernel.form == "map" and not kernel.in_order and _transposes(kernel):
-            yield Suggestion("256 x 64 tiles, as it reads along both axes", lambda: kernel.scheduled(tile=(256, 64)))
+            lines, columns = (256, 64) if kernel.shape[-2] >= 64 else (64, 1024)
+            description = f"{lines} x {columns} tiles, as it reads along both axes"
+            yield Suggestion(description, lambda: kernel.scheduled(tile=(lines, columns)))
 
 
 def _transposes(kernel: Kernel) -> bool:
-    if len(kernel.axes) < 2 or min(map(index.extent, kernel.axes[-2:])) < 64:
+    """A few lines need no tiles until they are too long for the cache."""
+    if len(kernel.axes) < 2 or kernel.shape[-1] < (64 if kernel.shape[-2] >= 64 else _CACHED_LINE):
         return False
     lines, columns = kernel.axes[-2:]
     return any(index.stride(at, lines) in (1, -1) and columns in at.free for _, at in kernel.accesses)

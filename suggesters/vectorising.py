@@ -15,6 +15,9 @@ from tensorc.planning.instructions import power_of_two, widest
 from tensorc.registry import Suggester, Suggestion
 
 _SHIFTED_ROW = 1024
+_MANY_ELEMENTS = 1 << 14
+_FEWER_LINES = 1.2
+"""The cost model does not count what it takes to start and end a line."""
 
 
 class Vectorising(Suggester):
@@ -37,6 +40,17 @@ class Vectorising(Suggester):
             where = (" across rows" if across else " along the row") * bool(kernel.sweeps)
             change = functools.partial(kernel.scheduled, across=across, lanes=lanes, unroll=unroll)
             yield Suggestion(f"{lanes} lanes{where}, {unroll} vector{'s' * (unroll > 1)} a step", change)
+        if not device.gpu and (lanes := _lanes_over_lines(kernel, device)):
+            change = functools.partial(kernel.scheduled, lanes=lanes, joined=True)
+            yield Suggestion(f"{lanes} lanes, which run on from one short line into the next", change, _FEWER_LINES)
+
+
+def _lanes_over_lines(kernel: Kernel, device: DeviceCapabilities) -> int:
+    """0 unless it is a large map whose lines would leave half of a vector empty."""
+    if kernel.form != "map" or kernel.in_order or len(kernel.axes) < 2 or kernel.rows < _MANY_ELEMENTS:
+        return 0
+    lanes = device.vector_bytes // widest(kernel.exprs, kernel.axes)
+    return lanes * (2 * kernel.shape[-1] < lanes)
 
 
 def _for_cpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, int, int]]:

@@ -40,6 +40,8 @@ class Schedule:
     """The loops over the rows, outermost first, by their places in the result's own order; () keeps that."""
     packed: bool = False
     """A CPU's task first copies the operands that its lanes would gather."""
+    joined: bool = False
+    """A CPU takes a map's innermost loops as one, so that a vector holds several short lines."""
 
     def __str__(self) -> str:
         parts = {
@@ -54,6 +56,7 @@ class Schedule:
             f"{self.unroll} {'vectors' if self.lanes > 1 else 'elements'} a step": self.unroll > 1,
             "staged": self.staged,
             "packed": self.packed,
+            "short lines joined": self.joined,
             f"{self.pipeline} tiles in flight": self.pipeline > 1,
             "chained": self.chained,
             f"clusters of {self.cluster}": self.cluster > 1,

@@ -170,6 +170,9 @@ def _schedule(kernel: Kernel, target: Target) -> Checks:
     yield not device.gpu or schedule.threads <= device.max_threads, f"a block has at most {device.max_threads} threads"
     yield device.gpu or schedule.threads == 1, "a CPU has tasks, not blocks of threads"
     yield schedule.threads % schedule.row_threads == 0, "row_threads divides threads"
+    if schedule.joined:
+        is_map = kernel.form == "map" and len(kernel.axes) > 1 and not (device.gpu or kernel.in_order)
+        yield is_map, "only a CPU's map of two or more loops joins its lines"
     if kernel.repeat:
         yield schedule.row_threads == (1 if schedule.across else schedule.threads), "a block or a thread takes a loop"
         yield schedule.lanes == 1 or (schedule.across and not device.gpu), "only a CPU's lanes take a loop each"

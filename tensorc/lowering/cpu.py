@@ -11,6 +11,7 @@ from ..ir.kernel import Array, Kernel, Once, Sweep, trips
 from ..ir.loops import Procedure, first, permute, smaller
 from ..ir.scalar import TRUE, Expr, variable
 from ..ir.walk import walk
+from ..planning.joining import joined
 from .coarse import Coarse
 from .emitter import Emitter
 from .holding import Held, computed_in, is_costly, is_slow, shared_values
@@ -23,6 +24,7 @@ _STREAMS = 8
 """Positions of a sweep that a strip reads side by side. One short run at a time leaves memory mostly idle."""
 _PAGE = 1024
 """Elements. Longer runs, and whole lines, need half as many streams."""
+_MANY_ROWS = 1024
 
 
 def lower(kernel: Kernel) -> Procedure:
@@ -32,6 +34,7 @@ def lower(kernel: Kernel) -> Procedure:
 
 def write(out: Emitter, kernel: Kernel) -> int:
     """Returns the number of tasks."""
+    kernel = joined(kernel) if kernel.schedule.joined else kernel
     return _across(out, kernel) if kernel.schedule.across else _along(out, kernel)
 
 
@@ -91,10 +94,16 @@ def _across(out: Emitter, kernel: Kernel) -> int:
     across = math.ceil(columns / tile_columns)
 
     def line(start: Expr, stop: Expr) -> None:
-        if kernel.sweeps:
+        if kernel.sweeps and _squares_would_be_empty(kernel):
+            each_vector(out, inner, start, stop, lambda *_: _row_a_lane(out, kernel, inner, None))
+        elif kernel.sweeps:
             with out.loop("strip", start, stop, strip) as at:
                 end = out.let("strip_end", smaller(at + strip, stop))
-                (_strip if schedule.unroll > 1 else _row_a_lane)(out, kernel, inner, at, end)
+                if schedule.unroll > 1:
+                    _strip(out, kernel, inner, at, end)
+                else:
+                    out.bind_lanes(inner, at, end)
+                    _row_a_lane(out, kernel, inner, (at, end))
         else:
             out.hoist(() if kernel.in_order else kernel.stages[0].exprs)
             coarse = Coarse.find(kernel.stages[0].exprs, inner)
@@ -184,10 +193,16 @@ def _common_to_rows(out: Emitter, sweep: Sweep, inner: Expr) -> list[Expr]:
     return [x for x in found if is_costly(x) and all(y.op not in ("fold", "scan") for y in walk([x]))]
 
 
-def _row_a_lane(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Expr) -> None:
-    """A strip of one vector: its state stays in registers, and rows that lie along memory are read in squares."""
+def _squares_would_be_empty(kernel: Kernel) -> bool:
+    """Whether there are many rows, so short that it is cheaper to pick their elements out of whole vectors."""
+    schedule = kernel.schedule
+    is_short = 4 * kernel.length <= schedule.lanes and schedule.unroll == 1
+    return is_short and bool(kernel.axes) and kernel.shape[-1] >= _MANY_ROWS
+
+
+def _row_a_lane(out: Emitter, kernel: Kernel, inner: Expr, rows: tuple[Expr, Expr] | None) -> None:
+    """A strip of one vector: its state stays in registers. Given `rows`, what lies along them is read in squares."""
     lanes, lane = kernel.schedule.lanes, index.ZERO if out.lane is None else out.lane
-    out.bind_lanes(inner, start, stop)
     values = shared_values(kernel, lambda x: kernel.schedule.staged and is_slow(x))
     held = Held(out, kernel, values, lambda x, sweep: out.scratch("held", x.dtype, sweep.length * lanes))
     for sweep in kernel.sweeps:
@@ -196,7 +211,7 @@ def _row_a_lane(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Ex
         state = scanner.variables("state", scanner.initial()) if scanner else []
         earlier = held.earlier(sweep)
         exprs = [x for x in computed_in(sweep, earlier) if x not in earlier]
-        squares = Squares(out, inner, sweep.position, (start, stop), exprs, sweep.stores)
+        squares = Squares(out, inner, sweep.position, rows, exprs, sweep.stores)
         with (
             totals.blocks(lanes, lanes) as (begin, end, running),
             out.loop("base", begin, end, lanes, back=sweep.reverse) as base,

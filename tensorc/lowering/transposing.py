@@ -22,23 +22,27 @@ def turns(at: Expr, across: Expr, along: Expr) -> bool:
 
 
 class Squares:
-    """The lanes take `across` from `first` up to `stop`, and a square has as many positions `along` the lines."""
+    """The lanes take `across` from `first` up to `stop`, and a square has as many positions `along` the lines.
+
+    With no `lines`, nothing is turned.
+    """
 
     def __init__(
         self,
         out: Emitter,
         across: Expr,
         along: Expr,
-        lines: tuple[Expr, Expr],
+        lines: tuple[Expr, Expr] | None,
         exprs: Iterable[Expr],
         stores: Sequence[Store],
     ) -> None:
-        self.out, self.across, self.along, (self.first, self.stop) = out, across, along, lines
+        self.out, self.across, self.along = out, across, along
+        self.first, self.stop = lines or (index.ZERO, index.ZERO)
         self.lane = index.ZERO if out.lane is None else out.lane
         self.side = index.extent(self.lane)
 
         def suits(at: Expr, guard: Expr) -> bool:
-            return self.side > 1 and turns(at, across, along) and is_direct(at, guard)
+            return lines is not None and self.side > 1 and turns(at, across, along) and is_direct(at, guard)
 
         self._loads = {x: self._square(x.attr[0], x) for x in exprs if x.op == "load" and suits(*x.args)}
         self._stores = {

@@ -13,6 +13,7 @@ from ..ir.schedule import Schedule
 from ..ir.target import DeviceCapabilities
 from . import loop_cost, product_cost
 from .instructions import function_instructions, instructions
+from .joining import joined
 from .packable import packable
 
 THREADS_TO_FILL = 512
@@ -42,6 +43,7 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
         return loop_cost.step_seconds(kernel, device)
     if kernel.product and kernel.schedule.tile:
         return max(product_cost.seconds(kernel, kernel.product, device), _LEAST_SECONDS / 4)
+    kernel = joined(kernel) if kernel.schedule.joined else kernel
     schedule = kernel.schedule
     along = neighbours(kernel, schedule.across)
     elements = kernel.rows * kernel.length
