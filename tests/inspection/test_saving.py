@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import platform
 import shutil
 import subprocess
 
@@ -67,6 +68,22 @@ def test_a_jitted_function_takes_new_arrays_and_numbers(command, tmp_path):
     np.testing.assert_array_equal(mixed, X * (1 - 0.7 / 3) + X * X)  # nothing became a multiply-add
     np.testing.assert_allclose(turned, X[0] * (2 - 3j), rtol=1e-6)
     np.testing.assert_array_equal(same, X)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_a_processor_with_narrower_vectors_builds_it_and_gives_the_same_bits(compiler, tmp_path):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+
+    def function(x, w):
+        return tc.nn.softmax(x @ w), tc.cumsum(tc.sin(x.astype(tc.float64)), axis=1), x[:, :3] * x[0, :3]
+
+    tc.compile(function, X, W, target="c").save(tmp_path)
+    status, outputs = run_in_c(tmp_path, [X, W], command=(compiler, "-O1", "-mno-avx"))
+    assert status == 0
+    for got, expected in zip(outputs, function(tc.asarray(X, device="cpu"), tc.asarray(W, device="cpu")), strict=True):
+        np.testing.assert_array_equal(got, expected)
 
 
 def loops(xp, a, b, steps):
