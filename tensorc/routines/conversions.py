@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..ir.dtypes import DType, bfloat16, bool_, float16, float32, float64, int32, int64, tfloat32, uint32, uint64
-from ..ir.scalar import Expr, Routine, constant, routine, select
+from ..ir.scalar import Expr, Routine, constant, rebuild, routine, select
 from .toolkit import bits_of, choose, isnan
 
 Value = tuple[Expr, ...]
@@ -98,6 +98,8 @@ def _truncation(signed: DType, unsigned: DType) -> dict[DType, Routine]:
 _TRUNCATE = _truncation(int32, uint32) | _truncation(int64, uint64)
 _WIDEN = {float16: float16_to_float, bfloat16: bfloat16_to_float, bool_: byte_to_bool}
 _SHORTEN = {float16: float_to_float16, bfloat16: float_to_bfloat16}
+_MODULAR = ("add", "subtract", "multiply", "negative")
+"""The low bits of their results follow from the low bits of their operands."""
 
 
 def _is_short_integer(dtype: DType) -> bool:
@@ -141,7 +143,10 @@ def encode(value: Expr, dtype: DType) -> Expr:
 def settle(value: Value, dtype: DType) -> Value:
     """`value` rounded or wrapped to a dtype that is narrower than its register."""
     if _is_short_integer(dtype):
-        return (_wrap(_unwrap(value[0], dtype), dtype),)
+        x = _unwrap(value[0], dtype)
+        if x.op in _MODULAR:
+            x = rebuild(x, tuple(_unwrap(arg, dtype) for arg in x.args))
+        return (_wrap(x, dtype),)
     if dtype in (float16, bfloat16, tfloat32):
         return (decode(encode(value[0], dtype), dtype),)
     return value
@@ -173,6 +178,8 @@ def cast(value: Value, source: DType, result: DType) -> Value:
         truths = [part if source is bool_ else part.ne(0) for part in value]
         return (truths[0] | truths[-1],)
     parts = [_cast_part(part, source.real, result.real) for part in value[: result.parts]]
+    if source is bool_ and _is_short_integer(result):
+        return (parts[0],)
     return settle((*parts, constant(0, result.register))[: result.parts], result)
 
 
