@@ -106,6 +106,8 @@ class VectorPrinter(CPrinter):
             return text
         if (source.bits, result.bits, self.lanes) in _X86_WIDENING and "f" not in (source.kind, result.kind):
             return Text(f"{self._widener(source, result)}({text.code})")
+        if (source.bits, result.bits, self.lanes, self.vector_bytes) == (32, 8, 8, 32) and source.kind != "f":
+            return Text(f"{self._narrower(source, result)}({text.code})")
         if max(source.bits, result.bits) > 2 * min(source.bits, result.bits):
             between = as_dtype(f"{'u' * (source.kind == 'u')}int16")
             return self.converted(self.converted(text, source, between), between, result)
@@ -128,6 +130,20 @@ class VectorPrinter(CPrinter):
             "#endif",
         ]
         return self.function(f"widen_{narrow}_to_{self.short_name(result)}", wide, f"{narrow} x", *body)
+
+    def _narrower(self, source: DType, result: DType) -> str:
+        """Two shuffles of AVX2, the first within each half. GCC takes five instructions."""
+        wide, narrow, macro = self.vector(source), self.vector(result), self.helper("SHUFFLE", lambda: _SHUFFLE)
+        low_bytes = ", ".join(str(n // 16 * 16 + n % 4 * 4) for n in range(32))
+        body = [
+            "typedef char bytes __attribute__((vector_size(32)));",
+            f"x = ({wide}){macro}(bytes, (bytes)x, (bytes)x, {low_bytes});",
+            f"x = {self.shuffled(source, 'x', 'x', (0, 4) * 4)};",
+            f"{narrow} narrow;",
+            "__builtin_memcpy(&narrow, &x, sizeof narrow);",
+            "return narrow;",
+        ]
+        return self.function(f"narrow_{wide}_to_{self.short_name(result)}", narrow, f"{wide} x", *body)
 
     def _bits(self, dtype: DType) -> DType:
         """The signed integer of the same width, which a comparison gives."""
