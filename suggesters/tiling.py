@@ -17,6 +17,8 @@ from tensorc.registry import Suggester, Suggestion
 
 _SLAB = 256
 """The k that a CPU packs at once. It sets how a product's sums are grouped."""
+_NARROW_TILE = 48
+"""With fewer columns, a CPU's tall tile does little with each row of `a` that it packs. A square one packs less."""
 _GPU_TILES = (
     ((32, 32, 16), (2, 2), 1),
     ((64, 64, 16), (4, 4), 1),
@@ -129,5 +131,7 @@ def _cpu_tile(kernel: Kernel, product: Product, device: DeviceCapabilities) -> d
     tasks = min(2 * device.units, math.ceil(batches * m * n * k / 2**22))
     down = max(math.ceil(m / 528), min(math.ceil(tasks / (batches * across)), m // 192))
     across = max(across, min(math.ceil(tasks / (batches * down)), math.ceil(n / (2 * columns))))
+    while across > 1 and n / across < min(_NARROW_TILE, m / down / 2):
+        down, across = 2 * down, math.ceil(across / 2)
     tile = rows * math.ceil(m / down / rows), columns * math.ceil(n / across / columns), _SLAB
     return {"tile": tile, "registers": (rows, columns), "staged": True}
