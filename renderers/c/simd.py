@@ -45,11 +45,16 @@ class SimdPrinter(VectorPrinter):
         count = f"[{array.size // array.lanes}]" * (not array.is_variable)
         return [f"{self.vector(array.dtype.storage.register)} {array.name}{count};"]
 
-    def _access(self, array: Array, at: Expr, guard: Expr) -> tuple[_Access, list[str]]:
-        """With the arguments that its helper takes."""
+    def _step(self, at: Expr) -> int | None:
+        """From one lane's element to the next, if they are evenly spaced."""
         step = index.stride(at, self.lane) if self.varies(at) else None
         if step is not None and any(self.varies(atom) for atom in index.terms(at - self.lane * step)[0]):
-            step = None
+            return None
+        return step
+
+    def _access(self, array: Array, at: Expr, guard: Expr) -> tuple[_Access, list[str]]:
+        """With the arguments that its helper takes."""
+        step = self._step(at)
         scale = f"{array.dtype.parts} * " * (array.dtype.parts > 1)
         if step in (1, -1):
             access = _Access("" if step == 1 else "_reversed", (), f"{'-' * (step < 0)}{scale}lane")
@@ -106,6 +111,17 @@ class SimdPrinter(VectorPrinter):
             return Text(f"{self.text(guard).within(BITS)} ? {loaded} : {blank}", CHOICE)
         access, arguments = self._access(array, at, guard)
         return Text(f"{self._loader(array.dtype, part, access)}({', '.join(arguments)})")
+
+    def spell_select(self, x: Expr) -> Text:
+        """Few vectors straddle the place where an index wraps round. Saying so keeps registers for the others."""
+        condition, yes, no = x.args
+        if self.varies(condition) or not yes.op == no.op == "load" or self._gathers(yes) or not self._gathers(no):
+            return super().spell_select(x)
+        adjacent, gathered = (self.spread(each).within(BITS) for each in (yes, no))
+        return Text(f"__builtin_expect({self.code(condition)}, 1) ? {adjacent} : {gathered}", CHOICE)
+
+    def _gathers(self, x: Expr) -> bool:
+        return self.varies(x.args[0]) and self._step(x.args[0]) is None
 
     def _loader(self, dtype: DType, part: int, access: _Access) -> str:
         stored, vector = dtype.storage, self.vector(dtype.storage)
