@@ -148,8 +148,9 @@ class Checkerboard(NamedTuple):
     def swept(self, spins: Parts, bias: Parts, noise: Noise) -> Parts:
         limits = self._limits(bias[0], noise.spread) if noise.method == "gibbs" and not bias[0].ndim else None
         shape = spins[0].shape if self.within is None else (int(self.within[1]), *spins[0].shape[1:])
+        keys = tc.vmap(tc.random.fold_in, (None, 0))(noise.key, tc.arange(len(spins)))  # in one launch
         for part in sorted(range(len(spins)), key=lambda part: part.bit_count() % 2):
-            own = noise._replace(key=tc.random.fold_in(noise.key, part))
+            own = noise._replace(key=keys[part])
             if limits is None:
                 thresholds = self._own_rows(own.thresholds(shape))
                 new = _updated(spins[part], bias[part] + self._products(spins, part), thresholds)
