@@ -91,6 +91,8 @@ class Fuser(Partitioner):
             return False
         if scan_axis is not None and not all(_is_in_step(node, scan_axis, *use) for use in uses):
             return False  # this reader could not run the scan, and one map is less to store than the scan's states
+        if node.op == "cast" and node.args[0].dtype.itemsize < node.dtype.itemsize:
+            return True  # if anything is to be stored, it is the narrower argument
         evaluations = sum(count for _, count in uses)
         times = evaluations / node.size
         if (times - 1) * instructions <= _ROUND_TRIP * (times + 1) and (len(uses) <= 4 or instructions <= _ROUND_TRIP):

@@ -165,6 +165,17 @@ def test_a_repeated_stencil_stores_its_steps_instead_of_multiplying_them():
     assert sum(kernel.flops for kernel in program.kernels) < 3 * 12 * 3 * (1 << 18)
 
 
+def test_a_value_is_stored_before_it_is_widened(device):
+    def smoothed(m, x):
+        wide = (m.exp(m.sin(x)) * 3 + 0.25).astype(np.int8).astype(np.int32)
+        return wide[4:] + wide[3:-1] + wide[2:-2] + wide[1:-3] + wide[:-4]
+
+    x = RNG.integers(10, size=1 << 18).astype(np.float32)
+    stores, _ = tc.compile(smoothed(tc, tc.asarray(x)), target="cuda:sm_90").kernels
+    assert stores.bytes == x.nbytes + x.size
+    np.testing.assert_array_equal(smoothed(tc, tc.asarray(x)).numpy(), smoothed(np, x))
+
+
 def test_many_inputs_and_long_chains_are_cut_into_kernels_that_fit(device):
     arrays = RNG.integers(100, size=(130, 9), dtype=np.int32)
     total = sum(map(tc.asarray, arrays))
