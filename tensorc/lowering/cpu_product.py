@@ -96,10 +96,10 @@ class Tiles(ABC):
         with out.loop("m", top, smaller(top + self.rows, m_end)) as m:
             out.bind(product.m, m)
 
-            def finish(*_: Expr) -> None:
+            def finish(_: Expr, inside: Expr) -> None:
                 at = sums_start + (m - top) * self.width + out.known[product.n] - start
                 for total, sums in zip(product.total, self.sums):
-                    out.bind(total, out.let(total.attr[0], out.get(sums, at)))
+                    out.bind(total, out.let(total.attr[0], out.get(sums, at)), inside)
                 out.write(self.kernel.stores)
 
             each_vector(out, product.n, start, end, finish)

@@ -34,19 +34,20 @@ class Epilogue:
         self._out, self._product, self._stores, self._place = out, product, stores, place
         (steps, lanes), roots = shape, [*(x for store in stores for x in store.exprs), *more]
         self.vectors = Vectors(out, product.n, lanes, steps, walk(roots, stop=lambda x: x.op == "fold"), turns=turns)
+        self._has_effects = bool(stores) or any(x.op == "check" for x in walk(roots))
 
-    def _locate(self, part: Expr, is_stored: bool) -> tuple[Expr, Expr]:
-        """Until it is stored, a vector past the edge may repeat the last one, which spares a branch."""
+    def _locate(self, part: Expr, has_effects: bool) -> tuple[Expr, Expr]:
+        """Unless it is stored or checked, a vector past the edge may repeat the last one, which spares a branch."""
         out, product, lanes = self._out, self._product, self.vectors.lanes
         (m, n), rows, columns = self._place(part), out.extent(product.m), out.extent(product.n)
-        repeats = not is_stored and index.extent(product.n) % lanes == 0
+        repeats = not has_effects and index.extent(product.n) % lanes == 0
         m = out.let("m", smaller(m, rows - 1) if repeats else m)
         n = out.let("n", smaller(n, columns - lanes) if repeats else n)
         out.bind(product.m, m)
         return n, TRUE if repeats else (m < rows) & (n < columns)
 
     def load(self) -> None:
-        self.vectors.load(lambda part: self._locate(part, is_stored=False))
+        self.vectors.load(lambda part: self._locate(part, has_effects=False))
 
     def finish(self, total: Total, keep: Callable[[Expr], None] = lambda slot: None) -> None:
         """After `load`. At each slot, `keep` is called once the sum is known."""
@@ -56,7 +57,7 @@ class Epilogue:
                 self._out.bind(var, self._out.let(var.attr[0], value))
             keep(slot)
 
-        self.vectors.run(lambda part: self._locate(part, bool(self._stores)), self._stores, visit)
+        self.vectors.run(lambda part: self._locate(part, self._has_effects), self._stores, visit)
 
 
 def epilogue(

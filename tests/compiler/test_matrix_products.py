@@ -216,3 +216,14 @@ def test_no_name_in_a_template_hides_an_argument(target, n):
     declared = re.findall(r"(?:\b(?:int|unsigned|float|auto|char)[&*]? |, )(\w+)(?: = |\[\d*\];|[,;] )", body)
     assert "stride" in arguments and "slab" in declared
     assert not arguments & set(declared)
+
+
+@pytest.mark.parametrize("dtype", [tc.bfloat16, tc.float32, tc.float64])
+@pytest.mark.parametrize(("m", "n"), [(19, 72), (261, 259)])
+def test_a_tiles_padding_is_no_index_out_of_range(device, dtype, m, n):
+    """The sums past the edges are 0, which would be out of range here."""
+    a, b, table = RNG.integers(1, 3, (m, 64)), np.ones((64, n), int), np.arange(65, dtype=np.float32) * 3
+    places = (tc.asarray(a, dtype=dtype) @ tc.asarray(b, dtype=dtype)).astype(tc.int32)
+    np.testing.assert_array_equal(tc.asarray(table)[128 - places].numpy(), table[128 - a @ b])
+    with pytest.raises(IndexError):
+        tc.asarray(table)[places].numpy()
