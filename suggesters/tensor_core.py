@@ -123,7 +123,8 @@ def _wgmma_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -
         (128, 128, 16),
         (128, 64, 16) if m > 64 else (64, 128, 16),
     ]
-    for height, width, rows in [*shared, (64, 256, 16)]:
+    is_small = batches * math.ceil(m / 64) * math.ceil(n / 64) <= device.units
+    for height, width, rows in [*shared, (64, 256, 16), *[(64, 64, 16)] * is_small]:
         # No block shares `a`, so a tall tile loses most where its lines straddle those of the cache.
         if (is_crowded and rows * width > 16 * 192) or (height > 128 and line_bytes % 128):
             continue

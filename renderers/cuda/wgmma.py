@@ -24,7 +24,7 @@ from .printer import CudaPrinter
 from .templates import fill
 
 BOX_LINES, LINE_BYTES = 64, 128
-"""Everything moves in boxes of this shape, which the 128-byte swizzle needs."""
+"""Everything moves in boxes with room for so many lines. The 128-byte swizzle needs their length."""
 BOX_BYTES = BOX_LINES * LINE_BYTES
 _TYPES = {float16: "f16", bfloat16: "bf16", tfloat32: "tf32"}
 _TEMPLATE_NAMES = ("piece_top", "piece_left", "batch", "own_row", "piece", "sums", "results")
@@ -70,7 +70,9 @@ def render(kernel: Kernel, target: Target) -> Launch:
     awaited = _whole_matrices_read(out, kernel, product)
     counts = math.ceil(m / (tile_m * schedule.cluster)), math.ceil(n / tile_n)
     tiles = batches * math.prod(counts)
-    for role, value in zip(("tiles_down", "tiles_across", "tiles"), (*counts, tiles)):
+    slab_lines = sum(side // BOX_LINES * _box_lines(x, product) for side, x in zip((tile_m, tile_n), operands))
+    roles = "tiles_down", "tiles_across", "tiles", "slab_bytes"
+    for role, value in zip(roles, (*counts, tiles, slab_lines * LINE_BYTES)):
         out.sizes.new(role, value)
     inner = out.extent(product.k)
 
@@ -113,7 +115,7 @@ def render(kernel: Kernel, target: Target) -> Launch:
         M=printer.code(out.extent(product.m)),
         N=printer.code(out.extent(product.n)),
     )
-    return printer.launch(procedure, text, [_tensor_map(kernel, matrix, batches) for matrix in matrices.values()])
+    return printer.launch(procedure, text, [_tensor_map(kernel, product, matrix) for matrix in matrices.values()])
 
 
 def _whole_matrices_read(out: Emitter, kernel: Kernel, product: Product) -> list[tuple[Array, Expr]]:
@@ -147,13 +149,21 @@ def _staged_store(kernel: Kernel, product: Product) -> tuple[Store, Strided] | t
     return None, None
 
 
-def _tensor_map(kernel: Kernel, matrix: Strided, batches: int) -> TensorMap:
-    dtype, lines = matrix.array.dtype, index.extent(matrix.across)
+def _box_lines(matrix: Strided, product: Product) -> int:
+    """The copy engine is slow to fill lines past the edge with zeros, and only those of k need it.
+
+    What a short box leaves in shared memory reaches only sums that are dropped.
+    """
+    return min(index.extent(matrix.across), BOX_LINES) if matrix.along is product.k else BOX_LINES
+
+
+def _tensor_map(kernel: Kernel, product: Product, matrix: Strided) -> TensorMap:
+    dtype, lines, batches = matrix.array.dtype, index.extent(matrix.across), product.shape[0]
     return TensorMap(
         array=kernel.arrays.index(matrix.array),
         dtype=dtype,
         offset=matrix.offset,
         extents=(index.extent(matrix.along), lines, batches if matrix.batch_step else 1),
         strides=(matrix.line_step, matrix.batch_step or matrix.line_step * lines),
-        box=(LINE_BYTES // dtype.itemsize, BOX_LINES, 1),
+        box=(LINE_BYTES // dtype.itemsize, _box_lines(matrix, product), 1),
     )

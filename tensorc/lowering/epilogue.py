@@ -34,10 +34,10 @@ class Epilogue:
         self._out, self._product, self._stores, self._place = out, product, stores, place
         (steps, lanes), roots = shape, [*(x for store in stores for x in store.exprs), *more]
         self.vectors = Vectors(out, product.n, lanes, steps, walk(roots, stop=lambda x: x.op == "fold"), turns=turns)
-        self._has_effects = bool(stores) or any(x.op == "check" for x in walk(roots))
+        self._has_effects = bool(stores) or any(x.op in ("check", "bounded") for x in walk(roots))
 
     def _locate(self, part: Expr, has_effects: bool) -> tuple[Expr, Expr]:
-        """Unless it is stored or checked, a vector past the edge may repeat the last one, which spares a branch."""
+        """Unless it is stored or indexes, a vector past the edge may repeat the last one, which spares a branch."""
         out, product, lanes = self._out, self._product, self.vectors.lanes
         (m, n), rows, columns = self._place(part), out.extent(product.m), out.extent(product.n)
         repeats = not has_effects and index.extent(product.n) % lanes == 0

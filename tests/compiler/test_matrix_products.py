@@ -143,6 +143,9 @@ def gpu():
         ((3,), 33, 65, 17),
         ((3,), 200, 131, 64),
         ((), 2304, 2568, 136),
+        ((), 5, 9000, 1000),
+        ((), 20000, 24, 200),
+        ((300,), 13, 40, 136),
     ],
 )
 def test_tensor_cores_against_float64(gpu, dtype, transposed, batch, m, n, k):
@@ -158,6 +161,14 @@ def test_tensor_cores_against_float64(gpu, dtype, transposed, batch, m, n, k):
     )
     assert instruction(result) == ("wgmma" if readable and "tensor_maps" in gpu.capabilities.features else "wmma")
     assert_rounded_once(result, exact_a @ exact_b + exact_c, k)
+
+
+@pytest.mark.parametrize("dtype", SHORT_FLOATS)
+def test_what_an_earlier_product_left_on_the_chip_reaches_no_result(gpu, dtype):
+    (a, exact_a), (b, exact_b) = matrix((11, 904), dtype), matrix((904, 24), dtype, transposed=True)
+    spoilt = tc.asarray(np.full((2048, 1024), np.nan, np.float32), dtype=dtype)
+    tc.realize(spoilt @ spoilt.T)
+    assert_rounded_once(a @ b, exact_a @ exact_b, 904)
 
 
 @pytest.mark.parametrize("dtype", SHORT_FLOATS)
@@ -177,7 +188,7 @@ def test_tensor_cores_with_two_outputs_and_sliced_operands(gpu, k):
 
 @pytest.mark.parametrize("dtype", [tc.bfloat16, tc.float16])
 @pytest.mark.parametrize(
-    ("m", "n", "k", "tile"), [(8200, 3080, 264, (64, 256)), (4099, 2049, 520, None), (9, 1000, 520, (64, 128))]
+    ("m", "n", "k", "tile"), [(8200, 3080, 264, (64, 256)), (4099, 2049, 520, None), (9, 1000, 520, (64, 64))]
 )
 def test_tensor_cores_with_a_gated_epilogue(gpu, dtype, m, n, k, tile):
     (a, exact_a), (b, exact_b), (r, exact_r) = matrix((m, k), dtype), matrix((k, n), dtype), matrix((m, n), dtype)
