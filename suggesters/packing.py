@@ -19,6 +19,8 @@ _NEAR_BYTES = 1 << 15
 """Copies that each line reads again should stay in the first-level cache."""
 _TURNED_BYTES = 1 << 17
 """Copies that are read once need only the second, and longer runs suit the prefetcher."""
+_STRIP = 256
+"""Rows that are reduced together. In a single vector of them, each term would wait for the one before."""
 
 
 class Packing(Suggester):
@@ -63,5 +65,5 @@ def _tile(kernel: Kernel, loads: list[Expr]) -> dict[str, Any]:
         width = min(max(power_of_two(_NEAR_BYTES / column_bytes), 64), 1024)
         height = max(math.ceil(schedule.grain / kernel.length / min(width, columns)), 8 * REUSE)
     width = min(width, power_of_two(columns))
-    unroll = 1 if kernel.sweeps and not turned else schedule.unroll
+    unroll = max(min(width, _STRIP) // schedule.lanes, 1) if kernel.sweeps and not turned else schedule.unroll
     return {"tile": (min(height, lines), width), "unroll": unroll}
