@@ -33,7 +33,9 @@ class Epilogue:
     ) -> None:
         self._out, self._product, self._stores, self._place = out, product, stores, place
         (steps, lanes), roots = shape, [*(x for store in stores for x in store.exprs), *more]
-        self.vectors = Vectors(out, product.n, lanes, steps, walk(roots, stop=lambda x: x.op == "fold"), turns=turns)
+        exprs = walk(roots, stop=lambda x: x.op == "fold")
+        ahead = [x for x in exprs if x.op != "load" or x.free.isdisjoint(product.total)]  # the rest await the sums
+        self.vectors = Vectors(out, product.n, lanes, steps, ahead, turns=turns)
         self._has_effects = bool(stores) or any(x.op in ("check", "bounded") for x in walk(roots))
 
     def _locate(self, part: Expr, has_effects: bool) -> tuple[Expr, Expr]:

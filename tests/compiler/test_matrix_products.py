@@ -238,3 +238,13 @@ def test_a_tiles_padding_is_no_index_out_of_range(device, dtype, m, n):
     np.testing.assert_array_equal(tc.asarray(table)[128 - places].numpy(), table[128 - a @ b])
     with pytest.raises(IndexError):
         tc.asarray(table)[places].numpy()
+
+
+@pytest.mark.parametrize("dtype", [tc.bfloat16, tc.float32])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_product_gives_the_indices_along_an_axis(device, dtype, axis):
+    a, b = RNG.integers(2, size=(2, 72, 72))
+    table = RNG.standard_normal((72, 72), np.float32)
+    places = (tc.asarray(a, dtype=dtype) @ tc.asarray(b, dtype=dtype)).astype(tc.int32)
+    found = tc.take_along_axis(tc.asarray(table), places, axis=axis)
+    np.testing.assert_array_equal(found.numpy(), np.take_along_axis(table, a @ b, axis))
