@@ -27,10 +27,36 @@ from numpy import (
 )
 
 from . import nn, random
-from .api.bits import bitcast, complex
-from .api.borrowing import from_dlpack
-from .api.conversion import array, asarray, astype
-from .api.creation import (
+from .errors import CompileError, DeviceError, SuggesterError, TensorcError, TraceError, VerificationError
+from .interop.borrowing import from_dlpack
+from .interop.lending import to_gpuarray
+from .ir.dtypes import (
+    DType,
+    bfloat16,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    tfloat32,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from .ir.dtypes import as_dtype as dtype
+from .ir.dtypes import bool_ as bool
+from .ir.graph import Graph
+from .ir.kernel import Kernel
+from .ir.schedule import Schedule
+from .ir.target import DeviceCapabilities, Target
+from .ops.bits import bitcast, complex
+from .ops.conversion import array, asarray, astype
+from .ops.creation import (
     arange,
     empty,
     empty_like,
@@ -46,10 +72,10 @@ from .api.creation import (
     zeros,
     zeros_like,
 )
-from .api.datatypes import NamespaceInfo as _NamespaceInfo
-from .api.datatypes import finfo, iinfo, issubdtype, promote_types
-from .api.dynamic import dynamic_slice, dynamic_update_slice, scatter
-from .api.elementwise import (
+from .ops.datatypes import NamespaceInfo as _NamespaceInfo
+from .ops.datatypes import finfo, iinfo, issubdtype, promote_types
+from .ops.dynamic import dynamic_slice, dynamic_update_slice, scatter
+from .ops.elementwise import (
     abs,
     acos,
     acosh,
@@ -122,13 +148,8 @@ from .api.elementwise import (
     trunc,
     where,
 )
-from .api.exchange import to_gpuarray
-from .api.graph_cache import cache_graph
-from .api.graph_passes import Operation, map_graph
-from .api.indexing import scatter_add, segment_sum, take, take_along_axis
-from .api.jit import jit
-from .api.loops import fori_loop, scan, while_loop
-from .api.manipulation import (
+from .ops.indexing import scatter_add, segment_sum, take, take_along_axis
+from .ops.manipulation import (
     broadcast_arrays,
     broadcast_shapes,
     broadcast_to,
@@ -151,47 +172,26 @@ from .api.manipulation import (
     transpose,
     unstack,
 )
-from .api.missing import missing as _missing
-from .api.padding import pad
-from .api.patterns import rewrite
-from .api.products import dot, einsum, matmul, outer, tensordot, vecdot
-from .api.promotion import can_cast, isdtype, result_type
-from .api.reductions import all, allclose, any, argmax, argmin, count_nonzero, max, mean, min, prod, std, sum, var
-from .api.scans import associative_scan, cumprod, cumsum, cumulative_prod, cumulative_sum, reduce
-from .api.searching import nonzero, repeat, searchsorted
-from .api.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
-from .api.sorting import argsort, sort
-from .api.tensor import Tensor, realize
-from .errors import CompileError, DeviceError, SuggesterError, TensorcError, TraceError, VerificationError
-from .ir.dtypes import (
-    DType,
-    bfloat16,
-    complex64,
-    complex128,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    tfloat32,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
-from .ir.dtypes import as_dtype as dtype
-from .ir.dtypes import bool_ as bool
-from .ir.graph import Graph
-from .ir.kernel import Kernel
-from .ir.schedule import Schedule
-from .ir.target import DeviceCapabilities, Target
+from .ops.missing import missing as _missing
+from .ops.padding import pad
+from .ops.products import dot, einsum, matmul, outer, tensordot, vecdot
+from .ops.reductions import all, allclose, any, argmax, argmin, count_nonzero, max, mean, min, prod, std, sum, var
+from .ops.scans import associative_scan, cumprod, cumsum, cumulative_prod, cumulative_sum, reduce
+from .ops.searching import nonzero, repeat, searchsorted
+from .ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+from .ops.sorting import argsort, sort
 from .planning.cost import roofline
 from .registry import Renderer, Suggester, Suggestion, register_renderer, register_suggester, unregister_suggester
+from .rewriting.graph_passes import Operation, map_graph
+from .rewriting.patterns import rewrite
 from .runtime.counters import stats
 from .runtime.devices import devices, synchronize
 from .settings import options
+from .tensor.promotion import can_cast, isdtype, result_type
+from .tensor.tensor import Tensor, realize
+from .tracing.graph_cache import cache_graph
+from .tracing.jit import jit
+from .tracing.loops import fori_loop, scan, while_loop
 from .transforms.custom import custom_vjp, stop_gradient
 from .transforms.gradients import grad, value_and_grad, vjp
 from .transforms.vmap import vmap
@@ -315,8 +315,8 @@ if "einops" in _sys.modules:
 if _typing.TYPE_CHECKING:
     from . import distributed as distributed
     from . import pbit, rendering, testing
-    from .api.everyday import *  # noqa: F403
     from .inspection import CompiledKernel, Program, compile, source
+    from .ops.numpy_functions import *  # noqa: F403
 else:
 
     def __getattr__(name):
@@ -324,7 +324,9 @@ else:
             return _resolve_name("tensorc.distributed:")
         if name not in __all__:
             raise _missing(name)
-        place = f"tensorc.{name}:" if name in ("pbit", "rendering", "testing") else f"tensorc.api.everyday:{name}"
+        place = (
+            f"tensorc.{name}:" if name in ("pbit", "rendering", "testing") else f"tensorc.ops.numpy_functions:{name}"
+        )
         if name in ("compile", "source", "Program", "CompiledKernel"):
             place = f"tensorc.inspection:{name}"
         return globals().setdefault(name, _resolve_name(place))

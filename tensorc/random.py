@@ -13,22 +13,22 @@ from typing import Any, NoReturn
 import numpy as np
 
 from . import settings
-from .api import bits as words
-from .api.conversion import asarray
-from .api.datatypes import finfo
-from .api.elementwise import clip, maximum, minimum, nextafter, sqrt, where
-from .api.graph_cache import cache_graph
-from .api.loops import python_int
-from .api.manipulation import broadcast_to, stack
-from .api.numbers import TracedNumber, argument_node
-from .api.operands import as_shape, common_device, require_broadcastable
-from .api.promotion import NUMBERS, integer_range, promote, type_of
-from .api.tensor import Tensor, wrap
 from .ir import graph, index
 from .ir.dtypes import DType, as_dtype, bfloat16, float16, float32, float64, int64, uint32, uint64
 from .ir.index import Shape
+from .ops import bits as words
+from .ops.conversion import asarray
+from .ops.datatypes import finfo
+from .ops.elementwise import clip, maximum, minimum, nextafter, sqrt, where
+from .ops.manipulation import broadcast_to, stack
+from .ops.operands import as_shape, common_device, require_broadcastable
 from .runtime.device import Device
 from .runtime.devices import resolve
+from .tensor.numbers import TracedNumber, argument_node
+from .tensor.promotion import NUMBERS, integer_range, promote, type_of
+from .tensor.tensor import Tensor, wrap
+from .tracing.graph_cache import cache_graph
+from .tracing.loops import python_int
 
 __all__ = ["bernoulli", "bits", "fold_in", "key", "normal", "philox", "randint", "split", "uniform"]
 

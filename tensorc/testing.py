@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 
 from . import registry, settings
-from .api import pytree
-from .api.conversion import asarray
-from .api.operands import as_shape
-from .api.patterns import Rule
-from .api.tensor import Tensor, realize
-from .api.tracing import tracing
 from .inspection import compile
 from .ir.dtypes import DType, as_dtype
 from .ir.graph import Graph
+from .ops.conversion import asarray
+from .ops.operands import as_shape
 from .planning.search import is_built_in
 from .registry import Suggester
+from .rewriting.patterns import Rule
 from .runtime.agreement import disagreement
 from .runtime.device import Device
 from .runtime.devices import REFERENCE, resolve
+from .tensor.tensor import Tensor, realize
+from .tracing import pytree
+from .tracing.trace import tracing
 
 __all__ = ["check_suggester"]
 

@@ -17,7 +17,7 @@ LAYERS = [
     "planning",
     "lowering",
     "runtime",
-    "api transforms",
+    "tensor interop ops tracing transforms rewriting",
     "random inspection",
     "renderers.expressions renderers.layout renderers.printer",
     "rendering testing",

@@ -15,7 +15,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import registry
-from ..api import context
 from ..errors import TensorcError
 from ..inspection import Program
 from ..inspection.interface import of_run
@@ -24,6 +23,7 @@ from ..inspection.text import counted, printable
 from ..ir.graph import Graph, Node
 from ..runtime import execute
 from ..runtime.device import Buffer, Device, Runner
+from ..tensor import context
 
 
 @dataclass

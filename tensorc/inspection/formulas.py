@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..api.numbers import convert, guard, replay
-from ..api.promotion import integer_range
 from ..ir.dtypes import DType
+from ..tensor.numbers import convert, guard, replay
+from ..tensor.promotion import integer_range
 
 Parts = tuple[str, ...]
 """The formula of a real number, or the two of a complex one."""

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..api import pytree
-from ..api.conversion import asarray
-from ..api.jit import Traced, is_argument
-from ..api.operands import common_device
-from ..api.tensor import Tensor
 from ..ir.graph import Graph, Node, input_
+from ..ops.conversion import asarray
+from ..ops.operands import common_device
 from ..runtime.device import Device
+from ..tensor.tensor import Tensor
+from ..tracing import pytree
+from ..tracing.jit import Traced, is_argument
 from .formulas import Parts, translate
 from .text import distinct, identifier
 

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from .. import registry
-from ..api.tensor import Tensor, realize
 from ..errors import DeviceError, TensorcError
 from ..planning.plan import Plan, Step
 from ..runtime import debug
@@ -18,6 +17,7 @@ from ..runtime.device import Buffer
 from ..runtime.devices import resolve
 from ..runtime.kernel_device import KernelDevice
 from ..runtime.runner import PlanRunner
+from ..tensor.tensor import Tensor, realize
 from .interface import Interface
 from .sources import plain_name, renamed
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from .. import registry, settings
-from ..api import pytree
-from ..api.tensor import Tensor
 from ..ir.schedule import Schedule
 from ..ir.target import Target
 from ..planning.plan import make_plan
 from ..runtime.device import Device
 from ..runtime.kernel_device import KernelDevice
 from ..runtime.records import Records
+from ..tensor.tensor import Tensor
+from ..tracing import pytree
 from .explanation import explain
 from .interface import Interface, of_call, of_tensors
 from .sources import dump, locate

@@ -7,12 +7,12 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from ..api.reductions import narrow
-from ..api.scans import build_scan
 from ..ir import graph, views
 from ..ir.dtypes import int64
 from ..ir.graph import Function, Jumps, Node, Scan, Scatter
 from ..ir.pieces import expand, is_below, where
+from ..ops.reductions import narrow
+from ..ops.scans import build_scan
 from . import markers
 from .backward import Rule
 from .derivatives import map_cotangents

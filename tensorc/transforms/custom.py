@@ -9,14 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from ..api import context, pytree
-from ..api.conversion import asarray
-from ..api.operands import common_device, integers
-from ..api.tensor import Tensor
-from ..api.tracing import tracing
 from ..ir import graph
 from ..ir.graph import Node
+from ..ops.conversion import asarray
+from ..ops.operands import common_device, integers
 from ..runtime.device import Device
+from ..tensor import context
+from ..tensor.tensor import Tensor
+from ..tracing import pytree
+from ..tracing.trace import tracing
 from . import markers
 from .gradients import positions
 from .nests import as_cotangent, as_tensor, name_of

@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 
 from .. import settings
-from ..api.conversion import cast
-from ..api.elementwise import apply, conj, cos, cosh, equal, exp, hypot, imag, log, real, sign, sin, sinh, sqrt, where
-from ..api.tensor import Tensor
 from ..ir.graph import Node
 from ..ir.ops import OPS
 from ..ir.pieces import expand
+from ..ops.conversion import cast
+from ..ops.elementwise import apply, conj, cos, cosh, equal, exp, hypot, imag, log, real, sign, sin, sinh, sqrt, where
 from ..runtime.devices import REFERENCE
+from ..tensor.tensor import Tensor
 from .activity import STEPWISE
 from .backward import masked, unmasked
 from .nodes import Cotangents, convert, cotangent_dtype, is_constant, total, widen

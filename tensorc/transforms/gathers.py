@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from ..api.reductions import narrow
-from ..api.scatters import checked, scatter_at
 from ..ir import graph, index, views
 from ..ir.graph import Node, Scatter
 from ..ir.index import Shape
 from ..ir.pieces import beneath_reshapes, expand, is_reshape, size_node
 from ..ir.scalar import Expr
 from ..ir.walk import walk
+from ..ops.reductions import narrow
+from ..ops.scatters import checked, scatter_at
 from .nodes import Cotangents, is_constant, widen
 
 _MOST_WASTE = 4

@@ -10,13 +10,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..api import context, pytree
-from ..api.operands import common_device, integers
-from ..api.tensor import Tensor
-from ..api.tracing import tracing
 from ..ir import graph
 from ..ir.graph import Node
+from ..ops.operands import common_device, integers
 from ..runtime.device import Device
+from ..tensor import context
+from ..tensor.tensor import Tensor
+from ..tracing import pytree
+from ..tracing.trace import tracing
 from . import markers
 from .adjoints import ADJOINTS
 from .backward import backpropagate

@@ -11,8 +11,6 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..api import context
-from ..api.numbers import concrete
 from ..ir import graph, views
 from ..ir.batching import Batch
 from ..ir.dtypes import int64
@@ -21,6 +19,8 @@ from ..ir.iteration import build_loop, trimmed
 from ..ir.lockstep import in_lockstep
 from ..ir.pieces import beneath_reshapes, built_since, row_at, with_row
 from ..ir.walk import post_order, walk
+from ..tensor import context
+from ..tensor.numbers import concrete
 from .activity import active_states
 from .backward import Rule, accumulate, backpropagate
 from .nodes import Cotangents, convert, cotangent_dtype, total, widen, zeros_for

@@ -13,11 +13,11 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
-from ..api import context
 from ..ir import graph
 from ..ir.batching import RULES, Batch
 from ..ir.graph import Node
 from ..ir.pieces import built_since
+from ..tensor import context
 from .nodes import Cotangents, zeros_for
 
 T = TypeVar("T")

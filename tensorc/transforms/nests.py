@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..api import context
-from ..api.conversion import asarray, cast
-from ..api.promotion import NUMBERS
-from ..api.settling import MAX_DEPTH
-from ..api.tensor import Tensor, realize
 from ..ir.graph import Node
+from ..ops.conversion import asarray, cast
 from ..runtime.device import Device
+from ..tensor import context
+from ..tensor.promotion import NUMBERS
+from ..tensor.settling import MAX_DEPTH
+from ..tensor.tensor import Tensor, realize
 from .nodes import cotangent_dtype, is_inexact
 
 NUMERIC = (Tensor, np.ndarray, *NUMBERS)

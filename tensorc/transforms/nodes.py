@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ..api.reductions import narrow
 from ..ir import graph, views
 from ..ir.dtypes import DType, float32, tfloat32
 from ..ir.graph import Node
 from ..ir.pieces import built_since
+from ..ops.reductions import narrow
 
 Cotangents = Sequence[Node | None]
 """One for each result, or for each argument. None is zero."""

@@ -11,14 +11,14 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..api.conversion import cast
-from ..api.promotion import promote
-from ..api.scans import build_scan
 from ..ir import graph, views
 from ..ir.dtypes import DType
 from ..ir.graph import Function, Jumps, Node, Scan
 from ..ir.pieces import expand, size_node, where
 from ..ir.walk import walk
+from ..ops.conversion import cast
+from ..ops.scans import build_scan
+from ..tensor.promotion import promote
 from .backward import accumulate, backpropagate
 from .derivatives import ANALYTIC, map_cotangents
 from .nodes import Cotangents, along, is_constant, is_inexact, total

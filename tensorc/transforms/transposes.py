@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 
-from ..api.reductions import narrow
 from ..ir import graph, index, views
 from ..ir.dtypes import bool_, int64
 from ..ir.graph import Node, Scatter
@@ -16,6 +15,7 @@ from ..ir.index import ZERO, Index, Shape
 from ..ir.pieces import is_reshape, where
 from ..ir.scalar import Expr
 from ..ir.walk import walk
+from ..ops.reductions import narrow
 from .nodes import total, widen
 
 _MOST_WASTE = 16

@@ -6,13 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ..api import context, pytree
-from ..api.manipulation import moveaxis
-from ..api.operands import as_axis, common_device
-from ..api.tensor import Tensor
-from ..api.tracing import tracing
 from ..ir.batching import Batch
 from ..ir.graph import Node
+from ..ops.manipulation import moveaxis
+from ..ops.operands import as_axis, common_device
+from ..tensor import context
+from ..tensor.tensor import Tensor
+from ..tracing import pytree
+from ..tracing.trace import tracing
 from . import markers
 from .nests import as_results, as_tensor, name_of
 

@@ -8,9 +8,9 @@ import pytest
 from transforms.differences import check_gradient, leaves, sample, verified, weighted
 
 import tensorc as tc
-from tensorc.api import pytree
 from tensorc.ir.pieces import beneath_scatters
 from tensorc.ir.walk import walk
+from tensorc.tracing import pytree
 
 RNG = np.random.default_rng(3)
 CASES = {}

@@ -10,8 +10,8 @@ from tangled_programs import Tangle
 import tensorc as tc
 from benchmarks import stress
 from benchmarks.stress import ROW, check_repeated, repeated
-from tensorc.api.settling import MAX_DEPTH
 from tensorc.runtime import execute, segments
+from tensorc.tensor.settling import MAX_DEPTH
 
 compiled = pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"], indirect=True)
 on_cpu_and_cuda = pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)

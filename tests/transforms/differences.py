@@ -3,8 +3,8 @@
 import numpy as np
 
 import tensorc as tc
-from tensorc.api import pytree
 from tensorc.ir.verify import verify_graph
+from tensorc.tracing import pytree
 
 STEP = 1e-6
 

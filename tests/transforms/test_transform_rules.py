@@ -5,9 +5,9 @@ import pytest
 from differences import check_gradient, check_vmap, sample, verified
 
 import tensorc as tc
-from tensorc.api.elementwise import apply
 from tensorc.ir import graph, index
 from tensorc.ir.ops import OPS
+from tensorc.ops.elementwise import apply
 from tensorc.transforms.derivatives import DERIVATIVES
 
 SMOOTH = [op for op in OPS.values() if op.name in DERIVATIVES and op.name not in ("where", "cast", "narrow", "bitcast")]

@@ -1,0 +1,1 @@
+"""The functions of the Array API and of NumPy: they check and word errors, promote dtypes, and build graph nodes."""

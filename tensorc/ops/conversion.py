@@ -1,0 +1,172 @@
+"""Data into tensors, and tensors from one dtype into another."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..interop import borrowing
+from ..ir import graph, views
+from ..ir.dtypes import DType, as_dtype, bool_, round_to, tfloat32
+from ..ir.graph import Node
+from ..runtime.device import Array, Buffer, Device
+from ..runtime.devices import resolve
+from ..tensor.limits import MOST_AXES
+from ..tensor.numbers import TracedNumber, number_node
+from ..tensor.promotion import NUMBERS, default_dtype, shared_dtype
+from ..tensor.tensor import Tensor, result_node, wrap
+
+
+def cast(node: Node, dtype: DType) -> Node:
+    """NumPy's cast: a complex number keeps its real part, or as a bool, tells whether it is not zero."""
+    if node.dtype.kind == "c" and dtype is bool_:
+        return graph.elementwise("not_equal", node, graph.constant(0, node.dtype))
+    if node.dtype.kind == "c" and dtype.kind != "c":
+        node = graph.elementwise("real", node)
+    return graph.cast(node, dtype)
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Device | str | None = None) -> Tensor:
+    """`x` with another dtype. Floats round to the nearest, and toward zero when they become integers."""
+    return asarray(asarray(x, device=device), as_dtype(dtype), copy=copy or None)
+
+
+def is_column_major(order: str | None) -> bool:
+    """Tensors have no layout of their own, so NumPy's orders "A" and "K" mean "C"."""
+    if order is not None and not (isinstance(order, str) and order in ("C", "F", "A", "K")):
+        error = ValueError if isinstance(order, str) else TypeError
+        raise error(f'order is "C", "F", "A" or "K", not {order!r}')
+    return order == "F"
+
+
+def asarray(
+    obj: Any,
+    /,
+    dtype: Any = None,
+    order: str | None = None,
+    *,
+    device: Device | str | None = None,
+    copy: bool | None = None,
+) -> Tensor:
+    """A tensor from a NumPy array, a scalar, nested lists or another tensor.
+
+    Foreign memory is copied, so later writes to it change nothing. `copy=False` borrows it, or raises `ValueError`.
+
+    >>> import tensorc as tc
+    >>> tc.asarray([[1, 2], [3, 4]], dtype=tc.float32, device="reference")
+    Tensor([[1., 2.],
+            [3., 4.]], dtype=float32, device='reference')
+    """
+    wanted = None if dtype is None else as_dtype(dtype)
+    if order is not None:
+        is_column_major(order)
+    if isinstance(obj, Tensor):
+        return _from_tensor(obj, wanted or obj.dtype, obj.device if device is None else resolve(device), copy)
+    if borrowing.is_foreign(obj):
+        return borrowing.from_foreign(obj, wanted, device, copy)
+    if copy is False:
+        return _borrow(obj, wanted, resolve(device))
+    if isinstance(obj, NUMBERS):
+        if wanted is not None and isinstance(obj, np.generic):
+            return asarray(asarray(obj, device=device), wanted)
+        return wrap(number_node(obj, wanted or _scalar_dtype(obj)), resolve(device))
+    if isinstance(obj, (list, tuple)) and (inner := first_lazy(obj)) is not None:
+        return _stack(obj, wanted, inner.device if device is None and type(inner) is Tensor else resolve(device))
+    host = host_array(obj, wanted)
+    target = resolve(device)
+    return wrap(graph.input_(target.upload(host), host.shape, wanted or as_dtype(host.dtype)), target)
+
+
+def array(
+    obj: Any,
+    /,
+    dtype: Any = None,
+    *,
+    device: Device | str | None = None,
+    copy: bool | None = True,
+    order: str | None = None,
+    ndmin: int = 0,
+) -> Tensor:
+    """As `asarray`, but always a new tensor, with at least `ndmin` axes."""
+    x = asarray(obj, dtype, order, device=device, copy=copy)
+    return x if ndmin <= x.ndim else wrap(views.reshape(x.node, (1,) * (ndmin - x.ndim) + x.shape), x.device)
+
+
+def _scalar_dtype(number: Any) -> DType:
+    return as_dtype("uint64") if type(number) is int and number >= 2**63 else default_dtype(number)
+
+
+def _from_tensor(x: Tensor, dtype: DType, device: Device, copy: bool | None) -> Tensor:
+    if dtype is not x.dtype or device is not x.device:
+        if copy is False:
+            raise ValueError(f"copy=False: {x.dtype} on {x.device} cannot become {dtype} on {device} without a copy")
+        return wrap(cast(x.to_device(device).node, dtype), device)
+    if not copy:
+        return x
+    holder = x.node.attr
+    return Tensor(result_node(holder, x.shape, dtype) if isinstance(holder, Buffer) else x.node, device)
+
+
+def first_lazy(items: list[Any] | tuple[Any, ...], depth: int = 1) -> Any:
+    """The first tensor or traced number in nested lists, or None."""
+    if depth > MOST_AXES:
+        raise ValueError(f"these lists hold themselves, or nest more deeply than the {MOST_AXES} axes of a tensor")
+    if {list, tuple, Tensor, TracedNumber}.isdisjoint(map(type, items)):
+        return None
+    for item in items:
+        found = first_lazy(item, depth + 1) if type(item) in (list, tuple) else item
+        if type(found) in (Tensor, TracedNumber):
+            return found
+    return None
+
+
+def _stack(items: list[Any] | tuple[Any, ...], dtype: DType | None, device: Device) -> Tensor:
+    rows = [asarray(item, dtype, device=device) for item in items]
+    for row in rows:
+        if row.shape != rows[0].shape:
+            raise ValueError(f"asarray: the items have different shapes, {rows[0].shape} and {row.shape}")
+    dtype = shared_dtype(rows)
+    return wrap(graph.concat([views.reshape(cast(row.node, dtype), (1, *row.shape)) for row in rows], 0), device)
+
+
+def _numpy_view(obj: Any) -> Array:
+    masked = sys.modules.get("numpy.ma")
+    kinds = set(map(type, obj)) if isinstance(obj, (list, tuple)) else {type(obj)}
+    if masked is not None and any(issubclass(kind, masked.MaskedArray) for kind in kinds):
+        raise TypeError("masked arrays are not supported, since the mask would be lost; pass array.filled(value)")
+    found = np.asarray(obj)
+    if found.dtype.kind in "OSUT":
+        what = "object" if found.dtype.kind == "O" else "string"
+        raise TypeError(
+            f"{what} arrays are not supported, and this {type(obj).__name__} makes one; tensors hold numbers"
+        )
+    return found
+
+
+def host_array(obj: Any, dtype: DType | None = None) -> Array:
+    """`obj` as a NumPy array of a supported dtype in native byte order, copied only if it is not one."""
+    found = _numpy_view(obj)
+    if dtype is not None and dtype.kind != "c" and found.dtype.kind == "c" and isinstance(obj, (list, tuple)):
+        raise TypeError(f"complex numbers cannot become {dtype}")
+    if dtype is not None and dtype.kind in "iu" and isinstance(obj, (list, tuple)):
+        return np.array(obj, dtype.dtype)  # NumPy checks the range of Python's integers
+    return round_to(found, dtype or as_dtype(found.dtype))
+
+
+def _borrow(obj: Any, dtype: DType | None, device: Device) -> Tensor:
+    if isinstance(obj, (*NUMBERS, list, tuple, range)):
+        raise ValueError(f"copy=False: a {type(obj).__name__} has no memory to borrow")
+    host = _numpy_view(obj)
+    own = as_dtype(host.dtype)
+    if dtype not in (None, own):
+        rounding = " (it is rounded)" if dtype is tfloat32 else ""
+        raise ValueError(f"copy=False: {own} cannot become {dtype}{rounding} without a copy")
+    buffer = device.borrow(host)
+    if buffer is None:
+        raise ValueError(
+            f'copy=False: device "{device}" cannot borrow this array. Only devices that compute in host memory can, '
+            "and only what is C-contiguous, aligned and in native byte order"
+        )
+    return wrap(graph.input_(buffer, host.shape, own), device)

@@ -1,0 +1,205 @@
+"""Averages, quantiles, covariances and histograms."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import tensorc as tc
+
+from ...tensor import context
+from ...tensor.promotion import promote
+from ...tensor.tensor import Axes, Tensor
+from ..operands import as_axes, common_device, is_several, refuse_if, tensors
+
+__all__ = [
+    *("average", "bincount", "corrcoef", "cov", "digitize", "histogram", "median", "nanmedian", "nanpercentile"),
+    *("nanquantile", "percentile", "ptp", "quantile"),
+]
+
+_PICKS: dict[str, Callable[[Tensor], Tensor]] = {"lower": tc.floor, "higher": tc.ceil, "nearest": tc.round}
+
+
+def ptp(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    """The greatest element less the least."""
+    x = tc.asarray(a)
+    return x.max(axis, keepdims=keepdims) - x.min(axis, keepdims=keepdims)
+
+
+def average(a: Any, axis: Axes = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False) -> Any:
+    """The mean, weighted by a tensor of the shape of `a` or of its axes. `returned` also gives the weights' sum."""
+    x = tc.asarray(a, device=common_device("average", (a, weights)))
+    axes = as_axes("average", axis, x.ndim)
+    if weights is None:
+        mean = x.mean(axes, keepdims=keepdims)
+        return (mean, tc.full_like(mean, math.prod(x.shape[each] for each in axes))) if returned else mean
+    w = tc.asarray(weights, device=x.device)
+    if w.shape != x.shape:
+        if axis is None or w.shape != tuple(x.shape[each] for each in axes):
+            error = TypeError if axis is None else ValueError
+            raise error(f"average: weights of shape {w.shape} do not match axis {axis} of shape {x.shape}")
+        w = tc.moveaxis(w.reshape(w.shape + (1,) * (x.ndim - w.ndim)), range(w.ndim), axes)
+    w = w.astype(promote(x.dtype, w.dtype, *[tc.float64] * (x.dtype.kind in "biu")))
+    total = w.sum(axes, keepdims=keepdims)
+    refuse_if(total == 0, ZeroDivisionError("average: the weights sum to zero"))
+    mean = (x * w).sum(axes, keepdims=keepdims) / total
+    return (mean, tc.broadcast_to(total, mean.shape)) if returned else mean
+
+
+class _Ranks:
+    """The elements of each line in order, along a last axis. A line with NaN gives NaN, unless it `skips_nan`."""
+
+    def __init__(self, name: str, x: Tensor, axis: Axes, keepdims: bool, skips_nan: bool) -> None:
+        axes = as_axes(name, axis, x.ndim)
+        self.shape = tuple(1 if each in axes else n for each, n in enumerate(x.shape) if keepdims or each not in axes)
+        lines = tc.moveaxis(x, axes, range(-len(axes), 0)).reshape((*self.shape, math.prod(x.shape[i] for i in axes)))
+        if not lines.shape[-1]:
+            lines = tc.full((*self.shape, 1), tc.nan, promote(x.dtype, float), device=x.device)
+        self.sorted = tc.sort(lines)
+        last = tc.full((1,) * lines.ndim, lines.shape[-1] - 1, device=x.device)
+        self.last = tc.maximum(last - tc.isnan(lines).sum(-1, keepdims=True), 0) if skips_nan else last
+        self.spoils = lines.dtype.kind in "fc" and not skips_nan
+
+    def __getitem__(self, ranks: Tensor) -> Tensor:
+        found = tc.take_along_axis(self.sorted, ranks.astype(tc.int64))
+        return tc.where(tc.isnan(self.sorted[..., -1:]), self.sorted[..., -1:], found) if self.spoils else found
+
+
+def _median(name: str, doc: str) -> Callable[..., Tensor]:
+    def function(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        ranks = _Ranks(name, tc.asarray(a), axis, keepdims, name.startswith("nan"))
+        middle = ranks[tc.concat([ranks.last // 2, (ranks.last + 1) // 2], -1)]
+        return tc.where(ranks.last[..., 0] % 2 == 0, middle[..., 0], middle.mean(-1))
+
+    return _named(function, name, doc)
+
+
+def _quantile(name: str, whole: int, doc: str) -> Callable[..., Tensor]:
+    def function(a: Any, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False) -> Tensor:
+        x, levels = tensors(name, (a, q))
+        if x.dtype.kind == "c" or (x.dtype is tc.bool and method not in _PICKS):
+            raise TypeError(f"{name} takes real numbers, not {x.dtype}")
+        if method not in ("linear", "midpoint", *_PICKS):
+            raise ValueError(
+                f"{name}: method {method!r} is not offered; choose from linear, midpoint, {', '.join(_PICKS)}"
+            )
+        refuse_if(~((levels >= 0) & (levels <= whole)), ValueError(f"{name}: q must be from 0 to {whole}"))
+        ranks = _Ranks(name, x, axis, keepdims, name.startswith("nan"))
+        at = ranks.last * (levels.ravel().astype(tc.float64) / whole)
+        if name in ("quantile", "percentile") and math.prod(ranks.shape) > x.size:
+            raise IndexError(f"{name}: shape {x.shape} has no elements along axis {axis}")
+        if method in _PICKS:
+            found = ranks[_PICKS[method](at)]
+        else:
+            dtype = promote(x.dtype, float if q.__class__ in (int, float) else levels.dtype, float)
+            low, high = (ranks[rounded(at)].astype(dtype) for rounded in (tc.floor, tc.ceil))
+            part = tc.asarray(at - tc.floor(at) if method == "linear" else 0.5, dtype, device=x.device)
+            found = tc.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
+        return tc.moveaxis(found, -1, 0).reshape(levels.shape + ranks.shape)
+
+    return _named(function, name, doc)
+
+
+def _named(function: Callable[..., Tensor], name: str, doc: str) -> Callable[..., Tensor]:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
+
+
+median = _median("median", "The middle element in sorted order, or the mean of the middle two.")
+nanmedian = _median("nanmedian", "The `median` of what is not NaN.")
+quantile = _quantile("quantile", 1, "The values that the fractions `q` of the elements lie below. Its axes come first.")
+nanquantile = _quantile("nanquantile", 1, "The `quantile` of what is not NaN.")
+percentile = _quantile("percentile", 100, "`quantile`, with `q` from 0 to 100.")
+nanpercentile = _quantile("nanpercentile", 100, "The `percentile` of what is not NaN.")
+
+
+def cov(
+    m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None, *, dtype: Any = None
+) -> Tensor:
+    """The covariance matrix of the rows of `m` and `y`, or without `rowvar`, of their columns."""
+    given = tensors("cov", [m] if y is None else [m, y])
+    if any(x.ndim > 2 for x in given):
+        raise ValueError(f"cov takes rows and matrices, not the shapes {[x.shape for x in given]}")
+    rows = tc.concat([x.reshape(1, x.size) if x.ndim < 2 else x if rowvar else x.T for x in given])
+    rows = rows.astype(promote(rows.dtype, tc.float64) if dtype is None else dtype)
+    centred = rows - rows.mean(1, keepdims=True)
+    return (centred @ centred.T.conj() / max(rows.shape[1] - (1 - bias if ddof is None else ddof), 0)).squeeze()
+
+
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Tensor:
+    """The Pearson correlations of the variables that `cov` takes."""
+    covariance = cov(x, y, rowvar, dtype=dtype)
+    if not covariance.ndim:
+        return covariance / covariance
+    spread = tc.sqrt(covariance.diagonal().real)
+    found = covariance / spread[:, None] / spread
+    return tc.complex(found.real.clip(-1, 1), found.imag.clip(-1, 1)) if found.dtype.kind == "c" else found.clip(-1, 1)
+
+
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
+    """How often each integer from 0 up occurs in a row, or the sum of its weights. Under `jit`, use `segment_sum`."""
+    ids = tc.asarray(x, device=common_device("bincount", (x, weights)))
+    if ids.ndim != 1 or minlength < 0:
+        raise ValueError(f"bincount takes one row and a minlength of 0 or more, not {ids.shape} and {minlength}")
+    if (ids.size or hasattr(x, "dtype")) and ids.dtype.kind not in "biu":
+        raise TypeError(f"bincount takes integers, not {ids.dtype}")
+    context.require_static_shape("bincount(x)", [ids.node])
+    ids = tc.realize(ids.astype(tc.int64))
+    length = int(tc.where((ids < 0).any(), -1, ids.max(initial=-1) + 1))
+    if length < 0:
+        raise ValueError("bincount: an element is negative")
+    terms = tc.ones_like(ids) if weights is None else tc.asarray(weights, device=ids.device)
+    if terms.shape != ids.shape:
+        raise ValueError(f"bincount: weights of shape {terms.shape} do not match the shape {ids.shape}")
+    return tc.segment_sum(
+        terms if weights is None else terms.astype(tc.float64, casting="safe"), ids, max(length, minlength)
+    )
+
+
+def digitize(x: Any, bins: Any, right: bool = False) -> Tensor:
+    """Which bin each element is in, given edges that rise or fall. A bin holds its left edge, or else its `right`."""
+    x, edges = tensors("digitize", (x, bins))
+    if "c" in (x.dtype.kind, edges.dtype.kind):
+        raise TypeError("digitize takes real numbers, not complex ones")
+    if edges.ndim != 1:
+        raise ValueError(f"digitize: the edges are one row, not the shape {edges.shape}")
+    rises, falls = (edges[1:] > edges[:-1]).any(), (edges[1:] < edges[:-1]).any()
+    refuse_if(rises & falls, ValueError("digitize: the edges must only rise, or only fall"))
+    found = tc.searchsorted(tc.where(falls, edges[::-1], edges), x, "left" if right else "right")
+    return tc.where(falls, edges.size - found, found)
+
+
+def _edges(x: Tensor, bins: Any, span: Any) -> Tensor:
+    if isinstance(bins, str):
+        raise ValueError(f"histogram: bins is a number or a row of edges; the rule {bins!r} is not offered")
+    if is_several(bins):
+        edges = tc.asarray(bins, device=x.device)
+        if edges.ndim != 1:
+            raise ValueError(f"histogram: the edges are one row, not the shape {edges.shape}")
+        refuse_if(edges[1:] < edges[:-1], ValueError("histogram: the edges must rise"))
+        return edges
+    if operator.index(bins) < 1:
+        raise ValueError(f"histogram: the number of bins is {bins}, and must be positive")
+    dtype = promote(x.dtype, float)
+    ends = span if span is not None else (x.min(), x.max()) if x.size else (0, 1)
+    low, high = (tc.asarray(end, dtype if span is None else tc.float64, device=x.device) for end in ends)
+    refuse_if(~(tc.isfinite(high - low) & (low <= high)), ValueError("histogram: the range must be finite, and rise"))
+    margin = (low == high).astype(dtype) / 2
+    return tc.astype(tc.linspace(low - margin, high + margin, bins + 1), dtype)
+
+
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
+) -> tuple[Tensor, Tensor]:
+    """How many elements each bin holds, and the bins' edges. A bin holds its left edge, and the last one both."""
+    x = tc.asarray(a, device=common_device("histogram", (a, bins, weights)))
+    terms = tc.ones_like(x, tc.int64) if weights is None else tc.asarray(weights, device=x.device)
+    if terms.shape != x.shape:
+        raise ValueError(f"histogram: weights of shape {terms.shape} do not match the shape {x.shape}")
+    edges = _edges(x, bins, range)
+    places = tc.where(x == edges[-1], edges.size - 1, tc.searchsorted(edges, x, "right"))
+    counts = tc.segment_sum(terms, places, edges.size + 1)[1:-1]  # the two ends gather what is outside
+    return counts / tc.diff(edges).astype(tc.float64) / counts.sum() if density else counts, edges

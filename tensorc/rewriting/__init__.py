@@ -1,0 +1,1 @@
+"""Graph passes that are written as tensor code."""

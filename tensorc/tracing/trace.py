@@ -1,0 +1,46 @@
+"""Running a Python function on tensors that have no elements, to learn the graph that it builds."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from .. import settings
+from ..ir.graph import Node
+from ..ops.operands import tensors
+from ..runtime.device import Device
+from ..runtime.devices import REFERENCE
+from ..tensor import context
+from ..tensor.tensor import Tensor
+from . import pytree
+
+
+class Trace(NamedTuple):
+    outputs: tuple[Node, ...]
+    structure: pytree.Structure
+    """How the function nested its results."""
+
+
+@contextlib.contextmanager
+def tracing(device: Device) -> Iterator[None]:
+    """In this block new tensors go to `device`, and no graph is computed for being deep."""
+    token = context.tracing.set(True)
+    try:
+        with settings.options(device=device):
+            yield
+    finally:
+        context.tracing.reset(token)
+
+
+def trace(function: Callable[..., Any], parameters: Sequence[Node], device: Device = REFERENCE) -> Trace:
+    """Call `function` with a tensor for each of `parameters`: nodes from `context.placeholder` or `graph.argument`.
+
+    >>> from tensorc import float32
+    >>> trace(lambda x: x * x, [context.placeholder((3,), float32)]).outputs
+    (<multiply float32[3]>,)
+    """
+    arguments = [Tensor(context.mark_traced(parameter), device) for parameter in parameters]
+    with tracing(device):
+        leaves, structure = pytree.flatten(function(*arguments))
+        return Trace(tuple(x.node for x in tensors("a traced function's results", leaves)), structure)
