@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LIBRARIES = ("nn", "bk", "quasim", "pbit", "einops", "distributed")
 LAYERS = [
-    "errors plugins",
+    "errors plugins files",
     "ir",
     "routines registry",
     "settings",
@@ -95,10 +95,14 @@ def test_only_the_facade_names_the_plug_ins(crossings):
 
 
 def test_libraries_and_examples_use_only_public_names(uses):
-    """But `distributed` spreads the samplers from within, and so knows the parts of `pbit`."""
+    """But `distributed` spreads the samplers from within, and so knows the parts of `pbit`.
+
+    `files` knows nothing of the compiler.
+    """
     private = set()
     for user, names in uses.items():
         if user.startswith("examples.") or part_of(user) in LIBRARIES:
             own = {"distributed", "pbit"} if part_of(user) == "distributed" else {part_of(user)} - {None}
+            own |= {"files"} if own else set()
             private |= {f"{user} uses {name}" for name in names - PUBLIC if part_of(name) not in own}
     assert "tensorc.asarray" in uses["tensorc.nn"] and private == set()

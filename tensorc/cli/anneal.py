@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import pbit
+from ..files import write_atomically
 from ..pbit.checks import Array
 from ..pbit.reading import FORMATS, Instance, read_instance
 
@@ -34,7 +35,7 @@ def _anneal(arguments: argparse.Namespace) -> int:
         f"{model.n} spins; seed {run.seed}; {seconds:.2f} s on {run.states.device.name}"
     )
     if arguments.output:
-        arguments.output.write_text(_solution(instance, state))
+        write_atomically(arguments.output, _solution(instance, state).encode())
     return 0
 
 

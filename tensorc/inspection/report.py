@@ -14,6 +14,7 @@ from markupsafe import Markup
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import find_lexer_class_by_name, find_lexer_class_for_filename
 
+from ..files import write_atomically
 from ..ir.graph import Graph, Node
 from ..planning import cost
 from ..planning.partition import Partition
@@ -57,7 +58,7 @@ def write_report(path: Path, title: str, chapters: Sequence[Chapter]) -> Path:
     formatters: list[Any] = [HtmlFormatter(style=name) for name in ("default", "github-dark")]
     light, dark = (Markup("\n".join(each.get_token_style_defs("pre"))) for each in formatters)
     text = render("report.html.j2", title=printable(title), programs=programs, light=light, dark=dark)
-    path.write_text(text, encoding="utf-8")
+    write_atomically(path, text.encode())
     return path
 
 

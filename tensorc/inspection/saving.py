@@ -9,6 +9,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from ..files import keep_permissions
 from ..planning.plan import Plan
 from .entry import c_files, entry_point
 from .interface import Interface
@@ -50,6 +51,8 @@ def _replace(folder: Path, files: dict[str, bytes]) -> None:
     with tempfile.TemporaryDirectory(prefix=".saving-", dir=folder) as staging:
         for name, data in files.items():
             Path(staging, name).write_bytes(data)
+            if name in own:
+                keep_permissions(Path(staging, name), (folder / name).stat())
         for name in own - set(files):
             (folder / name).unlink()
         for name in files:

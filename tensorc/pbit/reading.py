@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gzip
 import os
 import re
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +18,15 @@ from .lines import MOST_ENTRIES, MOST_SPINS, Line, Lines, is_number
 from .model import Model
 
 FORMATS = ("gset", "biqmac", "qubo", "mtx")
-_SUFFIXES = {".gset": "gset", ".mc": "gset", ".sparse": "biqmac", ".biqmac": "biqmac", ".qubo": "qubo", ".mtx": "mtx"}
+_SUFFIXES = {
+    ".gset": "gset",
+    ".mc": "gset",
+    ".sparse": "biqmac",
+    ".biqmac": "biqmac",
+    ".bq": "biqmac",
+    ".qubo": "qubo",
+    ".mtx": "mtx",
+}
 _QUBO_COMMENTS = "%cC"
 _BANNER = (("matrix",), ("coordinate", "array"), ("real", "double", "integer", "pattern"), ("general", "symmetric"))
 _ASK = "say which it is with format= (on the command line, --format)"
@@ -38,6 +48,7 @@ def read(path: str | os.PathLike[str], format: str | None = None, maximize: bool
     A graph (gset, mtx) is a max-cut problem, J = -w, whatever `maximize` says. A QUBO's energy is its objective, or
     with `maximize` the negative of that. Spin k is a qubo file's label k, even if the labels have gaps, and the other
     formats' k + 1. A fault in the file, or more than 2**24 spins or 2**30 entries, is a `ValueError` naming the line.
+    The file is UTF-8 text, compressed by gzip if its name ends in .gz.
     """
     return read_instance(path, format, maximize).model
 
@@ -45,12 +56,18 @@ def read(path: str | os.PathLike[str], format: str | None = None, maximize: bool
 def read_instance(path: str | os.PathLike[str], format: str | None = None, maximize: bool = False) -> Instance:
     if format is not None:
         checks.choice("format", format, FORMATS)
-    named = _SUFFIXES.get(Path(path).suffix.lower())
-    with open(path, encoding="utf-8-sig", errors="replace") as text:
-        try:
+    name = Path(path).name.lower()
+    named = _SUFFIXES.get(Path(name.removesuffix(".gz")).suffix)
+    try:
+        with (gzip.open if name.endswith(".gz") else open)(path, "rt", encoding="utf-8-sig") as text:
             return _instance(Lines(text), format, named, maximize)
-        except ValueError as error:
-            raise ValueError(f"cannot read {os.fspath(path)!r}: {error}") from None
+    except UnicodeDecodeError:
+        cause = "it is not UTF-8 text; save it as UTF-8, or if it is compressed, unpack it or name a gzip file .gz"
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        cause = f"it is named .gz, and is damaged or no gzip file ({error})"
+    except ValueError as error:
+        cause = str(error)
+    raise ValueError(f"cannot read {os.fspath(path)!r}: {cause}")
 
 
 def _instance(lines: Lines, format: str | None, named: str | None, maximize: bool) -> Instance:

@@ -12,6 +12,7 @@ import numpy as np
 
 import tensorc as tc
 
+from ..files import write_atomically
 from . import checks, storage
 from .chains import Held
 from .checks import Array, Device
@@ -63,7 +64,7 @@ class Run:
         self._settings, self._held, self._position, self._pages, self._source = settings, held, position, pages, source
 
     def _shown(self, x: Any) -> Any:
-        return x[0] if self._settings.one_ladder else x.copy()
+        return (x[0] if self._settings.one_ladder else x).copy()
 
     def _require(self, name: str, *samplers: str) -> None:
         if self._settings.sampler not in samplers:
@@ -143,7 +144,7 @@ class Run:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the run for `pbit.load`. The file is replaced at one stroke, or not at all."""
-        storage.write_atomically(path, self._encoded())
+        write_atomically(path, self._encoded())
 
     def _encoded(self) -> bytes:
         settings = {field.name: getattr(self._settings, field.name) for field in dataclasses.fields(Settings)}

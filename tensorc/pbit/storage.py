@@ -5,10 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-import os
 import struct
-import uuid
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -47,23 +44,6 @@ def decoded(content: bytes) -> tuple[dict[str, Any], dict[str, Array]]:
         arrays[name] = np.frombuffer(body, dtype, math.prod(shape), start).reshape(shape).astype(dtype[1:])
         start += arrays[name].nbytes
     return header, arrays
-
-
-def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
-    """Whatever happens, `path` holds what it held or all of `content`."""
-    target = Path(os.path.realpath(path))
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(partial, target)
-    except OSError as error:
-        error.filename, error.filename2 = os.fspath(path), None
-        raise
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def packed(states: Array) -> Array:

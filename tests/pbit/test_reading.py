@@ -1,5 +1,6 @@
 """`pbit.read`, against each format's own definition of its objective."""
 
+import gzip
 import itertools
 import random
 import tracemalloc
@@ -31,7 +32,7 @@ SPELLINGS = {
     "byte-order mark": lambda text: "\ufeff" + text,
     "tabs": lambda text: text.replace(" ", "\t").replace("\n", " \n  "),
     "blank lines": lambda text: "\n" + text.replace("\n", "\n \n"),
-    "comments": lambda text: "# caf\udce9 1 2 3\n" + text.replace("\n", " # 4_5\n# 6\n"),
+    "comments": lambda text: "# caf\u00e9 1 2 3\n" + text.replace("\n", " # 4_5\n# 6\n"),
     "exponents": lambda text: text.replace("250", "+2.5E+02").replace("\n1 ", "\n1.0e0 "),
     "stray word": lambda text: text.replace("4 3\n", "4 3 graph\n").replace("4 1 2\n", "4 1 2 end\n"),
     "no last newline": str.rstrip,
@@ -45,7 +46,7 @@ SPELLINGS = {
 @pytest.fixture
 def read(tmp_path):
     def read(text, name="graph", **options):
-        (tmp_path / name).write_bytes(text.encode(errors="surrogateescape"))
+        (tmp_path / name).write_bytes(text.encode())
         return pbit.read(tmp_path / name, **options)
 
     with tc.options(device="reference"):
@@ -84,6 +85,30 @@ def test_the_content_decides_and_then_the_name(read):
         read(FILES["graph"], format="csv")
     with pytest.raises(ValueError, match="line 1: this is a Matrix Market file"):
         read(FILES["graph.mtx"], format="gset")
+
+
+def test_a_bq_file_is_a_qubo_even_without_a_diagonal(read):
+    assert read("3 2\n1 2 -5\n2 3 4\n", "pair.bq").energy([[-1, -1, -1], [1, 1, -1]]).tolist() == [0, -10]
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_gzip_file_reads_like_the_file_within(tmp_path, name):
+    path, packed = tmp_path / f"{name}.GZ", gzip.compress(FILES[name].encode("utf-8-sig"))
+    path.write_bytes(packed)
+    with tc.options(device="reference"):
+        assert_means(name, pbit.read(path))
+    for damaged in (packed[:-9], packed[:10] + b"\xff" * 30, packed[:-8] + bytes(8), FILES[name].encode()):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="is damaged or no gzip file"):
+            pbit.read(path)
+
+
+def test_what_is_not_utf8_text_is_refused_in_those_words(tmp_path):
+    text = FILES["graph"] + "# caf\u00e9\n"
+    for content in (text.encode("utf-16"), text.encode("latin-1"), gzip.compress(text.encode())):
+        (tmp_path / "graph").write_bytes(content)
+        with pytest.raises(ValueError, match="graph': it is not UTF-8 text"):
+            pbit.read(tmp_path / "graph")
 
 
 @pytest.mark.parametrize("form", [np.array, scipy.sparse.coo_array])
@@ -155,6 +180,6 @@ def test_any_bytes_give_a_model_or_a_value_error(tmp_path):
         try:
             models += pbit.read(path, rng.choice([None, None, None, "gset", "biqmac", "qubo", "mtx"])).n > 0
         except ValueError as error:
-            assert ": line " in str(error) and "\n" not in str(error), content
+            assert (": line " in str(error) or "not UTF-8 text" in str(error)) and "\n" not in str(error), content
         path.unlink()
     assert models > 50
