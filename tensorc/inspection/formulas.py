@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir.dtypes import DType
-from ..tensor.numbers import convert, guard, replay
+from ..tensor.numbers import convert, guard, replay, within
 from ..tensor.promotion import integer_range
 
 Parts = tuple[str, ...]
@@ -73,7 +73,9 @@ def translate(
 
 
 def _is_settled(function: Any, operands: list[Parts | None], values: list[Any]) -> bool:
-    """Whether it is a comparison with a bound that no integer of C passes."""
+    """Whether it is a comparison with a bound that no integer of C passes, or one that only spares checks."""
+    if getattr(function, "func", None) is within:
+        return True
     is_bound = function in (operator.lt, operator.ge) and operands[1] is None
     return is_bound and all(type(x) is int for x in values) and not -(2**63) < values[1] < 2**64
 

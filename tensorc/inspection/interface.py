@@ -14,6 +14,7 @@ from ..ir.graph import Graph, Node, input_
 from ..ops.conversion import asarray
 from ..ops.operands import common_device
 from ..runtime.device import Device
+from ..tensor.checks import as_fault
 from ..tensor.tensor import Tensor
 from ..tracing import pytree
 from ..tracing.jit import Traced, is_argument
@@ -76,7 +77,8 @@ def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[
     arrays = {place: x for place, x in enumerate(leaves) if isinstance(x, (Tensor, np.ndarray))}
     numbers = {place: x for place, x in enumerate(leaves) if is_argument(x)}
     traced = Traced(function, structure, leaves, list(numbers.values()), device)
-    graph, placeholders = Graph(traced.outputs), {place: node for node, place in traced.own.items()}
+    outputs = (*traced.outputs[:-1], as_fault(traced.outputs[-1])) if traced.errors else traced.outputs
+    graph, placeholders = Graph(outputs), {place: node for node, place in traced.own.items()}
 
     wanted = [(labels[place], part) for place, x in numbers.items() for part in _parts(x)]
     names = _names("in", [*(labels[place] for place in arrays), *(label + part for label, part in wanted)])

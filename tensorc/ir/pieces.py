@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from . import graph, index, views
 from .dtypes import int64
@@ -21,6 +23,18 @@ def expand(x: Node, axes: Sequence[int], shape: Shape) -> Node:
 
 def where(condition: Node, yes: Node, no: Node | None = None) -> Node:
     return graph.elementwise("where", condition, yes, no or graph.constant(0, yes.dtype))
+
+
+def compare(op: str, x: Node, number: Any) -> Node:
+    return graph.elementwise(op, x, graph.constant(number, x.dtype))
+
+
+def all_of(*conditions: Node) -> Node:
+    return functools.reduce(functools.partial(graph.elementwise, "bitwise_and"), conditions)
+
+
+def any_of(*conditions: Node) -> Node:
+    return functools.reduce(functools.partial(graph.elementwise, "bitwise_or"), conditions)
 
 
 def size_node(value: int) -> Node:

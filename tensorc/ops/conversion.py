@@ -11,12 +11,16 @@ from ..interop import borrowing
 from ..ir import graph, views
 from ..ir.dtypes import DType, as_dtype, bool_, round_to, tfloat32
 from ..ir.graph import Node
+from ..ir.pieces import any_of, compare
 from ..runtime.device import Array, Buffer, Device
 from ..runtime.devices import resolve
+from ..tensor.checks import checking
+from ..tensor.errstate import raising
 from ..tensor.limits import MOST_AXES
 from ..tensor.numbers import TracedNumber, number_node
-from ..tensor.promotion import NUMBERS, default_dtype, shared_dtype
+from ..tensor.promotion import NUMBERS, default_dtype, integer_range, shared_dtype
 from ..tensor.tensor import Tensor, result_node, wrap
+from .float_errors import check_cast
 
 
 def cast(node: Node, dtype: DType) -> Node:
@@ -28,9 +32,20 @@ def cast(node: Node, dtype: DType) -> Node:
     return graph.cast(node, dtype)
 
 
+def require_room(x: Tensor, dtype: DType) -> None:
+    """As in NumPy, a Python int, here a weak tensor, is an `OverflowError` in an integer dtype that cannot hold it."""
+    if x.dtype.kind == "i" and dtype.kind in "iu" and dtype is not x.dtype:
+        lowest, highest = integer_range(dtype)
+        above = graph.elementwise("less", graph.constant(min(highest, 2**63 - 1), x.dtype), x.node)
+        with checking(x.device) as checks:
+            outside = any_of(compare("less", x.node, lowest), above)
+            checks.add(outside, OverflowError, f"a Python int is out of bounds for {dtype}; to wrap it, use astype")
+
+
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Device | str | None = None) -> Tensor:
     """`x` with another dtype. Floats round to the nearest, and toward zero when they become integers."""
-    return asarray(asarray(x, device=device), as_dtype(dtype), copy=copy or None)
+    x = asarray(x, device=device)
+    return _from_tensor(x, as_dtype(dtype), x.device, copy or None)
 
 
 def is_column_major(order: str | None) -> bool:
@@ -63,6 +78,8 @@ def asarray(
     if order is not None:
         is_column_major(order)
     if isinstance(obj, Tensor):
+        if obj._is_weak and wanted is not None:
+            require_room(obj, wanted)
         return _from_tensor(obj, wanted or obj.dtype, obj.device if device is None else resolve(device), copy)
     if borrowing.is_foreign(obj):
         return borrowing.from_foreign(obj, wanted, device, copy)
@@ -102,7 +119,11 @@ def _from_tensor(x: Tensor, dtype: DType, device: Device, copy: bool | None) -> 
     if dtype is not x.dtype or device is not x.device:
         if copy is False:
             raise ValueError(f"copy=False: {x.dtype} on {x.device} cannot become {dtype} on {device} without a copy")
-        return wrap(cast(x.to_device(device).node, dtype), device)
+        source = x.to_device(device).node
+        result = wrap(node := cast(source, dtype), device)
+        if raising() and node is not source:
+            check_cast(source, node, result)
+        return result
     if not copy:
         return x
     holder = x.node.attr

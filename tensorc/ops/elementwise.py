@@ -14,11 +14,14 @@ from ..ir import graph, views
 from ..ir.dtypes import DType, as_dtype, bool_, float16, float32, float64, int8, uint64
 from ..ir.graph import Node
 from ..ir.ops import OPS
+from ..tensor import intervals
+from ..tensor.errstate import raising
 from ..tensor.numbers import number_node
 from ..tensor.promotion import NUMBERS, integer_range, promote, type_of
 from ..tensor.tensor import Tensor, wrap
-from .conversion import asarray, astype, cast
-from .operands import broadcast, common_device, tensors
+from .conversion import asarray, astype, cast, require_room
+from .float_errors import check_map, check_number
+from .operands import broadcast, common_device, refuse_if, tensors
 from .ufuncs import Ufunc, takes_out
 
 _broadcast = functools.lru_cache(4096)(broadcast)
@@ -56,10 +59,15 @@ def _prepare(name: str, operands: tuple[Any, ...]) -> list[Any]:
     ]
 
 
-def apply(op: str, *operands: Any) -> Tensor:
-    """One operation of the IR's table, with promotion and broadcasting."""
-    x, y = operands[0], operands[-1]
-    if type(x) is Tensor and len(operands) <= 2 and not x._is_weak and _keeps_dtype(op, x.node.dtype.name):
+def apply(op: str, *operands: Any, name: str | None = None) -> Tensor:
+    """One operation of the IR's table, with promotion and broadcasting. An error may give it another `name`."""
+    x, y, is_checked = operands[0], operands[-1], raising()
+    if (
+        type(x) is Tensor
+        and len(operands) <= 2
+        and not (x._is_weak or is_checked)
+        and _keeps_dtype(op, x.node.dtype.name)
+    ):
         # The commonest cases need no promotion.
         own, fast = x.node, settings.current().math == "fast"
         if len(operands) == 1:
@@ -76,13 +84,22 @@ def apply(op: str, *operands: Any) -> Tensor:
     types = [type_of(x) for x in values]
     dtype = _operand_dtype(op, *types)
     nodes += [cast(x.node, dtype) if type(x) is Tensor else number_node(x, dtype) for x in values]
+    for x, node in zip(values, nodes[op == "where" :]):
+        if type(x) is Tensor and x._is_weak:
+            require_room(x, dtype)
+        elif is_checked and OPS[op].result != "bool":
+            check_number(x, node, device)
     shapes = {node.shape for node in nodes if node.shape}
     if len(shapes) > 1:
         shape = _broadcast(op, tuple([node.shape for node in nodes]))
         nodes = [views.broadcast(node, shape) if node.shape else node for node in nodes]
-    result = wrap(graph.elementwise(op, *nodes, fast=settings.current().math == "fast"), device)
+    node = graph.elementwise(op, *nodes, fast=settings.current().math == "fast")
+    result = wrap(node, device)
+    if is_checked:
+        check_map(name or op, node, result)
     if type(types[0]) is type and type(types[-1]) is type and not result.shape:  # as Python's numbers give Python's
-        result._is_weak = all(type(x) is type for x in types) and any(type(x) is Tensor for x in values)
+        are_weak = all(type(x) is type for x in types) and any(type(x) is Tensor for x in values)
+        result._is_weak = are_weak and result.dtype is not bool_  # a function's truth is NumPy's, on which ~ is "not"
     return result
 
 
@@ -270,7 +287,7 @@ def square(x: Any, /) -> Tensor:
     """x * x."""
     x = asarray(x)
     x = astype(x, int8) if x.dtype is bool_ else x
-    return multiply(x, x)
+    return apply("multiply", x, x, name="square")
 
 
 @Ufunc
@@ -278,7 +295,7 @@ def reciprocal(x: Any, /) -> Tensor:
     """1 / x. Integers stay integers, as in NumPy."""
     x = asarray(x)
     one = complex(1, -0.0) if x.dtype.kind == "c" else 1  # which gives a zero part NumPy's sign
-    return astype(divide(one, x), int8 if x.dtype is bool_ else promote(x.dtype))
+    return astype(apply("divide", one, x, name="reciprocal"), int8 if x.dtype is bool_ else promote(x.dtype))
 
 
 def _is_known_negative(x: Any) -> Any:
@@ -294,13 +311,17 @@ def pow(x1: Any, x2: Any, /) -> Tensor:
     given = x2
     x1, x2 = _prepare("pow", (x1, x2))
     dtype = _operand_dtype("pow", type_of(x1), type_of(x2))
-    if dtype.kind == "i" and _is_known_negative(given):
-        raise ValueError("pow: integers cannot be raised to a negative integer power; make the base a float")
+    if dtype.kind == "i":
+        error = ValueError("pow: integers cannot be raised to a negative integer power; make the base a float")
+        if _is_known_negative(given):
+            raise error
+        if type(given) is Tensor and (given._is_weak or intervals.interval(given.node)[0] < 0):
+            refuse_if(given < 0, error)
     is_scalar = type(x2) in (int, float) or issubclass(type(x2), np.floating)
     if type(x1) is Tensor and is_scalar and x2 in _POWERS and not (dtype.kind == "u" and x2 < 0):
         is_weak = x1._is_weak and type(x2) in (int, float)
         return _POWERS[x2](Tensor(cast(x1.node, dtype), x1.device, is_weak))
-    return apply("pow", x1, x2)
+    return apply("pow", x1, x2, name="power")
 
 
 _POWERS: dict[float, Unary] = {2: square, 1: _unchanged, 0.5: sqrt, -1: reciprocal}
@@ -390,5 +411,6 @@ def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: b
     """Whether `a` is within `atol + rtol * abs(b)` of `b`."""
     a, b = tensors("isclose", (a, b))
     b = asarray(b, promote(b.dtype, float))
-    close: Tensor = (abs(a - b) <= atol + rtol * abs(b)) & isfinite(b) | equal(a, b)
+    with np.errstate(invalid="ignore"):  # of infinities
+        close: Tensor = (abs(a - b) <= atol + rtol * abs(b)) & isfinite(b) | equal(a, b)
     return close | isnan(a) & isnan(b) if equal_nan else close

@@ -20,7 +20,7 @@ from ..tensor.promotion import NUMBERS
 from ..tensor.tensor import Tensor, wrap
 from .conversion import asarray, cast, first_lazy, host_array
 from .manipulation import expand_dims, ravel
-from .operands import as_axis, as_shape, broadcast, common_device, require_broadcastable
+from .operands import as_axis, as_shape, broadcast, common_device, in_range, require_broadcastable
 from .scatters import scatter_at
 from .searching import true_places, unravelled
 from .ufuncs import takes_out
@@ -102,7 +102,7 @@ def _fitted(name: str, value: Node, shape: Shape) -> Node:
 
 
 def _scatter(name: str, x: Tensor, positions: Sequence[Node], values: Node, adds: bool) -> Tensor:
-    shape = positions[0].shape
+    shape, positions = positions[0].shape, in_range(x, positions)
     return wrap(scatter_at(x.node, positions, views.broadcast(_fitted(name, values, shape), shape), adds), x.device)
 
 
@@ -233,7 +233,7 @@ def segment_sum(data: Any, segment_ids: Any, num_segments: int | None = None) ->
 def _gather(x: Tensor, positions: Sequence[Node], trusted: bool = False) -> Tensor:
     if positions[0].size == 0:
         return wrap(graph.constant(0, x.dtype, positions[0].shape), x.device)
-    return wrap(graph.gather(x.node, positions, trusted), x.device)
+    return wrap(graph.gather(x.node, positions if trusted else in_range(x, positions), trusted), x.device)
 
 
 def _broadcast_indices(shapes: Sequence[Shape]) -> Shape:

@@ -8,13 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from ..ir import graph
+from ..ir.dtypes import bool_
+from ..ir.graph import Node
 from ..ir.index import Shape
+from ..ir.pieces import any_of, compare, size_node, where
 from ..runtime.device import Device
 from ..runtime.devices import resolve
-from ..tensor import context
+from ..tensor import context, intervals
+from ..tensor.checks import checking
+from ..tensor.errstate import raising
 from ..tensor.promotion import NUMBERS
 from ..tensor.tensor import Axes, Tensor
-from .conversion import asarray
+from .conversion import asarray, cast
 
 ACCEPTED = (Tensor, *NUMBERS, np.ndarray, list, tuple, range)
 """What an operator takes."""
@@ -106,7 +112,28 @@ def reduced_axes(name: str, axes: Axes, ndim: int) -> tuple[int, ...]:
     return as_axes(name, axes, ndim)
 
 
+def in_range(x: Tensor, positions: Sequence[Node]) -> Sequence[Node]:
+    """Positions along the axes of `x`. Where floating-point errors are raised, a bad one takes its turn among them."""
+    if not raising():
+        return positions
+    outside = [
+        any_of(compare("less", at, -n), graph.elementwise("less_equal", size_node(n), at))
+        for at, n in zip(positions, x.shape)
+    ]
+    with checking(x.device) as checks:
+        for axis, fails in enumerate(outside):
+            if intervals.possible([fails]):
+                checks.add(fails, IndexError, f"an index is out of range for axis {axis} of shape {x.shape}")
+    return [
+        at if at.kind == "iota" else where(fails, graph.constant(0, at.dtype), at)
+        for at, fails in zip(positions, outside)
+    ]
+
+
 def refuse_if(found: Tensor, error: Exception) -> None:
-    """Raise what NumPy raises for certain elements. A traced tensor has none to look at, and passes."""
-    if not context.is_traced([found.node]) and found.any():
+    """Raise what NumPy raises for certain elements. If they are traced, that is when the trace runs."""
+    if context.is_traced([found.node]):
+        with checking(found.device) as checks:
+            checks.add(cast(found.node, bool_), type(error), str(error))
+    elif found.any():
         raise error

@@ -14,11 +14,13 @@ from ..ir import graph, index, views
 from ..ir.dtypes import DType, as_dtype, bool_, int32, tfloat32
 from ..ir.graph import Node
 from ..ir.views import Labels
+from ..tensor.errstate import raising
 from ..tensor.limits import MOST_FACTORS
 from ..tensor.promotion import shared_dtype
 from ..tensor.tensor import Tensor, wrap
 from .conversion import cast
 from .elementwise import conj, multiply
+from .float_errors import check_accumulation
 from .manipulation import ravel
 from .operands import as_axes, as_axis, broadcast, tensors
 from .reductions import narrow
@@ -151,7 +153,19 @@ def _sum_of_products(
     natural = shared_dtype(operands)
     result = as_dtype(dtype) if dtype is not None else natural.accumulator if natural is tfloat32 else natural
     working = natural if result is natural.accumulator else result
-    factors = [_distinct(cast(x.node, working), own, extents) for x, own in zip(operands, labels)]
+    nodes = [cast(x.node, working) for x in operands]
+
+    def total(*nodes: Node) -> Node:
+        return _contracted([_distinct(x, own, extents) for x, own in zip(nodes, labels)], output, extents)
+
+    node = total(*nodes)
+    found = wrap(narrow(node, result) if node.dtype is result.accumulator else cast(node, result), operands[0].device)
+    if raising():
+        check_accumulation(name, found, nodes, total)
+    return found
+
+
+def _contracted(factors: list[_Factor], output: Labels, extents: Extents) -> Node:
     while len(factors) > 1:
         uses = Counter([*output, *(label for x in factors for label in x.labels)])
         pair = min(  # the sizes include the batch's, so under batch_invariant it goes from left to right
@@ -162,8 +176,7 @@ def _sum_of_products(
         product = _multiply(factors[pair[0]], factors[pair[1]], kept, extents)
         factors = [_Factor(product, kept), *(x for place, x in enumerate(factors) if place not in pair)]
     last = _sum_others(factors[0], output)
-    node = views.permute(last.node, [last.labels.index(label) for label in output])
-    return wrap(narrow(node, result) if node.dtype is result.accumulator else cast(node, result), operands[0].device)
+    return views.permute(last.node, [last.labels.index(label) for label in output])
 
 
 def _extents(name: str, operands: Sequence[Tensor], labels: Sequence[Labels]) -> Extents:

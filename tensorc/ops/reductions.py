@@ -14,11 +14,13 @@ from typing import Any
 from ..ir import graph, index, views
 from ..ir.dtypes import DType, as_dtype, bool_, float64, int32, int64, tfloat32, uint64
 from ..ir.graph import Function, Node, Reduction
+from ..tensor.errstate import raising
 from ..tensor.promotion import integer_range, promote
 from ..tensor.tensor import Axes, Tensor, wrap
 from . import elementwise
 from .conversion import asarray, astype, cast
 from .elementwise import imag, isclose, maximum, real, sqrt
+from .float_errors import check_accumulation
 from .operands import as_axes, common_device, reduced_axes, require_broadcastable
 from .ufuncs import takes_out
 
@@ -60,11 +62,18 @@ def _reduce(
     axes, node = _axes(name, x, axis), cast(x.node, dtype)
     if where is not True:
         node = graph.elementwise("where", _counted(name, x, where).node, node, graph.constant(identity, dtype))
+    terms = node
     if axes:
         node = narrow(graph.reduce_with(op, name, cast(node, dtype.accumulator), axes, identity), dtype)
     elif op == "add" and dtype.kind in "fc":  # a sum starts from +0.0, even if it has the one term -0.0
         node = graph.elementwise(op, node, graph.constant(identity, dtype))
     result = _finish(node, x, axes, keepdims)
+    if raising() and op in ("add", "multiply"):
+
+        def total(ones: Node) -> Node:
+            return views.reshape(graph.reduce_with("add", "sum", ones, axes, 0) if axes else ones, result.shape)
+
+        check_accumulation(name, result, [terms], total, multiplies=op == "multiply")
     return result if initial is None else elementwise.apply(op, result, asarray(initial, dtype, device=x.device))
 
 

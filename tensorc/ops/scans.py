@@ -6,18 +6,22 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..ir import graph, views
 from ..ir.dtypes import DType
 from ..ir.graph import Function, Jumps, Node, Reduction, Scan
 from ..ir.index import Shape
 from ..ir.ops import OPS
 from ..runtime.device import Device
+from ..tensor.errstate import raising
 from ..tensor.promotion import NUMBERS, promote, type_of
 from ..tensor.tensor import Axes, Tensor, wrap
 from ..tracing import pytree
 from ..tracing.combine import Layout, Traced, Tracer
 from .conversion import asarray, astype
 from .creation import full
+from .float_errors import check_accumulation, summed
 from .manipulation import concat, ravel
 from .operands import as_axes, as_axis, broadcast, common_device, require_broadcastable, tensors
 from .reductions import narrow, total_dtype
@@ -89,7 +93,22 @@ def _scan(
     initial = [] if init is None else _starts(name, init, state, shape, (axis,), device)
     jumps = Jumps(*map(tracer.function, (lifted, joined, jump))) if jump else None
     scan = Scan(label, axis, bool(reverse), len(operands), init is not None, tracer.function(step), jumps)
-    return _results(build_scan(scan, [*operands, *initial, *tracer.captures]), state, device)
+    results = _results(build_scan(scan, [*operands, *initial, *tracer.captures]), state, device)
+    if raising():
+
+        def total(*ones: Node) -> Node:
+            rows = [
+                views.reshape(x, (*shape[:axis], 1, *shape[axis + 1 :])) if x.shape else x for x in ones[scan.count :]
+            ]
+            terms = summed([views.broadcast(x, shape) for x in (*ones[: scan.count], *rows)])
+            with np.errstate(all="ignore"):
+                node: Node = associative_scan(operator.add, Tensor(terms, device), axis, reverse).node
+            return node
+
+        for x in pytree.flatten(results)[0]:
+            given_nodes = [*operands, *initial, *tracer.captures]
+            check_accumulation(name if label == "scan" else label, x, given_nodes, total, multiplies=label == "cumprod")
+    return results
 
 
 def build_scan(scan: Scan, args: Sequence[Node]) -> Sequence[Node]:
@@ -200,7 +219,15 @@ def reduce(combine: Code, xs: Any, init: Any, axis: Axes = -1, *, keepdims: bool
     function = tracer.function(tracer.trace("combine", combine, [layout, layout], layout))
     identities = _starts("reduce", init, layout, shape, axes, device)
     nodes = graph.reduce(Reduction("reduce", axes, function, commutes(function)), operands, identities, tracer.captures)
-    return _results([views.reshape(node, kept) if keepdims else node for node in nodes], layout, device)
+    results = _results([views.reshape(node, kept) if keepdims else node for node in nodes], layout, device)
+
+    def total(*ones: Node) -> Node:
+        terms = graph.reduce_with("add", "sum", summed(ones[: len(operands)]), axes, 0)
+        return views.reshape(summed([terms, *ones[len(operands) :]]), kept if keepdims else terms.shape)
+
+    for x in pytree.flatten(results)[0] if raising() else ():
+        check_accumulation("reduce", x, [*operands, *identities, *tracer.captures], total)
+    return results
 
 
 def commutes(combine: Function) -> bool:

@@ -56,6 +56,12 @@ class GuardFailed(Exception):
     """The scalars of this call would have taken the traced function another way."""
 
 
+def within(low: Any, high: Any, value: Any) -> None:
+    """A guard that only spares checks: the results are the same without it."""
+    if not low <= value <= high:
+        raise GuardFailed
+
+
 class Tape:
     """What a traced function did with its scalar arguments. Each step's result takes the next slot."""
 
@@ -64,6 +70,7 @@ class Tape:
         self.steps: list[tuple[Callable[..., Any], list[int]]] = []
         self.slots: dict[Node, int] = {}
         """Where `replay` leaves the value of each scalar node."""
+        self.assumed: set[tuple[int, Any, Any]] = set()
         self._nodes: dict[tuple[int, str], Node] = {}
 
     def record(self, function: Callable[..., Any], *operands: Any) -> TracedNumber:
@@ -115,6 +122,12 @@ class TracedNumber:
         """The value, which the trace then holds for alone."""
         self.tape.record(functools.partial(guard, repr(self.value)), self)
         return self.value
+
+    def assume(self, low: Any, high: Any) -> None:
+        """Let the trace hold only for values in this interval."""
+        if (self.slot, low, high) not in self.tape.assumed:
+            self.tape.assumed.add((self.slot, low, high))
+            self.tape.record(functools.partial(within, low, high), self)
 
     def __pow__(self, other: Any) -> Any:
         return self._power(self, other) if isinstance(other, NUMBERS) else NotImplemented

@@ -33,7 +33,17 @@ def _operator(name: str, reflected: bool = False) -> _Operator:
         if not isinstance(other, operands.ACCEPTED):
             return NotImplemented
         function = products.matmul if name == "matmul" else getattr(elementwise, name).function
+        if self._is_weak and python_numbers.is_python_number(other):
+            return python_numbers.operate(name, function, *((other, self) if reflected else (self, other)))
         return function(other, self) if reflected else function(self, other)
+
+    return method
+
+
+def _unary_operator(name: str) -> Callable[[Tensor], Tensor]:
+    def method(self: Tensor) -> Any:
+        function = getattr(elementwise, name).function
+        return python_numbers.operate(name, function, self) if self._is_weak else function(self)
 
     return method
 
@@ -211,6 +221,8 @@ class Tensor:
     def __round__(self, digits: int | None = None) -> Any:
         if self.shape:
             raise TypeError(f"Python's round takes one number, not a tensor of shape {self.shape}; use tc.round")
+        if self._is_weak:
+            return python_numbers.rounded(self, digits)
         return round(self.item()) if digits is None else elementwise.round(self, digits)
 
     def __hash__(self) -> int:
@@ -266,17 +278,7 @@ class Tensor:
     def __rdivmod__(self, other: Any) -> tuple[Tensor, Tensor]:
         return other // self, other % self
 
-    def __neg__(self) -> Tensor:
-        return elementwise.negative(self)
-
-    def __pos__(self) -> Tensor:
-        return elementwise.positive(self)
-
-    def __abs__(self) -> Tensor:
-        return elementwise.abs(self)
-
-    def __invert__(self) -> Tensor:
-        return elementwise.bitwise_invert(self)
+    __neg__, __pos__, __abs__, __invert__ = map(_unary_operator, ("negative", "positive", "abs", "bitwise_invert"))
 
     def __getitem__(self, key: Any) -> Tensor:
         return indexing.select(self, key)
@@ -409,5 +411,15 @@ def realize(*tensors: Any) -> Any:
 
 
 from ..interop import lending, pickling  # noqa: E402
-from ..ops import conversion, elementwise, indexing, manipulation, operands, products, reductions, ufuncs  # noqa: E402
+from ..ops import (  # noqa: E402
+    conversion,
+    elementwise,
+    indexing,
+    manipulation,
+    operands,
+    products,
+    python_numbers,
+    reductions,
+    ufuncs,
+)
 from . import promotion  # noqa: E402

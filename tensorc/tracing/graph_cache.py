@@ -13,9 +13,11 @@ from ..ir.walk import walk
 from ..ops.operands import common_device
 from ..runtime.device import Device
 from ..tensor import context
+from ..tensor.checks import report
+from ..tensor.errstate import raising
 from ..tensor.tensor import Tensor, wrap
 from . import pytree
-from .trace import Trace, trace
+from .trace import Trace, trace, tracing
 
 _MAX_SIGNATURES = 256
 
@@ -44,14 +46,30 @@ def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
             node.origin = None if node.origin == caller else node.origin
         return parameters, traced
 
+    def plain(args: tuple[Any, ...]) -> Any:
+        return function(*[x.copy() if type(x) is Tensor else x for x in args])
+
+    def checked(args: tuple[Any, ...], device: Device) -> Any:
+        """An error names its caller's line, so checks are not cached."""
+        with tracing(device) as checks:
+            results = plain(args)
+        report(checks.code(), checks.errors, device, [x for x in pytree.flatten(results)[0] if type(x) is Tensor])
+        return results
+
     @functools.wraps(function)
     def cached(*args: Any) -> Any:
         if context.tracing.get():
-            return function(*[x.copy() if type(x) is Tensor else x for x in args])
+            return plain(args)
         device = common_device("cache_graph", args)
+        if raising():
+            return checked(args, device)
         signature: tuple[Any, ...] = tuple([(type(x), (x.shape, x.dtype) if type(x) is Tensor else x) for x in args])
         options = settings.current()
-        parameters, (outputs, structure) = traced(signature, device, (options.math, options.batch_invariant))
+        parameters, (outputs, structure, has_checks) = traced(
+            signature, device, (options.math, options.batch_invariant)
+        )
+        if has_checks:
+            return checked(args, device)
         nodes = graph.replace(outputs, dict(zip(parameters, [x.node for x in args if type(x) is Tensor])))
         return pytree.unflatten(structure, [wrap(node, device) for node in nodes])
 

@@ -18,6 +18,8 @@ from ..ops.operands import common_device
 from ..runtime import execute
 from ..runtime.device import Buffer, Device
 from ..tensor import context
+from ..tensor.checks import PASSED, raise_first
+from ..tensor.errstate import raising
 from ..tensor.numbers import GuardFailed, Tape, replay
 from ..tensor.promotion import NUMBERS
 from ..tensor.tensor import Tensor, realize, result_node
@@ -59,7 +61,7 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
         if keywords or not _BARE.issuperset(map(type, args)):
             leaves, structure = pytree.flatten((args, keywords))
         signature, buffers, numbers, device = _describe(leaves)
-        key = (structure, settings.current(), registry.version, device.name, *signature)
+        key = (structure, settings.current(), raising(), registry.version, device.name, *signature)
         variants = cache.get(key, ())
         for variant in variants:
             try:
@@ -138,7 +140,7 @@ class Traced:
 
         stand_ins = [stand_in(leaf) for leaf in leaves]
         args, keywords = (stand_ins, {}) if structure is None else pytree.unflatten(structure, stand_ins)
-        with tracing(device):
+        with tracing(device) as checks:
             results, self.structure = pytree.flatten(function(*args, **keywords))
             results = [asarray(x) if isinstance(x, (np.ndarray, *NUMBERS)) else x for x in results]
             self.device = common_device("jit", results)
@@ -147,6 +149,10 @@ class Traced:
         places = {node: place for place, node in enumerate(outputs)}
         self.results = [(places[x.node], None) if type(x) is Tensor else (None, x) for x in results]
         """Which output each result is, or else the object that it always is."""
+        code = checks.code()
+        self.errors = [] if code is PASSED else checks.errors
+        """If there are any, one more output comes last: the code that says which to raise."""
+        outputs += [code] * bool(self.errors)
         self.steps = tuple(tape.steps)
 
         own = {node: place for place, node in enumerate(inputs)}
@@ -161,7 +167,7 @@ class _Variant:
 
     def __init__(self, traced: Traced) -> None:
         self.structure, self.layouts, self.results = traced.structure, traced.layouts, traced.results
-        self.device, self.steps, own = traced.device, traced.steps, dict(traced.own)
+        self.device, self.steps, self.errors, own = traced.device, traced.steps, traced.errors, dict(traced.own)
         self.run, needed = execute.prepare(traced.outputs, self.device)
         fixed = [leaf for leaf in needed if leaf not in own]
         self.fixed = [execute.leaf_value(leaf) for leaf in fixed]
@@ -172,6 +178,8 @@ class _Variant:
     def call(self, buffers: list[Buffer], scalars: list[Any]) -> Any:
         values = buffers + scalars + self.fixed
         outputs = self.run([values[place] for place in self.order])
+        if self.errors:
+            raise_first(outputs.pop(), self.errors)
         if self.structure is None and outputs:
             return Tensor(result_node(outputs[0], *self.layouts[0]), self.device)
         nodes = [result_node(buffer, *layout) for buffer, layout in zip(outputs, self.layouts)]

@@ -10,13 +10,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..ir import graph, views
-from ..ir.dtypes import DType, bool_, int64
+from ..ir.dtypes import DType, bool_, int32, int64
 from ..ir.graph import Node
-from ..ir.iteration import build_loop
-from ..ir.pieces import row_at, size_node, with_row
-from ..ops.conversion import asarray, cast
+from ..ir.iteration import build_loop, trimmed
+from ..ir.pieces import all_of, row_at, size_node, where, with_row
+from ..ir.walk import walk
+from ..ops.conversion import asarray, cast, require_room
 from ..ops.operands import MixedDevices, common_device
-from ..tensor import context
+from ..tensor import context, intervals
+from ..tensor.checks import PASSED, Checks, Error, collecting, report
 from ..tensor.numbers import TracedNumber, argument_node
 from ..tensor.promotion import NUMBERS, promote, type_of
 from ..tensor.tensor import Tensor, wrap
@@ -54,7 +56,13 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Tensor, Any], Any], state:
     else:
         first, count = argument_node(lower, int64), argument_node(upper - lower, int64)
     position = graph.elementwise("add", loop.step, first)
-    loop.trace(lambda state: (body(Tensor(position, loop.device, weak=True), state), None))
+    intervals.note_step(loop.step, count)
+    try:
+        loop.trace(lambda state: (body(Tensor(position, loop.device, weak=True), state), None))
+    except Exception:
+        if _is_known_false(lambda: operator.lt(lower, upper)):
+            return loop.unchanged()
+        raise
     return loop.finish(count)[0]
 
 
@@ -68,7 +76,12 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], stat
     192
     """
     loop = _Loop("while_loop", {"body": body, "condition": condition}, state)
-    loop.trace(lambda state: (body(state), None), condition)
+    try:
+        loop.trace(lambda state: (body(state), None), condition)
+    except Exception:
+        if _is_known_false(lambda: condition(state)):
+            return loop.unchanged()
+        raise
     return loop.finish(graph.UNCOUNTED)[0]
 
 
@@ -113,6 +126,15 @@ def scan(
         loop.results.append(with_row(record, position, y))
     state, ys = loop.finish(argument_node(steps, int64))
     return state, pytree.unflatten(nesting, ys)
+
+
+def _is_known_false(begins: Callable[[], Any]) -> bool:
+    """Whether a loop surely takes no step. Python would then never call its body, so that need not be traceable."""
+    try:
+        holds = begins()
+        return type_of(holds) in (bool, bool_) and not holds
+    except Exception:  # such as a TraceError; the body's error is the one to tell of
+        return False
 
 
 def _bound(name: str, x: Any) -> Any:
@@ -174,6 +196,9 @@ class _Loop:
         self.initial: list[Node | None] = []
         self.results: list[Node] = []
         self.condition: Node | None = None
+        self._errors: list[Error] = []
+        self._step_code = self._condition_code = PASSED
+        """Of the body's checks and of the condition's, from the states that each is given."""
 
     def _numeric(self, what: str, leaf: Any) -> Any:
         if not isinstance(leaf, _NUMERIC):
@@ -193,11 +218,11 @@ class _Loop:
         try:
             while True:
                 try:
-                    with tracing(self.device), unchanged_around(self.name, *self._functions):
+                    with tracing(self.device) as checks, unchanged_around(self.name, *self._functions):
                         rest, is_settled = self._trace_once(body)
                         if is_settled:
                             self._require_same_layout()
-                            self.condition = self._as_condition(condition(self._given())) if condition else None
+                            self._finish_trace(checks, condition)
                             return rest
                 except MixedDevices as mixed:
                     if self._is_placed:
@@ -205,6 +230,18 @@ class _Loop:
                     self.device, self._is_placed = next(x for x in mixed.devices if x is not self.device), True
         finally:
             _in_body.reset(token)
+
+    def _finish_trace(self, checks: Checks, condition: Callable[[Any], Any] | None) -> None:
+        for kind, state, initial, result in zip(self._types, self.states, self.initial, self.results):
+            if kind is int and initial is not None:
+                intervals.note_state(state, initial, result)
+        self._step_code, following = checks.code(), Checks()
+        following.errors = self._errors = checks.errors  # the condition's are numbered on from the body's
+        if condition is not None:
+            with collecting() as own:
+                self.condition = self._as_condition(condition(self._given()))
+            following.include(own.code(), own.errors)
+            self._condition_code = following.code()
 
     def _trace_once(self, body: Callable[[Any], tuple[Any, T]]) -> tuple[T, bool]:
         """It also returns whether each Python number of the state kept its type."""
@@ -214,14 +251,17 @@ class _Loop:
         leaves = self._like_state(following)
         self.results = [self._converted(leaf, state.dtype) for leaf, state in zip(leaves, self.states)]
         before, self._types = self._types, list(map(_settled, self._types, map(type_of, leaves)))
-        return rest, all(promote(old) is promote(new) for old, new in zip(before, self._types))
+        return rest, all(map(operator.is_, before, self._types))
 
     def _converted(self, leaf: Any, kind: DType | type) -> Node:
         """A part of the state. A Python number takes this type if it fits."""
         if not isinstance(leaf, _NUMERIC) or not _is_weak(type_of(leaf)):
             return self.node("the state", leaf)
         dtype = promote(kind, type_of(leaf))
-        return cast(self.node("the state", leaf), dtype) if type(leaf) is Tensor else asarray(leaf, dtype).node
+        if type(leaf) is not Tensor:
+            return asarray(leaf, dtype).node
+        require_room(leaf, dtype)
+        return cast(self.node("the state", leaf), dtype)
 
     def _given(self) -> Any:
         tensors = [Tensor(x, self.device, weak=_is_weak(kind)) for x, kind in zip(self.states, self._types)]
@@ -257,12 +297,44 @@ class _Loop:
 
         Inside another loop a Python number stays one, like the counter, so that it promotes nothing there.
         """
-        node = build_loop(count, self.step, self.states, self.initial, self.results, self.condition)
-        node.origin = node.origin or context.user_line()
-        node = markers.settled(node)
+        node, code = self._checked(count)
         results = [wrap(graph.pick(node, place), self.device) for place in range(len(self.states))]
+        report(code, self._errors, self.device, results)
         state = [Tensor(x.node, x.device, _is_weak(kind) and _in_body.get()) for x, kind in zip(results, self._types)]
         return pytree.unflatten(self._structure, state), results[len(state) :]
+
+    def unchanged(self) -> Any:
+        """The state after no steps."""
+        nodes = [self.node("the state", leaf) for leaf in self._leaves]
+        weak = [_is_weak(type_of(leaf)) and _in_body.get() for leaf in self._leaves]
+        return pytree.unflatten(self._structure, [Tensor(x, self.device, is_weak) for x, is_weak in zip(nodes, weak)])
+
+    def _checked(self, count: Node) -> tuple[Node, Node]:
+        """The loop and its code, which one more state keeps from the first step that fails. That ends a condition."""
+        if self._step_code is self._condition_code is PASSED:
+            return self._built(count, self.states, self.initial, self.results, self.condition), PASSED
+        state = context.placeholder((), int32)
+        passed = graph.elementwise("equal", state, PASSED)
+        first, following = (
+            graph.replace([self._condition_code], dict(zip(self.states, filter(None, values))))[0]
+            for values in (self.initial, self.results)
+        )
+        result = where(passed, graph.elementwise("minimum", self._step_code, following), state)
+        condition = self.condition and all_of(self.condition, passed)
+        node = self._built(count, [*self.states, state], [*self.initial, first], [*self.results, result], condition)
+        apart, places = trimmed(node, [len(self.states)], {})
+        if condition is None and not any(x.shape for x in walk(apart.attr.roots)) and len(places) <= len(self.states):
+            # Checks on counters alone get a loop of their own, which leaves the real one its schedule.
+            node = self._built(count, self.states, self.initial, self.results, None)
+            return node, graph.pick(apart, places[len(self.states)])
+        return node, graph.pick(node, len(self.states))
+
+    def _built(
+        self, count: Node, states: list[Node], initial: list[Node | None], results: list[Node], condition: Node | None
+    ) -> Node:
+        node = build_loop(count, self.step, states, initial, results, condition)
+        node.origin = node.origin or context.user_line()
+        return markers.settled(node)
 
 
 def _settled(kind: DType | type, following: DType | type) -> DType | type:

@@ -12,6 +12,7 @@ from ..ops.operands import tensors
 from ..runtime.device import Device
 from ..runtime.devices import REFERENCE
 from ..tensor import context
+from ..tensor.checks import PASSED, Checks, collecting
 from ..tensor.tensor import Tensor
 from . import pytree
 
@@ -20,15 +21,16 @@ class Trace(NamedTuple):
     outputs: tuple[Node, ...]
     structure: pytree.Structure
     """How the function nested its results."""
+    has_checks: bool
 
 
 @contextlib.contextmanager
-def tracing(device: Device) -> Iterator[None]:
-    """In this block new tensors go to `device`, and no graph is computed for being deep."""
+def tracing(device: Device) -> Iterator[Checks]:
+    """In this block new tensors go to `device`, no graph is computed for being deep, and checks are only collected."""
     token = context.tracing.set(True)
     try:
-        with settings.options(device=device):
-            yield
+        with settings.options(device=device), collecting() as checks:
+            yield checks
     finally:
         context.tracing.reset(token)
 
@@ -41,6 +43,7 @@ def trace(function: Callable[..., Any], parameters: Sequence[Node], device: Devi
     (<multiply float32[3]>,)
     """
     arguments = [Tensor(context.mark_traced(parameter), device) for parameter in parameters]
-    with tracing(device):
+    with tracing(device) as checks:
         leaves, structure = pytree.flatten(function(*arguments))
-        return Trace(tuple(x.node for x in tensors("a traced function's results", leaves)), structure)
+        outputs = tuple(x.node for x in tensors("a traced function's results", leaves))
+    return Trace(outputs, structure, checks.code() is not PASSED)

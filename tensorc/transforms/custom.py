@@ -15,6 +15,7 @@ from ..ops.conversion import asarray
 from ..ops.operands import common_device, integers
 from ..runtime.device import Device
 from ..tensor import context
+from ..tensor.checks import Checks, collecting, report
 from ..tensor.tensor import Tensor
 from ..tracing import pytree
 from ..tracing.trace import tracing
@@ -57,8 +58,10 @@ class custom_vjp:
         device = common_device(label, leaves)
         if not markers.may_be_differentiated([leaf.node for leaf in leaves if type(leaf) is Tensor]):
             return self._function(*args, **keywords)
-        with tracing(device):
-            return self._marked(label, self._positional(label, args, keywords), device)
+        with tracing(device) as checks:
+            result, code = self._marked(label, self._positional(label, args, keywords), device, checks)
+        report(code, checks.errors, device)
+        return result
 
     def _positional(self, label: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
         """All the arguments in order, defaults included."""
@@ -72,8 +75,8 @@ class custom_vjp:
             raise TypeError(f"{label} takes keyword-only arguments, and fwd is given only positional ones")
         return bound.args
 
-    def _marked(self, label: str, args: tuple[Any, ...], device: Device) -> Any:
-        """Trace both passes now, so that from here on they are graphs like any other."""
+    def _marked(self, label: str, args: tuple[Any, ...], device: Device, checks: Checks) -> tuple[Any, Node]:
+        """Trace both passes now, so that from here on they are graphs like any other. It also gives `fwd`'s code."""
         if self._passes is None:
             raise TypeError(f"{label} is differentiated, and has no rule yet; call its defvjp(fwd, bwd) first")
         fwd, bwd = self._passes
@@ -101,16 +104,18 @@ class custom_vjp:
             results = [as_tensor(f"{label}: a result", leaf, device).node for leaf in leaves]
             seeds = [context.placeholder(x.shape, cotangent_dtype(x.dtype)) for x in results]
             cotangent = pytree.unflatten(structure, [Tensor(seed, device) for seed in seeds])
-            pulled = _checked(label, bwd(*(args[place] for place in fixed), returned[1], cotangent), free, device)
+            with collecting(), np.errstate(all="ignore"):  # the backward pass checks it as one operation
+                pulled = _checked(label, bwd(*(args[place] for place in fixed), returned[1], cotangent), free, device)
         if not results:
-            return returned[0]
+            return returned[0], markers.substitute([checks.code()], values)[0]
         residuals = closed_over(seeds, list(pulled.values()))
         slots = [context.placeholder(x.shape, x.dtype) for x in residuals]
         inputs = graph.replace(list(pulled.values()), dict(zip(residuals, slots)))
         backward = markers.Backward(self._name, tuple(seeds), inputs, tuple(slots))
         marker = markers.mark(backward, [*results, *pulled, *closed_over(list(values), results), *residuals])
-        picks = markers.substitute([markers.pick(marker, place) for place in range(len(results))], values)
-        return pytree.unflatten(structure, [Tensor(node, device) for node in picks])
+        picks = [markers.pick(marker, place) for place in range(len(results))]
+        *picks, code = markers.substitute([*picks, checks.code()], values)
+        return pytree.unflatten(structure, [Tensor(node, device) for node in picks]), code
 
 
 def _checked(label: str, returned: Any, args: tuple[Any, ...], device: Device) -> dict[Node, Node]:

@@ -15,12 +15,15 @@ from ..ir.graph import Node
 from ..ops.operands import common_device, integers
 from ..runtime.device import Device
 from ..tensor import context
+from ..tensor.checks import Checks, report
+from ..tensor.errstate import raising
 from ..tensor.tensor import Tensor
 from ..tracing import pytree
 from ..tracing.trace import tracing
 from . import markers
 from .adjoints import ADJOINTS
 from .backward import backpropagate
+from .float_errors import checked_backpropagate
 from .loops import with_shared_steps
 from .nests import as_cotangent, as_results, as_tensor, name_of
 from .nodes import cotangent_dtype, is_inexact, zeros_for
@@ -40,7 +43,7 @@ class _Trace:
             for place, primal in primals.items()
         )
         self.structure = pytree.flatten(stand_ins)[1]
-        with tracing(device), markers.differentiating(+1):
+        with tracing(device) as self.checks, markers.differentiating(+1):
             returned = function(*stand_ins)
             if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
                 raise TypeError(f"{label}: has_aux needs a pair (result, aux), not {pytree.describe(returned)}")
@@ -62,16 +65,22 @@ class _Trace:
         """The arguments' cotangents, still in terms of the placeholders."""
         leaves, results = list(self.values), [x.node for x in pytree.flatten(self.result)[0]]
         with tracing(self.device):
-            found = backpropagate(zip(results, cotangents), leaves, ADJOINTS)
+            if raising():
+                found = checked_backpropagate(zip(results, cotangents), leaves, ADJOINTS, self.checks)
+            else:
+                found = backpropagate(zip(results, cotangents), leaves, ADJOINTS)
         tensors = [Tensor(x or zeros_for(leaf), self.device) for x, leaf in zip(found, leaves)]
         return pytree.unflatten(self.structure, tensors)
 
     def finish(self, tree: Any) -> Any:
-        """`tree`, with its tensors computed from the arguments themselves."""
+        """`tree`, with its tensors computed from the arguments themselves. The checks so far are reported, once."""
         leaves, structure = pytree.flatten(tree)
         tensors = [leaf for leaf in leaves if type(leaf) is Tensor]
-        nodes = markers.substitute(with_shared_steps([x.node for x in tensors]), self.values)
-        results = iter(as_results(nodes, [x.device for x in tensors]))
+        checks, self.checks = self.checks, Checks()
+        *nodes, code = markers.substitute(with_shared_steps([*(x.node for x in tensors), checks.code()]), self.values)
+        finished = as_results(nodes, [x.device for x in tensors])
+        report(code, checks.errors, self.device, finished)
+        results = iter(finished)
         return pytree.unflatten(structure, [next(results) if type(leaf) is Tensor else leaf for leaf in leaves])
 
     def pullback(self, cotangent: Any) -> tuple[Any, ...]:

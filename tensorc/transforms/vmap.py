@@ -11,6 +11,7 @@ from ..ir.graph import Node
 from ..ops.manipulation import moveaxis
 from ..ops.operands import as_axis, common_device
 from ..tensor import context
+from ..tensor.checks import PASSED, report
 from ..tensor.tensor import Tensor
 from ..tracing import pytree
 from ..tracing.trace import tracing
@@ -37,7 +38,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
         axes = _axes(label, "in_axes", in_axes, args) + _axes(label, "in_axes", 0, keywords)
         device = common_device("vmap", leaves)
         values: dict[Node, Node] = {}
-        with tracing(device):
+        with tracing(device) as checks:
             for place, axis in enumerate(axes):
                 if axis is not None:
                     x = as_tensor(f"{label}: a mapped argument", leaves[place], device)
@@ -50,11 +51,15 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
             leaves, structure = pytree.flatten(returned)
             results = [as_tensor(f"{label}: a result", leaf, device) for leaf in leaves]
             stand_ins = {row: context.placeholder(rows.shape, rows.dtype) for row, rows in values.items()}
-            batch = Batch(size, stand_ins, [x.node for x in results])
+            code = checks.code() if size else PASSED
+            batch = Batch(size, stand_ins, [*(x.node for x in results), code])
             axes = _axes(label, "out_axes", out_axes, returned)
             nodes = [_stacked(label, batch, x, axis) for x, axis in zip(results, axes)]
-        nodes = markers.substitute(nodes, {stand_ins[row]: rows for row, rows in values.items()})
-        return pytree.unflatten(structure, as_results(nodes, [x.device for x in results]))
+        given = {stand_ins[row]: rows for row, rows in values.items()}
+        *nodes, code = markers.substitute([*nodes, batch.done.get(code, code)], given)
+        results = as_results(nodes, [x.device for x in results])
+        report(code, checks.errors, device, results)
+        return pytree.unflatten(structure, results)
 
     return mapped
 

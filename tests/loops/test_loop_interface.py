@@ -39,7 +39,7 @@ def test_the_body_is_traced_once_on_a_nest_of_anything(loop):
         place, speed = state["particle"]
         return {
             "none": None,
-            "rest": [state["rest"][0] + 1, ~state["rest"][1]],
+            "rest": [state["rest"][0] + 1, state["rest"][1] ^ True],
             "particle": Particle(place + speed, speed),
         }
 

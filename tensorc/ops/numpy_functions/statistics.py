@@ -71,7 +71,8 @@ def _median(name: str, doc: str) -> Callable[..., Tensor]:
     def function(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         ranks = _Ranks(name, tc.asarray(a), axis, keepdims, name.startswith("nan"))
         middle = ranks[tc.concat([ranks.last // 2, (ranks.last + 1) // 2], -1)]
-        return tc.where(ranks.last[..., 0] % 2 == 0, middle[..., 0], middle.mean(-1))
+        is_single = ranks.last % 2 == 0
+        return tc.where(is_single[..., 0], middle[..., 0], tc.where(is_single, False, middle).mean(-1))
 
     return _named(function, name, doc)
 
@@ -85,9 +86,10 @@ def _quantile(name: str, whole: int, doc: str) -> Callable[..., Tensor]:
             raise ValueError(
                 f"{name}: method {method!r} is not offered; choose from linear, midpoint, {', '.join(_PICKS)}"
             )
-        refuse_if(~((levels >= 0) & (levels <= whole)), ValueError(f"{name}: q must be from 0 to {whole}"))
+        is_valid = tc.logical_and(levels >= 0, levels <= whole)
+        refuse_if(~is_valid, ValueError(f"{name}: q must be from 0 to {whole}"))
         ranks = _Ranks(name, x, axis, keepdims, name.startswith("nan"))
-        at = ranks.last * (levels.ravel().astype(tc.float64) / whole)
+        at = ranks.last * (tc.where(is_valid, levels, 0).ravel().astype(tc.float64) / whole)
         if name in ("quantile", "percentile") and math.prod(ranks.shape) > x.size:
             raise IndexError(f"{name}: shape {x.shape} has no elements along axis {axis}")
         if method in _PICKS:
