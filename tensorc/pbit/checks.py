@@ -21,9 +21,15 @@ _valid: weakref.WeakSet[Any] = weakref.WeakSet()
 
 def real_array(name: str, values: Any) -> Array:
     """Finite real numbers, in float32 if they came so and otherwise in float64. It may be the caller's own array."""
+    if isinstance(values, np.ndarray) and hasattr(values, "mask"):
+        raise ValueError(f"{name} is a masked array, and the mask would be lost; pass array.filled(0)")
     array = np.asarray(values)
     if not np.can_cast(array.dtype, np.longdouble):
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
+    if array.dtype.kind in "iu":
+        for large in array[(array > 2**53) | (array < -(2**53))].tolist():
+            if float(large) != large:
+                raise ValueError(f"{name} holds {large}, which float64 would round; rescale the model")
     array = array if array.dtype == np.float32 else array.astype(np.float64, copy=False)
     for extreme in (array.min(initial=0), array.max(initial=0)):
         if not np.isfinite(extreme):

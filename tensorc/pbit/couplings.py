@@ -6,7 +6,7 @@ import functools
 import hashlib
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -93,9 +93,17 @@ class Couplings(ABC):
     def operator(self, device: Device, exact: bool = False) -> Operator:
         """J on a device: in float32, unless that would round it and `exact` is asked for."""
 
-    @abstractmethod
-    def square_sums(self) -> Array:
+    @property
+    def squares(self) -> Array:
         """For each row, the sum of J^2. It is 0-d where all rows agree."""
+        return self.kept("squares", self._square_sums)
+
+    @abstractmethod
+    def _square_sums(self) -> Array: ...
+
+    @abstractmethod
+    def magnitudes(self) -> Iterator[Array]:
+        """Every value of |J| in float64, some at a time, and perhaps with zeros."""
 
     @abstractmethod
     def total(self) -> float:
@@ -118,9 +126,11 @@ class Dense(Couplings):
         dtype = self.values.dtype if exact else np.dtype(np.float32)
         return self.kept((device.name, dtype), lambda: Matrix(send(self.values, dtype, device)))
 
-    def square_sums(self) -> Array:
-        bands = (self.values[start : start + _BAND].astype(np.float64) for start in range(0, self.n, _BAND))
-        return np.concatenate([np.sum(band**2, axis=1) for band in bands])
+    def _square_sums(self) -> Array:
+        return np.concatenate([np.sum(band**2, axis=1) for band in self.magnitudes()])
+
+    def magnitudes(self) -> Iterator[Array]:
+        return (np.abs(self.values[start : start + _BAND], dtype=np.float64) for start in range(0, self.n, _BAND))
 
     def total(self) -> float:
         return float(self.values.sum(dtype=np.float64)) / 2
@@ -154,8 +164,11 @@ class Sparse(Couplings):
         dtype = self.values.dtype if exact else np.dtype(np.float32)
         return self.kept((device.name, dtype), lambda: send_rows(self.starts, self.columns, self.values, dtype, device))
 
-    def square_sums(self) -> Array:
+    def _square_sums(self) -> Array:
         return np.bincount(self.rows, self.values.astype(np.float64) ** 2, self.n)
+
+    def magnitudes(self) -> Iterator[Array]:
+        yield np.abs(self.values, dtype=np.float64)
 
     def total(self) -> float:
         return float(self.values.sum(dtype=np.float64)) / 2
@@ -180,8 +193,11 @@ class Lattice(Couplings):
     def operator(self, device: Device, exact: bool = False) -> Stencil:
         return Stencil(self.strength, self.sides)
 
-    def square_sums(self) -> Array:
+    def _square_sums(self) -> Array:
         return np.array(sum(2 if side > 2 else 4 for side in self.sides) * self.strength**2)
+
+    def magnitudes(self) -> Iterator[Array]:
+        yield np.array([abs(self.strength)])
 
     def total(self) -> float:
         return self.strength * self.n * len(self.sides)

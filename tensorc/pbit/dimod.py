@@ -92,9 +92,14 @@ class PBitSampler(dimod.Sampler, dimod.Initialized):  # type: ignore[misc]
 
 
 def _model(bqm: dimod.BinaryQuadraticModel, labels: list[Any]) -> Model:
-    """dimod's biases have the opposite sign."""
-    linear, (i, j, quadratic), offset = dimod.BQM(bqm, dtype=np.float64).spin.to_numpy_vectors(labels)
-    return Model.from_edges(len(labels), i, j, -quadratic, -linear, offset)
+    """dimod's biases for spins have the opposite sign."""
+    linear, (i, j, quadratic), offset = dimod.BQM(bqm, dtype=np.float64).to_numpy_vectors(labels)
+    if bqm.vartype is dimod.SPIN:
+        return Model.from_edges(len(labels), i, j, -quadratic, -linear, offset)
+    sites = np.arange(len(labels))
+    model = Model.from_qubo_entries(len(labels), np.r_[sites, i], np.r_[sites, j], np.r_[linear, quadratic])
+    model.offset += offset
+    return model
 
 
 def _schedule(beta_range: Any, beta_schedule: Any) -> Array | None:

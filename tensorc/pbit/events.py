@@ -65,7 +65,7 @@ class DenseEvents(NamedTuple):
 
     def fields(self, h: tc.Tensor, states: tc.Tensor) -> tc.Tensor:
         n = len(states)
-        return h + tc.matmul(states.astype(tc.float32), self.rows.reshape(n, -1))[:n]
+        return h + tc.matmul(states.astype(h.dtype), self.rows.reshape(n, -1))[:n]
 
     def flipped(self, state: State, site: tc.Tensor, kinetics: Kinetics) -> State:
         spins, change = _flipped(state.spins, site)
@@ -137,12 +137,17 @@ def _is_stale(state: State, n: int) -> tc.Tensor:
     return state.steps & (period - 1) == period - 1
 
 
-def events(J: Couplings, device: Device) -> DenseEvents | SparseEvents:
+def events(J: Couplings, device: Device, dtype: tc.DType) -> DenseEvents | SparseEvents:
     graph = listed(J)
+    exact = dtype is tc.float64
     if isinstance(graph, Dense):
-        return graph.kept(("events", device.name), lambda: DenseEvents(_in_blocks(graph.operator(device).values)))
+        return graph.kept(
+            ("events", device.name, exact), lambda: DenseEvents(_in_blocks(graph.operator(device, exact).values))
+        )
     usual = len(graph.columns) // graph.n + 2
-    return SparseEvents(graph.operator(device), min(1 << usual.bit_length(), 32) if device.capabilities.gpu else 1)
+    return SparseEvents(
+        graph.operator(device, exact), min(1 << usual.bit_length(), 32) if device.capabilities.gpu else 1
+    )
 
 
 @tc.jit
@@ -176,7 +181,8 @@ class Gillespie(NamedTuple):
         return self.packed(State(spins, fields, tuple(sums), clock, tc.asarray(0, tc.int64), lag))
 
     def unpacked(self, held: Held) -> State:
-        spins, fields = (_laid_out(x, self.blocks) for x in (held["states"].astype(tc.float32), held["fields"]))
+        fields = held["fields"].astype(tc.result_type(held["fields"], self.h))
+        spins, fields = (_laid_out(x, self.blocks) for x in (held["states"].astype(tc.float32), fields))
         sums = tuple(held[f"sums{level}"] for level in range(len(self.events.shape) - 1))
         return State(spins, fields, sums, held["clock"], held["steps"], (held["lag"],) if "lag" in held else ())
 

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 import tensorc as tc
 
-from . import checks, couplings
+from . import checks, couplings, precision
 from .checks import Array, Device
 from .couplings import Couplings, Dense, Lattice, Operator, Sparse, from_edges
 from .tensors import send, started, widest_float
 
+T = TypeVar("T")
 RULES = {"boltzmann": 2.0, "sigmoid": 1.0}
 """The factor of f / T in each rule's sigmoid."""
 _MOST_SPINS = 2**31 - 1
@@ -24,7 +25,7 @@ class Model:
     """Spins of -1 or +1 with the energy E = offset - sum_i h_i s_i - sum_(i<j) J_ij s_i s_j.
 
     `J` is a symmetric array, tensor or `scipy.sparse` matrix, whose diagonal has no effect. It is copied, and goes to
-    a device once. `h` is one number or one for each spin, and may be changed between calls.
+    a device once. `h` is one number or one for each spin, and may be changed between calls, as may `offset`.
 
     >>> from tensorc import pbit
     >>> pbit.Model([[0, 1], [1, 0]], h=[0.5, 0]).energy([[1, 1], [1, -1]]).tolist()
@@ -75,8 +76,10 @@ class Model:
         """
         if _is_sparse(Q):
             return cls.from_qubo_entries(*_entries("Q", Q), maximize)
-        quarter = _square("Q", Q).astype(np.float64) * (0.25 if maximize else -0.25)
+        matrix = _square("Q", Q)
+        quarter = matrix.astype(np.float64) * (0.25 if maximize else -0.25)
         J, offset = quarter + quarter.T, -quarter.sum() - quarter.trace()
+        precision.require_kept_costs(matrix.diagonal(), 4 * abs(J).sum(axis=1))
         h, device = J.sum(axis=1), Q.device.name if isinstance(Q, tc.Tensor) else None
         return cls.__new__(cls)._start(couplings.from_matrix(J), h, offset, device=device)
 
@@ -85,6 +88,8 @@ class Model:
         """`from_qubo` for the `n` by `n` matrix with `values[k]` added at `i[k], j[k]`."""
         n, i, j, values = _edges("values", n, i, j, values)
         quarter = values.astype(np.float64) * (0.25 if maximize else -0.25)
+        sums = np.bincount(i, abs(values), n) + np.bincount(j, abs(values), n)
+        precision.require_kept_costs(np.bincount(i, values * (i == j), n), sums)
         h = np.bincount(i, quarter, n) + np.bincount(j, quarter, n)
         return cls.__new__(cls)._start(from_edges(n, i, j, quarter), h, -quarter.sum() - quarter[i == j].sum())
 
@@ -107,6 +112,8 @@ class Model:
 
     @h.setter
     def h(self, h: Any) -> None:
+        if h is not None and h is getattr(self, "_h", None):  # after `model.h += x`, it is still the same array
+            return
         values = checks.real_array("h", 0.0 if h is None else h)
         if values.shape not in ((), (self.n,), self.shape):
             raise ValueError(f"h is one number or one for each of {self.n} spins, not of shape {values.shape}")
@@ -122,14 +129,19 @@ class Model:
         self._offset = checks.real_number("offset", offset) + 0.0
 
     def edges(self) -> tuple[Array, Array, Array]:
-        """`i`, `j` and `J[i, j]` for the coupled pairs with i < j, as `from_edges` takes them."""
+        """`i`, `j` and `J[i, j]` for the coupled pairs with i < j, as `from_edges` takes them. They are read-only."""
         J = listed(self._couplings)
         if isinstance(J, Dense):
             i, j = np.nonzero(np.triu(J.values))
-            return i, j, J.values[i, j].astype(np.float64)
-        rows = J.rows
-        above = rows < J.columns
-        return rows[above].astype(np.int64), J.columns[above].astype(np.int64), J.values[above].astype(np.float64)
+            values = J.values[i, j]
+        else:
+            rows = J.rows
+            above = rows < J.columns
+            i, j, values = rows[above], J.columns[above], J.values[above]
+        found = i.astype(np.int64), j.astype(np.int64), values.astype(np.float64)
+        for array in found:
+            array.flags.writeable = False
+        return found
 
     def energy(self, states: Any) -> tc.Tensor:
         """The float64 energy of each state along the last axis, offset included."""
@@ -144,6 +156,16 @@ class Model:
         total = snapshot.J.kept("total", snapshot.J.total)
         return _shaped(_cuts(snapshot.J.operator(snapshot.device, exact=True), total, spins, snapshot.wide), batch)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A subclass may have attributes of its own."""
+        is_own = name.startswith("_") or hasattr(type(self), name) or (type(self) is not Model and name != "J")
+        if not is_own:
+            raise AttributeError(
+                f"assigning {name} would not change the model: only h and offset can be set. "
+                "For other couplings, make another, as in pbit.Model(J, model.h, model.offset)"
+            )
+        super().__setattr__(name, value)
+
     def __copy__(self) -> Model:
         """A model that shares J, on the devices too, and has fields of its own."""
         return type(self).__new__(type(self))._start(self._couplings, self._h, self.offset, self.shape, self._device)
@@ -157,13 +179,13 @@ class Model:
 
 
 class _Fields:
-    """One value of h, and its copies on the devices."""
+    """One value of h, and what has been made of it, such as its copies on the devices."""
 
     def __init__(self, given: Array) -> None:
         self.given = checks.real_array("h", given).copy()
         self.values = np.asarray(given.flat[0] + 0.0) if given.min() == given.max() else self.given + 0.0
         """It is 0-d where all spins have the same."""
-        self.sent: dict[Any, tc.Tensor] = {}
+        self.kept: dict[Hashable, Any] = {}
 
 
 class Snapshot:
@@ -183,11 +205,20 @@ class Snapshot:
         self.wide = widest_float(self.device)
         """The dtype of energies."""
 
+    def kept(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What `make` gave the first time for this J and h."""
+        if key not in self._fields.kept:
+            self._fields.kept[key] = make()
+        found: T = self._fields.kept[key]
+        return found
+
     def fields(self, dtype: tc.DType) -> tc.Tensor:
-        key, sent = (self.device.name, dtype.name), self._fields.sent
-        if key not in sent:
-            sent[key] = send(self.h, dtype.name, self.device)
-        return sent[key]
+        return self.kept((self.device.name, dtype.name), lambda: send(self.h, dtype.name, self.device))
+
+    def field_dtype(self, temperatures: Array, is_annealing: bool = False) -> tc.DType:
+        """What the fields are summed in, at these temperatures."""
+        largest = self.kept("largest field", lambda: precision.largest_field(self.J, self.h))
+        return precision.field_dtype(self.J, self.h, largest, temperatures, is_annealing, self.wide)
 
     def rows(self, name: str, states: Any) -> tuple[tc.Tensor, tuple[int, ...]]:
         """The states as rows, and the shape that they came in without the spins' axes."""
@@ -212,9 +243,12 @@ def propensities(model: Model, states: Any, temperature: Any, *, rule: str = "bo
     >>> pbit.propensities(pbit.Model.lattice(4), [1, 1, -1, -1], 1.0).tolist()
     [0.5, 0.5, 0.5, 0.5]
     """
-    snapshot, gain = Snapshot(model, states), gains(one_temperature(temperature), rule)
+    snapshot, temperature = Snapshot(model, states), one_temperature(temperature)
+    gain, dtype = float(gains(temperature, rule)), snapshot.field_dtype(temperature)
     spins, _ = snapshot.rows("states", states)
-    rates = _propensities(snapshot.J.operator(snapshot.device), snapshot.fields(tc.float32), spins, float(gain))
+    rates = _propensities(
+        snapshot.J.operator(snapshot.device, dtype is tc.float64), snapshot.fields(dtype), spins, gain
+    )
     return _shaped(rates, np.shape(states))
 
 
@@ -239,8 +273,8 @@ def listed(J: Couplings) -> Dense | Sparse:
 
 @tc.jit
 def _propensities(J: Operator, h: tc.Tensor, states: tc.Tensor, gain: float) -> tc.Tensor:
-    spins = states.astype(tc.float32)
-    return tc.nn.sigmoid(-gain * spins * (h + J.times(spins)))
+    spins = states.astype(h.dtype)
+    return tc.nn.sigmoid(-gain * spins * (h + J.times(spins))).astype(tc.float32)
 
 
 @tc.jit

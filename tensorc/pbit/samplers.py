@@ -233,13 +233,14 @@ def _keys(snapshot: Snapshot, settings: Settings, replicas: int) -> tc.Tensor:
 
 def _chain(snapshot: Snapshot, settings: Settings, timed: bool) -> tuple[Chain, tc.Tensor | None]:
     """The chain, and the clamp on its device."""
-    device, h, gain = snapshot.device, snapshot.fields(tc.float32), gains(settings.temperatures, settings.rule)
+    dtype = snapshot.field_dtype(settings.temperatures, settings.sampler == "anneal")
+    device, h, gain = snapshot.device, snapshot.fields(dtype), gains(settings.temperatures, settings.rule)
     clamp = None if settings.clamp is None else send(settings.clamp, np.int8, device)
     if settings.method is None:
         kinetics = Kinetics(float(gain[0]), None if clamp is None else clamp == 0)
-        return Gillespie(events(snapshot.J, device), kinetics, h, snapshot.n, timed), clamp
+        return Gillespie(events(snapshot.J, device, dtype), kinetics, h, snapshot.n, timed), clamp
     attempted = _ATTEMPTED[settings.sampler]
-    system = chains.System(sweeper(snapshot.J, device), h, clamp, settings.method, attempted, snapshot.wide)
+    system = chains.System(sweeper(snapshot.J, device, dtype), h, clamp, settings.method, attempted, snapshot.wide)
     if settings.sampler == "temper":
         return chains.Tempering(system, send(gain, snapshot.wide.name, device)), clamp
     return chains.Sweeping(system, chains.schedule(gain, settings.planned, device)), clamp

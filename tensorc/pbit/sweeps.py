@@ -51,9 +51,11 @@ class Sequential(NamedTuple):
     """A dense J, one site after another."""
 
     J: Matrix
+    dtype: tc.DType
+    """What fields are summed in."""
 
     def arranged(self, values: tc.Tensor) -> tc.Tensor:
-        return tc.broadcast_to(values.astype(tc.float32), (len(self.J.values),))
+        return tc.broadcast_to(values.astype(self.dtype), (len(self.J.values),))
 
     def restored(self, spins: tc.Tensor) -> tc.Tensor:
         return spins.astype(tc.int8)
@@ -83,10 +85,11 @@ class Coloured(NamedTuple):
     """The inverse of `sites`."""
     bounds: tc.Tensor
     width: int
+    dtype: tc.DType
 
     def arranged(self, values: tc.Tensor) -> tc.Tensor:
         ordered = at(values, self.sites) if values.ndim else tc.broadcast_to(values, self.sites.shape)
-        return tc.pad(ordered.astype(tc.float32), (0, int(self.width)))
+        return tc.pad(ordered.astype(self.dtype), (0, int(self.width)))
 
     def restored(self, spins: tc.Tensor) -> tc.Tensor:
         return at(spins, self.places).astype(tc.int8)
@@ -141,8 +144,8 @@ class Checkerboard(NamedTuple):
             total = total + other + tc.roll(other, -1 if odd else 1, axis)
         return total
 
-    def _products(self, spins: Parts, part: int) -> tc.Tensor:
-        products: tc.Tensor = self._around(spins, part).astype(tc.float32) * self.strength
+    def _products(self, spins: Parts, part: int, dtype: tc.DType) -> tc.Tensor:
+        products: tc.Tensor = self._around(spins, part).astype(dtype) * self.strength
         return products
 
     def swept(self, spins: Parts, bias: Parts, noise: Noise) -> Parts:
@@ -153,7 +156,7 @@ class Checkerboard(NamedTuple):
             own = noise._replace(key=keys[part])
             if limits is None:
                 thresholds = self._own_rows(own.thresholds(shape))
-                new = _updated(spins[part], bias[part] + self._products(spins, part), thresholds)
+                new = _updated(spins[part], bias[part] + self._products(spins, part, bias[0].dtype), thresholds)
             else:
                 around, limit = self._around(spins, part), limits[0]
                 for place in range(1, len(limits)):
@@ -172,30 +175,33 @@ class Checkerboard(NamedTuple):
 
     def _limits(self, bias: tc.Tensor, spread: tc.Tensor) -> tc.Tensor:
         """With one bias for all, a site has one of a few chances of being up: these, out of 2^30, by its neighbours."""
-        sums = (tc.arange(2 * len(self.sides) + 1).astype(tc.float32) - len(self.sides)) * 2
+        sums = (tc.arange(2 * len(self.sides) + 1).astype(bias.dtype) - len(self.sides)) * 2
         exponents = (bias + sums * self.strength) / spread
         rare = tc.round(tc.nn.sigmoid(-abs(exponents)) * 2.0**30).astype(tc.int32)
         return tc.where(exponents < 0, rare, 2**30 - rare)
 
     def energy(self, spins: Parts, h: Parts, dtype: tc.DType) -> tc.Tensor:
         """Each bond has one end in an even part."""
-        fields = (h[part] if part.bit_count() % 2 else h[part] + self._products(spins, part) for part in range(len(h)))
+        fields = (
+            h[part] if part.bit_count() % 2 else h[part] + self._products(spins, part, h[0].dtype)
+            for part in range(len(h))
+        )
         return -tc.sum(sum(own * field for own, field in zip(spins, fields)), dtype=dtype)
 
 
 Sweeper = Sequential | Coloured | Checkerboard
 
 
-def sweeper(J: Couplings, device: Device) -> Sweeper:
+def sweeper(J: Couplings, device: Device, dtype: tc.DType) -> Sweeper:
     if isinstance(J, Lattice) and len(J.sides) <= _MOST_AXES and not any(side % 2 for side in J.sides):
         return Checkerboard(J.strength, J.sides)
     graph = listed(J)
     if isinstance(graph, Dense):
-        return Sequential(graph.operator(device))
-    return graph.kept(("coloured", device.name), lambda: _coloured(graph, device))
+        return Sequential(graph.operator(device, exact=dtype is tc.float64), dtype)
+    return graph.kept(("coloured", device.name, dtype.name), lambda: _coloured(graph, device, dtype))
 
 
-def _coloured(graph: Sparse, device: Device) -> Coloured:
+def _coloured(graph: Sparse, device: Device, dtype: tc.DType) -> Coloured:
     classes, degrees = graph.kept("colours", lambda: colours(graph)), graph.degrees
     sites = np.lexsort((degrees, classes))
     places = np.empty(graph.n, np.uint32)
@@ -204,9 +210,9 @@ def _coloured(graph: Sparse, device: Device) -> Coloured:
     width, ends = chunk_width(sizes, device.capabilities.gpu), np.cumsum(sizes)
     bounds = np.concatenate([*(np.arange(end - size, end, width) for size, end in zip(sizes, ends)), [graph.n]])
     entries, starts = graph.entries(sites), np.cumsum(np.pad(degrees[sites], (1, width)))
-    rows = send_rows(starts, places[graph.columns[entries]], graph.values[entries], np.float32, device)
+    rows = send_rows(starts, places[graph.columns[entries]], graph.values[entries], dtype.name, device)
     order, inverse, chunks = (send(x, np.uint32, device) for x in (sites, places, bounds))
-    return Coloured(rows, order, inverse, chunks, width)
+    return Coloured(rows, order, inverse, chunks, width, dtype)
 
 
 def chunk_width(sizes: Array, gpu: bool) -> int:
