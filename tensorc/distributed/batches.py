@@ -11,6 +11,7 @@ import numpy as np
 
 import tensorc as tc
 
+from ..transforms.sharding import Sharded
 from . import devices, nests, rows, sums, world
 
 InAxes = int | None | Sequence[int | None]
@@ -21,7 +22,8 @@ _WIDER = {"bool": tc.int64, "float16": tc.float32, "bfloat16": tc.float32, "tflo
 def split(function: Callable[..., Any], in_axes: InAxes = 0) -> Callable[..., Any]:
     """The same function, for which each rank computes its `share` of the batch, and then gets all the results.
 
-    `function` takes any number of independent rows, and returns tensors that have as many along their first axis.
+    `function` is traced once, on the whole batch, and returns tensors that have the rows along their first axis. If a
+    row may depend on another, that is a `ValueError`.
     `in_axes` says which axis of the arguments holds the rows, or None for what all rows share: one for all, or a tuple
     with one for each. Numbers and keyword arguments are always shared.
 
@@ -37,15 +39,9 @@ def split(function: Callable[..., Any], in_axes: InAxes = 0) -> Callable[..., An
         with world.call(), devices.working(_device_of((args, keywords))) as device:
             batch = _Batch(label, in_axes, args, keywords, device)
             taken, kept = rows.worked(batch.length)
-            results, count = batch.through(function, taken), taken.stop - taken.start
-            for x in nests.leaves(results):
-                if x.shape[:1] != (count,):
-                    raise ValueError(
-                        f"{label}: each result needs the rows along its first axis, and {count} gave the shape "
-                        f"{x.shape}; to add over the batch, use distributed.total"
-                    )
-            results = results if kept == count else nests.mapped(lambda x: x[:0], results)
-            return rows.gathered(f"{label} on {batch.length} rows", results)
+            sharded, nest = batch.traced(function, adds=False)
+            results = [x[:kept] for x in sharded.computed(taken, batch.parts(taken))]
+            return rows.gathered(f"{label} on {batch.length} rows", nests.refilled(nest, results))
 
     return gathering
 
@@ -53,8 +49,9 @@ def split(function: Callable[..., Any], in_axes: InAxes = 0) -> Callable[..., An
 def total(function: Callable[..., Any], in_axes: InAxes = 0, *, parts: int = 16) -> Callable[..., Any]:
     """The same function, for one that sums over its batch, as a loss and its gradient do. See `split` for `in_axes`.
 
-    The batch is cut into so many `parts` however many ranks there are, and their results are added in a fixed order.
-    So `parts` decides the last bits, and no more ranks than that have work.
+    The batch is cut into so many `parts` however many ranks there are, and their sums are added in a fixed order.
+    So `parts` decides the last bits, and no more ranks than that have work. What the function makes of its sums, such
+    as a mean, is computed from their totals. Any other way of combining the rows is a `ValueError`.
 
     >>> import tensorc as tc
     >>> from tensorc import distributed
@@ -73,25 +70,19 @@ def total(function: Callable[..., Any], in_axes: InAxes = 0, *, parts: int = 16)
         with world.call(), devices.working(_device_of((args, keywords))) as device:
             batch = _Batch(label, in_axes, args, keywords, device)
             count = max(min(int(parts), batch.length), 1)
-            # Every rank compares its parts with one, and they then compare those with each other.
+            sharded, nest = batch.traced(function, adds=True)
+
+            def terms(part: int) -> sums.Terms:
+                taken = rows.piece(batch.length, count, part)
+                return sharded.computed(taken, batch.parts(taken))
+
             first = rows.worked(count)[0].start
-            model = batch.through(function, rows.piece(batch.length, count, first))
-            form = nests.described(model)
-
-            def term(part: int) -> sums.Terms:
-                found = model if part == first else batch.through(function, rows.piece(batch.length, count, part))
-                if nests.described(found) != form:
-                    raise ValueError(
-                        f"{label}: all parts must give results of one shape, not {form} and "
-                        f"{nests.described(found)}; for a result that has the rows, use distributed.split"
-                    )
-                return _widened(found)
-
-            own = sums.own_subtrees(count, term)
-            with world.together(f"{label} on {batch.length} rows in {count} parts, with {form}"):
+            model = terms(first)
+            own = sums.own_subtrees(count, lambda part: _widened(model if part == first else terms(part)))
+            with world.together(f"{label} on {batch.length} rows in {count} parts, with {nests.described(model)}"):
                 totals = sums.summed(count, own, _widened(model))
-            narrowed = [x if y.dtype.kind == "b" else x.astype(y.dtype) for x, y in zip(totals, nests.leaves(model))]
-            return nests.refilled(model, narrowed)
+            results = sharded.finished([x.astype(y.dtype) for x, y in zip(totals, model)])
+            return nests.refilled(nest, tc.realize(results))
 
     return adding
 
@@ -115,7 +106,8 @@ class _Batch:
                     f"{label}: argument {place} holds a sequence of Python numbers, which is not split; "
                     "make it an array, or to share it, put None in in_axes"
                 )
-        lengths = {self._length(x, axis) for arg, axis in pairs if axis is not None for x in _arrays(arg)}
+        self.split = [(x, axis) for arg, axis in pairs if axis is not None for x in _arrays(arg)]
+        lengths = {self._length(x, axis) for x, axis in self.split}
         if len(lengths) != 1:
             found = f"they have {' and '.join(map(str, sorted(lengths)))} rows" if lengths else "there is none"
             raise ValueError(f"{label}: the arrays that in_axes splits must have one length, and {found}")
@@ -135,7 +127,7 @@ class _Batch:
                 x = x[(*before, taken) if before else taken]
             elif not isinstance(x, (tc.Tensor, np.ndarray)):
                 return x
-            return tc.realize(tc.asarray(x, device=self.device))
+            return tc.realize(tc.asarray(x, device=self.device)).copy()
 
         try:
             return nests.mapped(placed, nest)
@@ -145,12 +137,32 @@ class _Batch:
                 "inside it, as in distributed.total(tc.grad(loss))"
             ) from None
 
-    def through(self, function: Callable[..., Any], taken: slice) -> Any:
-        """The results for these rows."""
-        args = [arg if axis is None else self._placed(arg, axis, taken) for arg, axis in zip(self.args, self.axes)]
-        results = nests.mapped(tc.asarray, function(*args, **self.keywords))
-        tc.realize(results)
-        return results
+    def parts(self, taken: slice) -> list[tc.Tensor]:
+        """These rows of each array that is split."""
+        return [self._placed(x, axis, taken) for x, axis in self.split]
+
+    def traced(self, function: Callable[..., Any], adds: bool) -> tuple[Sharded, Any]:
+        """The function on the whole batch, and how it nests its results."""
+        returned = []
+
+        def call(batched: list[tc.Tensor]) -> list[tc.Tensor]:
+            remaining = iter(batched)
+            args = [
+                arg if axis is None else nests.mapped(lambda x: next(remaining) if _is_array(x) else x, arg)
+                for arg, axis in zip(self.args, self.axes)
+            ]
+            given = [(x, x.node) for x in nests.leaves((args, self.keywords)) if isinstance(x, tc.Tensor)]
+            returned.append(nests.mapped(tc.asarray, function(*args, **self.keywords)))
+            if any(x.node is not node for x, node in given):
+                raise ValueError(
+                    f"{self.label}: the function writes into an argument, of which each rank has its own part or "
+                    "copy; write into x.copy(), and return that"
+                )
+            return nests.leaves(returned)
+
+        samples = self.parts(slice(0, 1))
+        forms = [(tuple(x.shape), first.dtype, axis % first.ndim) for (x, axis), first in zip(self.split, samples)]
+        return Sharded(self.label, call, forms, self.device, adds), returned[0]
 
 
 def _label(name: str, function: Any) -> str:

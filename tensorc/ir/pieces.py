@@ -75,6 +75,22 @@ def beneath_scatters(node: Node) -> Node:
     return node
 
 
+def varying_axes(root: Node) -> set[int]:
+    """The axes along which a node may change."""
+    found: dict[Node, set[int]] = {}
+    for node in walk([root], stop=lambda node: node.kind not in ("map", "view")):
+        if node.kind == "map":
+            found[node] = {axis for arg in node.args for axis in found[arg]}
+            continue
+        at = used = index.axes(node.shape)
+        if node.kind == "view":
+            used = node.attr if views.is_padded(node) else tuple(node.attr[axis] for axis in found[node.args[0]])
+        elif node.kind in ("iota", "constant"):
+            used = (node.attr,) if node.kind == "iota" else ()
+        found[node] = {axis for axis, var in enumerate(at) if any(var in x.free for x in used)}
+    return found[root]
+
+
 def materialised(node: Node) -> Node:
     """A copy that is always stored."""
     return graph.elementwise("materialise", node, dtype=node.dtype)

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from ..ir import graph, index, views
 from ..ir.dtypes import int64, tfloat32
 from ..ir.graph import Node, Scatter
-from ..ir.pieces import size_node
-from ..ir.walk import walk
+from ..ir.pieces import size_node, varying_axes
 
 
 def scatter_at(target: Node, positions: Sequence[Node], updates: Node, adds: bool) -> Node:
@@ -46,7 +45,7 @@ def checked(positions: Node, size: int) -> Node:
 
 def _whole_axes(target: Node, positions: Sequence[Node]) -> dict[int, int]:
     """The axes of `target` that an axis of the updates runs through in step, while no other position changes."""
-    varying = [_varying_axes(position) for position in positions]
+    varying = [varying_axes(position) for position in positions]
     found = {}
     for axis, position in enumerate(positions):
         if position.kind == "iota" and position.attr.op == "variable":
@@ -54,22 +53,6 @@ def _whole_axes(target: Node, positions: Sequence[Node]) -> dict[int, int]:
             if position.shape[own] == target.shape[axis] and sum(own in axes for axes in varying) == 1:
                 found[axis] = own
     return found
-
-
-def _varying_axes(root: Node) -> set[int]:
-    """The axes along which a node may change."""
-    found: dict[Node, set[int]] = {}
-    for node in walk([root], stop=lambda node: node.kind not in ("map", "view")):
-        if node.kind == "map":
-            found[node] = {axis for arg in node.args for axis in found[arg]}
-            continue
-        at = used = index.axes(node.shape)
-        if node.kind == "view":
-            used = node.attr if views.is_padded(node) else tuple(node.attr[axis] for axis in found[node.args[0]])
-        elif node.kind in ("iota", "constant"):
-            used = (node.attr,) if node.kind == "iota" else ()
-        found[node] = {axis for axis, var in enumerate(at) if any(var in x.free for x in used)}
-    return found[root]
 
 
 def _rows(positions: Sequence[Node], sizes: Sequence[int], updates: Node, listed: Sequence[int]) -> Node:

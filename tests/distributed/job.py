@@ -16,12 +16,19 @@ def batches():
     x, w = rng.standard_normal((7, 300), np.float32), rng.standard_normal((300, 12), np.float32) / 16
     seen = []
 
+    class Dataset:
+        shape = x.shape
+
+        def __getitem__(self, rows):
+            seen.append(len(x[rows]))
+            return x[rows]
+
     @tc.jit
     def layer(x, w):
         return {"y": x @ w, "sums": tc.sum(x, axis=1)}
 
-    found = distributed.split(lambda x, w: (seen.append(len(x)), layer(x, w))[1], (0, None))(x, w)
-    assert seen == [{1: [7], 2: [4, 3], 3: [3, 2, 2]}[size][rank]]
+    found = distributed.split(layer, (0, None))(Dataset(), w)
+    assert seen[-1] == {1: [7], 2: [4, 3], 3: [3, 2, 2]}[size][rank] and sum(seen) <= seen[-1] + 1
     assert found["y"].device is distributed.device()
     np.testing.assert_allclose(found["y"], x @ w, atol=1e-5)
     np.testing.assert_allclose(found["sums"], x.sum(axis=1), atol=1e-4)
@@ -40,6 +47,9 @@ def batches():
     results["loss"], results["gradient"] = distributed.total(step, (None, 0))(w, x)
     np.testing.assert_allclose(results["loss"], np.sum((x @ w) ** 2), rtol=1e-5)
     np.testing.assert_allclose(results["gradient"], 2 * x.T @ (x @ w), atol=1e-4)
+
+    results["mean"] = distributed.total(lambda x: tc.mean(x, axis=0))(x)
+    np.testing.assert_allclose(results["mean"], x.mean(axis=0), atol=1e-6)
 
     own = np.arange(5)[distributed.share(5)]
     whole, ranks = distributed.gather([own, np.full((rank, 2), rank, np.float16)])

@@ -65,9 +65,9 @@ def test_an_empty_batch():
 
 
 def test_narrow_terms_are_added_widely():
-    half = distributed.total(lambda x: x[0])(np.array([2048, 1, 1, 0], np.float16))
+    half = distributed.total(tc.sum)(np.array([2048, 1, 1, 0], np.float16))
     assert (half.item(), half.dtype) == (2050, tc.float16)
-    assert distributed.total(tc.any)(np.array([True, False, True])).item() == 2
+    assert distributed.total(tc.sum)(np.array([True, False, True])).item() == 2
 
 
 X = np.ones((5, 2))
