@@ -41,7 +41,8 @@ def split(function: Callable[..., Any], in_axes: InAxes = 0) -> Callable[..., An
             taken, kept = rows.worked(batch.length)
             sharded, nest = batch.traced(function, adds=False)
             results = [x[:kept] for x in sharded.computed(taken, batch.parts(taken))]
-            return rows.gathered(f"{label} on {batch.length} rows", nests.refilled(nest, results))
+            sharded.check_whole(batch.parts)
+            return rows.gathered(batch.purpose(sharded), nests.refilled(nest, results))
 
     return gathering
 
@@ -78,8 +79,9 @@ def total(function: Callable[..., Any], in_axes: InAxes = 0, *, parts: int = 16)
 
             first = rows.worked(count)[0].start
             model = terms(first)
+            sharded.check_whole(batch.parts)
             own = sums.own_subtrees(count, lambda part: _widened(model if part == first else terms(part)))
-            with world.together(f"{label} on {batch.length} rows in {count} parts, with {nests.described(model)}"):
+            with world.together(f"{batch.purpose(sharded)} in {count} parts, with {nests.described(model)}"):
                 totals = sums.summed(count, own, _widened(model))
             results = sharded.finished([x.astype(y.dtype) for x, y in zip(totals, model)])
             return nests.refilled(nest, tc.realize(results))
@@ -113,7 +115,7 @@ class _Batch:
             raise ValueError(f"{label}: the arrays that in_axes splits must have one length, and {found}")
         (self.length,) = lengths
         self.args = [self._placed(arg) if axis is None else arg for arg, axis in pairs]
-        self.keywords = self._placed(keywords)
+        self.keywords, self.samples = self._placed(keywords), self.parts(slice(0, 1))
 
     def _length(self, x: Any, axis: int) -> int:
         if not -len(x.shape) <= axis < len(x.shape):
@@ -141,6 +143,11 @@ class _Batch:
         """These rows of each array that is split."""
         return [self._placed(x, axis, taken) for x, axis in self.split]
 
+    def purpose(self, sharded: Sharded) -> str:
+        """What the ranks compare. Of the arrays that are split, the first row is the only one that all of them read."""
+        values = sharded.checksum(self.samples) if world.size() > 1 else 0
+        return f"{self.label} on {self.length} rows, with the values {values:08x}"
+
     def traced(self, function: Callable[..., Any], adds: bool) -> tuple[Sharded, Any]:
         """The function on the whole batch, and how it nests its results."""
         returned = []
@@ -160,8 +167,7 @@ class _Batch:
                 )
             return nests.leaves(returned)
 
-        samples = self.parts(slice(0, 1))
-        forms = [(tuple(x.shape), first.dtype, axis % first.ndim) for (x, axis), first in zip(self.split, samples)]
+        forms = [(tuple(x.shape), first.dtype, axis % first.ndim) for (x, axis), first in zip(self.split, self.samples)]
         return Sharded(self.label, call, forms, self.device, adds), returned[0]
 
 

@@ -16,12 +16,13 @@ import tensorc as tc
 from .. import pbit
 from ..pbit import driving
 from ..pbit.chains import Chain, Held, Sweeping, Tempering
+from ..pbit.couplings import digest
 from ..pbit.model import Snapshot
 from ..pbit.pages import Page, joined, paged
 from ..pbit.progress import Bar
 from ..pbit.run import identity
 from ..pbit.sweeps import Checkerboard
-from . import devices, messages, rows, world
+from . import devices, messages, nests, rows, world
 from .rungs import Rungs
 from .slabs import Slab
 
@@ -84,7 +85,8 @@ def _drive(
     if first == last:
         return driving.drive(chain, keys, held, first, last, every, bar)
     bar, shape, key = None if world.rank() else bar, held["states"].shape, np.asarray(keys)[0]
-    purpose = f"{label}, from {first} to {last}, with states of {shape}, record={every} and the key {key}"
+    purpose = f"{label}, from {first} to {last}, with states of {shape}, record={every}, the key {key}"
+    purpose += f" and the settings {_digest(chain, held)}"
     is_lattice = isinstance(chain, Sweeping) and isinstance(chain.system.sweeper, Checkerboard)
     if len(keys) > 1 or not (is_lattice or isinstance(chain, Tempering)):
         taken, kept = rows.worked(len(keys))
@@ -95,6 +97,16 @@ def _drive(
         return held, paged(logs)
     with world.together(purpose):
         return _in_step((Slab if is_lattice else Rungs)(chain, keys[0], held), first, last, every, bar)
+
+
+def _digest(chain: Chain, held: Held) -> str:
+    """Of the states and of how they move. The couplings and the fields are compared as the model."""
+    own: Any = chain
+    if isinstance(chain, Sweeping | Tempering):
+        settings = own._replace(system=own.system._replace(sweeper=None, h=None, wide=None))
+    else:
+        settings = own.kinetics
+    return digest(*map(np.atleast_1d, map(np.asarray, nests.leaves((settings, held["states"])))))[:8]
 
 
 def _in_step(part: Slab | Rungs, first: int, last: int, every: Any, bar: Bar | None) -> tuple[Held, list[Page]]:

@@ -103,7 +103,7 @@ def _agree(doing: str) -> None:
         firsts.setdefault(said, number)
     if rank() == 0:
         lines = "".join(f"  rank {number} {said}\n" for said, number in firsts.items())
-        _abort(f"tensorc.distributed: every rank must make the same calls, with the same shapes, but\n{lines}")
+        _abort(f"tensorc.distributed: every rank must make the same calls, with the same arguments, but\n{lines}")
     sys.stdout.flush()
     ranks.Barrier()  # until rank 0 ends the job
 

@@ -98,11 +98,9 @@ def known_position(node: Node, given: Known, may_drop: bool = False, depth: int 
         return given[node]
     if node.kind == "iota":
         return Position(node.attr)
-    if node.dtype is not int64:
-        return None
-    if node.kind == "constant":
+    if node.kind == "constant" and node.dtype.kind == "i":
         return Position(index.literal(int(node.value)))
-    if not depth:
+    if not depth or node.dtype is not int64:
         return None
     if node.kind == "view" and not views.is_padded(node):
         found = known_position(node.args[0], given, may_drop, depth - 1)

@@ -36,18 +36,24 @@ class CoupledRows(Exception):
 
 
 class Shard:
-    """Each node's role, and what it is for the rows of `span`: all of a shared node, its part of one that has rows."""
+    """Each node's role, and what it is for the rows of `span`: all of a shared node, its part of one that has rows.
+
+    A reduction that starts from `passed` finds the first check that fails, and each shard may do that for itself.
+    """
 
     def __init__(
-        self, span: Span, leaves: Mapping[Node, Role], roots: Sequence[Node], known: Known | None = None
+        self, span: Span, leaves: Mapping[Node, Role], roots: Sequence[Node], passed: Node, known: Known | None = None
     ) -> None:
-        self.span, self.known = span, known or {}
+        self.span, self.passed, self.known = span, passed, known or {}
         self.roles: dict[Node, Role] = dict(leaves)
         self.done = {x: graph.make(x.kind, (), x.attr, self.shape(x, role), x.dtype) for x, role in leaves.items()}
         self.results: dict[Node, Sequence[Role]] = {}
         """The roles of a loop's results."""
         self.is_placed = False
         """Whether the nodes hold only for a span that starts where this one does."""
+        self.add(roots)
+
+    def add(self, roots: Sequence[Node]) -> None:
         for node in walk(roots):
             if node not in self.done:
                 self.roles[node], self.done[node] = self._sharded(node)
@@ -171,6 +177,8 @@ def _reduce(shard: Shard, node: Node) -> tuple[Role, Node]:
     role, made = _labelled(shard, node, *_fold_labels(node, node.attr.axes))
     if role is not Sum.TERM:
         return role, made
+    if node.op == "min" and known_position(node.args[1], shard.known) == known_position(shard.passed, {}):
+        return None, made
     if not _is_sum(node):
         raise CoupledRows(node, "reduces over the rows, and is no sum")
     return shard.made(node, role, [made.args[0], shard.as_role(node.args[1], role)])
@@ -297,7 +305,7 @@ def _body(shard: Shard, node: Node, captures: Mapping[Node, Role]) -> tuple[grap
     outside = ((own, known_position(x, shard.known)) for own, x in zip(loop.captures, node.args[1:]))
     known = {own: x for own, x in outside if x and not (loop.batch and x.least.free)}
     while True:
-        body, before = Shard(shard.span, {**captures, **states}, loop.roots, known), dict(states)
+        body, before = Shard(shard.span, {**captures, **states}, loop.roots, shard.passed, known), dict(states)
         for state, value in pairs:
             states[state] = states[state] or body.roles[value]
             if body.roles[value] is Sum.LATER or body.roles[value] not in (None, states[state]):

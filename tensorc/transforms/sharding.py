@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import weakref
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +21,7 @@ from ..ir.walk import transform, walk
 from ..runtime import execute
 from ..runtime.device import Device
 from ..tensor import context
+from ..tensor.checks import PASSED, report
 from ..tensor.tensor import Tensor, realize, result_node
 from ..tracing.trace import tracing
 
@@ -33,6 +36,8 @@ _WAY_OUT = (
     "Return what each row gives (split) or adds (total), and combine the rows outside the call. "
     "For what cannot be traced, compute on x[distributed.share(len(x))] yourself, and distributed.gather the results"
 )
+_checksums: weakref.WeakKeyDictionary[Node, int] = weakref.WeakKeyDictionary()
+"""Of inputs, so that weights which stay the same are read once."""
 
 
 class Sharded:
@@ -52,17 +57,19 @@ class Sharded:
         self.label, self.device, self.length = label, device, batched[0][0][batched[0][2]]
         inputs = [context.placeholder(shape, dtype) for shape, dtype, _ in batched]
         try:
-            with tracing(device):
+            with tracing(device) as checks:
                 outputs = [x.node for x in function([Tensor(x, device) for x in inputs])]
         except TraceError as error:
             error.add_note(f"{label} traces its function, to prove that the rows are independent. {_WAY_OUT}.")
             raise
         self.leaves = {x: _leaf(place, x.kind, x.shape, x.dtype) for place, x in enumerate(inputs)}
         """Each leaf's stand-in. They are the same in every call, and so is the graph of an unchanged function."""
-        self.outputs = tuple(map(transform(outputs, self._canonical).__getitem__, outputs))
+        roots = [checks.code(), *outputs]
+        self.code, *self.outputs = map(transform(roots, self._canonical).__getitem__, roots)
+        self.errors = checks.errors
         rows = tuple((self.leaves.pop(x), Rows(axis)) for x, (_, _, axis) in zip(inputs, batched))
         context.require_values(self.leaves)
-        self._shards = _shards(self.outputs, rows, self.length, adds)
+        self._shards = _shards(tuple(self.outputs), self.code, rows, self.length, adds)
         self._prepared: dict[tuple[Node, ...], execute.Prepared] = {}
 
     def _canonical(self, node: Node, args: tuple[Node, ...]) -> Node:
@@ -85,12 +92,12 @@ class Sharded:
     def computed(self, taken: slice, parts: Sequence[Tensor]) -> list[Tensor]:
         """The results for these rows, or their terms of the sums. `parts` are those rows of the arguments."""
         try:
-            inputs, outputs = self._shards.graph(Span(self.length, taken.start, taken.stop - taken.start))
+            inputs, outputs, code = self._shards.graph(Span(self.length, taken.start, taken.stop - taken.start))
         except CoupledRows as error:
             raise ValueError(f"{self.label}: {_explained(self.outputs, *error.args)}. {_WAY_OUT}") from None
         except ValueError as error:
             raise ValueError(f"{self.label}: {error}") from None
-        distinct = tuple(dict.fromkeys(outputs))
+        distinct = tuple(dict.fromkeys(outputs if code is PASSED else [*outputs, code]))
         if not distinct:
             return []
         if distinct not in self._prepared:
@@ -98,7 +105,25 @@ class Sharded:
         run, needed = self._prepared[distinct]
         values = {own: x for x, own in self.leaves.items()} | {x: realize(part).node for x, part in zip(inputs, parts)}
         buffers = dict(zip(distinct, run([execute.leaf_value(values.get(leaf, leaf)) for leaf in needed])))
-        return [Tensor(result_node(buffers[x], x.shape, x.dtype), self.device) for x in outputs]
+        nodes = {x: result_node(buffer, x.shape, x.dtype) for x, buffer in buffers.items()}
+        report(nodes.get(code, PASSED), self.errors, self.device)
+        return [Tensor(nodes[x], self.device) for x in outputs]
+
+    def check_whole(self, parts: Callable[[slice], Sequence[Tensor]]) -> None:
+        """Raise the errors that no span can tell by itself, such as `errstate`'s for a sum. That takes all the rows."""
+        if not self._shards.are_checks_local:
+            values = {own: x for x, own in self.leaves.items()}
+            values |= {x: part.node for x, part in zip(self._shards.rows, parts(slice(None)))}
+            report(graph.replace([self.code], values)[0], self.errors, self.device)
+
+    def checksum(self, samples: Sequence[Tensor]) -> int:
+        """Of all the values that the function shares among the rows, and of these."""
+        leaves = [*self.leaves, *(x.node for x in samples)]
+        for leaf in leaves:
+            if leaf not in _checksums:
+                _checksums[leaf] = zlib.crc32(Tensor(leaf, self.device).tobytes())
+        constants = [x.attr for x in walk(self.outputs) if x.kind == "constant"]
+        return zlib.crc32(repr([*map(_checksums.get, leaves), *constants]).encode())
 
     def finished(self, totals: Sequence[Tensor]) -> list[Tensor]:
         """The results, from the totals of all rows' terms."""
@@ -114,23 +139,36 @@ def _leaf(place: int, kind: str, shape: Shape, dtype: DType) -> Node:
 class _Shards:
     """The graphs of a function's spans. It holds no array, and spans of one size share a graph where they can."""
 
-    def __init__(self, outputs: tuple[Node, ...], rows: tuple[tuple[Node, Role], ...], length: int, adds: bool) -> None:
+    def __init__(
+        self, outputs: tuple[Node, ...], code: Node, rows: tuple[tuple[Node, Role], ...], length: int, adds: bool
+    ) -> None:
+        self.code, self.are_checks_local = code, True
         self.outputs, self.rows, self.length, self.adds = outputs, dict(rows), length, adds
         self.sums: list[Node] = []
-        self._graphs: dict[Any, tuple[list[Node], list[Node]]] = {}
+        self._graphs: dict[Any, tuple[list[Node], list[Node], Node]] = {}
 
-    def graph(self, span: Span) -> tuple[list[Node], list[Node]]:
-        """Its inputs and its outputs."""
+    def graph(self, span: Span) -> tuple[list[Node], list[Node], Node]:
+        """Its inputs, its outputs and the code of its checks."""
         if self.length < 2:  # there is one span, and no other row to depend on
             self.sums = list(self.outputs)
             self._require_rows([] if self.adds else [(x, None) for x in self.outputs])
-            return list(self.rows), self.sums
+            return list(self.rows), self.sums, self.code
         found = self._graphs.get(span.size) or self._graphs.get(span)
         if found is None:
-            shard = Shard(span, self.rows, self.outputs)
-            found = [shard.done[x] for x in self.rows], self._terms(shard) if self.adds else self._results(shard)
+            shard = Shard(span, self.rows, self.outputs, PASSED)
+            outputs = self._terms(shard) if self.adds else self._results(shard)
+            found = [shard.done[x] for x in self.rows], outputs, self._code(shard)
             self._graphs[span if shard.is_placed else span.size] = found
         return found
+
+    def _code(self, shard: Shard) -> Node:
+        try:
+            shard.add([self.code])
+        except CoupledRows:
+            self.are_checks_local = False
+        else:
+            self.are_checks_local = shard.roles[self.code] is None
+        return shard.done[self.code] if self.are_checks_local else PASSED
 
     def _results(self, shard: Shard) -> list[Node]:
         self._require_rows([(x, shard.roles[x]) for x in self.outputs])

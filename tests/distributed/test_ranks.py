@@ -52,8 +52,16 @@ def test_one_two_and_three_ranks_give_the_same_bits(kind, tmp_path):
             "distributed.spread(pbit.sample)(model, 1.0, 1, seed=0, device='reference')",
             ["must make the same calls", "rank 1 is in call 1, spread of sample, for the model"],
         ),
+        (
+            "from tensorc import pbit\ndistributed.spread(pbit.sample)(pbit.Model.lattice(4), 1.0 + rank, 1, seed=0)",
+            ["must make the same calls", "and the settings"],
+        ),
+        (
+            "distributed.total(lambda w, x: (w * x).sum(), (None, 0))(np.full(1, rank), np.ones(4))",
+            ["must make the same calls", "on 4 rows, with the values"],
+        ),
     ],
-    ids=["error", "exit", "shapes", "caught", "models"],
+    ids=["error", "exit", "shapes", "caught", "models", "temperatures", "weights"],
 )
 def test_a_failure_on_one_rank_ends_the_job_with_its_message(script, messages):
     job = launch(2, "-c", START + script, TENSORC_DEVICE="reference")

@@ -79,9 +79,6 @@ PER_ROW = {
     "mapped indexing": lambda w, x, y: tc.vmap(lambda row, i: tc.tanh(row @ w)[i])(x, y),
     "mapped update": lambda w, x, y: tc.vmap(lambda row, i: tc.scatter_add(row @ w, i, row[0]))(x, y),
     "window": lambda w, x, y: tc.vmap(lambda row, i: tc.dynamic_slice(row @ w, [i], [2]))(x, y),
-    "window in a loop": lambda w, x, y: tc.fori_loop(
-        1, 4, lambda i, h: tc.dynamic_update_slice(h, tc.tanh(h @ w)[:, i - 1, None], [0, i]), x
-    ),
     "by place": lambda w, x, y: x @ w * (WEIGHTS + tc.arange(len(x)))[:, None] / len(x),
     "dropout": lambda w, x, y: x @ w * tc.random.bernoulli(tc.random.key(0), shape=x.shape),
     "green": lambda w, x, y: tc.bk.green_diagonal(x * w[0], w[1, :3], w[2, :3], 0.5j).imag,
@@ -105,6 +102,25 @@ def test_rows_and_the_gradients_of_their_sums_are_those_of_the_whole_batch(name,
         assert_close(distributed.total(step, (None, 0, 0), parts=4)(*args), step(*args))
     slopes = tc.grad(lambda *args: tc.sum(function(*args) ** 2), argnums=1)
     assert_close(split(slopes, (None, 0, 0))(*args), slopes(*args))
+
+
+def test_a_loop_may_write_a_window_of_each_row(split):
+    def sums(x):
+        return tc.fori_loop(1, 4, lambda i, x: tc.dynamic_update_slice(x, (x[:, i - 1] + x[:, i])[:, None], [0, i]), x)
+
+    assert_close(split(sums)(X), np.cumsum(X, axis=1))
+
+
+def test_errors_that_depend_on_data_are_raised(split):
+    step = distributed.total(tc.grad(lambda w, x: tc.sum(tc.log(tc.fori_loop(0, 2, lambda _, x: x * w, x)))), (None, 0))
+    with tc.errstate(all="raise"):
+        assert_close(step(1.0, abs(X)), 2.0 * X.size)
+        assert_close(split(tc.log)(abs(X)), np.log(abs(X)))
+        for call in (lambda: split(tc.log)(X), lambda: step(1.0, X)):
+            with pytest.raises(FloatingPointError, match="invalid value encountered in log"):
+                call()
+        with pytest.raises(FloatingPointError, match="overflow encountered in sum"):
+            distributed.total(tc.sum)(np.full(4, 1e308))
 
 
 def test_each_row_may_have_its_own_steps_updates_and_gradient(split):
