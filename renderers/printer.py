@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -14,8 +13,8 @@ from tensorc.ir.kernel import Array, Store
 from tensorc.ir.launch import Launch, TensorMap
 from tensorc.ir.loops import Assign, Barrier, Comment, Copy, Declare, For, If, Let, Procedure, Scope, Statement, While
 from tensorc.ir.scalar import TRUE, Expr, Routine
-from tensorc.ir.walk import walk
 from tensorc.lowering.emitter import Emitter
+from tensorc.lowering.unrolling import routine_operations
 
 from .expressions import COMPARISON, PRODUCT, WIDTH, ExpressionPrinter, Text, infix
 from .layout import folded, needed, without_dead_constants
@@ -23,8 +22,6 @@ from .layout import folded, needed, without_dead_constants
 _MOST_INLINED = 3000
 """Operations that a kernel's routines may add to it. Compilers slow down faster than their input grows."""
 _WORTH_A_CALL = 12
-_LIBRARY_CALL = 96
-"""What its branch and its loop over lanes cost a compiler, in operations."""
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -40,14 +37,6 @@ def wrapped(opening: str, items: Sequence[str], closing: str) -> list[str]:
     unbreakable = ", ".join(item.replace(" ", "\0") for item in items) + closing.replace(" ", "\0")
     lines = textwrap.wrap(unbreakable, WIDTH - 8, break_long_words=False, break_on_hyphens=False)
     return [opening, *("    " + line.replace("\0", " ") for line in lines)]
-
-
-@functools.cache
-def _operations(routine: Routine, dtypes: tuple[DType, ...]) -> int:
-    """With those of the routines that it calls."""
-    steps = [x for x in walk([routine.body(dtypes)[1]]) if x.args]
-    called = [_operations(x.attr, tuple(arg.dtype for arg in x.args)) for x in steps if x.op == "call"]
-    return len(steps) + sum(called) + _LIBRARY_CALL * sum(x.op == "libm" for x in steps)
 
 
 class Printer(ExpressionPrinter):
@@ -89,6 +78,7 @@ class Printer(ExpressionPrinter):
             workspaces=tuple((array.size * array.dtype.itemsize, array.space == "signals") for array in own),
             size_names=tuple(size.attr[0] for size in procedure.sizes),
             helpers=helpers,
+            shared_bytes=procedure.shared_bytes,
         )
 
     def _with_calls_kept(self, text: str) -> str:
@@ -112,7 +102,8 @@ class Printer(ExpressionPrinter):
     def _library_call(self, x: Expr) -> Text:
         """The language's own function in the place of a routine. Its compiler inlines that too."""
         name = self.library_name(x.attr.name, x.dtype)
-        self._library[name], self._routine_sizes[name] = x, _operations(x.attr, tuple(arg.dtype for arg in x.args))
+        self._library[name] = x
+        self._routine_sizes[name] = routine_operations(x.attr, tuple(arg.dtype for arg in x.args))
         return self.called(name, x.args)
 
     def kernel(self, procedure: Procedure) -> list[str]:
@@ -230,5 +221,5 @@ class Printer(ExpressionPrinter):
             note = [f"// {line.replace('`', '')}" for line in (routine.build.__doc__ or "").splitlines()[:1]]
             return "\n".join([*note, self.definition(name, self.type_of(returned), ", ".join(typed), body)])
 
-        self._routine_sizes[name] = 0 if routine.shares_work else _operations(routine, dtypes)
+        self._routine_sizes[name] = 0 if routine.shares_work else routine_operations(routine, dtypes)
         return self.helper(name, define)

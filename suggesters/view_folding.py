@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from tensorc.ir import graph, index, views
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.target import Target
-from tensorc.ir.walk import walk
 from tensorc.registry import Suggester, Suggestion
 
 _MOST_DIVISIONS = 12
+_MOST_IN_AN_IOTA = 32
+_MOST_STORED = 16
+"""How many times as large as its view an iota may be, and still be stored."""
 _MOST_STACKED = 16
 
 
@@ -50,10 +52,12 @@ def _fold(node: Node) -> Node | None:
     if source.kind == "constant":
         return graph.make("constant", (), source.attr, node.shape, node.dtype)
     if source.kind == "iota":
-        return graph.iota(views.iota_value(source, node.attr), node.shape)
+        value = views.iota_value(source, node.attr)
+        is_long = index.divisions([value]) > _MOST_IN_AN_IOTA and source.size <= _MOST_STORED * node.size
+        return _of_a_copy(node) if is_long else graph.iota(value, node.shape)
     if source.kind == "view":
         composed = views.look_through(source, node.attr)
-        if sum(x.op in ("div", "mod") for x in walk(composed)) > _MOST_DIVISIONS:
+        if index.divisions(composed) > _MOST_DIVISIONS:
             return _of_a_copy(node)
         return views.reindex(source.args[0], composed, node.shape)
     return source if source.shape == node.shape and node.attr == index.axes(node.shape) else None

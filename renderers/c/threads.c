@@ -6,6 +6,7 @@
 // A long kernel is launched from a thread of its own, so that Python can hear Ctrl-C meanwhile. A signal then makes
 // its threads jump out of it, which is safe since a kernel takes no lock and allocates nothing.
 
+#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <setjmp.h>
@@ -89,7 +90,27 @@ static void relax(void) {
 #endif
 }
 
-static void run_range(const struct job* job, long first, long last, char* scratch) {
+// A thread's floating-point mode is its own, and other libraries change it: PyTorch can flush subnormals to zero.
+// Kernels run in the standard mode on every thread. Only a thread that is in another pays for more than a look.
+#if defined(__x86_64__)
+enum { STANDARD_MODE = 0x1f80, EXCEPTION_FLAGS = 0x3f };
+static unsigned long get_mode(void) { return __builtin_ia32_stmxcsr() & ~EXCEPTION_FLAGS; }
+static void set_mode(unsigned long mode) { __builtin_ia32_ldmxcsr(mode); }
+#elif defined(__aarch64__)
+enum { STANDARD_MODE = 0 };
+static unsigned long get_mode(void) {
+    unsigned long mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+}
+static void set_mode(unsigned long mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+#else
+enum { STANDARD_MODE = FE_TONEAREST };
+static unsigned long get_mode(void) { return fegetround(); }
+static void set_mode(unsigned long mode) { fesetround(mode); }
+#endif
+
+static void run_in_this_mode(const struct job* job, long first, long last, char* scratch) {
     if (!job->stop) {
         job->kernel->run(job->arguments, first, last, scratch);
         return;
@@ -100,6 +121,13 @@ static void run_range(const struct job* job, long first, long last, char* scratc
         if (!*job->stop) job->kernel->run(job->arguments, first, last, scratch);
     }
     pthread_setspecific(own_escape, NULL);
+}
+
+static void run_range(const struct job* job, long first, long last, char* scratch) {
+    const unsigned long mode = get_mode();
+    if (mode != STANDARD_MODE) set_mode(STANDARD_MODE);
+    run_in_this_mode(job, first, last, scratch);
+    if (mode != STANDARD_MODE) set_mode(mode);
 }
 
 // Claim runs of tasks until none is left. The runs shrink, so that the threads finish together.

@@ -6,7 +6,6 @@ import dataclasses
 import math
 
 from tensorc import routines
-from tensorc.errors import VerificationError
 from tensorc.ir import index
 from tensorc.ir.dtypes import bfloat16, float16, float32, tfloat32
 from tensorc.ir.kernel import Array, Kernel, Product, Store, load
@@ -35,8 +34,7 @@ def render(kernel: Kernel, target: Target) -> Launch:
     assert kernel.product is not None
     out, product, schedule = Emitter(kernel), kernel.product, kernel.schedule
     operands = strided_operands(product)
-    if operands is None:
-        raise VerificationError(f"{kernel.name} cannot use wgmma: its operands are not aligned, strided buffers")
+    assert operands is not None
     (tile_m, tile_n, depth), (batches, m, n, _) = schedule.tile, product.shape
     top, left, batch, own_row, piece, *_ = (variable(out.name(name)) for name in _TEMPLATE_NAMES)
     out.bind(product.batch, batch)
@@ -136,7 +134,7 @@ def _whole_matrices_read(out: Emitter, kernel: Kernel, product: Product) -> list
 def _unrounded(store: Store) -> Expr:
     """Its value as a float32, since one instruction rounds two of those to 16 bits."""
     (value,), dtype = store.value, store.array.dtype
-    is_rounded = value.op == "call" and value.attr.name == f"float_to_{dtype.name}" and dtype.itemsize == 2
+    is_rounded = value.op == "call" and dtype.itemsize == 2 and routines.encode(value.args[0], dtype) is value
     return value.args[0] if is_rounded else routines.decode(value, dtype)
 
 

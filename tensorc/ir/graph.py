@@ -361,6 +361,7 @@ def gather(source: Node, positions: Sequence[Node], trusted: bool = False) -> No
     """A negative position counts from the end; one out of range is an `IndexError` when the result is read.
 
     `trusted` positions are in `range` of their axes by the way that they were computed, and nothing checks them.
+    In a loop that holds for the first step too, even if the loop takes none.
     """
     return make("gather", (source, *positions), trusted, positions[0].shape, source.dtype)
 

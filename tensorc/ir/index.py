@@ -12,8 +12,8 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .dtypes import INDEX, DType
-from .scalar import BINDERS, FALSE, TRUE, Expr, constant, make, raw, rebuild, rule, variable
+from .dtypes import INDEX, DType, int64
+from .scalar import BINDERS, FALSE, TRUE, Expr, Role, constant, make, raw, rebuild, rule, variable
 from .walk import walk
 
 Index = tuple[Expr, ...]
@@ -26,12 +26,11 @@ def literal(value: int) -> Expr:
 
 
 ZERO = literal(0)
-_spelling = functools.lru_cache(4096)(repr)
 
 
-def position(name: str, extent: int) -> Expr:
+def position(name: str, extent: int, role: Role | None = None) -> Expr:
     """A variable over `range(extent)`, or 0 where that is the only value."""
-    return ZERO if extent == 1 else variable(name, INDEX, extent)
+    return ZERO if extent == 1 else variable(name, INDEX, extent, role)
 
 
 @functools.lru_cache(4096)
@@ -67,7 +66,7 @@ def combine(scaled: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
         return literal(offset)
     if offset == 0 and list(total.values()) == [1]:
         return next(iter(total))
-    ordered = sorted(total.items(), key=lambda term: (-abs(term[1]), _spelling(term[0])))
+    ordered = sorted(total.items(), key=lambda term: (-abs(term[1]), repr(term[0])))
     low = offset + sum(min(c * atom.bounds[0], c * atom.bounds[1]) for atom, c in ordered)
     high = offset + sum(max(c * atom.bounds[0], c * atom.bounds[1]) for atom, c in ordered)
     atoms, coefficients = zip(*ordered)
@@ -159,6 +158,11 @@ def unflatten(flat: Expr, shape: Shape) -> Index:
     return tuple(ZERO if n == 1 else modulo(x, n) if axis else x for axis, (x, n) in enumerate(zip(steps, shape)))
 
 
+def divisions(exprs: Iterable[Expr]) -> int:
+    """How many quotients and remainders it takes to compute these."""
+    return sum(x.op in ("div", "mod") for x in walk(exprs))
+
+
 def within(index: Sequence[Expr], shape: Shape) -> Expr:
     """Whether `index` lies inside `shape`: TRUE itself where the bounds prove it."""
     inside = TRUE
@@ -241,7 +245,7 @@ def _compare_as_indices(op: str) -> None:
     """Positions that tensor code compares as int64 are compared as indices, so that their bounds decide."""
 
     def simplify(args: tuple[Expr, ...], dtype: DType, attr: Any) -> Expr | None:
-        widened = [x.op == "cast" and x.dtype.name == "int64" and x.args[0].dtype is INDEX for x in args]
+        widened = [x.op == "cast" and x.dtype is int64 and x.args[0].dtype is INDEX for x in args]
         small = [x.op == "constant" and abs(x.attr) < 2**30 for x in args]
         if any(widened) and all(a or b for a, b in zip(widened, small)):
             return make(op, tuple(x.cast(INDEX) for x in args), dtype)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import graph, index
+from . import graph, index, views
 from .dtypes import DType, round_to
 from .graph import Function, Node
 from .index import Shape
@@ -101,6 +101,8 @@ def _view(node: Node, args: list[Array]) -> Array:
     (source,) = args
     if source.size == 0 or node.size == 0:
         return np.zeros(node.shape, source.dtype)
+    if not views.is_padded(node) and not index.divisions(node.attr):
+        return _strided(np.asarray(source), node)
     wanted = _evaluate_index(node.attr, node.shape)
     nearest = [np.clip(at, 0, size - 1) for at, size in zip(wanted, source.shape)]
     result = np.asarray(source[tuple(nearest)])
@@ -108,6 +110,17 @@ def _view(node: Node, args: list[Array]) -> Array:
         if (at != inside).any():
             result = np.where(at == inside, result, np.zeros((), source.dtype))
     return np.broadcast_to(result, node.shape)
+
+
+def _strided(source: Array, view: Node) -> Array:
+    """An affine view shares its source's memory, so the windows that a dynamic slice chooses from cost nothing."""
+    parts = [index.terms(x) for x in view.attr]
+    strides = [
+        sum(steps.get(var, 0) * stride for (steps, _), stride in zip(parts, source.strides))
+        for var in index.axes(view.shape)
+    ]
+    corner = source[(*(slice(start, start + 1) for _, start in parts), ...)]
+    return np.lib.stride_tricks.as_strided(corner, view.shape, strides, writeable=False)
 
 
 def _gather(node: Node, args: list[Array]) -> Array:

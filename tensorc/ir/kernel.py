@@ -17,7 +17,7 @@ from typing import Any
 from . import index
 from .dtypes import DType, int32
 from .index import Index
-from .scalar import TRUE, Expr, make, raw
+from .scalar import TRUE, Expr, Role, make, raw
 from .schedule import Schedule
 from .target import DeviceCapabilities
 from .walk import transform, walk
@@ -26,8 +26,6 @@ Value = tuple[Expr, ...]
 """One element: a real part and, if it is complex, an imaginary one."""
 SMALL = 32
 """Elements of an array that can stay in one thread's registers."""
-SERIAL = "q"
-"""What the position of a fold is named from, if it is a plain loop inside one element's code and no stage."""
 
 
 @dataclass(frozen=True)
@@ -312,6 +310,15 @@ class Kernel:
         return self.rows <= 64 and self.rows * self.length <= 1 << 17
 
     @property
+    def is_copy(self) -> bool:
+        """Whether all that it does is to give each element of one array to the same element of another."""
+        if self.form != "map" or len(self.arrays) != 2 or len(self.stores) != 1:
+            return False
+        source, (store,) = self.arrays[0], self.stores
+        parts = tuple(load(source, store.at, part) for part in range(source.dtype.parts))
+        return source.dtype is store.array.dtype and store.value == parts
+
+    @property
     def scans(self) -> list[Recurrence]:
         return [sweep.scan.attr for sweep in self.sweeps if sweep.scan is not None]
 
@@ -400,7 +407,7 @@ def is_direct(at: Expr, guard: Expr, along: Expr | None = None) -> bool:
     def is_data(x: Expr) -> bool:
         return x.op in ("bounded", "load", "pick") and (along is None or along in x.free)
 
-    return not any(is_data(y) or (y.op == "variable" and y.attr[0][0] == SERIAL) for y in walk([at, guard]))
+    return not any(is_data(y) or y.role is Role.SERIAL for y in walk([at, guard]))
 
 
 def copy_kernel(like: Array) -> Kernel:

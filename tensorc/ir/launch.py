@@ -49,6 +49,8 @@ class Launch:
     """The definitions that `source` opens with, so that a file of several kernels can hold each once."""
     may_run_long: bool = False
     """It is worth some microseconds to run it so that Ctrl-C can stop it."""
+    shared_bytes: int = 0
+    """The shared memory that its source declares."""
 
     @property
     def body(self) -> str:

@@ -19,8 +19,9 @@ def predicated(loop: Loop) -> Loop:
     goes_on = loop.states[-1]
 
     def guard(node: Node) -> Node | None:
-        if node.kind == "gather" and not node.attr and node.size:
-            return graph.gather(node.args[0], [where(goes_on, x) for x in node.args[1:]])
+        if node.kind == "gather" and node.size:  # a trusted position may be the step, which is then past its end too
+            positions = [x if node.attr and x.kind == "iota" else where(goes_on, x) for x in node.args[1:]]
+            return graph.gather(node.args[0], positions, node.attr)
         if node.kind == "scatter" and not node.attr.covers:
             target, rows, updates = node.args
             return graph.scatter(node.attr, target, where(goes_on, rows, graph.constant(-1, int64)), updates)

@@ -151,6 +151,12 @@ class Procedure:
     workspaces: int = 0
     """How many of the arrays, the last ones, are the kernel's own working memory. Signals start as zeros."""
 
+    @property
+    def shared_bytes(self) -> int:
+        """What its shared arrays take. They are declared at its top, and each may have to start at a multiple of 32."""
+        arrays = [each.array for each in self.body if isinstance(each, Declare) and each.array.space == "shared"]
+        return sum(-(-array.size * array.dtype.itemsize // 32) * 32 for array in arrays)
+
 
 def has_barrier(block: Block) -> bool:
     """Whether a `Barrier` is among these statements, or in their `For` loops and scopes."""
@@ -161,7 +167,7 @@ def has_barrier(block: Block) -> bool:
 
 def varying(name: str, dtype: DType, lane: Expr) -> Expr:
     """A variable that holds a value for each lane."""
-    return raw("variable", (lane,), dtype, (name, None))
+    return raw("variable", (lane,), dtype, (name, None, None))
 
 
 def smaller(a: Expr, b: Expr) -> Expr:

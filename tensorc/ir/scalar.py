@@ -4,7 +4,7 @@ Python's operators build them, so a formula reads as one. `==` stays identity; w
 
 | op | meaning |
 |---|---|
-| constant, variable | `attr` is the value, or the name and extent |
+| constant, variable | `attr` is the value, or the name, extent and role |
 | add, subtract, multiply, negative | floats round once; integers wrap |
 | divide, fma, sqrt, abs, floor, ceil, trunc, rint | floats only, exactly rounded |
 | quotient, modulo | C's integer `/` and `%`; the divisor is never 0, nor -1 under the lowest integer |
@@ -20,24 +20,35 @@ Python's operators build them, so a formula reads as one. `==` stays identity; w
 
 from __future__ import annotations
 
+import enum
 import functools
 import math
 import struct
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from .dtypes import INDEX, DType, bool_, float32, round_to, uint64
-from .walk import Interned
+from .walk import Interned, walk
 
 Operand: TypeAlias = "Expr | float"
 UNBOUNDED = (-(2**63), 2**63)
+_LONGEST_TEXT = 512
+
+
+class Role(enum.Enum):
+    """What a position counts, if it is not one of a kernel's rows."""
+
+    SWEEP = "the steps of a stage along a row"
+    SERIAL = "the terms of a fold that is a plain loop inside one element's code"
+    OPERAND = "the elements of a product's operands"
 
 
 class Expr:
     """One scalar value. Build it with `make`, the functions below, or operators."""
 
-    __slots__ = ("__weakref__", "args", "attr", "bounds", "dtype", "free", "op")
+    __slots__ = ("__weakref__", "_text", "args", "attr", "bounds", "dtype", "free", "op")
     op: str
     args: tuple[Expr, ...]
     attr: Any
@@ -47,7 +58,19 @@ class Expr:
     bounds: tuple[int, int]
     """The least and greatest value of an index."""
 
+    _text: str
+
     def __repr__(self) -> str:
+        """A long one ends in a checksum: written out, parts that are shared would grow exponentially."""
+        if not self._text:
+            for x in walk([self], stop=lambda x: bool(x._text) or (x is not self and x.dtype is not INDEX)):
+                if not x._text and (x is self or x.dtype is INDEX or not x.args):
+                    text = x._spelled()
+                    is_long = len(text) > _LONGEST_TEXT
+                    x._text = f"{text[: _LONGEST_TEXT // 2]}...#{zlib.crc32(text.encode()):08x}" if is_long else text
+        return self._text
+
+    def _spelled(self) -> str:
         if self.op in ("constant", "variable"):
             return str(self.attr if self.op == "constant" else self.attr[0])
         if self.op == "affine":
@@ -58,6 +81,11 @@ class Expr:
 
     def __bool__(self) -> bool:
         raise TypeError("a scalar expression has no truth value; use select")
+
+    @property
+    def role(self) -> Role | None:
+        """That of a variable which has one."""
+        return self.attr[2] if self.op == "variable" else None
 
     def lift(self, other: Operand) -> Expr:
         """`other` as an expression of this one's dtype."""
@@ -166,7 +194,7 @@ def raw(op: str, args: tuple[Expr, ...], dtype: DType, attr: Any = None, bounds:
     if found is not None:
         return found
     expr = Expr()
-    expr.op, expr.args, expr.dtype, expr.attr, expr.bounds = op, args, dtype, attr, bounds
+    expr.op, expr.args, expr.dtype, expr.attr, expr.bounds, expr._text = op, args, dtype, attr, bounds, ""
     free = frozenset((expr,)) if op == "variable" else _NOTHING
     for arg in args:
         free = arg.free if free <= arg.free else free | arg.free
@@ -199,9 +227,9 @@ def constant(value: float, dtype: DType) -> Expr:
     return raw("constant", (), dtype, (int(value) - lowest) % 2**dtype.bits + lowest)
 
 
-def variable(name: str, dtype: DType = INDEX, extent: int | None = None) -> Expr:
+def variable(name: str, dtype: DType = INDEX, extent: int | None = None, role: Role | None = None) -> Expr:
     """A named value. An index with an `extent` lies in `range(extent)`."""
-    return raw("variable", (), dtype, (name, extent), UNBOUNDED if extent is None else (0, max(extent - 1, 0)))
+    return raw("variable", (), dtype, (name, extent, role), UNBOUNDED if extent is None else (0, max(extent - 1, 0)))
 
 
 TRUE, FALSE = constant(True, bool_), constant(False, bool_)
@@ -241,6 +269,8 @@ class Routine:
     build: Callable[..., Expr] = field(repr=False)
     shares_work: bool = field(default=False, repr=False)
     """Its calls have most of their work in common, which a compiler sees only where they are inlined."""
+    decodes: DType | None = field(default=None, repr=False)
+    """It gives the value of an element of this dtype from its stored bits."""
 
     def __call__(self, *args: Expr) -> Expr:
         return make("call", args, self.body(tuple(arg.dtype for arg in args))[1].dtype, self)
@@ -253,9 +283,9 @@ class Routine:
         return parameters, self.build(*parameters)
 
 
-def routine(build: Callable[..., Expr]) -> Routine:
+def routine(build: Callable[..., Expr], decodes: DType | None = None) -> Routine:
     """Decorate a function of expressions, to keep it a function in the generated source."""
-    return Routine(build.__name__.rstrip("_"), build)
+    return Routine(build.__name__.rstrip("_"), build, decodes=decodes)
 
 
 def rule(*ops: str) -> Callable[[Rule], Rule]:

@@ -40,7 +40,8 @@ def strided_operands(product: Product) -> tuple[Strided, Strided] | None:
     """Both operands, if each is read as it is stored."""
 
     def matrix(value: Value, outer: Expr) -> Strided | None:
-        x = value[0].args[0] if value[0].op == "call" and value[0].attr.name.endswith("_to_float") else value[0]
+        x = value[0]
+        x = x.args[0] if x.op == "call" and x.attr.decodes is product.dtype else x
         if x.op != "load" or x.args[1] is not TRUE or x.attr[0].dtype is not product.dtype:
             return None
         return strided_at(x.attr[0], x.args[0], product.batch, product.k, outer)

@@ -1,4 +1,4 @@
-"""The checker that runs between passes: it finds a broken graph or schedule before a kernel is built from it."""
+"""The checker that runs between passes: it finds a broken graph before a kernel is built from it."""
 
 from __future__ import annotations
 
@@ -8,9 +8,7 @@ from ..errors import VerificationError
 from . import index
 from .dtypes import INDEX, bool_, int64, uint32
 from .graph import Graph, Node, pick
-from .kernel import Kernel, can_chain, stores_lines
 from .ops import CONVERSIONS, OPS
-from .target import Target
 
 Checks = Iterator[tuple[bool, str]]
 
@@ -149,81 +147,3 @@ _CHECKS = {
     **{check.__name__[1:]: check for check in (_iota, _map, _view, _concat, _gather, _contract, _reduce, _pick)},
     **{"scan": _scan, "scatter": _scatter, "sort": _sort, "loop": _loop},
 }
-
-
-def verify_schedule(kernel: Kernel, target: Target) -> None:
-    for holds, rule in _schedule(kernel, target):
-        if not holds:
-            raise VerificationError(f"{kernel.name} cannot run as {kernel.schedule!r}: {rule}")
-
-
-def _schedule(kernel: Kernel, target: Target) -> Checks:
-    schedule, device = kernel.schedule, target.capabilities
-    counts = (schedule.unroll, schedule.threads, schedule.pipeline, schedule.cluster, *schedule.tile)
-    numbers = (*counts, *schedule.registers, schedule.lanes, schedule.row_threads, schedule.grain)
-    yield all(type(number) is int for number in numbers), "its numbers are Python ints"
-    yield schedule.unroll <= 1024, "a step takes at most 1024 vectors"
-    yield not (schedule.order and (kernel.product or kernel.in_order)), "a product or a scatter keeps its loops' order"
-    yield min(*counts, *schedule.registers) >= 1 and schedule.grain >= 0, "counts are positive"
-    yield schedule.lanes.bit_count() == schedule.row_threads.bit_count() == 1, "lanes and row_threads are powers of two"
-    yield 0 < schedule.lanes <= 16, "a vector has at most 16 lanes"
-    yield not device.gpu or schedule.threads <= device.max_threads, f"a block has at most {device.max_threads} threads"
-    yield device.gpu or schedule.threads == 1, "a CPU has tasks, not blocks of threads"
-    yield schedule.threads % schedule.row_threads == 0, "row_threads divides threads"
-    if schedule.joined:
-        is_map = kernel.form == "map" and len(kernel.axes) > 1 and not (device.gpu or kernel.in_order)
-        yield is_map, "only a CPU's map of two or more loops joins its lines"
-    if kernel.repeat:
-        yield schedule.row_threads == (1 if schedule.across else schedule.threads), "a block or a thread takes a loop"
-        yield schedule.lanes == 1 or (schedule.across and not device.gpu), "only a CPU's lanes take a loop each"
-        yield schedule.across or schedule.threads.bit_count() == 1, "a block of a loop has a power of two of threads"
-        yield schedule.across or schedule.threads >= device.shuffle_width, "threads that share a loop fill a warp"
-        return
-    shares_k = bool(device.gpu and kernel.product and schedule.tile and schedule.instruction == "fma")
-    yield kernel.form == "row" or schedule.across, "only a row can be run along"
-    yield kernel.form == "row" or shares_k or schedule.row_threads == 1, "threads share only a row, or a tile's k"
-    shares_rows = schedule.row_threads > 1 or (not device.gpu and not schedule.across and schedule.lanes > 1)
-    yield all(scan.jumps for scan in kernel.scans) or not shares_rows, "a scan without jumps runs serially"
-    yield not schedule.chained or can_chain(kernel, device), "only a lone scan can be chained, where blocks may wait"
-    yield (
-        not schedule.chained or (not schedule.across and schedule.row_threads == schedule.threads),
-        "a chained block takes one tile",
-    )
-    if kernel.in_order:
-        yield not (device.gpu or schedule.grain or schedule.tile), "a scatter's updates are taken in order"
-        yield schedule.lanes == 1 or stores_lines(kernel), "the lanes of a scatter would collide"
-    if kernel.form == "row" and device.gpu:
-        width = schedule.row_threads if schedule.across else min(schedule.row_threads, device.shuffle_width or 1024)
-        fits = schedule.row_threads == 1 or schedule.unroll * schedule.row_threads <= width**2
-        yield fits or not kernel.scans, "one warp can scan the totals of all the warps"
-        warps = schedule.threads % max(device.shuffle_width, 1) == 0
-        yield schedule.row_threads == 1 or warps, "threads that share rows come in whole warps"
-    if kernel.product is None:
-        yield len(schedule.tile) in (0, 2), "a map's tile is its lines and columns"
-        yield schedule.instruction == "fma", "only a product has a matrix instruction"
-        if device.gpu and schedule.tile:
-            lines, columns = schedule.tile
-            yield kernel.form == "map" and len(kernel.axes) > 1, "a GPU tiles only a map of two or more loops"
-            covers = lines * columns == schedule.threads * schedule.unroll * schedule.lanes
-            yield covers and lines % schedule.unroll == columns % schedule.lanes == 0, "the threads' vectors cover it"
-    elif schedule.instruction != "fma":
-        offered = [each.name for each in device.matrix_instructions if each.dtype is kernel.product.dtype]
-        yield schedule.instruction in offered, f"{target.name} has no such instruction for {kernel.product.dtype}"
-        yield len(schedule.tile) == 3, "a product's tile is its m, n and k"
-        (m, n, _), (rows, columns) = schedule.tile, schedule.registers
-        yield m % rows == n % columns == rows % 16 == columns % 16 == 0, "registers are 16s that divide the tile"
-        fits = (rows, columns, schedule.lanes, schedule.tile[2] % 32) == (32, 32, 16, 0)
-        yield device.gpu or fits, "AMX takes 32 x 32 registers, 16 lanes and a tile whose k is a multiple of 32"
-    elif schedule.tile:
-        yield len(schedule.tile) == 3, "a product's tile is its m, n and k"
-        (m, n, depth), (rows, columns) = schedule.tile, schedule.registers
-        yield m % rows == n % columns == columns % schedule.lanes == 0, "lanes divide registers, which divide the tile"
-        members = schedule.threads // schedule.row_threads
-        yield not device.gpu or members == m * n // (rows * columns), "each team's registers cover the tile"
-        yield depth % schedule.row_threads == 0, "the teams divide the tile's k"
-        yield schedule.pipeline <= 2, "at most two tiles are in flight"
-        yield not device.gpu or rows % schedule.lanes == 0, "lanes divide registers"
-        shares = [size * depth / schedule.threads for size in (m, n)]
-        even = all(share >= 1 and share.is_integer() and int(share).bit_count() == 1 for share in shares)
-        yield not (device.gpu and schedule.staged) or even, "each thread stages a power of two of each tile's elements"
-        yield device.gpu or depth % schedule.lanes == 0, "lanes divide the tile's k"

@@ -20,6 +20,7 @@ from ..ir.scalar import TRUE, Expr, constant, make, raw, rebuild, select, variab
 from ..ir.walk import walk
 from .builder import Builder
 from .sizes import Sizes
+from .unrolling import BLOCK_BUDGET, TASK_BUDGET, within_budget
 
 _LONGEST = 5
 """Operands in one expression, past which it is named."""
@@ -196,7 +197,7 @@ class Emitter(Builder):
             scalars=kernel.scalars,
             sizes=sizes,
             index_dtype=int32 if largest < 2**30 else int64,
-            body=tuple(self.statements),
+            body=within_budget(tuple(self.statements), BLOCK_BUDGET if kernel.schedule.threads > 1 else TASK_BUDGET),
             blocks=blocks,
             threads=kernel.schedule.threads,
             scratch_bytes=self.scratch_bytes,

@@ -174,7 +174,7 @@ class _Writer:
 
     def _call(self, call: Call, places: Places, in_team: bool) -> None:
         out, given = self.out, [places[array] for array in call.arrays]
-        if call.kernel.name == "copy_map" and len({dataclasses.replace(x, mask=TRUE) for x in given}) < len(given):
+        if call.kernel.is_copy and len({dataclasses.replace(x, mask=TRUE) for x in given}) == 1:
             return
         with out.assuming():
             for own, value in zip(call.kernel.scalars, out.values(call.scalars)):
@@ -192,7 +192,7 @@ class _Writer:
         if not in_team or inner.is_serial(kernel, self.device):
             varies = any(place.varies for place in given)
             moved = relocated(kernel, places, self.thread.eq(0) if in_team and self.device.gpu else TRUE)
-            if kernel.name == "copy_map" and not kernel.axes:
+            if kernel.is_copy and not kernel.axes:
                 with out.assuming():
                     values = {x: out.read(x) for x in moved.exprs if x.op == "load"}
                     out.known.update(values)

@@ -8,8 +8,9 @@ import math
 from ..ir import index
 from ..ir.graph import Graph, Node
 from ..ir.index import Index
-from ..ir.kernel import SERIAL, trips
+from ..ir.kernel import trips
 from ..ir.ops import OPS
+from ..ir.scalar import Role
 from ..ir.target import Target
 from .cost import LONG_ROW, fills
 from .lookahead import LOAD, epilogue_ends, weights
@@ -29,6 +30,8 @@ _FILLING = 1 << 22
 """The same on a GPU."""
 _MOST_UNROLLED = 2048
 """Instructions that repeating a short reduction may add up to: loops within loops multiply."""
+_MOST_DIVISIONS = 48
+"""In one index. Each reshape or roll of a chain adds some."""
 _LARGE_PRODUCT = 1 << 27
 _MANY_TILES = 768
 """The sides of a product from which storing an operand costs less than computing it beside a matrix instruction."""
@@ -89,6 +92,8 @@ class Fuser(Partitioner):
         uses = [use for group in readers for use in group.reads[node].items()]
         if node.op == "materialise" or any(in_operand(at) and not self._suits_operand(node, readers) for at, _ in uses):
             return False
+        if any(index.divisions(at) > _MOST_DIVISIONS for at, _ in uses):
+            return False
         if scan_axis is not None and not all(_is_in_step(node, scan_axis, *use) for use in uses):
             return False  # this reader could not run the scan, and one map is less to store than the scan's states
         if node.op == "cast" and node.args[0].dtype.itemsize < node.dtype.itemsize:
@@ -118,6 +123,8 @@ class Fuser(Partitioner):
         uses = [use for group in readers for use in group.reads[node].items()]
         if any(in_operand(at) for at, _ in uses) and not self._suits_operand(node, readers):
             return "it is an operand of a matrix product, each of whose tiles would compute it again"
+        if any(index.divisions(at) > _MOST_DIVISIONS for at, _ in uses):
+            return f"its reader finds its elements by more than {_MOST_DIVISIONS} divisions"
         instructions, _, scan_axis = self.weights[node]
         if scan_axis is not None and not all(_is_in_step(node, scan_axis, *use) for use in uses):
             return "it follows a scan, and is read out of the scan's order"
@@ -268,5 +275,5 @@ def _why_no_stage(kind: str, readers: list[Group]) -> str:
 def _is_in_step(node: Node, axis: int, at: Index, count: int) -> bool:
     """Whether a reader takes each position along `axis` just as a sweep passes it."""
     along, rows = at[axis], variables(at[:axis] + at[axis + 1 :])
-    is_sweep = along.op == "variable" and along not in rows and not along.attr[0].startswith(SERIAL)
+    is_sweep = along.op == "variable" and along not in rows and along.role is not Role.SERIAL
     return is_sweep and index.extent(along) == node.shape[axis] and count == trips(rows) * node.shape[axis]

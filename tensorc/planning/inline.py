@@ -9,9 +9,9 @@ from ..ir import index, views
 from ..ir.dtypes import INDEX, DType, bool_, int32, int64
 from ..ir.graph import Function, Node
 from ..ir.index import Index
-from ..ir.kernel import FAULT, SERIAL, Array, Combiner, Fold, Product, Recurrence, Value, check, load
+from ..ir.kernel import FAULT, Array, Combiner, Fold, Product, Recurrence, Value, check, load
 from ..ir.ops import CONVERSIONS
-from ..ir.scalar import constant, select, variable
+from ..ir.scalar import TRUE, UNBOUNDED, Expr, Role, constant, select, variable
 from ..ir.walk import walk
 from .partition import Group, operand_index, piece_indices, product_axes, reduced_length, row_index, variables
 from .recurrences import scan_results
@@ -20,8 +20,10 @@ Request = tuple[Node, Index]
 Steps = Generator[Request, Value, Value]
 """Yields what it needs, is sent the value of each, and returns its own: recursion without Python's stack."""
 
-SWEEP = "j"
-"""The name of the position along a row."""
+
+def sweep_position(length: int) -> Expr:
+    """The position along a row."""
+    return index.position("j", length, Role.SWEEP)
 
 
 def zero(dtype: DType) -> Value:
@@ -61,6 +63,21 @@ def combiner(function: Function) -> Combiner:
     return Combiner(tuple(parameters), tuple(results))
 
 
+def _untrusted(position: Expr, size: int) -> Expr:
+    """A trusted position of an element that may lie past its gather's ends, as under a concat, where it is anything.
+
+    An index keeps its true bounds, by which loads are guarded. Data is tested by its value and not by where the element
+    lies, so that a position which the lanes share stays shared.
+    """
+    known = position.cast(INDEX)
+    if known.bounds != UNBOUNDED:
+        return known
+    if position.op == "cast" and position.args[0].dtype is int32 and size < 2**31:
+        (position,) = position.args
+    length = index.literal(size).cast(position.dtype)
+    return index.bounded(select((position >= 0) & (position < length), position, 0), size)
+
+
 class Inliner:
     def __init__(self, group: Group) -> None:
         self.group = group
@@ -68,6 +85,8 @@ class Inliner:
         self.scalars: dict[Node, Value] = {}
         self.product: Product | None = None
         self._values: dict[Request, Value] = {}
+        self._depths: dict[Expr, int] = {}
+        """How many serial folds lie around the terms that each position counts."""
 
     def value(self, node: Node, at: Index) -> Value:
         """The element `at` of `node`. Past the node's ends it is some harmless number."""
@@ -138,18 +157,18 @@ class Inliner:
 
     def _gather(self, node: Node, at: Index) -> Steps:
         source, *positions = node.args
-        source_at, checks = [], []
+        source_at, checks, inside = [], [], index.within(at, node.shape)
         for (position,), size in zip((yield from self._each(positions, at)), source.shape):
             known = position.cast(INDEX)
             if node.attr:
-                known = index.bounded(position, size)
+                known = index.bounded(position, size) if inside is TRUE else _untrusted(position, size)
             elif known.bounds[0] < 0 or known.bounds[1] >= size:
                 if position.op == "cast" and position.args[0].dtype is int32 and size < 2**31:
                     (position,) = position.args  # twice as many fit in a vector
                 length = index.literal(size).cast(position.dtype)
                 wrapped = select(position < 0, position + length, position)
                 outside = (wrapped < 0) | (wrapped >= length)
-                failed = outside & index.within(at, node.shape)
+                failed = outside & inside
                 checks.append(check(select(outside, 0, wrapped), failed, FAULT))
                 known = index.bounded(checks[-1], size)
             source_at.append(known)
@@ -166,8 +185,7 @@ class Inliner:
     def _reduce(self, node: Node, at: Index) -> Steps:
         reduction, length, outer = node.attr, reduced_length(node), variables(at)
         staged = self.group.rows is not None and outer <= self.group.rows and reduction.commutative
-        depth = max((int(var.attr[0][1:] or 0) + 1 for var in outer if var.attr[0].startswith(SERIAL)), default=0)
-        position = index.position(SWEEP if staged else f"{SERIAL}{depth or ''}", length)
+        position = sweep_position(length) if staged else self._serial_position(outer, length)
         rest = [x for value in (yield from self._each(node.args[reduction.count :], at)) for x in value]
         combine = combiner(reduction.combine)
         identities, captures = rest[: len(combine.results)], rest[len(combine.results) :]
@@ -180,9 +198,15 @@ class Inliner:
             return combine(*identities, *values, *captures)
         return Fold(reduction.name, position, combine, reduction.commutative)(*values, *rest)
 
+    def _serial_position(self, outer: frozenset[Expr], length: int) -> Expr:
+        depth = max((self._depths[var] for var in outer if var.role is Role.SERIAL), default=0)
+        position = index.position(f"q{depth or ''}", length, Role.SERIAL)
+        self._depths[position] = depth + 1
+        return position
+
     def _scan(self, node: Node, at: Index) -> Steps:
         scan, position, parts = node.attr, at[node.attr.axis], []
-        assert position is index.position(SWEEP, node.shape[scan.axis])
+        assert position is sweep_position(node.shape[scan.axis])
         for args, where in zip(scan.split(node.args), (at, row_index(node, at), row_index(node, at))):
             parts.append(tuple(x for value in (yield from self._each(args, where)) for x in value))
         jumps = scan.jumps and (combiner(scan.jumps.lift), combiner(scan.jumps.combine), combiner(scan.jumps.advance))

@@ -15,9 +15,9 @@ from ..ir.graph import Node, Origin
 from ..ir.index import Index
 from ..ir.kernel import FAULT, Array, Kernel, Once, Stage, Store, Sweep, load
 from ..ir.ops import OPS
-from ..ir.scalar import Expr, make, select, variable
+from ..ir.scalar import Expr, Role, make, select, variable
 from ..ir.walk import transform, walk
-from .inline import SWEEP, Inliner
+from .inline import Inliner, sweep_position
 from .partition import Group, Root, split_point, variables
 
 
@@ -77,7 +77,7 @@ def _along(root: Root, group: Group) -> tuple[Expr, dict[Expr, Expr]]:
     """In a row kernel, the axes of a root that are not rows become one position along the row: it, and their values."""
     along = [] if group.rows is None else [var for var in group.axes if var in variables(root.at) - group.rows]
     extents = tuple(map(index.extent, along))
-    position = index.position(SWEEP, math.prod(extents))
+    position = sweep_position(math.prod(extents))
     return position, dict(zip(along, index.unflatten(position, extents)))
 
 
@@ -124,17 +124,13 @@ def _simplest_axes(
         if not all(step.get(outer, 0) == step.get(inner, 0) * index.extent(inner) for step in steps):
             # A quotient of the two together may have been written as one of the inner axis alone.
             new = dict(zip((outer, inner), index.unflatten(joined, (index.extent(outer), index.extent(inner)))))
-            if not _divisions(whole) or _divisions(index.substitute(whole, new)) > _divisions(whole):
+            if not index.divisions(whole) or index.divisions(index.substitute(whole, new)) > index.divisions(whole):
                 continue
         axes[place : place + 2] = [joined]
         change(new)
     named = [variable(name + str(n) * (len(axes) > 1), INDEX, index.extent(var)) for n, var in enumerate(axes)]
     change(dict(zip(axes, named)))
     return named, dict(zip(original, values))
-
-
-def _divisions(sites: Sequence[Expr]) -> int:
-    return sum(x.op in ("div", "mod") for x in walk(sites))
 
 
 def _index_sites(exprs: Sequence[Expr], within: tuple[str, ...] = ("affine",)) -> Index:
@@ -181,7 +177,7 @@ def _stages(stores: list[Store], positions: list[Expr]) -> tuple[Stage, ...]:
         if x.op == "scan":
             ready[x] = place = find(x.args[-1], x.args, for_scan=True)
             sweeps[place] = dataclasses.replace(sweeps[place], scan=x)
-        elif x.op == "fold" and x.attr.position.attr[0] == SWEEP:
+        elif x.op == "fold" and x.attr.position.role is Role.SWEEP:
             place = find(x.attr.position, x.args)
             sweeps[place] = dataclasses.replace(sweeps[place], folds=(*sweeps[place].folds, x))
             ready[x] = place + 1

@@ -36,6 +36,8 @@ def weights(nodes: list[Node]) -> dict[Node, Weight]:
             below, follows = LOAD, False
         elif node.kind == "map":
             below += OPS[node.op].cost * (3 if node.args[-1].dtype.kind == "c" else 1)
+        elif node.kind in ("concat", "gather"):  # even of iotas, or a chain of them would be read 2^n times
+            below = max(below, len(node.args))
         inherited = [found[arg].scan_axis for arg in node.args if node.kind in ("map", "pick") and arg.shape]
         axis = node.attr.axis if node.kind == "scan" else next((x for x in inherited if x is not None), None)
         found[node] = Weight(min(below, _HEAVIEST), follows, axis)

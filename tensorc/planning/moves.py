@@ -13,9 +13,9 @@ from typing import Any
 from ..errors import VerificationError
 from ..ir import index
 from ..ir.kernel import Kernel
+from ..ir.legality import verify_schedule
 from ..ir.schedule import Schedule
 from ..ir.target import DeviceCapabilities, Target
-from ..ir.verify import verify_schedule
 from ..settings import Options
 from .invariance import regroups
 from .product_cost import shared_bytes

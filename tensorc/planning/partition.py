@@ -16,9 +16,9 @@ from ..ir import index, views
 from ..ir.dtypes import INDEX
 from ..ir.graph import Graph, Node
 from ..ir.index import Index
-from ..ir.kernel import SERIAL, trips
+from ..ir.kernel import trips
 from ..ir.pieces import beneath_reshapes
-from ..ir.scalar import Expr, raw, variable
+from ..ir.scalar import Expr, Role, raw, variable
 from ..ir.target import Target
 from ..ir.walk import post_order, walk
 
@@ -154,15 +154,15 @@ def piece_indices(node: Node, at: Index) -> Iterator[tuple[Node, Index]]:
         start += piece.shape[axis]
 
 
-def product_axes(node: Node, prefix: str = "") -> Index:
+def product_axes(node: Node, role: Role | None = None) -> Index:
     """Variables for the batch, m, n and k of a contraction."""
     extents = (*node.shape, node.args[0].shape[2])
-    return tuple(variable(prefix + name, INDEX, n) for name, n in zip(("batch", "m", "n", "k"), extents))
+    return tuple(variable(name, INDEX, n, role) for name, n in zip(("batch", "m", "n", "k"), extents))
 
 
 def in_operand(at: Index) -> bool:
     """Whether this read feeds a product, not its epilogue."""
-    return any(var.attr[0].startswith("operand_") for var in variables(at))
+    return any(var.role is Role.OPERAND for var in variables(at))
 
 
 class Partitioner:
@@ -330,7 +330,7 @@ class Partitioner:
             yield from ((position, at, count) for position in positions)
             yield source, tuple(_gathered(*pair, at) for pair in zip(positions, source.shape)), count
         elif node.kind == "contract":
-            batch, m, n, k = product_axes(node, "operand_")
+            batch, m, n, k = product_axes(node, Role.OPERAND)
             yield node.args[0], (batch, m, k), node.args[0].size
             yield node.args[1], (batch, k, n), node.args[1].size
         elif node.kind == "scan":
@@ -350,7 +350,7 @@ class Partitioner:
         taken, positions = set(variables(at)), []
         for axis in node.attr.axes:
             length = node.args[0].shape[axis]
-            choices = [index.position(f"{'k' if node.attr.commutative else SERIAL}{len(taken)}", length)]
+            choices = [index.position(f"k{len(taken)}", length, None if node.attr.commutative else Role.SERIAL)]
             if variables(at) == group.rows and length > 1 and node.attr.commutative:
                 choices[:0] = [var for var in group.axes if index.extent(var) == length]
                 choices[-1:-1] = [index.position(f"i{axis}", length)]

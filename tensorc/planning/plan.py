@@ -13,6 +13,7 @@ from ..ir.dtypes import float64
 from ..ir.graph import Graph, Node
 from ..ir.kernel import Kernel
 from ..ir.launch import Launch
+from ..ir.legality import verify_launch, verify_schedule
 from ..ir.pieces import beneath_reshapes
 from ..ir.target import Target
 from .bodies import Body, replayed_body
@@ -20,7 +21,7 @@ from .cost import roofline
 from .jobs import Job, make_jobs
 from .kernels import Binding
 from .resident import resident_job
-from .search import Decision, Search
+from .search import Decision, Search, is_built_in
 
 _LAUNCH_SECONDS = 3e-6
 _LONG_SECONDS = 0.01
@@ -106,10 +107,19 @@ class _Planner:
             kernel = dataclasses.replace(kernel, name=f"{kernel.name}_{self.seen[kernel.name]}")
         if kernel not in self.rendered:
             best = self.search.schedule(kernel, number)
-            self.rendered[kernel] = best, render(best, self.target)
+            self.rendered[kernel] = best, self._render(best)
         kernel, launch = self.rendered[kernel]
         steps = _steps(job.loop, roofline(kernel, self.target.capabilities)) if job.loop else None
         return Step(kernel, job.binding, launch, steps)
+
+    def _render(self, kernel: Kernel) -> Launch:
+        """A built-in pass may have gone on from a user's schedule, which it was not written for."""
+        options = self.search.options
+        if not options.verify and all(map(is_built_in, options.passes(Kernel))):
+            return render(kernel, self.target)
+        verify_schedule(kernel, self.target)
+        verify_launch(kernel, launch := render(kernel, self.target), self.target)
+        return launch
 
     def _replay(self, job: Job) -> Replay:
         node = job.loop

@@ -16,9 +16,10 @@ from .. import registry, settings
 from ..errors import SuggesterError, VerificationError
 from ..ir.graph import Graph
 from ..ir.kernel import Kernel
+from ..ir.legality import verify_launch, verify_schedule
 from ..ir.schedule import Schedule
 from ..ir.target import Target
-from ..ir.verify import verify_graph, verify_schedule
+from ..ir.verify import verify_graph
 from ..registry import Suggester, Suggestion
 from ..settings import Options
 from . import invariance
@@ -210,9 +211,9 @@ class Search:
         return changed
 
     def _try_rendering(self, changed: Any) -> None:
-        """A schedule that the target cannot print fails here, where its suggester is known."""
+        """A schedule that the target cannot print or hold fails here, where its suggester is known."""
         if isinstance(changed, Kernel):
-            registry.renderer(self.target.renderer).render(changed, self.target)
+            verify_launch(changed, registry.renderer(self.target.renderer).render(changed, self.target), self.target)
 
     def _verify(self, changed: Any, subject: Any) -> None:
         if isinstance(changed, Graph):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from ..ir.dtypes import DType, bfloat16, bool_, float16, float32, float64, int32, int64, tfloat32, uint32, uint64
@@ -17,7 +18,7 @@ def _drop_bits(bits: Expr, count: int) -> Expr:
     return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count
 
 
-@routine
+@functools.partial(routine, decodes=float16)
 def float16_to_float(bits: Expr) -> Expr:
     """Move the fields and change the bias. A subnormal is its fraction times 2^-24."""
     magnitude = bits & 0x7FFF
@@ -37,7 +38,7 @@ def float_to_float16(x: Expr) -> Expr:
     return unsigned | ((x.bitcast(int32) >> 16) & 0x8000)
 
 
-@routine
+@functools.partial(routine, decodes=bfloat16)
 def bfloat16_to_float(bits: Expr) -> Expr:
     return (bits << 16).bitcast(float32)
 

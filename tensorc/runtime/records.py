@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from ..errors import VerificationError
 from ..ir import index
 from ..ir.kernel import Kernel
-from ..ir.verify import verify_schedule
+from ..ir.legality import verify_schedule
 from ..planning.instructions import function_instructions
 from ..planning.plan import Plan, Replay, Step, render
 from ..planning.search import Decision

@@ -1,0 +1,185 @@
+"""Which schedules a kernel can run as on a target. Each that is accepted gives the right answer."""
+
+from __future__ import annotations
+
+import math
+
+from ..errors import VerificationError
+from .kernel import Kernel, Product, can_chain, stores_lines
+from .launch import Launch
+from .schedule import Schedule
+from .strided import ALIGNMENT, strided_operands
+from .target import DeviceCapabilities, MatrixInstruction, Target
+from .verify import Checks
+
+_MOST_SUMS = 4096
+"""Of a product, in one thread or warp."""
+_MOST_HELD = 1 << 17
+"""Elements that the threads of a block hold in one step."""
+
+
+def verify_schedule(kernel: Kernel, target: Target) -> None:
+    _require(kernel, _schedule(kernel, target))
+
+
+def verify_launch(kernel: Kernel, launch: Launch, target: Target) -> None:
+    """Check what is known only once the kernel has been rendered."""
+    _require(kernel, _memory(launch, target) if target.capabilities.gpu else iter(()))
+
+
+def _require(kernel: Kernel, checks: Checks) -> None:
+    for holds, rule in checks:
+        if not holds:
+            raise VerificationError(f"{kernel.name} cannot run as {kernel.schedule!r}: {rule}")
+
+
+def _memory(launch: Launch, target: Target) -> Checks:
+    device, way_out = target.capabilities, "make tile, pipeline or threads smaller"
+    for needed, limit in (
+        (launch.shared_bytes, device.shared_bytes),
+        (launch.shared_bytes + launch.scratch_bytes, device.shared_bytes + device.scratch_bytes),
+    ):
+        yield needed <= limit, f"it needs {needed:,} bytes of shared memory, and {target.name} has {limit:,}; {way_out}"
+
+
+def _schedule(kernel: Kernel, target: Target) -> Checks:
+    schedule, device = kernel.schedule, target.capabilities
+    yield from _fields(schedule, device)
+    yield not (schedule.order and (kernel.product or kernel.in_order)), "a product or a scatter keeps its loops' order"
+    if schedule.joined:
+        is_map = kernel.form == "map" and len(kernel.axes) > 1 and not (device.gpu or kernel.in_order)
+        yield is_map, "joined is only for a CPU's map of two or more loops"
+    yield kernel.product is not None or schedule.instruction == "fma", "only a product has a matrix instruction"
+    if kernel.repeat:
+        yield from _loop(schedule, device)
+        return
+    yield from _rows(kernel, device)
+    if kernel.product is None:
+        yield from _map_tile(kernel, device)
+    elif schedule.instruction != "fma":
+        offered = {each.name: each for each in device.matrix_instructions if each.dtype is kernel.product.dtype}
+        yield schedule.instruction in offered, f"{target.name} has no such instruction for {kernel.product.dtype}"
+        yield from _matrix_tile(schedule, kernel.product, offered[schedule.instruction], device)
+    elif schedule.tile:
+        yield from _product_tile(schedule, device)
+
+
+def _fields(schedule: Schedule, device: DeviceCapabilities) -> Checks:
+    yield isinstance(schedule.tile, tuple), "tile is a tuple"
+    yield isinstance(schedule.registers, tuple) and len(schedule.registers) == 2, "registers is a pair"
+    for name in ("lanes", "unroll", "threads", "row_threads", "grain", "tile", "registers", "pipeline", "cluster"):
+        value, least = getattr(schedule, name), int(name != "grain")
+        numbers = value if name in ("tile", "registers") else (value,)
+        yield all(type(number) is int for number in numbers), f"{name} takes Python ints"
+        yield all(number >= least for number in numbers), f"{name} is at least {least}"
+    for name in ("across", "staged", "chained", "packed", "joined"):
+        yield getattr(schedule, name) in (False, True), f"{name} is True or False"
+    yield schedule.unroll <= 1024, "unroll is at most 1024"
+    yield schedule.lanes.bit_count() == schedule.row_threads.bit_count() == 1, "lanes and row_threads are powers of two"
+    yield schedule.lanes <= 16, "lanes is at most 16"
+    yield math.prod(schedule.registers) <= _MOST_SUMS, f"registers hold at most {_MOST_SUMS} sums"
+    yield not device.gpu or schedule.threads <= device.max_threads, f"a block has at most {device.max_threads} threads"
+    yield device.gpu or schedule.threads == 1, "threads is 1 on a CPU, which has tasks and no blocks"
+    yield schedule.threads % schedule.row_threads == 0, "row_threads divides threads"
+
+
+def _loop(schedule: Schedule, device: DeviceCapabilities) -> Checks:
+    across, threads = schedule.across, schedule.threads
+    yield schedule.row_threads == (1 if across else threads), "a loop's row_threads is 1 across, and otherwise threads"
+    yield schedule.lanes == 1 or (across and not device.gpu), "a loop's lanes is 1, except across on a CPU"
+    yield across or threads >= device.shuffle_width, f"at least {device.shuffle_width} threads share a loop"
+
+
+def _rows(kernel: Kernel, device: DeviceCapabilities) -> Checks:
+    schedule, is_row = kernel.schedule, kernel.form == "row"
+    shares_k = bool(device.gpu and kernel.product and schedule.tile and schedule.instruction == "fma")
+    yield is_row or schedule.across, "across is True, since only a row can be run along"
+    yield is_row or shares_k or schedule.row_threads == 1, "row_threads is 1, since only a row or a tile's k is shared"
+    shares_rows = schedule.row_threads > 1 or (not device.gpu and not schedule.across and schedule.lanes > 1)
+    is_serial = not all(scan.jumps for scan in kernel.scans)
+    yield not (is_serial and shares_rows), "a scan without jumps runs serially, so no lanes or row_threads share it"
+    if schedule.chained:
+        yield can_chain(kernel, device), "only a lone scan can be chained, where blocks may wait"
+        is_whole = not schedule.across and schedule.row_threads == schedule.threads
+        yield is_whole, "a chained block takes one tile, so across is False and row_threads is threads"
+    if kernel.in_order:
+        yield not (device.gpu or schedule.grain or schedule.tile), "a scatter in order has no grain and no tile"
+        yield schedule.lanes == 1 or stores_lines(kernel), "lanes is 1, since those of this scatter would collide"
+    if is_row and device.gpu:
+        team, warp = schedule.row_threads, max(device.shuffle_width, 1)
+        most = (team if schedule.across else min(team, device.shuffle_width or 1024)) ** 2
+        fits = team == 1 or not kernel.scans or schedule.unroll * team <= most
+        yield fits, f"unroll * row_threads is at most {most}, so that one warp can scan the totals of all the warps"
+        yield team == 1 or schedule.threads % warp == 0, f"threads that share rows come in whole warps of {warp}"
+        held = schedule.threads * schedule.unroll * schedule.lanes * bool(schedule.staged or kernel.scans)
+        yield (
+            held <= _MOST_HELD,
+            f"threads * unroll * lanes is at most {_MOST_HELD:,}, since they are held in registers",
+        )
+
+
+def _map_tile(kernel: Kernel, device: DeviceCapabilities) -> Checks:
+    schedule = kernel.schedule
+    yield len(schedule.tile) in (0, 2), "a map's tile is its lines and columns"
+    if device.gpu and schedule.tile:
+        lines, columns = schedule.tile
+        yield kernel.form == "map" and len(kernel.axes) > 1, "on a GPU only a map of two or more loops has a tile"
+        covered = schedule.threads * schedule.unroll * schedule.lanes
+        yield lines * columns == covered, f"the tile has threads * unroll * lanes = {covered} elements"
+        yield (lines % schedule.unroll == columns % schedule.lanes == 0, "unroll and lanes divide the tile's sides")
+
+
+def _product_tile(schedule: Schedule, device: DeviceCapabilities) -> Checks:
+    yield len(schedule.tile) == 3, "a product's tile is its m, n and k"
+    (m, n, depth), (rows, columns) = schedule.tile, schedule.registers
+    yield m % rows == n % columns == columns % schedule.lanes == 0, "lanes divide registers, which divide the tile"
+    yield schedule.pipeline <= 2, "pipeline is at most 2"
+    if not device.gpu:
+        yield depth % schedule.lanes == 0, "lanes divide the tile's k"
+        return
+    threads = m * n // (rows * columns) * schedule.row_threads
+    yield schedule.threads == threads, f"threads is {threads}, so that each team's registers cover the tile"
+    yield depth % schedule.row_threads == 0, "row_threads divides the tile's k"
+    yield rows % schedule.lanes == 0, "lanes divide registers"
+    if schedule.staged:
+        yield from _staging(schedule)
+        yield depth <= 16 or depth % 16 == 0, "a staged tile's k is at most 16, or a multiple of 16"
+
+
+def _staging(schedule: Schedule) -> Checks:
+    m, n, depth = schedule.tile
+    is_even = m * depth % schedule.threads == n * depth % schedule.threads == 0
+    yield is_even, f"threads divides the tile's m * k = {m * depth} and n * k = {n * depth}, which they stage"
+
+
+def _matrix_tile(
+    schedule: Schedule, product: Product, instruction: MatrixInstruction, device: DeviceCapabilities
+) -> Checks:
+    yield len(schedule.tile) == 3, "a product's tile is its m, n and k"
+    (m, n, depth), (rows, columns), step = schedule.tile, schedule.registers, instruction.shape[2]
+    yield (m % rows == n % columns == rows % 16 == columns % 16 == 0, "registers are 16s that divide the tile")
+    yield depth % step == 0, f"the tile's k is a multiple of {step}"
+    if not device.gpu:
+        yield (rows, columns, schedule.lanes) == (32, 32, 16), "AMX takes 32 x 32 registers and 16 lanes"
+    elif instruction.needs_tensor_maps:
+        yield from _warpgroup_tile(schedule, product, instruction)
+    else:
+        threads = m * n // (rows * columns) * device.shuffle_width
+        yield schedule.threads == threads, f"threads is {threads}, a warp for each {rows} x {columns} of the tile"
+        yield schedule.pipeline <= 2, "pipeline is at most 2"
+        yield from _staging(schedule)
+
+
+def _warpgroup_tile(schedule: Schedule, product: Product, instruction: MatrixInstruction) -> Checks:
+    """One warpgroup of four warps loads. The two others take half of a tile's rows each, or whole tiles in turn."""
+    (m, n, depth), (rows, columns), (_, widest, step) = schedule.tile, schedule.registers, instruction.shape
+    operands = strided_operands(product)
+    yield operands is not None, f"the instruction needs strided operands, with lines aligned to {ALIGNMENT} bytes"
+    is_k_major = all(operand.along is product.k for operand in operands or ())
+    yield is_k_major or not instruction.k_major_only, f"the instruction needs {product.dtype} with k adjacent in memory"
+    yield schedule.threads == 384, "threads is 384, which is three warpgroups"
+    yield depth == 4 * step, f"the tile's k is {4 * step}, one line of the copy engine"
+    yield n % 64 == 0 and n <= widest, f"the tile's n is a multiple of 64, up to {widest}"
+    yield columns == n and m in (4 * rows, 8 * rows), "registers is a quarter or an eighth of the tile's m, by its n"
+    yield schedule.pipeline >= 2, "pipeline is at least 2, since a stage is freed only once the next has come"
+    yield schedule.cluster <= 2, "cluster is 1 or 2"
