@@ -22,7 +22,7 @@ from ..runtime import execute
 from ..runtime.device import Device
 from ..tensor import context
 from ..tensor.checks import PASSED, report
-from ..tensor.tensor import Tensor, realize, result_node
+from ..tensor.tensor import Tensor
 from ..tracing.trace import tracing
 
 _NAMES = {
@@ -90,7 +90,7 @@ class Sharded:
         )
 
     def computed(self, taken: slice, parts: Sequence[Tensor]) -> list[Tensor]:
-        """The results for these rows, or their terms of the sums. `parts` are those rows of the arguments."""
+        """The results for these rows, or their terms of the sums. `parts` are the arguments' rows, in memory."""
         try:
             inputs, outputs, code = self._shards.graph(Span(self.length, taken.start, taken.stop - taken.start))
         except CoupledRows as error:
@@ -103,9 +103,9 @@ class Sharded:
         if distinct not in self._prepared:
             self._prepared[distinct] = execute.prepare(distinct, self.device)
         run, needed = self._prepared[distinct]
-        values = {own: x for x, own in self.leaves.items()} | {x: realize(part).node for x, part in zip(inputs, parts)}
+        values = {own: x for x, own in self.leaves.items()} | {x: part.node for x, part in zip(inputs, parts)}
         buffers = dict(zip(distinct, run([execute.leaf_value(values.get(leaf, leaf)) for leaf in needed])))
-        nodes = {x: result_node(buffer, x.shape, x.dtype) for x, buffer in buffers.items()}
+        nodes = {x: graph.input_(buffer.unshared(x.shape, x.dtype), x.shape, x.dtype) for x, buffer in buffers.items()}
         report(nodes.get(code, PASSED), self.errors, self.device)
         return [Tensor(nodes[x], self.device) for x in outputs]
 

@@ -127,7 +127,8 @@ def test_a_damaged_instance_is_read_or_refused_by_its_line(name, tmp_path):
         try:
             model = pbit.read(path, rng.choice([None, None, None, "gset", "biqmac", "qubo", "mtx"]))
         except ValueError as error:
-            assert re.match(r"cannot read .*: (line \d+: |.* rescale the model)", str(error)), (text, error)
+            causes = r"line \d+: |it is not UTF-8 text|.* rescale the model|.* would round it away"
+            assert re.match(f"cannot read .*: ({causes})", str(error)), (text, error)
         else:
             assert model.n >= 1 and np.isfinite(model.offset) and np.isfinite(model.h).all(), text
             read += 1
