@@ -58,7 +58,7 @@ class Fuser(Partitioner):
             self._place_reduction(node, readers)
         elif node.kind == "scan":
             self._place_scan(node, readers)
-        elif node.kind == "contract" or node in self.ends:
+        elif node.kind == "contract" or (node in self.ends and not _widens(node)):
             self._place_product(node, readers)
         elif self._is_worth_repeating(node, readers):
             for group in readers:
@@ -96,7 +96,7 @@ class Fuser(Partitioner):
             return False
         if scan_axis is not None and not all(_is_in_step(node, scan_axis, *use) for use in uses):
             return False  # this reader could not run the scan, and one map is less to store than the scan's states
-        if node.op == "cast" and node.args[0].dtype.itemsize < node.dtype.itemsize:
+        if _widens(node):
             return True  # if anything is to be stored, it is the narrower argument
         evaluations = sum(count for _, count in uses)
         times = evaluations / node.size
@@ -257,6 +257,10 @@ class Fuser(Partitioner):
                 del group.needs[second]
                 group.needs[first] = None
         return True
+
+
+def _widens(node: Node) -> bool:
+    return node.op == "cast" and node.args[0].dtype.itemsize < node.dtype.itemsize
 
 
 def _operations(group: Group) -> int:

@@ -36,6 +36,8 @@ def weights(nodes: list[Node]) -> dict[Node, Weight]:
             below, follows = LOAD, False
         elif node.kind == "map":
             below += OPS[node.op].cost * (3 if node.args[-1].dtype.kind == "c" else 1)
+            if node.op == "where" and node.args[0].kind == "map":  # a side that the condition tests is there already
+                below -= sum(found[side].instructions for side in {*node.args[1:]} & {*node.args[0].args})
         elif node.kind in ("concat", "gather"):  # even of iotas, or a chain of them would be read 2^n times
             below = max(below, len(node.args))
         inherited = [found[arg].scan_axis for arg in node.args if node.kind in ("map", "pick") and arg.shape]
