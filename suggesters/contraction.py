@@ -6,11 +6,14 @@ import math
 from collections.abc import Iterator
 
 from tensorc.ir import graph, index, views
-from tensorc.ir.dtypes import float32, tfloat32
+from tensorc.ir.dtypes import DType, bfloat16, float16, float32, tfloat32
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.target import Target
 from tensorc.planning.partition import variables
 from tensorc.registry import Suggester, Suggestion
+
+_PRODUCTS = ("multiply", "strong_multiply", "absorbing_multiply")
+"""A product of two matrices has no strong zeros, however it was spelled."""
 
 
 class Contraction(Suggester):
@@ -40,7 +43,7 @@ def _recognise(node: Node) -> Node | None:
     terms = summed.args[0]
     if terms.op == "cast" and terms.args[0].dtype.accumulator is terms.dtype:
         terms = terms.args[0]
-    if terms.op != "multiply" or terms.size == 0 or terms.dtype.kind == "b":
+    if terms.op not in _PRODUCTS or terms.size == 0 or terms.dtype.kind == "b":
         return None
     if any(x.kind != "view" or x.shape != terms.shape for x in terms.args):
         return None
@@ -53,7 +56,7 @@ def _recognise(node: Node) -> Node | None:
         return None
     if _is_thin(*(math.prod(terms.shape[axis] for axis in axes) for axes in sizes)):
         return None
-    a, b = _as_tfloat32(a, b)
+    a, b = _unpromoted(a, b, (tfloat32,) if terms.op == "multiply" else (tfloat32, float16, bfloat16))
     return views.reshape(views.product(a, a_axes, b, b_axes, kept), node.shape)
 
 
@@ -67,10 +70,10 @@ def _without_broadcast(view: Node) -> tuple[Node, list[int]]:
     return graph.view(view.args[0], views.look_through(view, at), shape), axes
 
 
-def _as_tfloat32(a: Node, b: Node) -> tuple[Node, Node]:
-    """The two views from before their promotion to float32, if both are of tfloat32 tensors."""
-    promoted = all(x.args[0].op == "cast" and x.args[0].args[0].dtype is tfloat32 for x in (a, b))
-    if not promoted or a.dtype is not float32:
+def _unpromoted(a: Node, b: Node, dtypes: tuple[DType, ...]) -> tuple[Node, Node]:
+    """The two views from before their promotion to float32, if both had the same one of `dtypes`."""
+    first, second = (x.args[0].args[0].dtype if x.args[0].op == "cast" else None for x in (a, b))
+    if first is not second or first not in dtypes or a.dtype is not float32:
         return a, b
     return graph.view(a.args[0].args[0], a.attr, a.shape), graph.view(b.args[0].args[0], b.attr, b.shape)
 

@@ -100,6 +100,7 @@ from .ops.elementwise import (
     divide,
     equal,
     erf,
+    erfc,
     exp,
     expm1,
     floor,
@@ -233,7 +234,8 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     # Elementwise
     "abs", "acos", "acosh", "add", "asin", "asinh", "atan", "atan2", "atanh", "bitwise_and", "bitwise_invert",
     "bitwise_left_shift", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "ceil", "clip", "conj", "copysign", "cos",
-    "cosh", "divide", "equal", "erf", "exp", "expm1", "floor", "floor_divide", "fma", "greater", "greater_equal",
+    "cosh", "divide", "equal", "erf", "erfc", "exp", "expm1", "floor", "floor_divide", "fma", "greater",
+    "greater_equal",
     "hypot", "imag", "isclose", "isfinite", "isinf", "isnan", "less", "less_equal", "log", "log10", "log1p", "log2",
     "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "multiply",
     "negative", "nextafter", "not_equal", "positive", "pow", "real", "reciprocal", "remainder", "round", "sign",

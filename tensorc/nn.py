@@ -28,13 +28,13 @@ def _widened(name: str, x: Any) -> tuple[tc.Tensor, tc.DType]:
 
 
 def relu(x: Any, /) -> tc.Tensor:
-    """max(x, 0). NaN stays NaN."""
-    return tc.maximum(x, 0)
+    """max(x, 0). NaN stays NaN, and the slope at 0 is 0."""
+    return tc.where(tc.less_equal(x, 0), 0, x)
 
 
-def _logistic(x: tc.Tensor) -> tc.Tensor:
+def _logistic(x: tc.Tensor, height: Any = 1) -> tc.Tensor:
     small = tc.exp(tc.where(x < 0, x, -x))  # never overflows, so the far left keeps its digits
-    return tc.where(x < 0, small, 1) / (1 + small)
+    return tc.divide(height, 1 + small) * tc.where(x < 0, small, 1)
 
 
 def sigmoid(x: Any, /) -> tc.Tensor:
@@ -43,28 +43,28 @@ def sigmoid(x: Any, /) -> tc.Tensor:
     return tc.astype(_logistic(x), dtype)
 
 
-def _gated(x: tc.Tensor, exponent: tc.Tensor, dtype: tc.DType) -> tc.Tensor:
-    """x / (1 + exp(exponent)). A 16-bit result is too coarse to show the errors of the hardware's approximations."""
+def _gated(x: tc.Tensor, gate: tc.Tensor, dtype: tc.DType) -> tc.Tensor:
+    """x * sigmoid(gate). A 16-bit result is too coarse to show the errors of the hardware's approximations."""
     with tc.options(math="fast") if dtype.itemsize == 2 else contextlib.nullcontext():
-        ratio = x / (1 + tc.exp(exponent))
-    return tc.astype(ratio, dtype)
+        gated = _logistic(gate, x)
+    return tc.astype(gated, dtype)
 
 
 def silu(x: Any, /) -> tc.Tensor:
     """x * sigmoid(x)."""
     x, dtype = _widened("silu", x)
-    return _gated(x, -x, dtype)
+    return _gated(x, x, dtype)
 
 
 def gelu(x: Any, /, approximate: bool = False) -> tc.Tensor:
-    """x times the normal distribution's probability of less than x: by `erf`, or if `approximate`, the tanh form."""
+    """x times the normal distribution's probability of less than x: exactly, or if `approximate`, the tanh form."""
     if approximate not in (False, True):
         raise ValueError(f"gelu: approximate is True or False, not {approximate!r}")
     x, dtype = _widened("gelu", x)
     if not approximate:
-        return tc.astype(0.5 * x * (1 + tc.erf(x * math.sqrt(0.5))), dtype)
-    slope = -2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is 1 / (1 + exp(-2 u)), which does not cancel
-    return _gated(x, x * (slope + 0.044715 * slope * (x * x)), dtype)
+        return tc.astype(0.5 * x * tc.erfc(x * -math.sqrt(0.5)), dtype)
+    slope = 2 * math.sqrt(2 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel
+    return _gated(x, x * (slope + 0.044715 * slope * tc.minimum(x * x, 1e4)), dtype)
 
 
 def _shifted(x: tc.Tensor, axis: _Axes) -> tc.Tensor:
@@ -83,10 +83,12 @@ def softmax(x: Any, /, axis: _Axes = -1) -> tc.Tensor:
 
 
 def log_softmax(x: Any, /, axis: _Axes = -1) -> tc.Tensor:
-    """log(softmax(x)), finite even where the softmax underflows."""
+    """log(softmax(x)), finite even where the softmax underflows, and accurate where it is near 1."""
     x, dtype = _widened("log_softmax", x)
     shifted = _shifted(x, axis)
-    return tc.astype(shifted - tc.log(tc.sum(tc.exp(shifted), axis, keepdims=True)), dtype)
+    tops = tc.astype(shifted == 0, x.dtype)  # summed apart, since a 1 would swallow the small terms
+    others = tc.sum(tc.exp(shifted) - tops, axis, keepdims=True) + (tc.sum(tops, axis, keepdims=True) - 1)
+    return tc.astype(shifted - tc.log1p(others), dtype)
 
 
 def _along(name: str, parameter: Any, x: tc.Tensor, axis: _Axes) -> Any:
@@ -216,4 +218,5 @@ def _masked_softmax(scores: tc.Tensor, mask: Any) -> tc.Tensor:
         return scores
     top = tc.max(scores, -1, keepdims=True)
     weights = tc.exp(scores - tc.where(top == -math.inf, 0, top))
-    return weights / tc.maximum(tc.sum(weights, -1, keepdims=True), 1)  # the top weight is 1, if there is one
+    total = tc.sum(weights, -1, keepdims=True)
+    return weights / tc.where(total == 0, 1, total)

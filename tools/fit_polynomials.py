@@ -67,6 +67,16 @@ FITS = (
         terms(10, 24),
         lambda x: mp.erfc(x) / mp.erf(x),
     ),
+    Fit(
+        "ERFCX",
+        "(t + 2) exp(t^2) erfc(t) = P(x), where x = (t - 2) / (t + 2),",
+        lambda x: ((t := 2 * (1 + x) / (1 - x)) + 2) * mp.exp(t * t) * mp.erfc(t),
+        lambda x: 0,
+        lambda x: 1,
+        1,
+        (-1, 0.865),
+        terms(11, 24),
+    ),
     Fit("LOG1P", "log1p(x) = x + x^2 P(x)", mp.log1p, lambda x: x, lambda x: x**2, 1, (-0.293, 0.4143), {"float32": 9}),
     odd("ATANH", mp.atanh, 0.1716, {"float64": 7}),
     Fit(

@@ -26,7 +26,7 @@ _EITHER = (
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "pow"),
 )
 FUNCTIONS = {
-    "f": (*_EITHER, "exp2", "cbrt", "erf", "atan2", "hypot", "logaddexp"),
+    "f": (*_EITHER, "exp2", "cbrt", "erf", "erfc", "atan2", "hypot", "logaddexp"),
     "c": (*_EITHER, "abs", "sign", "multiply", "divide"),
 }
 BINARY = ("pow", "atan2", "hypot", "logaddexp", "multiply", "divide")
@@ -107,6 +107,16 @@ def _erf(x: Array) -> Array:
     return total * np.exp(-x * x) / np.sqrt(np.arctan(x.dtype.type(1)))
 
 
+def _erfc(x: Array) -> Array:
+    """Laplace's continued fraction, where 1 - erf(x) would cancel. The square is taken in two exact parts."""
+    far = np.clip(x, 1, 30)
+    fraction, high = far, np.round(far * 1024) / 1024
+    for step in range(300, 0, -1):
+        fraction = far + step / 2 / fraction
+    tail = np.exp(-high * high) * np.exp((high - far) * (high + far)) / fraction
+    return np.where(x > 1, tail / np.sqrt(4 * np.arctan(x.dtype.type(1))), 1 - _erf(x))
+
+
 def _log1p(z: Array) -> Array:
     """NumPy's complex one rounds 1 + z, so near zero this takes 2 atanh(z / (2 + z))."""
     return np.where(np.abs(z) < 0.5, 2 * np.arctanh(z / (2 + z)), np.log1p(z)) if z.dtype.kind == "c" else np.log1p(z)
@@ -117,7 +127,7 @@ def _expm1(z: Array) -> Array:
     return np.where(z.real > 100, np.exp(z), np.expm1(z))
 
 
-_ORACLES: dict[str, Callable[..., Array]] = {"erf": _erf, "log1p": _log1p, "expm1": _expm1}
+_ORACLES: dict[str, Callable[..., Array]] = {"erf": _erf, "erfc": _erfc, "log1p": _log1p, "expm1": _expm1}
 
 
 def errors(name: str, found: Array, *given: Array) -> Array:

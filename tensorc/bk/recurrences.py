@@ -158,9 +158,10 @@ def _forward(d: tc.Tensor, k: tc.Tensor) -> tuple[tc.Tensor, Tensors]:
 def _backward(inputs: Tensors, cotangent: tc.Tensor) -> Tensors:
     """dG[j] / dd[i] is -G[j, i] G[i, j]: one scan sums that over the j after each i, and one over those before."""
     d, k = inputs
-    diagonal, leading, trailing, inverse = _solve(d, k)
+    _, leading, trailing, inverse = _solve(d, k)
+    inverse = tc.where((cotangent == 0) & ~tc.isfinite(inverse), 0, inverse)  # a singular matrix that is not used
+    diagonal, weight = leading.before * (trailing.before * inverse), cotangent.conj()
     to_previous, to_next = _couplings(k)
-    weight = cotangent.conj()
     for_d, for_k = weight * diagonal * diagonal, []
     for own, other, coupling, reverse in ((leading, trailing, to_next, True), (trailing, leading, to_previous, False)):
         ratio = other.before * inverse

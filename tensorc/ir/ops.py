@@ -41,6 +41,10 @@ def _erf(x: Any) -> Any:
     return np.vectorize(math.erf, otypes=[np.float64])(x)
 
 
+def _erfc(x: Any) -> Any:
+    return np.vectorize(math.erfc, otypes=[np.float64])(x)
+
+
 def _fma(a: Any, b: Any, c: Any) -> Any:
     return np.longdouble(a) * np.longdouble(b) + np.longdouble(c)
 
@@ -68,6 +72,10 @@ _TABLE = (
     Op("subtract", np.subtract, 2, "iufc"),
     Op("multiply", np.multiply, 2, commutative=True),
     Op("divide", np.divide, 2, "fc", cost=6),
+    # For the chain rule: a strong zero, in the first operand, gives zero even beside NaN. So does either absorbing one.
+    Op("strong_multiply", lambda a, b: np.where(a == 0, 0, a * b), 2, "fc"),
+    Op("strong_divide", lambda a, b: np.where(a == 0, 0, a / b), 2, "fc", cost=6),
+    Op("absorbing_multiply", lambda a, b: np.where((a == 0) | (b == 0), 0, a * b), 2, "fc"),
     Op("floor_divide", np.floor_divide, 2, "iuf", cost=24),
     Op("remainder", np.remainder, 2, "iuf", cost=24),
     Op("negative", np.negative, 1, "iufc"),
@@ -102,6 +110,7 @@ _TABLE = (
     Op("conj", np.conj, 1, "c"),
     Op("complex", _complex, 2, "f", "complex", cost=0),
     Op("erf", _erf, 1, "f", cost=24, libm="erf"),
+    Op("erfc", _erfc, 1, "f", cost=32, libm="erfc"),
     _function("pow", 60, "iufc"),
     _function("hypot", 16, "f"),
     _function("atan2", 32, "f"),

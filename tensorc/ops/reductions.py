@@ -185,6 +185,9 @@ def mean(x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = Fa
     return _rounded(total / _count(x, axes, total.dtype, keepdims, where), dtype)
 
 
+_mean = mean
+
+
 def _spread(name: str, doc: str) -> Callable[..., Tensor]:
     """Squared distances from the mean, in the accumulator's dtype, so that an offset cancels before the squares."""
 
@@ -198,13 +201,16 @@ def _spread(name: str, doc: str) -> Callable[..., Tensor]:
         ddof: float = 0,
         keepdims: bool = False,
         where: Any = True,
+        mean: Any = None,
     ) -> Tensor:
         if correction and ddof:
             raise ValueError(f"{name}: correction and ddof are two names for one number; give only one")
         x = asarray(x)
         axes, dtype = as_axes(name, axis, x.ndim), _mean_dtype(x, dtype)
         x = astype(x, dtype.accumulator, copy=False)
-        deviation = x - mean(x, axes, keepdims=True, where=where)
+        centre = _mean(x, axes, keepdims=True, where=where) if mean is None else asarray(mean, x.dtype, device=x.device)
+        require_broadcastable(f"{name}: mean", centre.shape, x.shape)
+        deviation = x - centre
         deviation = deviation if where is True else elementwise.where(where, deviation, 0)
         squares = real(deviation) * real(deviation)
         if x.dtype.kind == "c":
@@ -213,7 +219,9 @@ def _spread(name: str, doc: str) -> Callable[..., Tensor]:
         if correction or ddof:
             count = maximum(count - asarray(correction or ddof, count.dtype, device=x.device), 0)
         variance = sum(squares, axes, keepdims=keepdims) / count
-        return _rounded(sqrt(variance) if name == "std" else variance, dtype.real)
+        if name == "var":
+            return _rounded(variance, dtype.real)
+        return _rounded(elementwise.where(variance == 0, 0, sqrt(variance)), dtype.real)  # no slope at the corner
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc

@@ -6,13 +6,14 @@ import math
 
 from ..ir.dtypes import float32
 from ..ir.scalar import Expr, fma, routine, select
-from .coefficients import ERFC, EXP, EXPM1, LN2, SINH
+from .coefficients import ERFC, ERFCX, EXP, EXPM1, LN2, SINH
 from .toolkit import (
     Pair,
     at_least,
     at_most,
     bits_of,
     copysign,
+    exact_product,
     flip_sign,
     layout,
     odd_polynomial,
@@ -110,3 +111,18 @@ def erf(x: Expr) -> Expr:
     magnitude = at_most(abs(x), 4 if x.dtype is float32 else 6)
     exponent = fma(magnitude, polynomial(magnitude, ERFC[x.dtype]), magnitude)
     return copysign(_expm1_unguarded(-exponent), x)
+
+
+@routine
+def erfc(x: Expr) -> Expr:
+    """exp(-x^2) times a function that falls like 1 / x. What the square and the quotient round off is put back."""
+    magnitude = at_most(abs(x), 10.25 if x.dtype is float32 else 27.5)
+    reciprocal = 1 / (magnitude + 2)
+    ratio = select(magnitude < 2, fma(magnitude * reciprocal, 2, -1), fma(reciprocal, -4, 1))
+    top = polynomial(ratio, ERFCX[x.dtype])
+    rough = top * reciprocal
+    square, lost = exact_product(magnitude, magnitude)
+    scaled = rough + fma(fma(-rough, magnitude, fma(rough, -2, top)), reciprocal, -rough * lost)
+    rest, scale = _reduce(-square, offset=100)  # so that only the last product rounds to a subnormal
+    tail = fma(scaled, _expm1_near_zero(rest), scaled) * scale * 2.0**-100
+    return select(x < 0, 2 - tail, tail)

@@ -64,7 +64,7 @@ _FLOAT: Formulas = {
     "remainder": floats.floor_remainder,
     "pow": power.power,
     **_by_name(toolkit.copysign, floats.floor_divide, floats.maximum, floats.minimum, floats.hypot),
-    **_by_name(exponential.exp, exponential.expm1, exponential.erf),
+    **_by_name(exponential.exp, exponential.expm1, exponential.erf, exponential.erfc),
     **_by_name(exponential.sinh, exponential.cosh, exponential.tanh),
     **_by_name(logarithm.log, logarithm.log1p, logarithm.log2, logarithm.log10),
     **_by_name(logarithm.asinh, logarithm.acosh, logarithm.atanh),
@@ -91,6 +91,8 @@ _COMPLEX: dict[str, Callable[..., Value | Expr]] = {
     **_from(complex_inverse, "sqrt", "log", "log1p", "log2", "log10"),
     **_from(complex_inverse, "asin", "acos", "atan", "asinh", "acosh", "atanh"),
 }
+_STRONG = {"strong_multiply": ("multiply", 1), "strong_divide": ("divide", 1), "absorbing_multiply": ("multiply", 2)}
+"""The plain operation, and how many of its first operands make the result zero by being zero."""
 _SETTLED = frozenset(
     (
         *CONVERSIONS,
@@ -143,6 +145,11 @@ def apply(op: str, operands: Sequence[Value], dtype: DType, result: DType, fast:
     if op == "where":
         (condition,), yes, no = operands
         return tuple(select(condition, a, b) for a, b in zip(yes, no))
+    if op in _STRONG:
+        plain, count = _STRONG[op]
+        zeros = [functools.reduce(operator.and_, (part.eq(0) for part in x)) for x in operands[:count]]
+        is_zero = functools.reduce(operator.or_, zeros)
+        return tuple(select(is_zero, part.lift(0), part) for part in apply(plain, operands, dtype, result, fast))
     if fast and dtype.kind in "fc" and op in ("add", "subtract"):
         return tuple(_fused(op, a, b) for a, b in zip(*operands))
     if dtype.kind == "c":

@@ -7,5 +7,6 @@
 | `activity` | which values it must visit |
 | `adjoints` | its rule for each kind of node |
 | `derivatives`, `transposes`, `gathers`, `recurrences`, `loops` | the rules for maps, views, gathers, scans and loops |
+| `magnitudes` | the squares that are smooth where what they square is not |
 | `markers` | the node that carries a user's own rule until the last gradient is taken |
 """

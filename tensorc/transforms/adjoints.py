@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 
-from ..ir import graph, views
+from ..ir import graph, index, views
 from ..ir.dtypes import int64
 from ..ir.graph import Function, Jumps, Node, Scan, Scatter
 from ..ir.pieces import expand, is_below, where
@@ -18,7 +18,7 @@ from .backward import Rule
 from .derivatives import map_cotangents
 from .gathers import gather_cotangents
 from .loops import loop_cotangents
-from .nodes import Cotangents, along, convert, cotangent_dtype, total, zeros_for
+from .nodes import Cotangents, along, convert, cotangent_dtype, total, widen, zeros_for
 from .recurrences import scan_cotangents
 from .transposes import transpose_view
 
@@ -40,10 +40,25 @@ def _concat(node: Node, cotangent: Node) -> Cotangents:
 def _contract(node: Node, cotangent: Node) -> Cotangents:
     """The backward products take the operands' dtype, as the forward one does, so the same instructions apply."""
     a, b = node.args
+    if 1 in (*a.shape[1:], b.shape[2]):
+        return _with_vector(a, b, cotangent)
     cotangent = convert(cotangent, a.dtype)
     a_adjoint, b_adjoint = (views.permute(_conjugate(x), (0, 2, 1)) for x in (a, b))
     products = graph.contract(cotangent, b_adjoint), graph.contract(a_adjoint, cotangent)
     return [narrow(x, cotangent_dtype(a.dtype)) for x in products]
+
+
+def _with_vector(a: Node, b: Node, cotangent: Node) -> Cotangents:
+    """A product with a vector uses no matrix instruction, so it can afford to keep the cotangent's zeros."""
+    shape = (*cotangent.shape, a.shape[2])
+    batch, m, n, k = index.axes(shape)
+    spread = graph.view(widen(convert(cotangent, a.dtype)), (batch, m, n), shape)
+
+    def summed(other: Node, at: index.Index, axis: int) -> Node:
+        terms = graph.elementwise("strong_multiply", spread, graph.view(widen(_conjugate(other)), at, shape))
+        return narrow(total(terms, [axis]), cotangent_dtype(a.dtype))
+
+    return [summed(b, (batch, k, n), 2), views.permute(summed(a, (batch, m, k), 1), (0, 2, 1))]
 
 
 def _scatter(node: Node, cotangent: Node) -> Cotangents:
@@ -136,7 +151,7 @@ def _product(node: Node, cotangent: Node) -> Cotangents:
         steps = range(shift, length + shift)
         inside = is_below(graph.iota(views.positions(rows.shape, axis).attr + shift, rows.shape), length)
         (others,) = build_scan(_running(node, shift > 0), [where(inside, along(rows, axis, steps), one), one])
-        result = graph.elementwise("multiply", result, _conjugate(others))
+        result = graph.elementwise("strong_multiply", result, _conjugate(others))
     return [_from_rows(node, result)]
 
 

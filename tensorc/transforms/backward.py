@@ -1,6 +1,7 @@
 """Reverse-mode differentiation of a graph: each node, last first, hands its cotangent on to its arguments.
 
 A cotangent has its node's shape and dtype. That of a complex z is dL/d(real z) + i dL/d(imag z), as in PyTorch.
+Its zeros are strong: the rules scale it by `strong_multiply` and `strong_divide`, so they stay zero whatever the slope.
 """
 
 from __future__ import annotations
@@ -10,15 +11,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from ..errors import TensorcError
 from ..ir import graph
 from ..ir.graph import Node
-from ..ir.pieces import built_since, expand, where
+from ..ir.pieces import built_since
+from ..ir.walk import walk
 from .activity import active_nodes
 from .gathers import added_to, is_sparse, without_views
-from .nodes import Cotangents, convert, is_constant, widen
+from .magnitudes import without_magnitude
+from .nodes import Cotangents, convert, widen
 
 Rule = Callable[[Node, Cotangents, Sequence[bool]], Cotangents]
 """From a node, the cotangents of its results, and which arguments need one, to those of its arguments."""
-
-_MOST_MASKS = 8
 
 
 def backpropagate(
@@ -33,12 +34,24 @@ def backpropagate(
         if node in active:
             parts.setdefault(node, []).append(seed)
     picked: dict[Node, list[Node | None]] = {}
-    for node in reversed(nodes):
+    while nodes:
+        node = nodes.pop()
         if not node.args or not (node in parts or node in picked):
             continue
         if node.kind == "pick":
             (source,) = node.args
             picked.setdefault(source, [None] * len(source.attr.results))[node.attr] = accumulate(parts.pop(node))
+            continue
+        if smooth := without_magnitude(node):
+            same, starts = smooth
+            steps = [x for x in walk([same], stop=starts.__contains__) if x not in starts]
+            for step in steps:
+                step.origin = step.origin or node.origin
+            active |= active_nodes(active.intersection(starts), steps)
+            nodes += steps
+            if same in active:
+                parts.setdefault(same, []).extend(parts[node])
+            del parts[node]
             continue
         if node.kind not in rules:
             raise TensorcError(f"a {node.kind} has no derivative; give the function around it one with tc.custom_vjp")
@@ -57,39 +70,9 @@ def backpropagate(
 
 
 def accumulate(parts: Sequence[Node]) -> Node:
-    """The sum, rounded once, in the dtype of the first part and under the masks that they all share.
-
-    Scatters into zeros go into the sum of the other parts instead.
-    """
-    masks: list[Node] = []
-    while len(parts) > 1 and all(_is_masked(part) and part.args[0] is parts[0].args[0] for part in parts):
-        masks.append(parts[0].args[0])
-        parts = [expand(part.args[1], (), part.shape) for part in parts]
+    """The sum, rounded once, in the dtype of the first part. Scatters into zeros go into the sum of the others."""
     first, *rest = sorted(parts, key=is_sparse)
     result = widen(first)
     for part in rest:
         result = added_to(result, part) if is_sparse(part) else graph.elementwise("add", result, widen(part))
-    return masked(masks, convert(result, parts[0].dtype))
-
-
-def _is_masked(x: Node) -> bool:
-    return x.op == "where" and is_constant(x.args[2], 0)
-
-
-def unmasked(cotangent: Node) -> tuple[list[Node], Node]:
-    """The conditions outside which a cotangent is zero, and its value inside them.
-
-    A map's rule works on the value and puts the masks back, so the side that a `where` did not take gives a zero
-    even where its derivative is NaN.
-    """
-    masks: list[Node] = []
-    while _is_masked(cotangent) and len(masks) < _MOST_MASKS:
-        masks.append(cotangent.args[0])
-        cotangent = expand(cotangent.args[1], (), cotangent.shape)
-    return masks, cotangent
-
-
-def masked(masks: Sequence[Node], cotangent: Node) -> Node:
-    for mask in reversed(masks):
-        cotangent = where(mask, cotangent)
-    return cotangent
+    return convert(result, parts[0].dtype)

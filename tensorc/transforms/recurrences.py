@@ -177,7 +177,7 @@ def _linear_scan(
 
     def products(left: Slopes, row: int, column: Sequence[Node | None]) -> list[Node]:
         pairs = [(left[row, place], x) for place, x in enumerate(column) if x and (row, place) in left]
-        return [b if a is one else a if b is one else graph.elementwise("multiply", a, b) for a, b in pairs]
+        return [b if a is one else a if b is one else graph.elementwise("strong_multiply", b, a) for a, b in pairs]
 
     def advance(state: Sequence[Node], element: Sequence[Node]) -> tuple[Node, ...]:
         return tuple(accumulate([*products(matrix(element), row, state), element[row]]) for row in range(count))

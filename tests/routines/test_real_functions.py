@@ -16,7 +16,7 @@ ULPS = {
     **dict.fromkeys(("log2", "log10", "hypot"), 1.5),
     **dict.fromkeys(("exp", "expm1", "sin", "cos", "acos", "atan", "atan2"), 2),
     **dict.fromkeys(("erf", "tanh", "sinh", "cosh", "asin", "asinh", "acosh", "atanh"), 3),
-    "tan": 4,
+    **dict.fromkeys(("tan", "erfc"), 4),
 }
 SAMPLES = {"float32": 80_000, "float64": 16_000}
 each_dtype = pytest.mark.parametrize("dtype", SAMPLES)
@@ -27,9 +27,9 @@ def rng():
     return np.random.default_rng(7)
 
 
-def exact_erf(x):
+def exact_erf(op, x):
     with mpmath.workprec(80):
-        values = [mpmath.erf(float(value)) for value in x]
+        values = [getattr(mpmath, op)(float(value)) for value in np.clip(x, -30, 30)]
         return np.array([WIDER[x.dtype.name](mpmath.nstr(value, 25)) for value in values])
 
 
@@ -40,8 +40,8 @@ def test_every_function_has_a_bound():
 @each_dtype
 @pytest.mark.parametrize("op", ULPS)
 def test_error_over_the_whole_range(op, dtype, rng):
-    operands = [sweep(rng, dtype, 4000 if op == "erf" else SAMPLES[dtype]) for _ in range(OPS[op].arity)]
-    exact = exact_erf(*operands) if op == "erf" else exact_answer(op, *operands)
+    operands = [sweep(rng, dtype, 4000 if "erf" in op else SAMPLES[dtype]) for _ in range(OPS[op].arity)]
+    exact = exact_erf(op, *operands) if "erf" in op else exact_answer(op, *operands)
     assert_within(ULPS[op], ulps(run(op, *operands), exact), *operands)
 
 

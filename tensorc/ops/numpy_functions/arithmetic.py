@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,13 @@ def _real(name: str, x: Any) -> Tensor:
 
 def _scaled(x: Tensor, factor: float) -> Tensor:
     return (x.astype(x.dtype.accumulator) * factor).astype(x.dtype)
+
+
+def _odd(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """The function of the magnitude, with the sign of `x`. Unlike `abs`, this keeps the slope at zero."""
+    is_negative = tc.signbit(x)
+    found = function(tc.where(is_negative, -x, x))
+    return tc.where(is_negative, -found, found)
 
 
 @Ufunc
@@ -84,9 +91,9 @@ def cbrt(x: Any, /) -> Tensor:
     """The real cube root. One Newton step removes the error of the exponent 1/3."""
     given = _real("cbrt", x)
     wide = given.astype(given.dtype.accumulator)
-    guess = tc.copysign(tc.abs(wide) ** (1 / 3), wide)
+    guess = _odd(lambda size: size ** (1 / 3), wide)
     root = guess + (wide / (guess * guess) - guess) / 3
-    return tc.where(tc.isfinite(wide) & (wide != 0), root, wide).astype(given.dtype)
+    return tc.where(tc.isfinite(wide) & (wide != 0), root, guess).astype(given.dtype)
 
 
 @Ufunc
@@ -97,10 +104,15 @@ def float_power(x1: Any, x2: Any, /) -> Tensor:
 
 
 def sinc(x: Any) -> Tensor:
-    """sin(pi x) / (pi x), and 1 at 0."""
-    turns = tc.multiply(x, math.pi)
-    safe = tc.where(turns == 0, 1, turns)
-    return tc.where(turns == 0, 1, tc.sin(safe) / safe)
+    """sin(pi x) / (pi x), and 1 at 0. Near there it is a series, since the quotient's derivatives cancel."""
+    given = tc.multiply(x, 1.0)
+    turns = given.astype(given.dtype.accumulator) * math.pi
+    is_near = abs(turns) < 1
+    near, far = tc.where(is_near, turns, 0), tc.where(is_near, 1, turns)
+    series: Any = 0
+    for n in reversed(range(11 if turns.dtype.real is tc.float64 else 7)):
+        series = series * (near * near) + (-1) ** n / math.factorial(2 * n + 1)
+    return tc.where(is_near, series, tc.sin(far) / far).astype(given.dtype)
 
 
 def _alike(name: str, x1: Any, x2: Any) -> list[Tensor]:
@@ -129,7 +141,7 @@ def fmod(x1: Any, x2: Any, /) -> Tensor:
     """The remainder with the sign of x1, as in C."""
     a, b = _alike("fmod", x1, x2)
     if a.dtype.kind in "fc":
-        return tc.copysign(tc.abs(_real("fmod", a)) % tc.abs(b), a)
+        return _odd(lambda size: size % tc.abs(b), _real("fmod", a))
     rest = a % b
     return tc.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
 
@@ -149,8 +161,7 @@ def divmod(x1: Any, x2: Any, /) -> tuple[Tensor, Tensor]:
 def modf(x: Any, /) -> tuple[Tensor, Tensor]:
     """The fractional and the whole part, both with the sign of x."""
     x = _real("modf", x)
-    whole = tc.trunc(x)
-    return tc.copysign(tc.where(tc.isinf(x), 0, x - whole), x), whole
+    return _odd(lambda size: size - tc.trunc(size), tc.where(tc.isinf(x), tc.copysign(0, x), x)), tc.trunc(x)
 
 
 def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Any:
