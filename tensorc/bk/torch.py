@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -17,6 +18,33 @@ from . import green_diagonal
 __all__ = ["BKCoreFunction"]
 
 
+Program = Callable[..., Sequence[tc.Tensor]]
+
+
+class _Call(torch.autograd.Function):  # type: ignore[misc]
+    """A tensorc function of PyTorch's tensors. Its derivatives and its `vmap` are such calls too, so they compose."""
+
+    @staticmethod
+    def forward(program: Program, *inputs: Any) -> tuple[Any, ...]:
+        return _run(program, inputs)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], outputs: Any) -> None:
+        _save(ctx, inputs[0], inputs[1:])
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        return None, *_backward(ctx, ctx.needs_input_grad[1:], cotangents)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
+        return _forward(ctx, tangents)
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[int | None, ...], program: Program, *inputs: Any) -> tuple[Any, int]:
+        return _Call.apply(_mapped(program, axes[1:]), *inputs), 0
+
+
 class BKCoreFunction(torch.autograd.Function):  # type: ignore[misc]
     """`BKCoreFunction.apply(he_diag, h0_super, h0_sub, z)` is `green_diagonal` as (..., N, 2): real, then imaginary.
 
@@ -24,38 +52,100 @@ class BKCoreFunction(torch.autograd.Function):  # type: ignore[misc]
     """
 
     @staticmethod
-    def forward(ctx: Any, he_diag: Any, h0_super: Any, h0_sub: Any, z: Any) -> Any:
+    def forward(he_diag: Any, h0_super: Any, h0_sub: Any, z: Any) -> Any:
         if not he_diag.device == h0_super.device == h0_sub.device:
             devices = ", ".join(str(x.device) for x in (he_diag, h0_super, h0_sub))
             raise ValueError(f"BKCoreFunction: the diagonals are on different devices: {devices}")
-        ctx.z = None if torch.is_tensor(z) else z
-        ctx.save_for_backward(he_diag, h0_super, h0_sub, z if ctx.z is None else None)
-        place = _place(he_diag.device)
-        with _current(place):
-            green = torch.from_dlpack(_green(*_borrowed([he_diag, h0_super, h0_sub, z], place)))
-        return torch.view_as_real(green).detach().to(he_diag.device)
+        (green,) = _run(_green, (he_diag, h0_super, h0_sub, z))
+        return torch.view_as_real(green).detach()
 
     @staticmethod
-    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        _save(ctx, _green_parts, inputs)
+
+    @staticmethod
     def backward(ctx: Any, cotangent: Any) -> tuple[Any, ...]:
-        inputs = [ctx.z if x is None else x for x in ctx.saved_tensors]
-        place = _place(inputs[0].device)
-        with _current(place):
-            found = _gradients(*_borrowed([cotangent, *inputs], place), *ctx.needs_input_grad)
-            return tuple(None if own is None else torch.from_dlpack(own).to(x.device) for own, x in zip(found, inputs))
+        return _backward(ctx, ctx.needs_input_grad, [cotangent])
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        return _forward(ctx, tangents)[0]
+
+    @staticmethod
+    def vmap(info: Any, axes: tuple[int | None, ...], *inputs: Any) -> tuple[Any, int]:
+        return _Call.apply(_mapped(_green_parts, axes), *inputs)[0], 0
 
 
-_green = tc.jit(green_diagonal)
+def _green(*inputs: Any) -> list[tc.Tensor]:
+    return [green_diagonal(*inputs)]
 
 
-@tc.jit
-def _gradients(cotangent: tc.Tensor, a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: Any, *needed: bool) -> list[Any]:
-    def pairing(*inputs: Any) -> tc.Tensor:
-        green = green_diagonal(*inputs)
-        return tc.sum(cotangent[..., 0] * green.real + cotangent[..., 1] * green.imag)
+def _green_parts(*inputs: Any) -> list[tc.Tensor]:
+    green = green_diagonal(*inputs)
+    return [tc.stack([green.real, green.imag], -1)]
 
-    found = iter(tc.grad(pairing, tuple(place for place, is_needed in enumerate(needed) if is_needed))(a, b, c, z))
-    return [next(found) if is_needed else None for is_needed in needed]
+
+def _save(ctx: Any, program: Program, inputs: Sequence[Any]) -> None:
+    tensors = [x if torch.is_tensor(x) else None for x in inputs]
+    ctx.program, ctx.numbers = program, [None if torch.is_tensor(x) else x for x in inputs]
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*tensors)
+    ctx.save_for_forward(*tensors)
+
+
+def _saved(ctx: Any) -> list[Any]:
+    return [number if x is None else x for x, number in zip(ctx.saved_tensors, ctx.numbers)]
+
+
+def _backward(ctx: Any, needed: Sequence[bool], cotangents: Sequence[Any]) -> tuple[Any, ...]:
+    inputs = _saved(ctx)
+    found = iter(_Call.apply(_pullback(ctx.program, tuple(needed)), *inputs, *cotangents))
+    return tuple(next(found).to(x.device) if is_needed else None for x, is_needed in zip(inputs, needed))
+
+
+def _forward(ctx: Any, tangents: Sequence[Any]) -> tuple[Any, ...]:
+    program = _pushforward(ctx.program, tuple(x is not None for x in tangents))
+    return tuple(_Call.apply(program, *_saved(ctx), *(x for x in tangents if x is not None)))
+
+
+def _vjp(program: Program, varies: Sequence[bool], inputs: Sequence[Any]) -> tuple[Any, ...]:
+    def of_varying(*values: tc.Tensor) -> list[tc.Tensor]:
+        given = iter(values)
+        return list(program(*(next(given) if is_varying else x for x, is_varying in zip(inputs, varies))))
+
+    return tc.vjp(of_varying, *itertools.compress(inputs, varies))
+
+
+@functools.cache
+def _pullback(program: Program, varies: tuple[bool, ...]) -> Program:
+    """From the inputs and then the results' cotangents, to those of the inputs that vary."""
+    return lambda *args: _vjp(program, varies, args[: len(varies)])[1](list(args[len(varies) :]))
+
+
+@functools.cache
+def _pushforward(program: Program, varies: tuple[bool, ...]) -> Program:
+    """From the inputs and then the tangents of those that vary, to the results'. It transposes the linear pullback."""
+
+    def pushed(*args: Any) -> Any:
+        results, pullback = _vjp(program, varies, args[: len(varies)])
+        return tc.vjp(pullback, [tc.ones_like(x) for x in results])[1](args[len(varies) :])[0]
+
+    return pushed
+
+
+@functools.cache
+def _mapped(program: Program, axes: tuple[int | None, ...]) -> Program:
+    return tc.vmap(program, axes)
+
+
+_compiled = functools.cache(tc.jit)
+
+
+def _run(program: Program, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    device = inputs[0].device
+    place = _place(device)
+    with _current(place):
+        return tuple(torch.from_dlpack(x).to(device) for x in _compiled(program)(*_borrowed(inputs, place)))
 
 
 def _borrowed(values: Sequence[Any], place: Any) -> list[Any]:

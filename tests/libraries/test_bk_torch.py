@@ -63,6 +63,31 @@ def test_in_a_model_with_strided_and_shared_operands(place):
     assert_close(results(BKCoreFunction.apply), results(lambda *inputs: dense(*inputs).clone()))
 
 
+def _loss(function, *rest):
+    return lambda a: function(a, *rest).sin().sum()
+
+
+DERIVATIVES = {
+    "hessian": lambda f, xs: [torch.autograd.functional.hessian(_loss(f, *xs[1:]), xs[0])],
+    "jvp by two backward passes": lambda f, xs: torch.autograd.functional.jvp(f, xs, xs),
+    "forward mode": lambda f, xs: torch.func.jvp(f, xs, xs),
+    "forward over reverse, mapped": lambda f, xs: [torch.func.hessian(_loss(f, *xs[1:]))(xs[0])],
+    "vmap": lambda f, xs: [torch.func.vmap(f, (1, None, None, None))(xs[0].T, xs[1][0], xs[2][0], Z)],
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize("name", DERIVATIVES)
+def test_higher_and_forward_derivatives(name, monkeypatch):
+    def interpreted(values, place):  # compiling these for the CPU would take most of a minute
+        return [x.to_device("reference") if isinstance(x, tc.Tensor) else x for x in borrowed(values, place)]
+
+    borrowed = bk_torch._borrowed
+    monkeypatch.setattr(bk_torch, "_borrowed", interpreted)
+    inputs = *map(torch.tensor, diagonals((2,), 4)), torch.tensor(Z, dtype=torch.complex128)
+    assert_close(DERIVATIVES[name](BKCoreFunction.apply, inputs), DERIVATIVES[name](dense, inputs), 1e-10)
+
+
 def test_a_device_that_tensorc_cannot_use_warns_once():
     with pytest.warns(UserWarning, match="computes on the CPU") as seen:
         assert [bk_torch._place(torch.device("meta")).type for _ in range(2)] == ["cpu", "cpu"]
