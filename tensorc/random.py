@@ -6,7 +6,9 @@ A key is a tensor of two uint32. Element `i` of `bits(key, shape)` is word `i % 
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -19,7 +21,7 @@ from .ir.index import Shape
 from .ops import bits as words
 from .ops.conversion import asarray
 from .ops.datatypes import finfo
-from .ops.elementwise import clip, maximum, minimum, nextafter, sqrt, where
+from .ops.elementwise import clip, floor, maximum, minimum, nextafter, sqrt, where
 from .ops.manipulation import broadcast_to, stack
 from .ops.operands import as_shape, common_device, require_broadcastable
 from .runtime.device import Device
@@ -126,8 +128,25 @@ def bernoulli(key: Any, p: Any = 0.5, shape: Size | None = None) -> Tensor:
         raise ValueError(f"bernoulli: a probability is from 0 to 1, not {p}")
     p = p if isinstance(p, NUMBERS) else asarray(p, device=key.device)
     shape = getattr(p, "shape", ()) if shape is None else as_shape("bernoulli", shape)
-    dtype = float64 if type_of(p) is float64 else float32
-    below: Tensor = uniform(key, shape, dtype) < _parameter("bernoulli", p, dtype, shape, key)
+    require_broadcastable("bernoulli", getattr(p, "shape", ()), shape)
+    if type_of(p) is float64:
+        return uniform(key, shape, float64) < _parameter("bernoulli", p, float64, shape, key)
+    if isinstance(p, Tensor):
+        p = p.astype(promote(p.dtype, float32))
+        fraction = where((p > 0) & (p < 1), p, 0) * 2.0**32
+        digits = [x.astype(uint32) for x in (fraction, (fraction - floor(fraction)) * 2.0**32)]
+    else:
+        fraction = math.floor(p * np.float64(2.0**64)) % 2**64
+        digits = [asarray(x, uint32, device=key.device) for x in (fraction >> 32, fraction & 0xFFFFFFFF)]
+    below: Tensor = _is_below(key, shape, *digits) | (p >= 1)
+    return below
+
+
+@cache_graph
+def _is_below(key: Tensor, shape: Shape, high: Tensor, low: Tensor) -> Tensor:
+    """Whether 64 random bits are less. An element's word is their high half, and the rest of its block breaks a tie."""
+    (word,), block = _words(key, shape, 1), _block(key, [*_counter(key, shape, 4), _BITS, 0])
+    below: Tensor = (word < high) | (word == high) & (functools.reduce(operator.xor, block, word) < low)
     return below
 
 

@@ -139,6 +139,24 @@ def test_the_distributions():
     assert counts[::2] == [0, MANY] and stats.binomtest(counts[1], MANY, 0.2).pvalue > UNLIKELY
 
 
+def test_a_rare_event_has_its_probability_to_64_bits():
+    key = random.key(3)
+    words = random.bits(key, 2**16).numpy()
+    for place in (words.argmin(), words.argmax()):
+        rest = np.bitwise_xor.reduce(words[place // 4 * 4 :][:4]) ^ words[place]
+        number = (int(words[place]) * 2**32 + int(rest)) / 2**64
+        for p, is_true in ((number * (1 - 1e-15), False), (number * (1 + 1e-15) + 2**-64, True)):
+            drawn = tc.jit(random.bernoulli)(key, p, words.shape).numpy()
+            assert np.array_equal(drawn, (words < words[place]) | (words == words[place]) & is_true)
+    p = np.float32(words.min() / 2**32)
+    assert [random.bernoulli(key, tc.asarray(x), words.shape).sum().item() for x in (p, p + np.float32(2**-32))] == [
+        0,
+        1,
+    ]
+    assert random.bernoulli(key, np.float32([-1, 0, np.nan, 1, 2])).tolist() == [False, False, False, True, True]
+    assert [random.bernoulli(key, p).item() for p in (0, 1, 1.0, np.float16(1))] == [False, True, True, True]
+
+
 def test_neighbours_and_related_keys_are_uncorrelated():
     key = random.key(0)
     keys = [key, random.key(1), *random.split(key), random.fold_in(key, 0), random.fold_in(key, 1)]
