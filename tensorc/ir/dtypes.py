@@ -35,7 +35,7 @@ class DType:
             return self is other
         try:
             return self is as_dtype(other)
-        except TypeError:
+        except Exception:  # NumPy parses strings, dicts and lists as records, and fails in many ways
             return False
 
     @property

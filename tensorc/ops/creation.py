@@ -170,10 +170,10 @@ def triu(x: Any, /, k: int = 0) -> Tensor:
     return _triangle("triu", x, k)
 
 
-def meshgrid(*arrays: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Tensor, ...]:
+def meshgrid(*arrays: Any, indexing: str = "xy", sparse: bool = False, copy: bool = True) -> tuple[Tensor, ...]:
     """Coordinate grids from rows of coordinates. Under "xy" the first two axes are exchanged; "ij" keeps them.
 
-    `sparse` grids are left to broadcast.
+    `sparse` grids are left to broadcast. Without `copy` they are views of the rows.
     """
     if indexing not in ("xy", "ij"):
         raise ValueError(f'meshgrid: indexing is "xy" or "ij", not {indexing!r}')
@@ -182,4 +182,5 @@ def meshgrid(*arrays: Any, indexing: str = "xy", sparse: bool = False) -> tuple[
         places[:2] = places[:2][::-1]
     shapes = [[-1 if axis == place else 1 for axis in range(len(arrays))] for place in places]
     grids = tuple(map(reshape, tensors("meshgrid", arrays), shapes))
-    return grids if sparse else broadcast_arrays(*grids)
+    grids = grids if sparse else broadcast_arrays(*grids)
+    return tuple(x.copy() for x in grids) if copy else grids

@@ -28,6 +28,8 @@ def pad(x: Any, /, pad_width: Any, mode: str = "constant", *, constant_values: A
     x = asarray(x, device=common_device("pad", (x, constant_values)))
     if mode not in _MODES:
         raise ValueError(f"pad: mode {mode!r} is unknown; choose from {', '.join(_MODES)}")
+    if mode != "constant" and not (constant_values.__class__ is int and constant_values == 0):
+        raise ValueError(f'pad: constant_values is for the mode "constant", not {mode!r}')
     widths = _pairs("pad_width", pad_width, x)
     if not all(isinstance(width, int) for pair in widths for width in pair):
         raise TypeError(f"pad: pad_width holds integers, not {pad_width!r}")

@@ -257,11 +257,13 @@ def _cumulative(
     return result
 
 
+@takes_out
 def cumulative_sum(x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Tensor:
     """The sum up to each position of an axis, in the dtype that `sum` would have. `include_initial` puts 0 first."""
     return _cumulative("cumulative_sum", "cumsum", 0, x, axis, dtype, include_initial)
 
 
+@takes_out
 def cumulative_prod(x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False) -> Tensor:
     """The product up to each position of an axis. `include_initial` puts 1 first."""
     return _cumulative("cumulative_prod", "cumprod", 1, x, axis, dtype, include_initial)

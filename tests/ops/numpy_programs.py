@@ -89,7 +89,21 @@ np.correlate(x, [1, 2, 3, 4], "same"); np.correlate([1, 2j], x, "same"); np.conv
 np.polyval([2, 0, 1], x); np.polyval(x, 2.0); np.unwrap(x * 3.0); np.unwrap(x * 1.0, axis=0, period=2)
 """
 
+KEYWORDS = """
+np.interp(x * 9.0, [5, -1, 2.5], [1, 5, 2], period=-4); np.interp(x, [0], [1], period=0)
+np.cov(x[:3], fweights=[1, 2, 3])
+np.cov(x[:3], None, True, False, 2, [3, 2, 3], [0.5, 1, 2]); np.cov([1, 2], aweights=[1, -1])
+np.cov([1, 2], fweights=[1, 0.5])
+np.cross(x[..., :3], np.eye(3)[:, :1], axisb=0, axisc=0); np.intersect1d(x, [2, 0, 1, 2], return_indices=True)
+np.nansum(x, -1, initial=2, where=x > 0); np.nanprod(x, initial=2, where=x > 0); np.nanmean(x, where=x != 1)
+np.nanmax(x, -1, initial=0, where=x < 1); np.nanmin(x, initial=0); np.nanstd(x, correction=1, where=x != 1)
+np.nanvar(x, mean=np.ones(1)); np.std(x, -1, mean=np.ones(1)); np.median(x, overwrite_input=True)
+np.ravel_multi_index((x, x), (2, 3), ("wrap", "clip")); np.ravel_multi_index(([1],), (2,), "other")
+np.nansum(x, out=np.zeros(())); np.pad(x, 1, "edge", constant_values=2); np.meshgrid(x, [1, 2], copy=False)
+"""
+
 CREATION = """
+np.logspace([0, 1], 2, 3, axis=1); np.logspace(0, 2, 3, base=[2, 3], axis=-1); np.geomspace([1, 2], 8, 3, axis=1)
 np.identity(2); np.eye(N=2, M=3); np.tri(2, 3, 1); np.triu_indices(3, 1); np.tril_indices(3, m=2); np.diag_indices(2)
 np.logspace(0, 2, 4); np.logspace(0, 3, 3, False, 2); np.geomspace(1, 1000, 4); np.geomspace(-2, -8, 3, False)
 np.geomspace(0, 1); np.linspace(0, 1, 4, False, True); np.linspace([0, 1], [2, 5], 3, axis=1); np.linspace(0, 1, -1)
@@ -113,7 +127,7 @@ x[False] = 1; x[x.any(-1), ::2] = [1, 0]; x[x.ravel() > 0] = 0; x.flat[::2] = 1;
 np.fill_diagonal(x, 1); np.fill_diagonal(x, [1, 0]); np.add.at(x, [0, 0], x[0]); np.copyto(x, 1, where=x > 0)
 np.copyto(x, 0.5); np.put_along_axis(x, x.argmax(-1, keepdims=True), 0, -1); np.put_along_axis(x, np.arange(2), 1, None)
 np.nan_to_num(x, copy=False); np.multiply(x, x, out=x); np.negative(x, out=x, where=x > 0)
-x.real = [1, 0, 1]; x.imag = 2
+x.real = [1, 0, 1]; x.imag = 2; np.copyto(x, 2.5, "unsafe"); np.fill_diagonal(x := np.zeros((7, 2)), [1, 2], True)
 """
 
 

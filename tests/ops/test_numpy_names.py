@@ -42,6 +42,17 @@ def test_expression(program):
         assert_agrees(outcome(program, tc, x), outcome(program, np, x))
 
 
+@pytest.mark.parametrize("program", programs.split(programs.KEYWORDS))
+def test_keyword(program):
+    for x in ARRAYS:
+        assert_agrees(outcome(program, tc, x), outcome(program, np, x))
+
+
+@pytest.mark.parametrize("other", [{"size": 3}, "a, b: c", "(2,", [1], (int, -1), None, 3, {"names": 1, "formats": 2}])
+def test_a_dtype_is_unequal_to_what_is_no_dtype(other):
+    assert operator.ne(tc.float32, other) and not operator.eq(other, tc.float32)
+
+
 @pytest.mark.parametrize("program", programs.split(programs.CREATION))
 def test_creation(program):
     assert_agrees(outcome(program, tc, 0), outcome(program, np, 0))

@@ -13,7 +13,7 @@ import tensorc as tc
 from ...tensor.promotion import NUMBERS, promote
 from ...tensor.tensor import Tensor
 from ..conversion import is_column_major
-from ..operands import as_shape, common_device, refuse_if, tensors
+from ..operands import as_shape, common_device, is_several, refuse_if, tensors
 from ..searching import unravelled
 
 __all__ = [
@@ -23,13 +23,15 @@ __all__ = [
 
 
 def logspace(
-    start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None, axis: int = 0
 ) -> Tensor:
     """`base` to the powers that `linspace` gives."""
-    return tc.asarray(tc.pow(base, tc.linspace(start, stop, num, endpoint)), dtype)
+    if is_several(base):
+        start, stop, base = tc.broadcast_arrays(*tensors("logspace", (start, stop, base)))
+    return tc.asarray(tc.moveaxis(tc.pow(base, tc.linspace(start, stop, num, endpoint)), 0, axis), dtype)
 
 
-def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None) -> Tensor:
+def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0) -> Tensor:
     """`num` values in a constant ratio, whose ends are exact."""
     ends = tensors("geomspace", (start, stop))
     first, last = (x.astype(promote(tc.float64, *(end.dtype for end in ends))) for x in ends)
@@ -39,7 +41,7 @@ def geomspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype
     if endpoint:
         values[-1:] = last
     values[:1] = first
-    return tc.asarray(values, dtype)
+    return tc.asarray(tc.moveaxis(values, 0, axis), dtype)
 
 
 def indices(dimensions: Sequence[int], dtype: Any = int, sparse: bool = False) -> Any:
@@ -83,14 +85,24 @@ def unravel_index(indices: Any, shape: Sequence[int], order: str = "C") -> tuple
     return unravelled(places, sizes[::step])[::step]
 
 
-def ravel_multi_index(multi_index: Iterable[Any], dims: Sequence[int], *, order: str = "C") -> Tensor:
-    """A position along each axis of the shape `dims`, as places in one row."""
+def ravel_multi_index(
+    multi_index: Iterable[Any], dims: Sequence[int], mode: str | Sequence[str] = "raise", order: str = "C"
+) -> Tensor:
+    """A position along each axis of the shape `dims`, as places in one row.
+
+    `mode`, for all the axes or for each, is what a position outside does: "raise", "wrap" or "clip".
+    """
     name = "ravel_multi_index"
     positions, sizes = [_as_integers(name, x) for x in tensors(name, multi_index)], as_shape(name, dims)
     if len(positions) != len(sizes) or not sizes:
         raise ValueError(f"{name}: {len(positions)} positions do not match the shape {sizes}")
+    modes = [mode] * len(sizes) if isinstance(mode, str) else list(mode)
+    if len(modes) != len(sizes) or not {*modes} <= {"raise", "wrap", "clip"}:
+        raise ValueError(f'{name}: mode is "raise", "wrap" or "clip", or one of them for each axis, not {mode!r}')
     places = tc.zeros((), tc.int64, device=positions[0].device)
-    for position, size in list(zip(positions, sizes))[:: -1 if is_column_major(order) else 1]:
+    for position, size, own in list(zip(positions, sizes, modes))[:: -1 if is_column_major(order) else 1]:
+        if own != "raise":
+            position = position % size if own == "wrap" else position.clip(0, size - 1)
         refuse_if((position < 0) | (position >= size), ValueError(f"{name}: a position is outside the shape {sizes}"))
         places = places * size + position
     return places

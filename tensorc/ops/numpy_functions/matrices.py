@@ -11,7 +11,7 @@ from ...ir import index, views
 from ...tensor.promotion import promote
 from ...tensor.tensor import Tensor, wrap
 from ..operands import as_axes, as_shape, tensors
-from ..ufuncs import writable
+from ..ufuncs import takes_out, writable
 
 __all__ = [
     *("cross", "diag", "diag_indices", "diagonal", "fill_diagonal", "identity", "inner", "kron", "trace", "tri"),
@@ -36,6 +36,7 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     return wrap(views.reindex(x.node, (*at, at[-1]), shape), x.device)
 
 
+@takes_out
 def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Tensor:
     """The sum of `diagonal`."""
     return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
@@ -52,12 +53,18 @@ def diag(v: Any, k: int = 0) -> Tensor:
     return tc.where(tc.eye(by_column.size, k=k, dtype=bool, device=x.device), by_column, False)
 
 
-def fill_diagonal(a: Tensor, val: Any) -> None:
-    """Give the main diagonal a value, or a row of values, which is repeated if it is short."""
+def fill_diagonal(a: Tensor, val: Any, wrap: bool = False) -> None:
+    """Give the main diagonal a value, or a row of values, which is repeated if it is short.
+
+    With `wrap` the diagonal of a tall matrix starts again, one row after it ends.
+    """
     x, values = tensors("fill_diagonal", (writable("fill_diagonal", a), val))
     if x.ndim < 2 or (x.ndim > 2 and len(set(x.shape)) > 1):
         raise ValueError(f"fill_diagonal takes a matrix or a cube, not the shape {x.shape}")
-    if x.ndim == 2 and not values.ndim:
+    if x.ndim == 2 and wrap and values.size:
+        places = tc.arange(0, x.size, x.shape[1] + 1, device=x.device)
+        x.flat[places] = values.take(tc.arange(places.size, device=x.device), mode="wrap")
+    elif x.ndim == 2 and not values.ndim:
         x[tc.eye(x.shape[0], x.shape[1], dtype=bool, device=x.device)] = val
     elif values.size:
         steps = tc.arange(min(x.shape), device=x.device)
@@ -113,14 +120,18 @@ def kron(a: Any, b: Any) -> Tensor:
     return product.reshape([m * n for m, n in zip(a.shape, b.shape)])
 
 
-def cross(a: Any, b: Any, *, axis: int = -1) -> Tensor:
-    """The cross product of the vectors along an axis. Those of two elements lie in a plane, and give one number."""
+def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Tensor:
+    """The cross product of the vectors along an axis. Those of two elements lie in a plane, and give one number.
+
+    `axis` stands for all three of the axes in `a`, in `b` and in the result.
+    """
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
     pair = tensors("cross", (a, b))
     if any(not x.ndim for x in pair):
         raise ValueError("cross takes vectors, not 0-d tensors")
-    a, b = (tc.moveaxis(x, axis, -1) for x in pair)
+    a, b = (tc.moveaxis(x, each, -1) for x, each in zip(pair, (axisa, axisb)))
     if not {a.shape[-1], b.shape[-1]} <= {2, 3}:
         raise ValueError(f"cross takes vectors of 2 or 3 elements, not of {a.shape[-1]} and {b.shape[-1]}")
     u, v = ((*tc.unstack(x, -1), tc.zeros_like(x[..., 0]))[:3] for x in (a, b))
     parts = [u[i] * v[j] - u[j] * v[i] for i, j in ((1, 2), (2, 0), (0, 1))]
-    return parts[2] if a.shape[-1] == b.shape[-1] == 2 else tc.stack(parts, axis)
+    return parts[2] if a.shape[-1] == b.shape[-1] == 2 else tc.stack(parts, axisc)

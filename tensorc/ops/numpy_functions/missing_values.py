@@ -9,6 +9,7 @@ import tensorc as tc
 
 from ...tensor.tensor import Axes, Tensor
 from ..operands import refuse_if
+from ..ufuncs import takes_out
 
 __all__ = [
     *("nan_to_num", "nanargmax", "nanargmin", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod", "nanstd"),
@@ -37,52 +38,83 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
     return given
 
 
-def nansum(a: Any, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+def _known(x: Tensor, where: Any) -> Tensor:
+    return ~tc.isnan(x) if where is True else ~tc.isnan(x) & where
+
+
+@takes_out
+def nansum(
+    a: Any, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Tensor:
     """`sum`, with NaN as 0."""
-    return tc.sum(_filled(a, 0), axis, dtype, keepdims=keepdims)
+    return tc.sum(_filled(a, 0), axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
 
-def nanprod(a: Any, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+@takes_out
+def nanprod(
+    a: Any, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Tensor:
     """`prod`, with NaN as 1."""
-    return tc.prod(_filled(a, 1), axis, dtype, keepdims=keepdims)
+    return tc.prod(_filled(a, 1), axis, dtype, keepdims=keepdims, initial=initial, where=where)
 
 
+@takes_out
 def nancumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
     """`cumsum`, with NaN as 0."""
     return tc.cumsum(_filled(a, 0), axis, dtype)
 
 
-def nanmean(a: Any, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False) -> Tensor:
+@takes_out
+def nanmean(a: Any, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
     """The `mean` of what is not NaN."""
-    return tc.mean(x := tc.asarray(a), axis, dtype, keepdims=keepdims, where=~tc.isnan(x))
+    return tc.mean(x := tc.asarray(a), axis, dtype, keepdims=keepdims, where=_known(x, where))
 
 
-def nanvar(a: Any, axis: Axes = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-    """The `var` of what is not NaN, or NaN where there are no more such elements than `ddof`."""
-    x = tc.asarray(a)
-    known = ~tc.isnan(x)
-    variance = tc.var(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=known)
-    return tc.where(known.sum(axis, keepdims=keepdims) > ddof, variance, tc.nan) if x.dtype.kind in "fc" else variance
+def _spread(spread: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def function(
+        a: Any,
+        axis: Axes = None,
+        dtype: Any = None,
+        *,
+        correction: float = 0,
+        ddof: float = 0,
+        keepdims: bool = False,
+        where: Any = True,
+        mean: Any = None,
+    ) -> Tensor:
+        x = tc.asarray(a)
+        known = _known(x, where)
+        found = spread(x, axis, dtype, correction=correction, ddof=ddof, keepdims=keepdims, where=known, mean=mean)
+        has_enough = known.sum(axis, keepdims=keepdims) > (correction or ddof)
+        return tc.where(has_enough, found, tc.nan) if x.dtype.kind in "fc" else found
+
+    function.__name__ = function.__qualname__ = f"nan{spread.__name__}"
+    function.__doc__ = f"The `{spread.__name__}` of what is not NaN, or NaN where no more than `ddof` elements are not."
+    return takes_out(function)
 
 
-def nanstd(a: Any, axis: Axes = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Tensor:
-    """The square root of `nanvar`."""
-    return tc.sqrt(nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+nanvar, nanstd = _spread(tc.var), _spread(tc.std)
 
 
-def _extreme(function: Callable[..., Tensor], worst: float, x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
-    found = function(_filled(x, worst), axis, keepdims=keepdims)
-    return tc.where(tc.isnan(x).all(axis, keepdims=keepdims), tc.nan, found) if x.dtype.kind in "fc" else found
+def _extreme(
+    function: Callable[..., Tensor], worst: float, x: Tensor, axis: Axes, keepdims: bool, initial: Any, where: Any
+) -> Tensor:
+    found = function(_filled(x, worst), axis, keepdims=keepdims, initial=initial, where=where)
+    if x.dtype.kind not in "fc" or initial is not None:
+        return found
+    return tc.where(tc.isnan(x).all(axis, keepdims=keepdims), tc.nan, found)
 
 
-def nanmax(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+@takes_out
+def nanmax(a: Any, axis: Axes = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Tensor:
     """The greatest element that is not NaN, or NaN where all are."""
-    return _extreme(tc.max, -tc.inf, tc.asarray(a), axis, keepdims)
+    return _extreme(tc.max, -tc.inf, tc.asarray(a), axis, keepdims, initial, where)
 
 
-def nanmin(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+@takes_out
+def nanmin(a: Any, axis: Axes = None, *, keepdims: bool = False, initial: Any = None, where: Any = True) -> Tensor:
     """The least element that is not NaN, or NaN where all are."""
-    return _extreme(tc.min, tc.inf, tc.asarray(a), axis, keepdims)
+    return _extreme(tc.min, tc.inf, tc.asarray(a), axis, keepdims, initial, where)
 
 
 def _position(function: Callable[..., Tensor], worst: float, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
@@ -91,11 +123,13 @@ def _position(function: Callable[..., Tensor], worst: float, x: Tensor, axis: in
     return found
 
 
+@takes_out
 def nanargmax(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first greatest element that is not NaN."""
     return _position(tc.argmax, -tc.inf, tc.asarray(a), axis, keepdims)
 
 
+@takes_out
 def nanargmin(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first least element that is not NaN."""
     return _position(tc.argmin, tc.inf, tc.asarray(a), axis, keepdims)

@@ -13,13 +13,23 @@ from ..operands import as_axes, as_axis, common_device, tensors
 __all__ = ["convolve", "correlate", "gradient", "interp", "polyval", "trapezoid", "unwrap"]
 
 
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Tensor:
-    """The straight lines through the points (xp, fp), at `x`. `xp` rises; beyond it are the end values."""
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Tensor:
+    """The straight lines through the points (xp, fp), at `x`. `xp` rises; beyond it are the end values.
+
+    With a `period` the points repeat and may come in any order, and as in NumPy, `left` and `right` have no say.
+    """
     x, xp, fp = tensors("interp", (x, xp, fp))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ValueError(f"interp: xp {xp.shape} and fp {fp.shape} must be rows of one length, and not empty")
     x, xp = (each.astype(tc.float64, casting="safe") for each in (x, xp))
     fp = fp.astype(promote(fp.dtype, tc.float64))
+    if period is not None:
+        if period == 0:
+            raise ValueError("interp: the period cannot be zero")
+        x, xp, left, right = x % abs(period), xp % abs(period), None, None
+        order = tc.argsort(xp)
+        xp, fp = xp[order], fp[order]
+        xp, fp = tc.concat([xp[-1:] - abs(period), xp, xp[:1] + abs(period)]), tc.concat([fp[-1:], fp, fp[:1]])
     low = tc.maximum(tc.searchsorted(xp, x, "right") - 1, 0)
     high = tc.minimum(low + 1, xp.size - 1)
     run = xp[high] - xp[low]

@@ -13,7 +13,7 @@ from ...tensor.tensor import Tensor
 from ..operands import as_axis, common_device, integers, refuse_if, tensors
 from ..searching import true_places
 from ..sets import runs
-from ..ufuncs import writable
+from ..ufuncs import takes_out, writable
 
 __all__ = [
     *("argpartition", "argwhere", "compress", "copyto", "delete", "flatnonzero", "insert", "intersect1d", "lexsort"),
@@ -37,6 +37,7 @@ def argwhere(a: Any) -> Tensor:
     return tc.stack(tc.nonzero(x), 1) if x.ndim else argwhere(x[None])[:, :0]
 
 
+@takes_out
 def compress(condition: Any, a: Any, axis: int | None = None) -> Tensor:
     """The slices along an axis for which a row of conditions holds."""
     flags, x = tensors("compress", (condition, a))
@@ -87,8 +88,12 @@ def unique(
     axis: int | None = None,
     *,
     equal_nan: bool = True,
+    sorted: bool = True,
 ) -> Any:
-    """The distinct elements in order, or slices along an axis, and those parts of `unique_all` that are asked for."""
+    """The distinct elements in order, or slices along an axis, and those parts of `unique_all` that are asked for.
+
+    `sorted=False` allows any order, and gives the same.
+    """
     x = tc.asarray(ar)
     context.require_static_shape("unique(x)", [x.node])
     if axis is None:
@@ -111,11 +116,15 @@ def union1d(ar1: Any, ar2: Any) -> Any:
     return unique(tc.concat((ar1, ar2), None))
 
 
-def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
-    """The distinct elements that both have, in order."""
+def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False) -> Any:
+    """The distinct elements that both have, in order, and with `return_indices`, where each has them first."""
     a, b = tensors("intersect1d", (ar1, ar2))
-    values = unique(a.astype(tc.result_type(a, b)))
-    return values[tc.isin(values, b)]
+    values, in_a = unique(a.astype(tc.result_type(a, b)), return_index=True)
+    shared = flatnonzero(tc.isin(values, b))
+    if not return_indices:
+        return values[shared]
+    others, in_b = unique(b.astype(values.dtype), return_index=True)
+    return values[shared], in_a[shared], in_b[tc.searchsorted(others, values[shared])]
 
 
 def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
@@ -164,9 +173,11 @@ def put_along_axis(arr: Tensor, indices: Any, values: Any, axis: int | None) -> 
     x[tuple(key)] = values
 
 
-def copyto(dst: Tensor, src: Any, *, where: Any = True) -> None:
+def copyto(dst: Tensor, src: Any, casting: str = "same_kind", where: Any = True) -> None:
     """Give `dst` the elements of `src`, where a condition holds."""
-    source = tc.where(where, src, writable("copyto", dst))
-    if not tc.can_cast(source, dst.dtype, "same_kind"):
+    target = writable("copyto", dst)
+    dtype = tc.result_type(target, src) if src.__class__ in (int, float, complex) else None
+    source = tc.asarray(src, dtype, device=common_device("copyto", (target, src)))
+    if not tc.can_cast(source, dst.dtype, casting):
         raise TypeError(f"copyto: elements of dtype {source.dtype} do not fit in {dst.dtype}")
-    dst[...] = source
+    dst[...] = tc.where(where, source.astype(dst.dtype), dst)

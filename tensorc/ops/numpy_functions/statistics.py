@@ -13,6 +13,7 @@ from ...tensor import context
 from ...tensor.promotion import promote
 from ...tensor.tensor import Axes, Tensor
 from ..operands import as_axes, common_device, is_several, refuse_if, tensors
+from ..ufuncs import takes_out
 
 __all__ = [
     *("average", "bincount", "corrcoef", "cov", "digitize", "histogram", "median", "nanmedian", "nanpercentile"),
@@ -22,6 +23,7 @@ __all__ = [
 _PICKS: dict[str, Callable[[Tensor], Tensor]] = {"lower": tc.floor, "higher": tc.ceil, "nearest": tc.round}
 
 
+@takes_out
 def ptp(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The greatest element less the least."""
     x = tc.asarray(a)
@@ -68,7 +70,7 @@ class _Ranks:
 
 
 def _median(name: str, doc: str) -> Callable[..., Tensor]:
-    def function(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+    def function(a: Any, axis: Axes = None, *, overwrite_input: bool = False, keepdims: bool = False) -> Tensor:
         ranks = _Ranks(name, tc.asarray(a), axis, keepdims, name.startswith("nan"))
         middle = ranks[tc.concat([ranks.last // 2, (ranks.last + 1) // 2], -1)]
         is_single = ranks.last % 2 == 0
@@ -78,7 +80,15 @@ def _median(name: str, doc: str) -> Callable[..., Tensor]:
 
 
 def _quantile(name: str, whole: int, doc: str) -> Callable[..., Tensor]:
-    def function(a: Any, q: Any, axis: Axes = None, *, method: str = "linear", keepdims: bool = False) -> Tensor:
+    def function(
+        a: Any,
+        q: Any,
+        axis: Axes = None,
+        *,
+        overwrite_input: bool = False,
+        method: str = "linear",
+        keepdims: bool = False,
+    ) -> Tensor:
         x, levels = tensors(name, (a, q))
         if x.dtype.kind == "c" or (x.dtype is tc.bool and method not in _PICKS):
             raise TypeError(f"{name} takes real numbers, not {x.dtype}")
@@ -107,10 +117,12 @@ def _quantile(name: str, whole: int, doc: str) -> Callable[..., Tensor]:
 def _named(function: Callable[..., Tensor], name: str, doc: str) -> Callable[..., Tensor]:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
-    return function
+    return takes_out(function)
 
 
-median = _median("median", "The middle element in sorted order, or the mean of the middle two.")
+median = _median(
+    "median", "The middle element in sorted order, or the mean of the middle two. No input is overwritten."
+)
 nanmedian = _median("nanmedian", "The `median` of what is not NaN.")
 quantile = _quantile("quantile", 1, "The values that the fractions `q` of the elements lie below. Its axes come first.")
 nanquantile = _quantile("nanquantile", 1, "The `quantile` of what is not NaN.")
@@ -118,17 +130,46 @@ percentile = _quantile("percentile", 100, "`quantile`, with `q` from 0 to 100.")
 nanpercentile = _quantile("nanpercentile", 100, "The `percentile` of what is not NaN.")
 
 
+def _observation_weights(name: str, given: Any, rows: Tensor) -> Tensor:
+    weights = tc.asarray(given, tc.float64, device=rows.device)
+    if weights.shape != rows.shape[1:]:
+        raise RuntimeError(f"cov: {name} of shape {weights.shape} do not match the {rows.shape[1]} observations")
+    refuse_if(weights < 0, ValueError(f"cov: {name} cannot be negative"))
+    if name == "fweights":
+        refuse_if(weights != tc.round(weights), TypeError("cov: fweights are counts, and must be whole numbers"))
+    return weights
+
+
 def cov(
-    m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None, *, dtype: Any = None
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    *,
+    dtype: Any = None,
 ) -> Tensor:
-    """The covariance matrix of the rows of `m` and `y`, or without `rowvar`, of their columns."""
+    """The covariance matrix of the rows of `m` and `y`, or without `rowvar`, of their columns.
+
+    `fweights` say how often each observation was made, and `aweights` how much it counts.
+    """
     given = tensors("cov", [m] if y is None else [m, y])
     if any(x.ndim > 2 for x in given):
         raise ValueError(f"cov takes rows and matrices, not the shapes {[x.shape for x in given]}")
     rows = tc.concat([x.reshape(1, x.size) if x.ndim < 2 else x if rowvar else x.T for x in given])
     rows = rows.astype(promote(rows.dtype, tc.float64) if dtype is None else dtype)
-    centred = rows - rows.mean(1, keepdims=True)
-    return (centred @ centred.T.conj() / max(rows.shape[1] - (1 - bias if ddof is None else ddof), 0)).squeeze()
+    lost = 1 - bias if ddof is None else ddof
+    if fweights is None and aweights is None:
+        centred = rows - rows.mean(1, keepdims=True)
+        return (centred @ centred.T.conj() / max(rows.shape[1] - lost, 0)).squeeze()
+    counts = 1 if fweights is None else _observation_weights("fweights", fweights, rows)
+    trust = 1 if aweights is None else _observation_weights("aweights", aweights, rows)
+    weights = tc.multiply(counts, trust)
+    centred = rows - average(rows, 1, weights, keepdims=True)
+    freedom = tc.maximum(weights.sum() - lost * (weights * trust).sum() / weights.sum(), 0)
+    return tc.divide(centred @ (centred * weights).T.conj(), freedom).squeeze()
 
 
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Tensor:
