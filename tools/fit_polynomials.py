@@ -69,9 +69,9 @@ FITS = (
     ),
     Fit(
         "ERFCX",
-        "(t + 2) exp(t^2) erfc(t) = P(x), where x = (t - 2) / (t + 2),",
+        "(t + 2) exp(t^2) erfc(t) = 1 + P(x), where x = (t - 2) / (t + 2),",
         lambda x: ((t := 2 * (1 + x) / (1 - x)) + 2) * mp.exp(t * t) * mp.erfc(t),
-        lambda x: 0,
+        lambda x: 1,
         lambda x: 1,
         1,
         (-1, 0.865),

@@ -119,10 +119,10 @@ def erfc(x: Expr) -> Expr:
     magnitude = at_most(abs(x), 10.25 if x.dtype is float32 else 27.5)
     reciprocal = 1 / (magnitude + 2)
     ratio = select(magnitude < 2, fma(magnitude * reciprocal, 2, -1), fma(reciprocal, -4, 1))
-    top = polynomial(ratio, ERFCX[x.dtype])
-    rough = top * reciprocal
+    excess = polynomial(ratio, ERFCX[x.dtype])
+    rough = fma(excess, reciprocal, reciprocal)
     square, lost = exact_product(magnitude, magnitude)
-    scaled = rough + fma(fma(-rough, magnitude, fma(rough, -2, top)), reciprocal, -rough * lost)
+    scaled = rough + fma(fma(rough, -2, fma(-rough, magnitude, 1) + excess), reciprocal, -rough * lost)
     rest, scale = _reduce(-square, offset=100)  # so that only the last product rounds to a subnormal
     tail = fma(scaled, _expm1_near_zero(rest), scaled) * scale * 2.0**-100
     return select(x < 0, 2 - tail, tail)
