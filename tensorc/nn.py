@@ -1,6 +1,6 @@
 """The layers of neural networks, in plain tensor code. They work on the last axis unless told otherwise.
 
-16-bit inputs are computed in float32 and rounded once, at the end.
+16-bit inputs are computed in float32 and rounded once, at the end. Tails that underflow are no error.
 """
 
 from __future__ import annotations
@@ -37,6 +37,7 @@ def _logistic(x: tc.Tensor, height: Any = 1) -> tc.Tensor:
     return tc.divide(height, 1 + small) * tc.where(x < 0, small, 1)
 
 
+@tc.errstate(under="ignore")
 def sigmoid(x: Any, /) -> tc.Tensor:
     """1 / (1 + exp(-x))."""
     x, dtype = _widened("sigmoid", x)
@@ -50,12 +51,14 @@ def _gated(x: tc.Tensor, gate: tc.Tensor, dtype: tc.DType) -> tc.Tensor:
     return tc.astype(gated, dtype)
 
 
+@tc.errstate(under="ignore")
 def silu(x: Any, /) -> tc.Tensor:
     """x * sigmoid(x)."""
     x, dtype = _widened("silu", x)
     return _gated(x, x, dtype)
 
 
+@tc.errstate(over="ignore", under="ignore")
 def gelu(x: Any, /, approximate: bool = False) -> tc.Tensor:
     """x times the normal distribution's probability of less than x: exactly, or if `approximate`, the tanh form."""
     if approximate not in (False, True):
@@ -71,6 +74,7 @@ def _shifted(x: tc.Tensor, axis: _Axes) -> tc.Tensor:
     return x - tc.max(x, axis, keepdims=True) if x.size else x
 
 
+@tc.errstate(under="ignore")
 def softmax(x: Any, /, axis: _Axes = -1) -> tc.Tensor:
     """exp(x) scaled to sum to 1, without overflow.
 
@@ -82,6 +86,7 @@ def softmax(x: Any, /, axis: _Axes = -1) -> tc.Tensor:
     return tc.astype(weights / tc.sum(weights, axis, keepdims=True), dtype)
 
 
+@tc.errstate(under="ignore")
 def log_softmax(x: Any, /, axis: _Axes = -1) -> tc.Tensor:
     """log(softmax(x)), finite even where the softmax underflows, and accurate where it is near 1."""
     x, dtype = _widened("log_softmax", x)
@@ -184,6 +189,7 @@ def conv2d(
     return tc.add(y, bias[:, None, None])
 
 
+@tc.errstate(under="ignore")
 def attention(
     q: Any, k: Any, v: Any, mask: Any = None, *, scale: float | None = None, causal: bool = False
 ) -> tc.Tensor:

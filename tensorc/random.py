@@ -103,6 +103,7 @@ def bits(key: Any, shape: Size = (), dtype: Any = uint32) -> Tensor:
     return asarray(parts[0] >> (32 - dtype.bits), dtype)
 
 
+@np.errstate(under="ignore")
 def uniform(key: Any, shape: Size = (), dtype: Any = float32, minval: Any = None, maxval: Any = None) -> Tensor:
     """Floats from `minval` up to but never `maxval`: by default [0, 1), in the steps that the dtype has below 1."""
     key = _as_key("uniform", key, minval, maxval)
@@ -150,6 +151,7 @@ def _is_below(key: Tensor, shape: Shape, high: Tensor, low: Tensor) -> Tensor:
     return below
 
 
+@np.errstate(under="ignore")
 def normal(key: Any, shape: Size = (), dtype: Any = float32) -> Tensor:
     """Standard normal floats, by Box and Muller's formula."""
     key, dtype = _as_key("normal", key), _float_dtype("normal", dtype)

@@ -38,6 +38,7 @@ def green_diagonal(
     return green
 
 
+@tc.errstate(all="ignore")  # a pivot may be zero where the result is finite
 @tc.cache_graph
 def _green_diagonal(
     a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor, real: tc.DType, clip: tc.Tensor | None

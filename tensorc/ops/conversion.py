@@ -20,7 +20,7 @@ from ..tensor.limits import MOST_AXES
 from ..tensor.numbers import TracedNumber, number_node
 from ..tensor.promotion import NUMBERS, default_dtype, integer_range, shared_dtype
 from ..tensor.tensor import Tensor, result_node, wrap
-from .float_errors import check_cast
+from .float_errors import check_cast, check_number
 
 
 def cast(node: Node, dtype: DType) -> Node:
@@ -88,7 +88,10 @@ def asarray(
     if isinstance(obj, NUMBERS):
         if wanted is not None and isinstance(obj, np.generic):
             return asarray(asarray(obj, device=device), wanted)
-        return wrap(number_node(obj, wanted or _scalar_dtype(obj)), resolve(device))
+        node = number_node(obj, wanted or _scalar_dtype(obj))
+        if raising():
+            check_number(obj, node, resolve(device))
+        return wrap(node, resolve(device))
     if isinstance(obj, (list, tuple)) and (inner := first_lazy(obj)) is not None:
         return _stack(obj, wanted, inner.device if device is None and type(inner) is Tensor else resolve(device))
     host = host_array(obj, wanted)
@@ -173,6 +176,8 @@ def host_array(obj: Any, dtype: DType | None = None) -> Array:
         raise TypeError(f"complex numbers cannot become {dtype}")
     if dtype is not None and dtype.kind in "iu" and isinstance(obj, (list, tuple)):
         return np.array(obj, dtype.dtype)  # NumPy checks the range of Python's integers
+    if dtype is not None and raising() and found.dtype.kind == "f":
+        found.astype(dtype.dtype)  # for NumPy's own errors
     return round_to(found, dtype or as_dtype(found.dtype))
 
 

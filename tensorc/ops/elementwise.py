@@ -346,6 +346,7 @@ def round(x: Any, /, decimals: int = 0) -> Tensor:
 
 
 @Ufunc
+@np.errstate(all="ignore")  # its result is NaN or infinite only if an operand is
 def logaddexp(x1: Any, x2: Any, /) -> Tensor:
     """log(exp(x1) + exp(x2)), without overflow."""
     values, device = _prepare("logaddexp", (x1, x2)), common_device("logaddexp", (x1, x2))

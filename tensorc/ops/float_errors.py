@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -120,10 +121,10 @@ def _fits(x: Node, dtype: DType) -> Node:
     return all_of(above, compare("less", x, 2 * half if dtype is uint64 else half))
 
 
-def check_number(number: object, converted: Node, device: Device) -> None:
+def check_number(number: Any, converted: Node, device: Device) -> None:
     """A Python number that became the operand `converted` may have overflowed on the way."""
-    if isinstance(number, float) and converted.dtype.kind in "fc" and converted.dtype.real is not float64:
-        is_finite = compare("equal", number_node(number * 0, converted.dtype), 0)
+    if number.__class__ is float and converted.dtype.kind in "fc" and converted.dtype.real is not float64:
+        is_finite = compare("equal", number_node(number * 0, converted.dtype), 0)  # it may be an argument of jit
         with checking(device) as checks:
             add_errors(checks, "cast", {"over": all_of(_of("isinf", converted), is_finite)})
 

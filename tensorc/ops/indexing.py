@@ -16,9 +16,11 @@ from ..ir.graph import Node
 from ..ir.index import Shape
 from ..ir.pieces import size_node
 from ..tensor import context
+from ..tensor.errstate import raising
 from ..tensor.promotion import NUMBERS
 from ..tensor.tensor import Tensor, wrap
 from .conversion import asarray, cast, first_lazy, host_array
+from .float_errors import check_accumulation
 from .manipulation import expand_dims, ravel
 from .operands import as_axis, as_shape, broadcast, common_device, in_range, require_broadcastable
 from .scatters import scatter_at
@@ -103,7 +105,11 @@ def _fitted(name: str, value: Node, shape: Shape) -> Node:
 
 def _scatter(name: str, x: Tensor, positions: Sequence[Node], values: Node, adds: bool) -> Tensor:
     shape, positions = positions[0].shape, in_range(x, positions)
-    return wrap(scatter_at(x.node, positions, views.broadcast(_fitted(name, values, shape), shape), adds), x.device)
+    before, updates = x.node, views.broadcast(_fitted(name, values, shape), shape)
+    result = wrap(scatter_at(before, positions, updates, adds), x.device)
+    if adds and raising():
+        check_accumulation(name, result, [before, updates], lambda a, b: scatter_at(a, positions, b, adds))
+    return result
 
 
 def place(value: Node, region: Shape, ranges: Sequence[range], background: Node) -> Node:

@@ -16,7 +16,7 @@ from ..ir.pieces import any_of, compare, size_node, where
 from ..runtime.device import Device
 from ..runtime.devices import resolve
 from ..tensor import context, intervals
-from ..tensor.checks import checking
+from ..tensor.checks import checking, masked
 from ..tensor.errstate import raising
 from ..tensor.promotion import NUMBERS
 from ..tensor.tensor import Axes, Tensor
@@ -132,8 +132,9 @@ def in_range(x: Tensor, positions: Sequence[Node]) -> Sequence[Node]:
 
 def refuse_if(found: Tensor, error: Exception) -> None:
     """Raise what NumPy raises for certain elements. If they are traced, that is when the trace runs."""
-    if context.is_traced([found.node]):
+    fails = masked(cast(found.node, bool_))
+    if context.is_traced([fails]):
         with checking(found.device) as checks:
-            checks.add(cast(found.node, bool_), type(error), str(error))
-    elif found.any():
+            checks.add(fails, type(error), str(error))
+    elif Tensor(fails, found.device).any():
         raise error

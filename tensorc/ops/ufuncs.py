@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 from ..ir.dtypes import as_dtype, bool_
+from ..tensor.checks import only_where
 from ..tensor.promotion import NUMBERS, can_cast, promote
 from ..tensor.tensor import Tensor
 from .conversion import asarray
@@ -53,7 +55,7 @@ class Ufunc:
 
     def __init__(self, function: Callable[..., Tensor]) -> None:
         functools.update_wrapper(self, function)
-        self.function, self.nin = function, function.__code__.co_argcount
+        self.function, self.nin = function, inspect.unwrap(function).__code__.co_argcount
 
     def __repr__(self) -> str:
         return f"<elementwise function {self.__name__}>"
@@ -72,8 +74,10 @@ class Ufunc:
         if out is not None:
             out = writable(name, out[0] if type(out) is tuple and len(out) == 1 else out)
         device = common_device(name, (*operands, out, where))
-        result = self.function(*operands) if dtype is None else self._in_dtype(operands, dtype)
-        result, mask = asarray(result, device=device), asarray(where, device=device)
+        mask = asarray(where, device=device)
+        with only_where(asarray(mask, bool_).node):
+            result = self.function(*operands) if dtype is None else self._in_dtype(operands, dtype)
+        result = asarray(result, device=device)
         if mask.dtype is not bool_ and not isinstance(where, (list, *NUMBERS)):
             raise TypeError(f"{name}: where holds bools, not {mask.dtype}")
         xp = result.__array_namespace__()

@@ -68,6 +68,7 @@ class Interrupted(KeyboardInterrupt):
     """Its arguments are the position that `drive` had reached, and what it would have returned there."""
 
 
+@tc.errstate(all="ignore")  # rates and waiting times may be zero or infinite
 def drive(
     chain: Chain, keys: tc.Tensor, held: Held, first: Any, last: Any, every: Any, bar: Bar | None
 ) -> tuple[Held, list[Page]]:

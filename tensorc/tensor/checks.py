@@ -12,10 +12,12 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
 
+import numpy as np
+
 from ..ir import graph, views
 from ..ir.dtypes import int32, int64
 from ..ir.graph import Node, Origin
-from ..ir.pieces import where
+from ..ir.pieces import all_of, where
 from ..ir.walk import walk
 from ..runtime.device import Buffer, Device
 from . import context, intervals
@@ -47,6 +49,7 @@ class Checks:
 
     def add(self, fails: Node, kind: type[Exception], message: str, origin: Origin | None = None) -> None:
         """It is an error if any element of `fails` is true."""
+        fails = masked(fails)
         if not fails.shape:
             self._doubtful.setdefault(fails, len(self.errors))
         elif fails.size:
@@ -81,6 +84,24 @@ def _least(code: Node) -> Node:
 
 
 _collecting: ContextVar[Checks | None] = ContextVar("tensorc_checks", default=None)
+_mask: ContextVar[Node | None] = ContextVar("tensorc_checked_elements", default=None)
+
+
+@contextlib.contextmanager
+def only_where(mask: Node) -> Iterator[None]:
+    """The elementwise operations of this block have no errors where the bools of `mask` are false."""
+    token = _mask.set(mask)
+    try:
+        yield
+    finally:
+        _mask.reset(token)
+
+
+def masked(fails: Node) -> Node:
+    if (mask := _mask.get()) is None:
+        return fails
+    shape = np.broadcast_shapes(mask.shape, fails.shape)
+    return all_of(views.broadcast(mask, shape), views.broadcast(fails, shape))
 
 
 @contextlib.contextmanager

@@ -13,6 +13,8 @@ from ..ir.graph import Node
 from ..ir.pieces import any_of, where
 from ..ops.float_errors import add_errors, non_finite
 from ..tensor.checks import PASSED, Checks
+from ..tensor.errstate import raising
+from . import markers
 from .backward import Rule, backpropagate
 from .nodes import Cotangents, is_inexact
 
@@ -44,7 +46,7 @@ def checked_backpropagate(
         for arg, is_wanted, part in zip(node.args, wanted, pulled):
             if is_wanted and part is not None:
                 parts[arg].append(part)
-                found = _errors(part, given, "divide" if node.op in _POLES else "over", node.kind == "map")
+                found = _errors(part, given, _infinity(node), node.kind == "map")
                 add_errors(
                     own, f"the gradient of {'matmul' if node.kind == 'contract' else node.op}", found, node.origin
                 )
@@ -57,6 +59,12 @@ def checked_backpropagate(
         is_spoilt = any_of(*[_anywhere(_is_not_finite(x)) for x in gradients if x is not None])
         checks.include(where(is_spoilt, code, PASSED), own.errors)
     return gradients
+
+
+def _infinity(node: Node) -> str:
+    """Which error an infinite derivative is. That of a whole loop or of a user's rule may be either."""
+    is_either = node.kind in ("loop", markers.KIND)
+    return "divide" if node.op in _POLES or (is_either and "over" not in raising()) else "over"
 
 
 def _errors(result: Node, given: Sequence[Node], infinity: str, elementwise: bool) -> dict[str, Node]:

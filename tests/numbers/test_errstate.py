@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import json
 
 import numpy as np
 import pytest
@@ -88,10 +89,31 @@ def test_functions_of_two_operands(name, on_reference):
         ("x.std()", [np.inf, 1], "float32"),
         ("xp.where(x > 0, xp.sqrt(x), 0)", [-1, 1], "float32"),
         ("xp.pad(1 / x, 2)", [1, 2], "float32"),
+        ("xp.divide(1, x, out=xp.zeros(2), where=x != 0)", [0, 2], "float64"),
+        ("xp.log(x, out=xp.zeros(2), where=x != 0)", [0, -2], "float64"),
+        ("xp.pow(2, x, out=x.copy(), where=x > 0)", [-1, 2], "int64"),
+        ("xp.add.at(x, [0, 0], x[1])", [0, 3e38], "float32"),
+        ("xp.add.reduce(x)", [3e38], "float32"),
+        ("xp.logaddexp(x, x)", [-np.inf, np.inf, 3e38], "float32"),
+        ("xp.isclose(x, x)", [np.inf], "float32"),
+        ("xp.cbrt(x)", [0, np.inf], "float32"),
+        ("xp.modf(x)", [np.inf], "float32"),
+        ("xp.sinc(x)", [0, 1e-10], "float32"),
+        ("xp.median(x)", [3e38], "float32"),
+        ("xp.convolve(x, x)", [np.inf, 1], "float32"),
     ],
 )
 def test_other_operations(program, values, dtype, on_reference):
     assert_as_numpy(eval(f"lambda xp, x: {program}"), np.array(values, dtype))
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "sigmoid", "silu", "gelu"])
+def test_layers_and_their_gradients_keep_their_tails_to_themselves(name, on_reference):
+    x, layer = tc.asarray([-1000.0, 0, 1000]), getattr(tc.nn, name)
+    function = tc.value_and_grad(lambda x: layer(x)[1])
+    with tc.errstate(all="raise"):
+        value, gradient = function(x)
+    assert (value.item(), gradient.tolist()) == tuple(each.tolist() for each in function(x))
 
 
 def test_a_jitted_function_follows_the_block_that_it_is_called_in(device):
@@ -172,6 +194,16 @@ def test_gradients(on_reference):
         assert summed(lambda x: tc.sqrt(tc.maximum(x, 0)))(tc.asarray([-1.0, 4.0])).tolist() == [0, 0.25]
     with tc.errstate(invalid="raise", divide="ignore"), pytest.raises(FloatingPointError, match="sum of the gradients"):
         summed(lambda x: tc.sqrt(x) - tc.sqrt(2 * x))(tc.zeros(1))
+
+
+def test_a_saved_program_has_a_fault_flag_for_its_checks(tmp_path):
+    def fault(folder):
+        saved = tc.compile(tc.sqrt, np.ones(3), target="c").save(tmp_path / folder)
+        return json.loads((saved / "manifest.json").read_text())["fault"]
+
+    assert fault("plain") is None
+    with tc.errstate(invalid="raise"):
+        assert fault("checked") == "fault"
 
 
 def test_a_long_graph():

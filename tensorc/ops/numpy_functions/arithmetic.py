@@ -87,6 +87,7 @@ def exp2(x: Any, /) -> Tensor:
 
 
 @Ufunc
+@tc.errstate(all="ignore")  # at 0 and at infinity the step is discarded
 def cbrt(x: Any, /) -> Tensor:
     """The real cube root. One Newton step removes the error of the exponent 1/3."""
     given = _real("cbrt", x)
@@ -103,6 +104,7 @@ def float_power(x1: Any, x2: Any, /) -> Tensor:
     return tc.pow(a.astype(promote(a.dtype, tc.float64)), b)
 
 
+@tc.errstate(under="ignore")
 def sinc(x: Any) -> Tensor:
     """sin(pi x) / (pi x), and 1 at 0. Near there it is a series, since the quotient's derivatives cancel."""
     given = tc.multiply(x, 1.0)

@@ -33,7 +33,8 @@ def _terms(function: Ufunc, method: str, x: Any, dtype: Any) -> Tensor:
     if function.__name__ not in (*_REDUCTIONS, *_IDENTITIES):
         raise TypeError(f"{function.__name__}.{method} is not offered; these have it: {[*_REDUCTIONS, *_IDENTITIES]}")
     x = tc.asarray(x, dtype)
-    return tc.asarray(x, function(x, x).dtype)
+    none = tc.zeros(0, x.dtype, device=x.device)
+    return tc.asarray(x, function(none, none).dtype)
 
 
 def reduce(function: Ufunc, x: Any, axis: Any, dtype: Any, **keywords: Any) -> Any:

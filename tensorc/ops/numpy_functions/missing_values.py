@@ -65,12 +65,14 @@ def nancumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
 
 
 @takes_out
+@tc.errstate(invalid="ignore")  # of no elements
 def nanmean(a: Any, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
     """The `mean` of what is not NaN."""
     return tc.mean(x := tc.asarray(a), axis, dtype, keepdims=keepdims, where=_known(x, where))
 
 
 def _spread(spread: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    @tc.errstate(divide="ignore", invalid="ignore")  # of too few elements
     def function(
         a: Any,
         axis: Axes = None,

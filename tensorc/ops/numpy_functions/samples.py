@@ -13,6 +13,7 @@ from ..operands import as_axes, as_axis, common_device, tensors
 __all__ = ["convolve", "correlate", "gradient", "interp", "polyval", "trapezoid", "unwrap"]
 
 
+@tc.errstate(all="ignore")  # as in NumPy
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Tensor:
     """The straight lines through the points (xp, fp), at `x`. `xp` rises; beyond it are the end values.
 
@@ -105,6 +106,7 @@ def _rows(name: str, a: Any, v: Any, mode: str) -> list[Tensor]:
     return rows
 
 
+@tc.errstate(all="ignore")  # as in NumPy
 def _slide(long: Tensor, short: Tensor, mode: str) -> Tensor:
     reach = short.size - 1
     margins = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}[mode]

@@ -108,7 +108,8 @@ def _quantile(name: str, whole: int, doc: str) -> Callable[..., Tensor]:
             dtype = promote(x.dtype, float if q.__class__ in (int, float) else levels.dtype, float)
             low, high = (ranks[rounded(at)].astype(dtype) for rounded in (tc.floor, tc.ceil))
             part = tc.asarray(at - tc.floor(at) if method == "linear" else 0.5, dtype, device=x.device)
-            found = tc.where(part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part))
+            is_near = part < 0.5
+            found = tc.where(is_near, low, high) + (high - low) * tc.where(is_near, part, part - 1)
         return tc.moveaxis(found, -1, 0).reshape(levels.shape + ranks.shape)
 
     return _named(function, name, doc)
