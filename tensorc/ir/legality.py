@@ -102,6 +102,7 @@ def _rows(kernel: Kernel, device: DeviceCapabilities) -> Checks:
         yield can_chain(kernel, device), "only a lone scan can be chained, where blocks may wait"
         is_whole = not schedule.across and schedule.row_threads == schedule.threads
         yield is_whole, "a chained block takes one tile, so across is False and row_threads is threads"
+        yield schedule.threads >= device.shuffle_width, f"at least {device.shuffle_width} threads look back together"
     if kernel.in_order:
         yield not (device.gpu or schedule.grain or schedule.tile), "a scatter in order has no grain and no tile"
         yield schedule.lanes == 1 or stores_lines(kernel), "lanes is 1, since those of this scatter would collide"

@@ -68,7 +68,7 @@ class Scope:
         self.values, self.room, self.repeats = list(values), room, repeats
 
     def inner(self, seed, values, repeats):
-        return Scope(self.on, seed, [*self.values, *values], self.room - 1, self.repeats * max(repeats, 1))
+        return type(self)(self.on, seed, [*self.values, *values], self.room - 1, self.repeats * max(repeats, 1))
 
     def pick(self, least_rank=0):
         """The newer the likelier."""
@@ -151,17 +151,24 @@ class Scope:
         self.values.append(result)
         return result
 
+    def states(self, count):
+        """Their first values, and how each is stored."""
+        first = [self.pick() if self.random.random() < 0.95 else self.counting(0) for _ in range(count)]
+        return first, [self.random.choice(STORED) for _ in first]
+
+    def all_following(self, state):
+        return list(map(self.following, state))
+
     def loop(self, steps):
         """The first state, a step from a state and other values, and what reads a state."""
         seed, count = self.random.random(), self.random.choice((1, 1, 2, 2, 3, 3, 6))
-        first = [self.pick() if self.random.random() < 0.95 else self.counting(0) for _ in range(count)]
-        kinds = [self.random.choice(STORED) for _ in first]
+        first, kinds = self.states(count)
 
         def step(state, given, outputs=0):
             state = read(state)
             scope = self.inner(seed, [*given, *state], steps)
             scope.run(scope.random.randint(0, 4))
-            return list(map(_stored, map(scope.following, state), kinds)), [scope.pick() for _ in range(outputs)]
+            return list(map(_stored, scope.all_following(state), kinds)), [scope.pick() for _ in range(outputs)]
 
         def read(state):
             return [
@@ -212,6 +219,22 @@ class Scope:
         return list(self.on.vmap(row)(*self.rows(count)))
 
 
+class Aliased(Scope):
+    """Its loops' states have one shape. They start as one another, and become changed copies of one another."""
+
+    def states(self, count):
+        first = self.pick(1)
+        return [self.random.choice((first, first, first * 3 + 1)) for _ in range(max(count, 2))], [None] * 6
+
+    def all_following(self, state):
+        sources, made = self.random.choice((state, state[:1], state[-1:])), []
+        for _ in state:
+            source = self.random.choice([*sources, *sources, *made])
+            changes = (self.update, self.update, self.update, self.following, lambda x: x, lambda x: x[::-1])
+            made.append(self.random.choice(changes)(source))
+        return made
+
+
 def _stored(x, kind):
     if kind in (None, "int8", "uint16", "int64"):
         return x.astype(kind or "int32")
@@ -220,13 +243,13 @@ def _stored(x, kind):
     return x % 3 == 0 if kind == "bool" else (x % 1021).astype(kind)
 
 
-def results(on, seed, room=2):
+def results(on, seed, room=2, kind=Scope):
     """What one program makes, and then its inputs, which it must leave as they were."""
     chosen, numbers = random.Random(seed), np.random.default_rng(seed)
     length, other = chosen.choice(LENGTHS), chosen.choice(LENGTHS[:6])
     shapes = chosen.sample([(), (length,), (length,), (other,), (other, length)], 5)
     inputs = [on.xp.asarray(numbers.integers(-999, 999, shape, "int32")) for shape in shapes]
-    scope = Scope(on, seed, inputs, room)
+    scope = kind(on, seed, inputs, room)
     for _ in range(chosen.choice((1, 1, 2))):
         scope.nest()
     scope.run(chosen.randint(0, 1))
@@ -247,10 +270,10 @@ WAYS = {
 }
 
 
-def check(seed, way, room=2):
+def check(seed, way, room=2, kind=Scope):
     with np.errstate(over="ignore"):
-        expected = results(Arrays, seed, room)
+        expected = results(Arrays, seed, room, kind)
     with tc.options(**WAYS[way]):
-        got = tc.realize(results(Tensors, seed, room))
+        got = tc.realize(results(Tensors, seed, room, kind))
     for place, (tensor, array) in enumerate(zip(got, expected, strict=True)):
         np.testing.assert_array_equal(tensor.numpy(), array, f"seed {seed}, {way}, result {place}", strict=True)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy_answers import FACTOR
-from random_loops import WAYS, check
+from random_loops import WAYS, Aliased, check
 
 import tensorc as tc
 
@@ -42,3 +42,22 @@ def test_short_integers_wrap_between_the_steps_of_each_lane(device):
     with tc.options(**WAYS["a row each"]):
         got = tc.vmap(lambda *state: tc.fori_loop(0, 9, body, state))(*map(tc.asarray, state))
         np.testing.assert_array_equal(got[2].numpy(), expected[2])
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_random_loops_with_aliased_states_give_pythons_answers(way, device):
+    for number in range(int(SEEDS[device] * FACTOR)):
+        check(number * len(WAYS) + list(WAYS).index(way), way, room=0, kind=Aliased)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_two_changed_copies_of_one_state_are_both_made_from_it(way, device):
+    def body(i, state):
+        a, b = state[0].copy(), state[0].copy()
+        a[i], b[i + 1] = -1.0, -2.0
+        return a, b
+
+    start = tc.arange(6, dtype=tc.float32)
+    with tc.options(**WAYS[way]):
+        a, b = tc.realize(tc.fori_loop(0, 3, body, (start, start * 0 + 7)))
+    assert (a.tolist(), b.tolist()) == ([-1, -1, -1, 3, 4, 5], [-1, -1, 2, -2, 4, 5])

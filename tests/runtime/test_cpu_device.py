@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from runtime_kernels import c_launch, check_scale, shared_device
 
+import tensorc as tc
 from tensorc.errors import CompileError
 from tensorc.ir.dtypes import float32, int32, int64
 from tensorc.renderers.c import toolchain
@@ -141,3 +142,18 @@ def test_the_identity_follows_the_compiler_and_its_flags(tmp_path, monkeypatch):
         monkeypatch.setenv("CC", f"{compiler} {flags}")
         identities |= {toolchain.identity(), toolchain.identity()}
     assert len(identities) == 3
+
+
+def test_every_thread_keeps_subnormals_whatever_mode_the_caller_is_in(five_threads):
+    torch = pytest.importorskip("torch")
+    bits = np.full(1 << 21, 4, np.int32)
+    x = tc.asarray(bits.view(np.float32), device=five_threads)
+    if not torch.set_flush_denormal(True):
+        pytest.skip("this processor cannot flush subnormals")
+    try:
+        results = [(x * 2).numpy() for _ in range(4)]  # the workers start now, and inherit the mode
+        still_flushes = not (bits[:1].view(np.float32) * 2).view(np.int32)[0]
+    finally:
+        torch.set_flush_denormal(False)
+    assert still_flushes
+    assert all((result.view(np.int32) == 8).all() for result in (*results, (x * 2).numpy()))

@@ -10,6 +10,7 @@ import pytest
 from edge_programs import Edges
 from guard_bands import guarded
 from isolation import run_alone
+from joined_programs import Joins
 from numpy_answers import FACTOR
 from random_programs import Program
 from tangled_programs import Tangle
@@ -65,6 +66,7 @@ def run_random_programs(seeds):
         for kind in (Program, Tangle, Edges)[: 2 + (FACTOR > 1)]:
             print(kind.__name__, seed, flush=True)
             kind(seed).check()
+        Joins(seed + 2).check()  # the first two join nothing that could stray
 
 
 def overrun():
