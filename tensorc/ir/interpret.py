@@ -119,8 +119,8 @@ def _strided(source: Array, view: Node) -> Array:
         sum(steps.get(var, 0) * stride for (steps, _), stride in zip(parts, source.strides))
         for var in index.axes(view.shape)
     ]
-    corner = source[(*(slice(start, start + 1) for _, start in parts), ...)]
-    return np.lib.stride_tricks.as_strided(corner, view.shape, strides, writeable=False)
+    corner: Any = (*(slice(start, start + 1) for _, start in parts), ...)
+    return np.lib.stride_tricks.as_strided(source[corner], view.shape, strides, writeable=False)
 
 
 def _gather(node: Node, args: list[Array]) -> Array:
