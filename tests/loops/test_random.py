@@ -126,6 +126,11 @@ def test_a_draw_is_fused_into_its_consumer(target):
         assert len(tc.compile(y, target=target).kernels) == 1
 
 
+def test_a_long_sum_of_draws_shares_their_blocks():
+    program = tc.compile(random.bernoulli(random.key(1), 0.5, (1 << 18, 1 << 16)).sum(1), target="cuda:sm_90")
+    assert program.kernels[0].schedule.lanes == 4
+
+
 def test_the_distributions():
     keys = random.split(random.key(3), 4)
     for dtype in FLOATS[2:]:
