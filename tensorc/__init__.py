@@ -54,6 +54,8 @@ from .ir.graph import Graph
 from .ir.kernel import Kernel
 from .ir.schedule import Schedule
 from .ir.target import DeviceCapabilities, Target
+from .ops import methods as _methods  # noqa: F401 - it gives Tensor its methods
+from .ops.assignment import scatter_add, segment_sum
 from .ops.bits import bitcast, complex
 from .ops.conversion import array, asarray, astype
 from .ops.creation import (
@@ -149,7 +151,7 @@ from .ops.elementwise import (
     trunc,
     where,
 )
-from .ops.indexing import scatter_add, segment_sum, take, take_along_axis
+from .ops.indexing import take, take_along_axis
 from .ops.manipulation import (
     broadcast_arrays,
     broadcast_shapes,
@@ -177,7 +179,7 @@ from .ops.missing import missing as _missing
 from .ops.padding import pad
 from .ops.products import dot, einsum, matmul, outer, tensordot, vecdot
 from .ops.reductions import all, allclose, any, argmax, argmin, count_nonzero, max, mean, min, prod, std, sum, var
-from .ops.scans import associative_scan, cumprod, cumsum, cumulative_prod, cumulative_sum, reduce
+from .ops.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
 from .ops.searching import nonzero, repeat, searchsorted
 from .ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from .ops.sorting import argsort, sort
@@ -189,10 +191,12 @@ from .runtime.counters import stats
 from .runtime.devices import devices, synchronize
 from .settings import options
 from .tensor.promotion import can_cast, isdtype, result_type
-from .tensor.tensor import Tensor, realize
+from .tensor.tensor import Tensor
+from .tracing.evaluation import realize
 from .tracing.graph_cache import cache_graph
 from .tracing.jit import jit
 from .tracing.loops import fori_loop, scan, while_loop
+from .tracing.scans import associative_scan, reduce
 from .transforms.custom import custom_vjp, stop_gradient
 from .transforms.gradients import grad, value_and_grad, vjp
 from .transforms.vmap import vmap

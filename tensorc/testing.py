@@ -21,8 +21,9 @@ from .rewriting.patterns import Rule
 from .runtime.agreement import disagreement
 from .runtime.device import Device
 from .runtime.devices import REFERENCE, resolve
-from .tensor.tensor import Tensor, realize
+from .tensor.tensor import Tensor
 from .tracing import pytree
+from .tracing.evaluation import realize
 from .tracing.trace import tracing
 
 __all__ = ["check_suggester"]

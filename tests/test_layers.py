@@ -1,6 +1,7 @@
 """Imports point one way, and the libraries and examples are written on the public names."""
 
 import ast
+import graphlib
 import importlib.util
 import re
 from pathlib import Path
@@ -17,7 +18,11 @@ LAYERS = [
     "planning",
     "lowering",
     "runtime",
-    "tensor interop ops tracing transforms rewriting",
+    "tensor",
+    "interop",
+    "ops",
+    "tracing transforms",
+    "rewriting",
     "random inspection",
     "renderers.expressions renderers.layout renderers.printer",
     "rendering testing",
@@ -27,6 +32,7 @@ LAYERS = [
     "__init__ __main__",
 ]
 """From the lowest. A part imports those of its own line and of earlier ones."""
+FRONT_END = ("tensor", "interop", "ops", "tracing", "transforms", "rewriting")
 HEIGHTS = {part: height for height, line in enumerate(LAYERS) for part in line.split()}
 PLUG_INS = ("suggesters", "renderers")
 PINNED = (ROOT / "tests" / "public_names.txt").read_text()
@@ -107,3 +113,14 @@ def test_libraries_and_examples_use_only_public_names(uses):
             names = names - {"tensorc.transforms.sharding.Sharded"} if "distributed" in own else names
             private |= {f"{user} uses {name}" for name in names - PUBLIC if part_of(name) not in own}
     assert "tensorc.asarray" in uses["tensorc.nn"] and private == set()
+
+
+def test_no_files_of_the_front_end_form_a_cycle(uses):
+    front = {name: names for name, names in uses.items() if part_of(name) in FRONT_END}
+    modules = {name.removesuffix(".__init__"): name for name in front}
+    imports = {
+        user: {modules.get(name) or modules.get(name.rpartition(".")[0]) for name in names} - {None, user}
+        for user, names in front.items()
+    }
+    order = list(graphlib.TopologicalSorter(imports).static_order())
+    assert order.index("tensorc.tensor.tensor") < order.index("tensorc.ops.elementwise")

@@ -43,7 +43,7 @@ class CpuDevice(KernelDevice):
         self.description = toolchain.processor().get("model name", platform.machine())
         self.target = target("c")
         self.threads = _thread_count()
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        memory = self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         self._pool = Pool(self, _aligned_block, capacity=memory, idle_limit=min(_IDLE_LIMIT, memory // 8))
         self._kernels = KernelCache(toolchain.identity, toolchain.compile_library, toolchain.load_library)
         self._thread_pool_source = Path(__file__).with_name("threads.c").read_text()
@@ -70,6 +70,9 @@ class CpuDevice(KernelDevice):
         if view.nbytes < _POOLED_COPY_BYTES:
             return view.copy()
         return _view(self.upload(view), shape, dtype, writable=True)
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        ctypes.memmove(target.handle, source.handle, source.nbytes)
 
     def borrow(self, array: Array) -> Buffer | None:
         flags = array.flags

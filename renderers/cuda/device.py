@@ -57,6 +57,7 @@ class CudaDevice(KernelDevice):
         self.is_accelerator = True
         self.dlpack_device = (dlpack.CUDA, number)
         self.target = describe(architecture, gpu.attribute("MULTIPROCESSOR_COUNT"), gpu.features)
+        self.memory_bytes = gpu.memory_bytes
         self._pool = Pool(
             self, gpu.allocate, capacity=gpu.memory_bytes, idle_limit=gpu.memory_bytes // 4, free=gpu.free
         )

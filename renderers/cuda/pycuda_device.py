@@ -6,9 +6,7 @@ import collections
 from typing import Any
 
 from tensorc.errors import DeviceError
-from tensorc.ir.dtypes import DType
-from tensorc.ir.index import Shape
-from tensorc.runtime.device import Buffer
+from tensorc.runtime.dlpack import Foreign
 
 from .device import CudaDevice
 from .pycuda_driver import PyCudaDriver, current_context
@@ -38,8 +36,8 @@ class PyCudaDevice(CudaDevice):
     def __hash__(self) -> int:
         return hash(self._place.removesuffix(":0"))
 
-    def gpuarray(self, buffer: Buffer, shape: Shape, dtype: DType) -> Any:
-        """A `GPUArray` over the buffer, which it keeps alive."""
+    def gpuarray(self, lent: Foreign) -> Any:
+        """A `GPUArray` over the memory, which it keeps alive."""
         from pycuda.gpuarray import GPUArray
 
         if hash(current_context()[0]) != self._driver.identity:
@@ -47,9 +45,11 @@ class PyCudaDevice(CudaDevice):
                 f'a GPUArray belongs to the current PyCUDA context, and that of this tensor on "{self}" is not current '
                 "in this thread. Make a context before the tensor, as `import pycuda.autoinit` does, or push it again."
             )
-        if not buffer.nbytes:
+        span, _, shape, strides, dtype = lent
+        if not span.nbytes:
             return GPUArray(shape, dtype.dtype)
-        return GPUArray(shape, dtype.dtype, base=buffer, gpudata=buffer.handle)
+        in_bytes = None if lent.is_dense else tuple(stride * dtype.itemsize for stride in strides)
+        return GPUArray(shape, dtype.dtype, base=span, gpudata=span.address, strides=in_bytes)
 
 
 def current(number: int | None) -> PyCudaDevice:

@@ -124,7 +124,7 @@ class OpenCLDevice(KernelDevice):
         self.is_accelerator = not device.type & _CPU_TYPE
         self.target = _describe(device, is_gpu)
         self._options = b"-w -cl-fp32-correctly-rounded-divide-sqrt" if exact else b"-w"
-        memory = device.global_mem_size
+        memory = self.memory_bytes = device.global_mem_size
         idle_limit = memory // 4 if is_gpu else min(memory // 8, _IDLE_LIMIT_ON_HOST)
         self._pool = Pool(self, self._new_block, capacity=memory, idle_limit=idle_limit)
         self._kernels = KernelCache(self._identity, self._compile, self._load_binary)

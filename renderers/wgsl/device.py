@@ -58,6 +58,7 @@ class WebGPUDevice(KernelDevice):
         self.largest_buffer: int = min(limits["max-storage-buffer-binding-size"], limits["max-buffer-size"]) // 4 * 4
         """In bytes."""
         self._queue = Queue(self._device, self.allocate)
+        self.memory_bytes = self.largest_buffer
         self._pool = Pool(self, self._new_block, capacity=self.largest_buffer, idle_limit=_IDLE_LIMIT)
         self._pipelines: dict[str, Pipeline] = {}
         self.target = self._describe(adapter.info, limits)

@@ -129,7 +129,7 @@ class _Batch:
                 x = x[(*before, taken) if before else taken]
             elif not isinstance(x, (tc.Tensor, np.ndarray)):
                 return x
-            return tc.realize(tc.asarray(x, device=self.device)).copy()
+            return tc.realize(tc.realize(tc.asarray(x, device=self.device)).copy())
 
         try:
             return nests.mapped(placed, nest)

@@ -83,7 +83,7 @@ def _is_settled(function: Any, operands: list[Parts | None], values: list[Any]) 
 def _spell(function: Any, operands: list[Parts | None], values: list[Any]) -> Parts | None:
     if getattr(function, "func", None) is convert:
         return _converted(operands[0] or (), values[0], function.args[0])
-    if function is int and isinstance(values[0], (int, np.integer)):
+    if function in (int, operator.index) and isinstance(values[0], (int, np.integer)):
         return operands[0]
     if function not in _TEMPLATES or not all(type(x) in _PLAIN for x in values):
         return None

@@ -11,13 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir.graph import Graph, Node, input_
-from ..ops.conversion import asarray
+from ..ops.conversion import array, asarray
 from ..ops.operands import common_device
 from ..runtime.device import Device
 from ..tensor.checks import as_fault
+from ..tensor.promotion import NUMBERS
 from ..tensor.tensor import Tensor
 from ..tracing import pytree
-from ..tracing.jit import Traced, is_argument
+from ..tracing.arguments import Flat, as_tree, is_array, is_number, paths
+from ..tracing.capture import Traced
+from ..tracing.environment import Environment
+from ..tracing.inputs import Inputs
+from ..tracing.results import Computed
 from .formulas import Parts, translate
 from .text import distinct, identifier
 
@@ -72,11 +77,17 @@ def of_run(name: str, graph: Graph, parameters: Sequence[Node], values: Sequence
 
 
 def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Interface:
-    leaves, structure = pytree.flatten((args, keywords))
-    device, labels = common_device("compile", leaves), _labels(function, args, keywords)
-    arrays = {place: x for place, x in enumerate(leaves) if isinstance(x, (Tensor, np.ndarray))}
-    numbers = {place: x for place, x in enumerate(leaves) if is_argument(x)}
-    traced = Traced(function, structure, leaves, list(numbers.values()), device)
+    """The arguments that it writes to are results too. Nothing else that it changes is part of the program."""
+
+    def as_program(*args: Any, **keywords: Any) -> Any:
+        results = function(*args, **keywords)
+        return pytree.map_leaves(lambda x: array(x) if is_array(x) or isinstance(x, NUMBERS) else x, results)
+
+    flat = Flat(as_tree(args, keywords))
+    given_inputs, labels = Inputs(flat.leaves, computes=False), _labels(function, args, keywords, flat)
+    arrays = {place: x for place, x in enumerate(flat.leaves) if not is_number(x)}
+    numbers = {place: x for place, x in enumerate(flat.leaves) if is_number(x)}
+    traced = Traced(as_program, flat, given_inputs, Environment([("", function), *(("", x) for x in flat.fixed)]))
     outputs = (*traced.outputs[:-1], as_fault(traced.outputs[-1])) if traced.errors else traced.outputs
     graph, placeholders = Graph(outputs), {place: node for node, place in traced.own.items()}
 
@@ -88,15 +99,18 @@ def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[
     values, formulas, conditions = translate(traced.steps, list(numbers.values()), parts)
     slots = {node: place - len(arrays) for node, place in traced.own.items() if node.kind == "scalar"}
 
-    given = {port.node: asarray(x, device=device) for port, x in zip(inputs, arrays.values())}
-    returned = zip(pytree.paths(traced.structure), traced.results)
-    results = {path: traced.outputs[place] for path, (place, _) in returned if place is not None}
+    given = {port.node: asarray(x, device=given_inputs.device) for port, x in zip(inputs, arrays.values())}
+    returned = zip(paths(traced.outline), traced.results[traced.first_returned :])
+    results = {path: traced.outputs[x.output] for path, x in returned if type(x) is Computed}
+    written = [inputs[place] for place in traced.written]
+    changed = zip(_names("new", [x.label for x in written]), written, traced.written.values())
+    ports = [Port(name, port.label, traced.outputs[output]) for name, port, output in changed]
     return Interface(
         name=_name(function),
         graph=graph,
         device=traced.device,
         inputs=inputs,
-        outputs=_ports("out", list(results), list(results.values()), "result"),
+        outputs=_ports("out", list(results), list(results.values()), "result") + ports,
         values=_own_values(graph, traced.device) | given | {node: values[slot] for node, slot in slots.items()},
         numbers=[
             Number(name, labels[place] + part, value, formulas[slot] is None)
@@ -127,7 +141,7 @@ def _name(function: Callable[..., Any]) -> str:
     return "program" if name == "<lambda>" else name
 
 
-def _labels(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> list[str]:
+def _labels(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any], flat: Flat) -> list[str]:
     """For each leaf of the arguments: its parameter's name, and the way to it from there."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
@@ -135,8 +149,8 @@ def _labels(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[
         parameters = []
     names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     names += [f"args[{place}]" for place in range(len(args))]
-    named = [*zip(names, args), *keywords.items()]
-    return [name + path for name, value in named for path in pytree.paths(pytree.flatten(value)[1])]
+    (_, _, positional), _, (_, _, by_name) = flat.outline[2]
+    return [name + path for name, part in (*zip(names, positional), *zip(keywords, by_name)) for path in paths(part)]
 
 
 def _names(prefix: str, labels: Sequence[str]) -> list[str]:

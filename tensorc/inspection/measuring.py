@@ -17,7 +17,8 @@ from ..runtime.device import Buffer
 from ..runtime.devices import resolve
 from ..runtime.kernel_device import KernelDevice
 from ..runtime.runner import PlanRunner
-from ..tensor.tensor import Tensor, realize
+from ..tensor.tensor import Tensor
+from ..tracing.evaluation import realize
 from .interface import Interface
 from .sources import plain_name, renamed
 

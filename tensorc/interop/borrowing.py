@@ -10,12 +10,14 @@ import numpy as np
 from .. import registry
 from ..ir import graph, index
 from ..ir.dtypes import DType
-from ..ops import conversion
-from ..runtime import cuda_interface, dlpack
-from ..runtime.device import Buffer, Device
+from ..ir.index import Shape
+from ..ir.pieces import materialised
+from ..runtime import cuda_interface, dlpack, execute
+from ..runtime.device import Array, Buffer, Device
 from ..runtime.devices import resolve
-from ..tensor.tensor import Tensor
-from . import lending
+from ..tensor.limits import MOST_AXES
+from ..tensor.sharing import SharedMemory
+from ..tensor.tensor import Tensor, as_array, view
 
 _ON_HOST = (dlpack.CPU, dlpack.CUDA_HOST)
 _ON_GPU = (dlpack.CUDA, dlpack.CUDA_MANAGED)
@@ -28,8 +30,8 @@ class CopyNeededError(BufferError, ValueError):
 def from_dlpack(x: Any, /, *, device: Device | str | None = None, copy: bool | None = None) -> Tensor:
     """A tensor over the memory of another library's array, on that array's device unless another is named.
 
-    What is strided or misaligned is copied, and with `copy=False` raises `BufferError`. Borrowed memory is read when
-    a result is computed, so its owner's writes show until then.
+    What is strided or misaligned is copied, and with `copy=False` raises `BufferError`. As with a view, a write
+    to either array shows in the other, and in no earlier result.
 
     >>> import numpy as np, tensorc as tc
     >>> tc.from_dlpack(np.arange(3)).tolist()
@@ -38,9 +40,10 @@ def from_dlpack(x: Any, /, *, device: Device | str | None = None, copy: bool | N
     target = None if device is None else resolve(device)
     if isinstance(x, Tensor):
         _require_same(x.device, target, copy)
-        return conversion.asarray(x, device=target, copy=copy)
+        return _on(x.copy() if copy else x, target)
     if not hasattr(x, "__dlpack__"):
         raise AttributeError(f"from_dlpack: this {type(x).__name__} has no __dlpack__; try tc.asarray(x, copy=False)")
+    refuse_masks(x)
     kind, number = map(int, x.__dlpack_device__())
     if kind in _ON_HOST:
         return _tensor(_request(x, None, copy), target or resolve("cpu"), copy, on_host=True)
@@ -59,7 +62,23 @@ def from_dlpack(x: Any, /, *, device: Device | str | None = None, copy: bool | N
             'With device="cpu" it asks the other library for a copy on the host, which not all can make'
         )
     home = _home(number, target)
-    return conversion.asarray(_tensor(_request(x, dlpack.LEGACY_STREAM, copy), home, copy), device=target)
+    return _on(_tensor(_request(x, dlpack.LEGACY_STREAM, copy), home, copy), target)
+
+
+def _on(x: Tensor, device: Device | None) -> Tensor:
+    return x if device is None or device is x.device else x.to_device(device)
+
+
+def refuse_masks(obj: Any) -> None:
+    """For an array, or lists of them to any depth."""
+    masked, level = sys.modules.get("numpy.ma"), [obj]
+    for _ in range(MOST_AXES + 1 if masked else 0):
+        kinds = set(map(type, level))
+        if masked and any(issubclass(kind, masked.MaskedArray) for kind in kinds):
+            raise TypeError("masked arrays are not supported, since the mask would be lost; pass array.filled(value)")
+        if not any(issubclass(kind, (list, tuple)) for kind in kinds):
+            return
+        level = [item for items in level if isinstance(items, (list, tuple)) for item in items]
 
 
 def _request(x: Any, stream: int | None, copy: bool | None) -> dlpack.Foreign:
@@ -80,6 +99,21 @@ def is_foreign(obj: Any) -> bool:
     return hasattr(obj, "__cuda_array_interface__")
 
 
+def has_memory(obj: Any) -> bool:
+    """Whether `obj` is another library's array, on any device."""
+    return hasattr(obj, "__dlpack__") or hasattr(obj, "__cuda_array_interface__")
+
+
+def in_place(obj: Any) -> Array | Tensor:
+    """What `has_memory`, as NumPy's view of it or as a tensor on its GPU. One that had to be copied is read-only."""
+    if hasattr(obj, "__dlpack__") and _dlpack_kind(obj) in _ON_HOST:
+        return _request(obj, None, None).on_host()
+    if hasattr(obj, "__dlpack__") and _dlpack_kind(obj) not in _ON_GPU:
+        return np.broadcast_to(obj, obj.shape)
+    x = from_dlpack(obj) if hasattr(obj, "__dlpack__") else _from_cuda_interface(obj)
+    return x if x._cell.shared else view(x, x._cell.layout._replace(writeable=False), lambda same: same)
+
+
 def _dlpack_kind(obj: Any) -> int | None:
     try:
         return int(obj.__dlpack_device__()[0])
@@ -87,11 +121,10 @@ def _dlpack_kind(obj: Any) -> int | None:
         return None
 
 
-def from_foreign(obj: Any, dtype: DType | None, device: Device | str | None, copy: bool | None) -> Tensor:
+def from_foreign(obj: Any, device: Device | str | None, copy: bool | None) -> Tensor:
     """`asarray` for what `is_foreign`. DLPack comes first, since it also knows bfloat16."""
     take = from_dlpack if hasattr(obj, "__dlpack__") else _from_cuda_interface
-    x = take(obj, device=device, copy=copy is not False)
-    return conversion.asarray(x, dtype, copy=False if copy is False else None)
+    return take(obj, device=device, copy=copy is not False)
 
 
 def _from_cuda_interface(obj: Any, /, *, device: Device | str | None = None, copy: bool | None = None) -> Tensor:
@@ -107,7 +140,7 @@ def _from_cuda_interface(obj: Any, /, *, device: Device | str | None = None, cop
         home = _home(renderer.locate(foreign.span.address), target)
     _require_same(home, target, copy)
     home.wait_for(stream)
-    return conversion.asarray(_tensor(foreign, home, copy), device=target)
+    return _on(_tensor(foreign, home, copy), target)
 
 
 def _is_on_gpu(device: Device, number: int) -> bool:
@@ -126,13 +159,21 @@ def _require_same(home: Device, target: Device | None, copy: bool | None) -> Non
 
 def _tensor(foreign: dlpack.Foreign, device: Device, copy: bool | None, on_host: bool = False) -> Tensor:
     if foreign.span.nbytes == 0:
-        return conversion.asarray(np.empty(foreign.shape, foreign.dtype.dtype), device=device)
+        return over(device.upload(np.empty(foreign.shape, foreign.dtype.dtype)), foreign.shape, foreign.dtype, device)
     buffer = (_from_host if on_host else _from_device)(foreign, device, copy)
     if copy is False and not buffer.borrowed:
         raise CopyNeededError(
             f'copy=False: device "{device}" borrows only its own memory, where that is dense and aligned'
         )
-    return Tensor(graph.input_(buffer, foreign.shape, foreign.dtype), device)
+    return over(buffer, foreign.shape, foreign.dtype, device)
+
+
+def over(buffer: Buffer, shape: Shape, dtype: DType, device: Device) -> Tensor:
+    """The tensor whose elements are those of a buffer, which may be borrowed."""
+    x = as_array(Tensor(graph.input_(buffer, shape, dtype), device))
+    if buffer.borrowed:
+        x._cell.share(SharedMemory(buffer, shape, dtype, device))
+    return x
 
 
 def _from_host(foreign: dlpack.Foreign, device: Device, copy: bool | None) -> Buffer:
@@ -146,7 +187,7 @@ def _from_device(foreign: dlpack.Foreign, device: Device, copy: bool | None) -> 
     if not foreign.is_dense or (copy and buffer.borrowed):
         elements = graph.input_(buffer, (span.nbytes // foreign.dtype.itemsize,), foreign.dtype)
         at = index.combine(zip(index.axes(foreign.shape), foreign.strides), foreign.start)
-        buffer = lending.copied(graph.view(elements, (at,), foreign.shape), device)
+        (buffer,) = execute.execute([materialised(graph.view(elements, (at,), foreign.shape))], device)
     if copy:
         device.synchronize()  # the owner may write again at once, on any stream
     return buffer

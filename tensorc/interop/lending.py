@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import Any
 
 import numpy as np
 
-from ..ir import graph
 from ..ir.dtypes import bfloat16
-from ..ir.graph import Node
-from ..runtime import cuda_interface, dlpack, execute
-from ..runtime.device import Array, Buffer, Device
-from ..tensor.tensor import Tensor, realize
-
-_described: dict[int, set[Buffer]] = {}
-"""For each live tensor, by its `id`: the buffers that `__cuda_array_interface__` has given the addresses of."""
+from ..runtime import cuda_interface, dlpack
+from ..runtime.device import Array, Buffer
+from ..runtime.donation import duplicate
+from ..tensor.cells import Cell
+from ..tensor.evaluation import compute, writable_buffer
+from ..tensor.sharing import SharedMemory
+from ..tensor.tensor import Tensor
 
 
 def to_numpy(x: Tensor, dtype: Any, copy: bool | None) -> Array:
@@ -33,15 +31,19 @@ def to_dlpack(x: Tensor, stream: Any, max_version: Any, dl_device: Any, copy: bo
         raise BufferError(f'device "{device}" cannot export to DLPack\'s device {wanted}; the host is {dlpack.HOST}')
     if stream is not None and (wanted == dlpack.HOST or not isinstance(stream, int) or stream == 0 or stream < -1):
         raise ValueError(f"stream={stream!r}: the host takes None, and CUDA also -1, 1, 2 or the address of a stream")
-    _compute(x)
     if wanted != own or x.size == 0:
         if copy is False and x.size:
             raise BufferError(f'copy=False: a tensor on "{device}" reaches the host only as a copy')
         array = x.numpy()
-        span = dlpack.Span(array.ctypes.data, array.nbytes, array)
-        return dlpack.pack(span, x.shape, x.dtype, wanted, max_version, copied=copy is not False)
-    buffer = copied(x.node, device) if copy else _lendable(x, copy is None, dlpack.has_flags(max_version))
-    return dlpack.pack(_span(buffer, stream), x.shape, x.dtype, own, max_version, copied=bool(copy))
+        lent = dlpack.describe(array.ctypes.data, x.shape, None, x.dtype, array, read_only=False)
+        return dlpack.pack(lent, wanted, max_version, copied=copy is not False)
+    if not copy and (shared := _shared(x, stream, copy is None, dlpack.has_flags(max_version))):
+        return dlpack.pack(shared, own, max_version, copied=False)
+    if copy is False:
+        raise BufferError(
+            "copy=False: this tensor is read-only or no plain view, or other tensors still read its memory"
+        )
+    return dlpack.pack(_copy(x, stream), own, max_version, copied=True)
 
 
 def to_cuda_interface(x: Tensor) -> dict[str, Any]:
@@ -50,12 +52,12 @@ def to_cuda_interface(x: Tensor) -> dict[str, Any]:
         raise AttributeError(f'a tensor on "{x.device}" has no __cuda_array_interface__; only those on CUDA devices do')
     if x.dtype is bfloat16:
         raise AttributeError("__cuda_array_interface__ has no name for bfloat16; use the other library's from_dlpack")
-    _compute(x)
-    buffer = _lendable(x, may_copy=True, may_be_read_only=True)
-    if id(x) not in _described:  # the borrower holds only `x`, which `x += 1` moves to other memory
-        weakref.finalize(x, _described.pop, id(x), None)
-    _described.setdefault(id(x), set()).add(buffer)
-    return cuda_interface.pack(_span(buffer, dlpack.UNKNOWN_STREAM), x.shape, x.dtype)
+    lent = _shared(x, dlpack.UNKNOWN_STREAM, may_move=True, may_be_read_only=True)
+    if lent is None:
+        lent = _copy(x, dlpack.UNKNOWN_STREAM)
+        lent.span.read_only = True
+    x._cell.described = lent.span  # the borrower holds only `x`
+    return cuda_interface.pack(lent)
 
 
 def to_gpuarray(x: Tensor, /) -> Any:
@@ -65,57 +67,44 @@ def to_gpuarray(x: Tensor, /) -> Any:
     make = getattr(x.device, "gpuarray", None)
     if make is None:
         raise ValueError(f'to_gpuarray: the tensor is on "{x.device}"; move it with x.to_device("pycuda")')
-    _compute(x)
-    buffer = _lendable(x, may_copy=True, may_be_read_only=False)
-    x.device.lend(buffer, dlpack.UNKNOWN_STREAM)
-    return make(buffer, x.shape, x.dtype)
+    lent = _shared(x, dlpack.UNKNOWN_STREAM, may_move=True, may_be_read_only=False)
+    return make(lent or _copy(x, dlpack.UNKNOWN_STREAM))
 
 
-def copied(node: Node, device: Device) -> Buffer:
-    return execute.execute([graph.elementwise("materialise", node, dtype=node.dtype)], device)[0]
+def _copy(x: Tensor, stream: int | None) -> dlpack.Foreign:
+    buffer = duplicate(_checked(x._cell))
+    return dlpack.describe(x.device.lend(buffer, stream), x.shape, None, x.dtype, buffer, read_only=False)
 
 
-def _compute(x: Tensor) -> None:
-    realize(x)
-    x.node.attr.check()
-
-
-def _span(buffer: Buffer, stream: int | None) -> dlpack.Span:
-    return dlpack.Span(buffer.device.lend(buffer, stream), buffer.nbytes, buffer, _is_read_only(buffer))
-
-
-def _is_read_only(buffer: Buffer) -> bool:
-    memory = buffer.memory
-    if not buffer.borrowed:
-        return False
-    return not memory.flags.writeable if isinstance(memory, np.ndarray) else getattr(memory, "read_only", False)
-
-
-def _lendable(x: Tensor, may_copy: bool, may_be_read_only: bool) -> Buffer:
-    """The buffer of `x`, which first moves to a copy if a borrower's write could do harm."""
-    if not _take_sole_hold(x) or (_is_read_only(x.node.attr) and not may_be_read_only):
-        if not may_copy:
-            raise BufferError("copy=False: this tensor's memory is read-only, or other tensors still read it")
-        x.node = graph.input_(copied(x.node, x.device), x.shape, x.dtype)
-        x.node.attr.borrowed = True
-    buffer: Buffer = x.node.attr
+def _checked(cell: Cell) -> Buffer:
+    (buffer,) = compute([cell])
+    buffer.check()
     return buffer
 
 
-def _take_sole_hold(x: Tensor) -> bool:
-    """Mark the memory of `x` as borrowed, if a write to it can change no other tensor.
+def _shared(x: Tensor, stream: int | None, may_move: bool, may_be_read_only: bool) -> dlpack.Foreign | None:
+    """The tensor's own memory, unless it must be lent as a copy. Some borrowers abort on a negative stride."""
+    x._cell.detach_if_alone()
+    base, window = x._cell.base or x._cell, x._cell.layout
+    if window.shifts or not window.writeable or min(window.strides, default=0) < 0:
+        return None
+    shared = base.still_shared() or _share(base, x, may_move)
+    if shared is None or (shared.is_read_only and not may_be_read_only):
+        return None
+    parts, loan = 2 if window.part else 1, shared.lend()
+    start = (window.offset * parts + (window.part == "imag")) * x.itemsize
+    strides = None if window.is_dense else tuple(stride * parts for stride in window.strides)
+    address = x.device.lend(shared.buffer, stream) + start
+    return dlpack.describe(address, x.shape, strides, x.dtype, loan, shared.is_read_only)
 
-    `x` moves to a second buffer over the same memory. If the first then dies, nothing else was holding it.
-    """
-    old = x.node.attr
-    if old.borrowed:
-        return True
-    fresh = Buffer(old.device, old.nbytes, old.handle, old.memory, borrowed=True)
-    release, old.release, survivor = old.release, None, weakref.ref(old)
-    x.node = graph.input_(fresh, x.shape, x.dtype)
-    del old
-    old = survivor()
-    if old is not None:
-        x.node = graph.input_(old, x.shape, x.dtype)
-    (old or fresh).release = release
-    return old is None
+
+def _share(base: Cell, x: Tensor, may_move: bool) -> SharedMemory | None:
+    """A borrower's write must change no earlier result, so memory that others still read is first left to them."""
+    _checked(base)
+    if not may_move and not base.take_sole_hold():
+        return None
+    buffer = writable_buffer(base)
+    if buffer.device is not x.device.home:
+        buffer = x.device.upload(x.device.download(buffer, base.shape, base.dtype, own=False))
+    base.share(shared := SharedMemory(buffer, base.shape, base.dtype, x.device))
+    return shared

@@ -11,7 +11,7 @@ from ..ir import graph
 from ..ir.dtypes import DType, as_dtype
 from ..runtime import devices
 from ..runtime.device import Device
-from ..tensor.tensor import Tensor
+from ..tensor.tensor import Tensor, as_array
 
 
 def state(x: Tensor) -> dict[str, Any]:
@@ -23,8 +23,9 @@ def state(x: Tensor) -> dict[str, Any]:
 def restore(x: Tensor, saved: dict[str, Any]) -> None:
     dtype, shape = as_dtype(saved["dtype"]), tuple(saved["shape"])
     words = np.frombuffer(saved["elements"], f"<{_word(dtype)}").astype(_word(dtype), copy=False)
-    x.device = _device(saved["device"])
-    x.node = graph.input_(x.device.upload(words.view(dtype.dtype).reshape(shape)), shape, dtype)
+    device = _device(saved["device"])
+    Tensor.__init__(x, graph.input_(device.upload(words.view(dtype.dtype).reshape(shape)), shape, dtype), device)
+    as_array(x)
 
 
 def _word(dtype: DType) -> str:

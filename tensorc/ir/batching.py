@@ -61,6 +61,13 @@ def _view(batch: Batch, node: Node) -> Node:
     return graph.view(source, (row, *views.look_through(node, tuple(at))), shape)
 
 
+def _update(batch: Batch, node: Node) -> Node:
+    target, value = map(batch.rows, node.args)
+    row, *at = index.axes(value.shape)
+    region = index.substitute(node.attr, dict(zip(index.axes(node.args[1].shape), at)))
+    return graph.update(target, value, (row, *region)) if batch.size else target
+
+
 def _concat(batch: Batch, node: Node) -> Node:
     return graph.concat([batch.rows(piece) for piece in node.args], node.attr + 1)
 
@@ -137,6 +144,7 @@ def _loop(batch: Batch, node: Node) -> Node:
 RULES: dict[str, Callable[[Batch, Node], Node]] = {
     "map": _map,
     "view": _view,
+    "update": _update,
     "concat": _concat,
     "gather": _gather,
     "contract": _contract,

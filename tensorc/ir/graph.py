@@ -10,6 +10,7 @@
 | map | operands, each of the node's shape or 0-d | `Apply` |
 | view | source | the source's index, over `index.axes(shape)`; outside the source it reads zero |
 | concat | pieces | the axis |
+| update | target, value | where the value goes: the index of the view that would read it, which repeats no element |
 | gather | source, then an int64 position of the node's shape for each of its axes | whether they are surely in range |
 | contract | (batch, m, k) and (batch, k, n) | whether `batch_invariant` has fixed the order of its sums |
 | reduce | operands, as many identities, then the values that `combine` captured | `Reduction` |
@@ -90,6 +91,12 @@ class Node:
 
 class Parameter:
     """Stands for a buffer or a number that each call supplies."""
+
+    __slots__ = ()
+
+
+class Donated(Parameter):
+    """Stands for a buffer that the plan may write over."""
 
     __slots__ = ()
 
@@ -259,7 +266,7 @@ class Graph:
         names = {node: f"%{number}" for number, node in enumerate(self.nodes())}
         lines = []
         for node, name in names.items():
-            detail = {"view": node.attr, "iota": node.attr, "concat": node.attr, "pick": node.attr}.get(node.kind)
+            detail = node.attr if node.kind in ("view", "update", "iota", "concat", "pick") else None
             detail = node.value if node.kind == "constant" else getattr(node.attr, "axes", detail)
             detail = getattr(node.attr, "axis", detail)
             detail = node.attr if node.kind == "argument" else detail
@@ -348,6 +355,10 @@ def cast(x: Node, dtype: DType, op: str = "cast") -> Node:
 
 def view(source: Node, index: Index, shape: Shape) -> Node:
     return make("view", (source,), index, shape, source.dtype)
+
+
+def update(target: Node, value: Node, index: Index) -> Node:
+    return make("update", (target, value), index, target.shape, target.dtype)
 
 
 def concat(pieces: Sequence[Node], axis: int) -> Node:

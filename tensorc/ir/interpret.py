@@ -123,6 +123,12 @@ def _strided(source: Array, view: Node) -> Array:
     return np.lib.stride_tricks.as_strided(source[corner], view.shape, strides, writeable=False)
 
 
+def _update(node: Node, args: list[Array]) -> Array:
+    result, value = np.array(args[0]), args[1]
+    result[tuple(np.broadcast_to(at, value.shape) for at in _evaluate_index(node.attr, value.shape))] = value
+    return result
+
+
 def _gather(node: Node, args: list[Array]) -> Array:
     source, *positions = args
     return np.asarray(source[tuple(positions)])
@@ -225,6 +231,7 @@ _RULES: dict[str, Callable[[Node, list[Any]], Any]] = {
     "contract": _contract,
     "reduce": _reduce,
     "scan": _scan,
+    "update": _update,
     "scatter": _scatter,
     "sort": lambda node, args: np.argsort(args[0], axis=1, kind="stable").astype(np.int64),
     "loop": _loop,

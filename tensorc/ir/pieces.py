@@ -91,6 +91,12 @@ def varying_axes(root: Node) -> set[int]:
     return found[root]
 
 
+def checks_indices(roots: Sequence[Node]) -> bool:
+    """Whether computing them may turn out to be an `IndexError`."""
+    inner = (x.attr.roots for x in walk(roots) if x.kind == "loop")
+    return any(x.kind == "gather" and not x.attr for x in walk(roots)) or any(map(checks_indices, inner))
+
+
 def materialised(node: Node) -> Node:
     """A copy that is always stored."""
     return graph.elementwise("materialise", node, dtype=node.dtype)

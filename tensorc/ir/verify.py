@@ -59,6 +59,13 @@ def _view(node: Node) -> Checks:
     yield node.dtype is source.dtype, "a view keeps the dtype"
 
 
+def _update(node: Node) -> Checks:
+    target, value = node.args
+    yield (target.shape, target.dtype, value.dtype) == (node.shape, node.dtype, node.dtype), "the value does not fit"
+    yield all(x.free <= set(index.axes(value.shape)) for x in node.attr), "an index uses a foreign variable"
+    yield len(node.attr) == len(node.shape), "it needs one index for each axis of the target"
+
+
 def _concat(node: Node) -> Checks:
     def others(x: Node) -> tuple[int, ...]:
         return x.shape[: node.attr] + x.shape[node.attr + 1 :]
@@ -145,5 +152,5 @@ def _pick(node: Node) -> Checks:
 _CHECKS = {
     **dict.fromkeys(("input", "scalar", "argument", "constant"), _leaf),
     **{check.__name__[1:]: check for check in (_iota, _map, _view, _concat, _gather, _contract, _reduce, _pick)},
-    **{"scan": _scan, "scatter": _scatter, "sort": _sort, "loop": _loop},
+    **{"update": _update, "scan": _scan, "scatter": _scatter, "sort": _sort, "loop": _loop},
 }

@@ -52,11 +52,11 @@ def permute(x: Node, order: Sequence[int]) -> Node:
 def broadcast(x: Node, shape: Shape) -> Node:
     if shape == x.shape:
         return x
-    return graph.view(x, _broadcast(x.shape, shape), shape)
+    return graph.view(x, broadcast_index(x.shape, shape), shape)
 
 
 @functools.lru_cache(4096)
-def _broadcast(source: Shape, shape: Shape) -> Index:
+def broadcast_index(source: Shape, shape: Shape) -> Index:
     at = index.axes(shape)[len(shape) - len(source) :]
     return tuple(index.ZERO if n == 1 else i for i, n in zip(at, source))
 

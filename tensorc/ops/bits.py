@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ..ir import graph
-from ..ir.dtypes import as_dtype, tfloat32
-from ..tensor.tensor import Tensor, wrap
+from ..ir.dtypes import DType, as_dtype, tfloat32
+from ..tensor.tensor import Tensor, view, wrap
 from .conversion import asarray
 from .elementwise import apply
 
@@ -18,12 +18,23 @@ def bitcast(x: Any, dtype: Any, /) -> Tensor:
     >>> hex(tc.bitcast(tc.asarray(1.0, tc.float32, device="reference"), tc.uint32))
     '0x3f800000'
     """
-    x, wanted = asarray(x), as_dtype(dtype)
+    x = asarray(x)
+    return wrap(graph.cast(x.node, _same_size(x, dtype), "bitcast"), x.device)
+
+
+def bit_view(x: Tensor, dtype: Any) -> Tensor:
+    wanted, layout = _same_size(x, dtype), x._cell.layout
+    window = layout._replace(dtype=wanted, writeable=layout.writeable and x.dtype is not tfloat32)
+    return view(x, window, lambda y: graph.cast(y, wanted, "bitcast")) if x.shape else bitcast(x, dtype)
+
+
+def _same_size(x: Tensor, dtype: Any) -> DType:
+    wanted = as_dtype(dtype)
     if x.dtype.kind not in "iuf" or wanted.kind not in "iuf" or wanted is tfloat32:
         raise TypeError(f"bitcast takes integers and real floats, and gives no tfloat32: not {x.dtype} to {wanted}")
     if x.dtype.bits != wanted.bits:
         raise ValueError(f"bitcast: {x.dtype} has {x.dtype.bits} bits, and {wanted} has {wanted.bits}")
-    return wrap(graph.cast(x.node, wanted, "bitcast"), x.device)
+    return wanted
 
 
 def complex(real: Any, imag: Any, /) -> Tensor:

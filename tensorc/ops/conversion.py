@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -12,14 +11,14 @@ from ..ir import graph, views
 from ..ir.dtypes import DType, as_dtype, bool_, round_to, tfloat32
 from ..ir.graph import Node
 from ..ir.pieces import any_of, compare
-from ..runtime.device import Array, Buffer, Device
+from ..runtime.device import Array, Device
 from ..runtime.devices import resolve
 from ..tensor.checks import checking
 from ..tensor.errstate import raising
 from ..tensor.limits import MOST_AXES
 from ..tensor.numbers import TracedNumber, number_node
 from ..tensor.promotion import NUMBERS, default_dtype, integer_range, shared_dtype
-from ..tensor.tensor import Tensor, result_node, wrap
+from ..tensor.tensor import Tensor, as_array, wrap
 from .float_errors import check_cast, check_number
 
 
@@ -44,12 +43,12 @@ def require_room(x: Tensor, dtype: DType) -> None:
 
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Device | str | None = None) -> Tensor:
     """`x` with another dtype. Floats round to the nearest, and toward zero when they become integers."""
-    x = asarray(x, device=device)
-    return _from_tensor(x, as_dtype(dtype), x.device, copy or None)
+    x, wanted = asarray(x, device=device), as_dtype(dtype)
+    return Tensor(x.node, x.device) if copy and wanted is x.dtype else _from_tensor(x, wanted, x.device, None)
 
 
 def is_column_major(order: str | None) -> bool:
-    """Tensors have no layout of their own, so NumPy's orders "A" and "K" mean "C"."""
+    """It also checks that `order` is one of NumPy's."""
     if order is not None and not (isinstance(order, str) and order in ("C", "F", "A", "K")):
         error = ValueError if isinstance(order, str) else TypeError
         raise error(f'order is "C", "F", "A" or "K", not {order!r}')
@@ -82,21 +81,22 @@ def asarray(
             require_room(obj, wanted)
         return _from_tensor(obj, wanted or obj.dtype, obj.device if device is None else resolve(device), copy)
     if borrowing.is_foreign(obj):
-        return borrowing.from_foreign(obj, wanted, device, copy)
+        x = borrowing.from_foreign(obj, device, copy)
+        return _from_tensor(x, wanted or x.dtype, x.device, False if copy is False else None)
     if copy is False:
         return _borrow(obj, wanted, resolve(device))
     if isinstance(obj, NUMBERS):
         if wanted is not None and isinstance(obj, np.generic):
-            return asarray(asarray(obj, device=device), wanted)
+            return as_array(asarray(asarray(obj, device=device), wanted))
         node = number_node(obj, wanted or _scalar_dtype(obj))
         if raising():
             check_number(obj, node, resolve(device))
-        return wrap(node, resolve(device))
+        return as_array(wrap(node, resolve(device)))
     if isinstance(obj, (list, tuple)) and (inner := first_lazy(obj)) is not None:
         return _stack(obj, wanted, inner.device if device is None and type(inner) is Tensor else resolve(device))
     host = host_array(obj, wanted)
     target = resolve(device)
-    return wrap(graph.input_(target.upload(host), host.shape, wanted or as_dtype(host.dtype)), target)
+    return as_array(wrap(graph.input_(target.upload(host), host.shape, wanted or as_dtype(host.dtype)), target))
 
 
 def array(
@@ -111,7 +111,7 @@ def array(
 ) -> Tensor:
     """As `asarray`, but always a new tensor, with at least `ndmin` axes."""
     x = asarray(obj, dtype, order, device=device, copy=copy)
-    return x if ndmin <= x.ndim else wrap(views.reshape(x.node, (1,) * (ndmin - x.ndim) + x.shape), x.device)
+    return x if ndmin <= x.ndim else x[(None,) * (ndmin - x.ndim)]
 
 
 def _scalar_dtype(number: Any) -> DType:
@@ -127,10 +127,7 @@ def _from_tensor(x: Tensor, dtype: DType, device: Device, copy: bool | None) -> 
         if raising() and node is not source:
             check_cast(source, node, result)
         return result
-    if not copy:
-        return x
-    holder = x.node.attr
-    return Tensor(result_node(holder, x.shape, dtype) if isinstance(holder, Buffer) else x.node, device)
+    return as_array(Tensor(x.node, device)) if copy else x
 
 
 def first_lazy(items: list[Any] | tuple[Any, ...], depth: int = 1) -> Any:
@@ -156,10 +153,7 @@ def _stack(items: list[Any] | tuple[Any, ...], dtype: DType | None, device: Devi
 
 
 def _numpy_view(obj: Any) -> Array:
-    masked = sys.modules.get("numpy.ma")
-    kinds = set(map(type, obj)) if isinstance(obj, (list, tuple)) else {type(obj)}
-    if masked is not None and any(issubclass(kind, masked.MaskedArray) for kind in kinds):
-        raise TypeError("masked arrays are not supported, since the mask would be lost; pass array.filled(value)")
+    borrowing.refuse_masks(obj)
     found = np.asarray(obj)
     if found.dtype.kind in "OSUT":
         what = "object" if found.dtype.kind == "O" else "string"
@@ -195,4 +189,4 @@ def _borrow(obj: Any, dtype: DType | None, device: Device) -> Tensor:
             f'copy=False: device "{device}" cannot borrow this array. Only devices that compute in host memory can, '
             "and only what is C-contiguous, aligned and in native byte order"
         )
-    return wrap(graph.input_(buffer, host.shape, own), device)
+    return borrowing.over(buffer, host.shape, own, device)

@@ -15,7 +15,7 @@ from ..runtime.device import Device
 from ..runtime.devices import resolve
 from ..tensor.numbers import concrete
 from ..tensor.promotion import integer_range, promote, type_of
-from ..tensor.tensor import Tensor, wrap
+from ..tensor.tensor import Tensor, as_array, wrap
 from .conversion import asarray, astype
 from .elementwise import equal, floor, where
 from .manipulation import broadcast_arrays, broadcast_to, moveaxis, reshape
@@ -29,8 +29,8 @@ def full(shape: Sizes, fill_value: Any, dtype: Any = None, order: str = "C", *, 
     """One value everywhere. It gives the dtype, unless that is named."""
     value, sizes = asarray(fill_value, dtype, order, device=device), as_shape("full", shape)
     if value.node.kind == "constant" and not value.shape:
-        return wrap(graph.constant(value.node.value, value.dtype, sizes), value.device)
-    return broadcast_to(value, sizes)
+        return as_array(wrap(graph.constant(value.node.value, value.dtype, sizes), value.device))
+    return broadcast_to(value, sizes).copy()
 
 
 def zeros(shape: Sizes, dtype: Any = None, order: str = "C", *, device: Place = None) -> Tensor:

@@ -12,7 +12,6 @@ from ..ir.graph import Node, Scatter
 from ..ir.index import Shape
 from ..ir.pieces import expand, size_node
 from ..tensor.tensor import Tensor, wrap
-from ..tracing import pytree
 from .conversion import asarray
 from .elementwise import clip, minimum, where
 from .operands import as_shape, common_device, is_several, require_broadcastable
@@ -44,7 +43,8 @@ def dynamic_slice(x: Any, start_indices: Any, slice_sizes: Sequence[int]) -> Ten
 
 def dynamic_update_slice(x: Any, update: Any, start_indices: Any) -> Tensor:
     """`x` with `update` in the place of the block that `dynamic_slice` would give."""
-    x = asarray(x, device=common_device("dynamic_update_slice", (x, update, *pytree.flatten(start_indices)[0])))
+    given = start_indices if isinstance(start_indices, (tuple, list)) else [start_indices]
+    x = asarray(x, device=common_device("dynamic_update_slice", (x, update, *given)))
     update = asarray(update, x.dtype, device=x.device)
     x, starts = _starts("dynamic_update_slice", x, start_indices, update.shape)
     if not update.size:

@@ -18,7 +18,7 @@ from ..tensor import intervals
 from ..tensor.errstate import raising
 from ..tensor.numbers import number_node
 from ..tensor.promotion import NUMBERS, integer_range, promote, type_of
-from ..tensor.tensor import Tensor, wrap
+from ..tensor.tensor import Tensor, view, wrap
 from .conversion import asarray, astype, cast, require_room
 from .float_errors import check_map, check_number
 from .operands import broadcast, common_device, refuse_if, tensors
@@ -66,13 +66,13 @@ def apply(op: str, *operands: Any, name: str | None = None) -> Tensor:
         type(x) is Tensor
         and len(operands) <= 2
         and not (x._is_weak or is_checked)
-        and _keeps_dtype(op, x.node.dtype.name)
+        and _keeps_dtype(op, x._cell.dtype.name)
     ):
         # The commonest cases need no promotion.
         own, fast = x.node, settings.current().math == "fast"
         if len(operands) == 1:
             return wrap(graph.elementwise(op, own, fast=fast), x.device)
-        if type(y) is Tensor and y.device is x.device and y.node.dtype is own.dtype and y.node.shape == own.shape:
+        if type(y) is Tensor and y.device is x.device and y._cell.dtype is own.dtype and y._cell.shape == own.shape:
             return wrap(graph.elementwise(op, own, y.node, fast=fast), x.device)
         if (type(y) is float or type(y) is int) and own.dtype.kind == "f":
             return wrap(graph.elementwise(op, own, number_node(y, own.dtype), fast=fast), x.device)
@@ -135,6 +135,17 @@ def _for_kinds(op: str, kinds: str, otherwise: Callable[[Tensor], Tensor], doc: 
     return _named(function, op, doc)
 
 
+def _part(op: str, x: Tensor) -> Tensor:
+    is_scalar = not x.shape and x._cell.base is None and not x._cell.is_array
+    if x.dtype.kind == "c":
+        window = x._cell.layout._replace(dtype=x.dtype.real, part=op)
+        return apply(op, x) if is_scalar else view(x, window, lambda z: graph.elementwise(op, z))
+    if op == "real":
+        return _unchanged(x) if is_scalar or x.dtype is not promote(x.dtype) else x
+    zeros = _filled(x, False, promote(x.dtype))
+    return zeros if is_scalar else view(zeros, zeros._cell.layout._replace(writeable=False), lambda same: same)
+
+
 add = _binary("add", "x1 + x2.")
 subtract = _binary("subtract", "x1 - x2.")
 multiply = _binary("multiply", "x1 * x2.")
@@ -184,8 +195,8 @@ trunc = _for_kinds("trunc", "fc", _unchanged, "Round toward zero.")
 conj = _for_kinds(
     "conj", "c", lambda x: _unchanged(astype(x, int8) if x.dtype is bool_ else x), "The complex conjugate."
 )
-real = _for_kinds("real", "c", _unchanged, "The real part.")
-imag = _for_kinds("imag", "c", lambda x: _filled(x, False, promote(x.dtype)), "The imaginary part.")
+real = _named(lambda x, /: _part("real", asarray(x)), "real", "The real part, as a view.")
+imag = _named(lambda x, /: _part("imag", asarray(x)), "imag", "The imaginary part, as a view.")
 isnan = _for_kinds("isnan", "fc", lambda x: _filled(x, False, bool_), "Whether any part is NaN.")
 isinf = _for_kinds("isinf", "fc", lambda x: _filled(x, False, bool_), "Whether any part is infinite.")
 isfinite = _for_kinds("isfinite", "fc", lambda x: _filled(x, True, bool_), "Whether no part is infinite or NaN.")

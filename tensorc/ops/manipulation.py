@@ -8,9 +8,9 @@ from typing import Any
 
 from ..ir import graph, index, views
 from ..ir.dtypes import as_dtype, bool_
-from ..ir.index import Shape
+from ..ir.index import Index, Shape
 from ..tensor.promotion import can_cast, shared_dtype
-from ..tensor.tensor import Axes, Tensor, wrap
+from ..tensor.tensor import Axes, Tensor, view, wrap
 from .conversion import asarray, cast, is_column_major
 from .operands import (
     as_axes,
@@ -25,21 +25,48 @@ from .operands import (
 )
 
 
+def reindexed(x: Tensor, at: Index, shape: Shape, writeable: bool = True) -> Tensor:
+    """The view of the elements `at`, an affine index over `index.axes(shape)`."""
+    window = x._cell.layout.reindexed(at, shape)
+    return view(x, window if writeable else window._replace(writeable=False), lambda y: views.reindex(y, at, shape))
+
+
+def _axes_in_order(x: Tensor, order: str) -> Sequence[int]:
+    """From the slowest axis to the fastest, under one of NumPy's orders."""
+    axes, strides = range(x.ndim), x._cell.layout.strides
+    if is_column_major(order) or (order == "A" and not x._cell.layout.is_dense and transpose(x)._cell.layout.is_dense):
+        return axes[::-1]
+    return sorted(axes, key=lambda axis: -abs(strides[axis]) or -math.inf) if order == "K" else axes
+
+
 def reshape(x: Any, /, shape: int | Sequence[int], order: str = "C", *, copy: bool | None = None) -> Tensor:
-    """The same elements in another shape, by rows, or with order "F", by columns. One size may be -1, for the rest."""
+    """The same elements in another shape, by rows, or with order "F", by columns. One size may be -1, for the rest.
+
+    It is a view wherever NumPy's is. `copy=False` raises `ValueError` elsewhere.
+    """
     x, wanted = asarray(x, copy=copy or None), integers(shape)
-    if order != "C" and is_column_major(order):
-        return transpose(reshape(transpose(x), wanted[::-1]))
+    if order != "C" and _axes_in_order(x, "A" if order == "K" else order) != range(x.ndim):
+        return transpose(reshape(transpose(x), wanted[::-1], copy=copy))
+    if order == "F" and len(wanted) > 1:
+        return transpose(reshape(x, wanted[::-1], copy=copy))
     known = math.prod(size for size in wanted if size != -1)
     sizes = tuple(x.size // known if size == -1 and known else size for size in wanted)
     if wanted.count(-1) > 1 or any(size < 0 for size in sizes) or math.prod(sizes) != x.size:
         raise ValueError(f"reshape: the {x.size} elements of shape {x.shape} do not make the shape {wanted}")
+    if not x.shape and not x._cell.is_array and x._cell.base is None:  # one of NumPy's scalars, which nothing changes
+        return wrap(views.reshape(x.node, sizes), x.device)
+    if (window := x._cell.layout.reshaped(sizes)) is not None:
+        return view(x, window, lambda y: views.reshape(y, sizes))
+    if copy is False:
+        raise ValueError(f"reshape: this view of shape {x.shape} takes the shape {sizes} only as a copy")
     return wrap(views.reshape(x.node, sizes), x.device)
 
 
 def ravel(x: Any, /, order: str = "C") -> Tensor:
-    """The elements in one row."""
-    return reshape(x, -1, order)
+    """The elements in one row: a view if they lie one after another in that order."""
+    x = asarray(x)
+    x = x if order == "C" else permute_dims(x, _axes_in_order(x, order))
+    return reshape(x, -1, copy=not x._cell.layout.is_dense)
 
 
 def permute_dims(x: Any, /, axes: int | Sequence[int]) -> Tensor:
@@ -48,7 +75,9 @@ def permute_dims(x: Any, /, axes: int | Sequence[int]) -> Tensor:
     order = as_axes("permute_dims", axes, x.ndim)
     if len(order) != x.ndim:
         raise ValueError(f"permute_dims: {axes} is no order for the {x.ndim} axes of shape {x.shape}")
-    return wrap(views.permute(x.node, order), x.device)
+    shape = tuple(x.shape[axis] for axis in order)
+    at = dict(zip(order, index.axes(shape)))
+    return reindexed(x, tuple(at[axis] for axis in range(x.ndim)), shape)
 
 
 def transpose(x: Any, /, axes: Axes = None) -> Tensor:
@@ -102,10 +131,10 @@ def squeeze(x: Any, /, axis: Axes = None) -> Tensor:
 
 
 def broadcast_to(x: Any, /, shape: int | Sequence[int]) -> Tensor:
-    """`x` repeated along new axes and those of size 1."""
+    """`x` repeated along new axes and those of size 1, as a read-only view."""
     x, target = asarray(x), as_shape("broadcast_to", shape)
     require_broadcastable("broadcast_to", x.shape, target)
-    return wrap(views.broadcast(x.node, target), x.device)
+    return reindexed(x, views.broadcast_index(x.shape, target), target, writeable=False)
 
 
 def broadcast_shapes(*shapes: int | Sequence[int]) -> Shape:
@@ -117,15 +146,15 @@ def broadcast_arrays(*arrays: Any) -> tuple[Tensor, ...]:
     """The tensors, each broadcast to the shape that they share."""
     found = tensors("broadcast_arrays", arrays)
     shape = broadcast("broadcast_arrays", [x.shape for x in found])
-    return tuple(broadcast_to(x, shape) for x in found)
+    return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in found)
 
 
 def flip(x: Any, /, axis: Axes = None) -> Tensor:
     """`x` reversed along some axes, or along all."""
     x = asarray(x)
     axes = as_axes("flip", axis, x.ndim)
-    ranges = [range(size)[:: -1 if place in axes else 1] for place, size in enumerate(x.shape)]
-    return wrap(views.window(x.node, ranges), x.device)
+    at = [size - 1 - i if place in axes else i for place, (i, size) in enumerate(zip(index.axes(x.shape), x.shape))]
+    return reindexed(x, tuple(at), x.shape)
 
 
 def roll(x: Any, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
@@ -205,7 +234,7 @@ def tile(x: Any, /, reps: int | Sequence[int]) -> Tensor:
     sizes = (1,) * (len(counts) - x.ndim) + x.shape
     pairs = list(zip((1,) * (len(sizes) - len(counts)) + counts, sizes))
     spaced = reshape(x, [n for size in sizes for n in (1, size)])
-    return reshape(broadcast_to(spaced, [n for pair in pairs for n in pair]), [a * b for a, b in pairs])
+    return reshape(broadcast_to(spaced, [n for pair in pairs for n in pair]), [a * b for a, b in pairs], copy=True)
 
 
 def sliding_window_view(x: Any, /, window_shape: int | Sequence[int], axis: Axes = None) -> Tensor:
@@ -229,7 +258,7 @@ def sliding_window_view(x: Any, /, window_shape: int | Sequence[int], axis: Axes
     source = list(at[: x.ndim])
     for each, offset in zip(axes, at[x.ndim :]):
         source[each] += offset
-    return wrap(views.reindex(x.node, tuple(source), (*starts, *window)), x.device)
+    return reindexed(x, tuple(source), (*starts, *window), writeable=False)
 
 
 def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Tensor:

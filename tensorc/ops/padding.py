@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ..ir import views
+from ..ir import index, updates, views
 from ..tensor.tensor import Tensor, wrap
 from .conversion import asarray
 from .creation import arange, full
 from .elementwise import clip, minimum
-from .indexing import place, take
+from .indexing import take
 from .operands import common_device
 
 _MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -64,8 +64,8 @@ def _pad_constant(x: Tensor, widths: Any, value: Any) -> Tensor:
         return background
     if background.node.kind == "constant" and not any(background.node.attr):
         return wrap(views.window(x.node, grown), x.device)
-    middle = [range(before, before + size) for size, (before, _) in zip(x.shape, widths)]
-    return wrap(place(x.node, x.shape, middle, background.node), x.device)
+    middle = tuple(i - steps.start for i, steps in zip(index.axes(x.shape), grown))
+    return wrap(updates.updated(background.node, x.node, middle), x.device)
 
 
 def _fold_back(positions: Tensor, size: int, mode: str) -> Tensor:

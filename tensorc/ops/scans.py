@@ -1,114 +1,24 @@
-"""Scans and reductions with a combine function of the user's own, and the cumulative sum and product."""
+"""The cumulative sum and product."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
+from .. import settings
 from ..ir import graph, views
 from ..ir.dtypes import DType
-from ..ir.graph import Function, Jumps, Node, Reduction, Scan
-from ..ir.index import Shape
-from ..ir.ops import OPS
-from ..runtime.device import Device
+from ..ir.graph import Function, Jumps, Node, Scan
 from ..tensor.errstate import raising
-from ..tensor.promotion import NUMBERS, promote, type_of
-from ..tensor.tensor import Axes, Tensor, wrap
-from ..tracing import pytree
-from ..tracing.combine import Layout, Traced, Tracer
+from ..tensor.promotion import promote
+from ..tensor.tensor import Tensor, wrap
 from .conversion import asarray, astype
 from .creation import full
-from .float_errors import check_accumulation, summed
+from .float_errors import check_accumulation
 from .manipulation import concat, ravel
-from .operands import as_axes, as_axis, broadcast, common_device, require_broadcastable, tensors
+from .operands import as_axis
 from .reductions import narrow, total_dtype
 from .ufuncs import takes_out
-
-Code = Callable[..., Any]
-
-
-def associative_scan(
-    combine: Code,
-    xs: Any,
-    axis: int = -1,
-    reverse: bool = False,
-    *,
-    init: Any = None,
-    apply: Code | None = None,
-    lift: Code | None = None,
-    advance: Code | None = None,
-) -> Any:
-    """Every prefix of `xs` along an axis, joined by `combine(earlier, later)`. With `reverse`: flip, scan, flip.
-
-    `xs` is a tensor or a nest of them, which broadcast together. `combine` is elementwise and associative; it need
-    not commute. `lift(x)` makes the elements that it joins, and `init` is an element that comes before them all.
-
-    With `apply`, `init` is a state of any kind, and the result is the state after each `state = apply(state, x)`.
-    Serial stretches use only `apply`. To pass over a stretch at once takes `advance(state, element)`. That is `apply`
-    itself if there is no `lift`, and `combine` if a state is like an element; failing both, each row runs serially.
-
-    >>> import tensorc as tc
-    >>> a, b = tc.asarray([0.5, 0.5, 0.5]), tc.asarray([1.0, 2.0, 3.0])
-    >>> compose = lambda f, g: (f[0] * g[0], g[0] * f[1] + g[1])
-    >>> tc.associative_scan(compose, (a, b), init=8.0, apply=lambda h, x: x[0] * h + x[1]).tolist()
-    [5.0, 4.5, 5.25]
-    """
-    return _scan("associative_scan", "scan", combine, xs, axis, reverse, init, apply, lift, advance)
-
-
-def _scan(
-    name: str,
-    label: str,
-    combine: Code,
-    xs: Any,
-    axis: int,
-    reverse: bool = False,
-    init: Any = None,
-    apply: Code | None = None,
-    lift: Code | None = None,
-    advance: Code | None = None,
-) -> Any:
-    if (apply is not None and init is None) or (advance is not None and apply is None):
-        raise TypeError(f"{name}: apply needs init, the state to start from, and advance needs apply")
-    if lift and not apply:
-        leaves, structure = pytree.flatten(xs)
-        xs = lift(pytree.unflatten(structure, tensors(name, leaves)))
-    operands, given, device = _operands(name, xs, init)
-    shape = operands[0].shape
-    axis = as_axis(name, axis, len(shape))
-    row = shape[:axis] + shape[axis + 1 :]
-    tracer = Tracer(name, [(*shape[:axis], 1, *shape[axis + 1 :]), row], device)
-    lifted = tracer.trace("lift", lift if lift and apply else lambda x: x, [given])
-    element = lifted.layout if lift and apply else given
-    joined = tracer.trace("combine", combine, [element, element], element)
-    if apply is None:
-        state, step = element, joined
-        jump: Traced | None = joined
-    else:
-        state = _state_layout(init, element, promote(*given.dtypes))
-        step, jump = _steps(tracer, apply, lift, advance, (state, given), lifted, joined)
-    initial = [] if init is None else _starts(name, init, state, shape, (axis,), device)
-    jumps = Jumps(*map(tracer.function, (lifted, joined, jump))) if jump else None
-    scan = Scan(label, axis, bool(reverse), len(operands), init is not None, tracer.function(step), jumps)
-    results = _results(build_scan(scan, [*operands, *initial, *tracer.captures]), state, device)
-    if raising():
-
-        def total(*ones: Node) -> Node:
-            rows = [
-                views.reshape(x, (*shape[:axis], 1, *shape[axis + 1 :])) if x.shape else x for x in ones[scan.count :]
-            ]
-            terms = summed([views.broadcast(x, shape) for x in (*ones[: scan.count], *rows)])
-            with np.errstate(all="ignore"):
-                node: Node = associative_scan(operator.add, Tensor(terms, device), axis, reverse).node
-            return node
-
-        for x in pytree.flatten(results)[0]:
-            given_nodes = [*operands, *initial, *tracer.captures]
-            check_accumulation(name if label == "scan" else label, x, given_nodes, total, multiplies=label == "cumprod")
-    return results
 
 
 def build_scan(scan: Scan, args: Sequence[Node]) -> Sequence[Node]:
@@ -125,120 +35,14 @@ def build_scan(scan: Scan, args: Sequence[Node]) -> Sequence[Node]:
     return [views.broadcast(x, shape) for x in scan.step(*spread)]
 
 
-def _steps(
-    tracer: Tracer,
-    apply: Code,
-    lift: Code | None,
-    advance: Code | None,
-    layouts: tuple[Layout, Layout],
-    lifted: Traced,
-    joined: Traced,
-) -> tuple[Traced, Traced | None]:
-    """What takes a state past one position, and what takes it past an element, if anything does."""
-    state, element = layouts[0], lifted.layout
-    try:
-        step = tracer.trace("apply", apply, layouts, state)
-    except (TypeError, ValueError, IndexError, KeyError) as error:
-        if lift is None or advance is not None or element.structure == layouts[1].structure:
-            raise
-        try:  # it cannot take an x, so it is written for elements
-            step = tracer.trace("apply", lambda before, x: apply(before, lift(x)), layouts, state)
-        except (TypeError, ValueError, IndexError, KeyError):
-            raise error from None
-        advance = apply
-    if advance is not None:
-        return step, tracer.trace("advance", advance, [state, element], state)
-    if lifted.results == lifted.parameters:
-        return step, step
-    alike = state.structure == element.structure and [x.accumulator for x in state.dtypes] == list(element.dtypes)
-    return step, joined if alike else None
+def _running(op: str, label: str, dtype: DType, axis: int, reverse: bool = False) -> Scan:
+    pair = graph.argument(0, dtype), graph.argument(1, dtype)
+    combine = Function(pair, (graph.elementwise(op, *pair, fast=settings.current().math == "fast"),))
+    return Scan(label, axis, reverse, 1, False, combine, Jumps(Function(pair[:1], pair[:1]), combine, combine))
 
 
-def _operands(name: str, xs: Any, init: Any) -> tuple[list[Node], Layout, Device]:
-    """The leaves of `xs` at one shape, in the dtypes that they are accumulated in."""
-    leaves, structure = pytree.flatten(xs)
-    if not leaves:
-        raise ValueError(f"{name} needs at least one tensor")
-    device = common_device(name, [*leaves, *pytree.flatten(init)[0]])
-    nodes = [x.node for x in tensors(name, [asarray(leaf, device=device) for leaf in leaves])]
-    shape = broadcast(name, [node.shape for node in nodes])
-    widened = [views.broadcast(graph.cast(node, node.dtype.accumulator), shape) for node in nodes]
-    return widened, Layout(structure, tuple(node.dtype for node in nodes)), device
-
-
-def _state_layout(init: Any, element: Layout, given: DType) -> Layout:
-    """A Python number takes the dtype of its counterpart in an element, or else of all the element's parts together."""
-    leaves, structure = pytree.flatten(init)
-    like = element.dtypes if structure == element.structure else [promote(*element.dtypes)] * len(leaves)
-    like = [given if dtype is given.accumulator else dtype for dtype in like]  # lift was traced on accumulators
-    dtypes = [
-        kind if isinstance(kind, DType) else promote(dtype, kind) for kind, dtype in zip(map(type_of, leaves), like)
-    ]
-    return Layout(structure, tuple(dtypes))
-
-
-def _starts(name: str, init: Any, layout: Layout, shape: Shape, axes: Sequence[int], device: Device) -> list[Node]:
-    """`init` as nodes that are 0-d or have the shape of the rows. One number stands for all the parts."""
-    leaves = pytree.flatten(init)[0]
-    if isinstance(init, dict) and layout.structure and set(init) == set(layout.structure[1]):
-        leaves = pytree.flatten([init[key] for key in layout.structure[1]])[0]
-    leaves = leaves * len(layout.dtypes) if isinstance(init, NUMBERS) else leaves
-    if len(leaves) != len(layout.dtypes):
-        raise TypeError(f"{name}: init has {len(leaves)} parts, and {layout} needs {len(layout.dtypes)}")
-    row = tuple(size for axis, size in enumerate(shape) if axis not in axes)
-    starts = []
-    for leaf, dtype in zip(leaves, layout.dtypes):
-        node = asarray(leaf, dtype.accumulator, device=device).node
-        if len(node.shape) == len(shape) and all(node.shape[axis] == 1 for axis in axes):
-            node = views.reshape(node, tuple(size for axis, size in enumerate(node.shape) if axis not in axes))
-        require_broadcastable(f"{name}: init", node.shape, row)
-        starts.append(views.broadcast(node, row) if node.shape else node)
-    return starts
-
-
-def _results(nodes: Sequence[Node], layout: Layout, device: Device) -> Any:
-    results = [wrap(narrow(node, promote(dtype)), device) for node, dtype in zip(nodes, layout.dtypes)]
-    return pytree.unflatten(layout.structure, results)
-
-
-def reduce(combine: Code, xs: Any, init: Any, axis: Axes = -1, *, keepdims: bool = False) -> Any:
-    """`xs` joined in order by `combine(earlier, later)`, which is elementwise and associative, and need not commute.
-
-    `xs` is a tensor or a nest of them, and `init` the identity: a scalar, or a nest of them.
-
-    >>> import tensorc as tc
-    >>> digits = tc.asarray([4, 0, 7])
-    >>> tc.reduce(lambda a, b: (a[0] * b[1] + b[0], a[1] * b[1]), (digits, 10), (0, 1))[0].item()
-    407
-    """
-    operands, layout, device = _operands("reduce", xs, init)
-    shape = operands[0].shape
-    axes = tuple(sorted(as_axes("reduce", axis, len(shape))))
-    kept = tuple(1 if place in axes else size for place, size in enumerate(shape))
-    tracer = Tracer("reduce", [kept, tuple(size for place, size in enumerate(shape) if place not in axes)], device)
-    function = tracer.function(tracer.trace("combine", combine, [layout, layout], layout))
-    identities = _starts("reduce", init, layout, shape, axes, device)
-    nodes = graph.reduce(Reduction("reduce", axes, function, commutes(function)), operands, identities, tracer.captures)
-    results = _results([views.reshape(node, kept) if keepdims else node for node in nodes], layout, device)
-
-    def total(*ones: Node) -> Node:
-        terms = graph.reduce_with("add", "sum", summed(ones[: len(operands)]), axes, 0)
-        return views.reshape(summed([terms, *ones[len(operands) :]]), kept if keepdims else terms.shape)
-
-    for x in pytree.flatten(results)[0] if raising() else ():
-        check_accumulation("reduce", x, [*operands, *identities, *tracer.captures], total)
-    return results
-
-
-def commutes(combine: Function) -> bool:
-    """Whether each result is one commutative operation on the two values in its own place."""
-    count = len(combine.results)
-    return all(
-        result.kind == "map"
-        and (OPS[result.op].commutative or result.op in ("maximum", "minimum"))
-        and set(result.args) == {earlier, later}
-        for result, earlier, later in zip(combine.results, combine.parameters, combine.parameters[count:])
-    )
+def running_total(terms: Node, axis: int, reverse: bool = False) -> Node:
+    return build_scan(_running("add", "cumsum", terms.dtype, axis, reverse), [terms])[0]
 
 
 def _cumulative(
@@ -250,7 +54,11 @@ def _cumulative(
     x = x if x.ndim else ravel(x)
     axis = as_axis(name, axis or 0, x.ndim)
     wanted: DType = total_dtype(x, dtype)
-    result: Tensor = _scan(name, label, operator.mul if identity else operator.add, astype(x, wanted), axis)
+    terms = graph.cast(astype(x, wanted).node, wanted.accumulator)
+    scan = _running("multiply" if identity else "add", label, terms.dtype, axis)
+    result = wrap(narrow(build_scan(scan, [terms])[0], promote(wanted)), x.device)
+    if raising():
+        check_accumulation(label, result, [terms], lambda ones: running_total(ones, axis), multiplies=bool(identity))
     if include_initial:
         first = full((*x.shape[:axis], 1, *x.shape[axis + 1 :]), identity, dtype=result.dtype, device=x.device)
         result = concat([first, result], axis=axis)

@@ -11,7 +11,7 @@ from ..ir.graph import Scatter
 from ..tensor import context
 from ..tensor.numbers import argument_node
 from ..tensor.promotion import NUMBERS
-from ..tensor.tensor import Tensor, realize, wrap
+from ..tensor.tensor import Tensor, realize_all, wrap
 from .conversion import asarray, astype
 from .creation import arange, zeros
 from .elementwise import isnan, less, minimum, where
@@ -30,7 +30,8 @@ def placed(values: Tensor, places: Tensor, size: int) -> Tensor:
 def true_places(name: str, mask: Tensor) -> Tensor:
     """Where the true elements lie, counted in one row. Each goes to the place that a running count gives it."""
     context.require_static_shape(name, [mask.node])
-    flags = ravel(realize(mask))
+    realize_all([mask])
+    flags = ravel(mask)
     count = int(flags.sum())
     return placed(arange(flags.size, device=mask.device), where(flags, cumulative_sum(flags) - 1, -1), count)
 
@@ -118,7 +119,8 @@ def _owners(counts: Tensor, size: int) -> Tensor:
     require_broadcastable("repeat: the counts", counts.shape, (size,))
     context.require_static_shape("repeat(x, counts)", [counts.node])
     counts = broadcast_to(astype(counts, int64), size)
-    ends, total = realize(cumulative_sum(counts), where((counts < 0).any(), -1, counts.sum()))
+    ends, total = cumulative_sum(counts), where((counts < 0).any(), -1, counts.sum())
+    realize_all([ends, total])
     if (length := int(total)) < 0:
         raise ValueError("repeat: a count is negative")
     return searchsorted(ends, arange(length, device=counts.device), side="right")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ..tensor import context
-from ..tensor.tensor import Tensor, realize
+from ..tensor.tensor import Tensor, realize_all
 from .conversion import asarray
 from .creation import ones
 from .elementwise import equal, minimum
@@ -38,7 +38,8 @@ class UniqueInverse(NamedTuple):
 
 def runs(rows: Tensor, order: Tensor, joins_nan: bool = False) -> UniqueAll:
     """The runs of equal entries of `rows[order]`, along the first axis."""
-    ordered, order = realize(rows[order], order)
+    ordered = rows[order]
+    realize_all([ordered, order])
     earlier, later = ordered[:-1], ordered[1:]
     changes = (earlier != later) & (earlier == earlier) if joins_nan else earlier != later
     is_first = concat([ones(min(len(rows), 1), bool, device=rows.device), changes.any(tuple(range(1, rows.ndim)))])

@@ -10,7 +10,7 @@ from typing import Any
 from ..ir.dtypes import as_dtype, bool_
 from ..tensor.checks import only_where
 from ..tensor.promotion import NUMBERS, can_cast, promote
-from ..tensor.tensor import Tensor
+from ..tensor.tensor import Tensor, write
 from .conversion import asarray
 from .operands import common_device, require_broadcastable, tensors
 
@@ -24,7 +24,7 @@ def store(name: str, result: Tensor, out: Tensor) -> Tensor:
     if result.shape != out.shape:
         raise ValueError(f"{name}: a result of shape {result.shape} does not fit in {out.shape}")
     common_device(name, (result, out))
-    out.node = result.node
+    write(out, result.node)
     return out
 
 
@@ -32,8 +32,6 @@ def writable(name: str, out: Any) -> Tensor:
     """The tensor that a function is asked to change."""
     if type(out) is not Tensor:
         raise TypeError(f"{name} can write only to a tensor, not to a {type(out).__name__}")
-    if hasattr(out, "_is_slice"):
-        raise TypeError(f"{name}: writing to a slice would leave its source as it was; write x[key] = result")
     return out
 
 

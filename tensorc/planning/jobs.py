@@ -42,13 +42,18 @@ def make_jobs(
     if (expanded := expand(trim_loops(graph), search.target.capabilities, in_turn)) != graph:
         graph = search.simplify(expanded)
     graph = graph.rewrite(_in_order)
-    graph = Graph(tuple(map(_as_result, (with_early_reads(graph) if owned else graph).outputs)))
+    graph = Graph(tuple(map(_as_result, (with_early_reads(graph) if owned or _has_run(graph) else graph).outputs)))
     jobs = {group: of_loop(group.loop) if group.loop else _job(group) for group in search.partition(graph).groups or ()}
 
     def may_change(node: Node) -> bool:
         return (node.kind != "input" or node in owned) and node not in graph.outputs
 
     return _in_place(jobs, graph.outputs, may_change)
+
+
+def _has_run(graph: Graph) -> bool:
+    """Whether some scatter writes into the result of another."""
+    return any(x.kind == "scatter" and beneath_reshapes(x.args[0]).kind == "scatter" for x in graph.nodes())
 
 
 def _in_order(node: Node) -> Node | None:

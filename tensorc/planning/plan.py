@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from .. import registry, settings
 from ..errors import DeviceError
 from ..ir.dtypes import float64
-from ..ir.graph import Graph, Node
+from ..ir.graph import Donated, Graph, Node
 from ..ir.kernel import Kernel
 from ..ir.launch import Launch
 from ..ir.legality import verify_launch, verify_schedule
@@ -22,6 +22,7 @@ from .jobs import Job, make_jobs
 from .kernels import Binding
 from .resident import resident_job
 from .search import Decision, Search, is_built_in
+from .updates import decompose_updates
 
 _LAUNCH_SECONDS = 3e-6
 _LONG_SECONDS = 0.01
@@ -77,7 +78,8 @@ class Plan:
 def make_plan(graph: Graph, target: Target, distinct_names: bool = False) -> Plan:
     """Plan under the current options. With `distinct_names`, the kernels can stand together in one file."""
     planner = _Planner(target, distinct_names)
-    return planner.plan(planner.search.apply_users_passes(graph))
+    donated = {node for node in graph.nodes() if type(node.attr) is Donated}
+    return planner.plan(planner.search.apply_users_passes(decompose_updates(graph, donated)), donated)
 
 
 class _Planner:

@@ -10,7 +10,7 @@ from ..ir.graph import Node
 from ..ir.ops import OPS
 from ..ir.walk import walk
 
-_COSTS = {"gather": 2, "concat": 1, "scatter": 2, "sort": 200, "contract": 2}
+_COSTS = {"gather": 2, "concat": 1, "update": 1, "scatter": 2, "sort": 200, "contract": 2}
 
 
 class Work(NamedTuple):

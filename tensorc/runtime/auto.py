@@ -47,6 +47,7 @@ class AutoDevice(Device):
     def __init__(self, resolve: Callable[[str], Device]) -> None:
         self.cpu, self._resolve = resolve("cpu"), resolve
         self.threads = getattr(self.cpu, "threads", os.cpu_count() or 1)
+        self.memory_bytes = self.cpu.memory_bytes
         self.spent = 0.0
         self.gpu_runs = self._awaited_runs = 0
         self._waiting = self._gpus()

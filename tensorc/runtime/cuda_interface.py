@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import DType, as_dtype
-from ..ir.index import Shape
+from ..ir.dtypes import as_dtype
 from . import dlpack
 
 VERSION = 3
@@ -36,13 +35,14 @@ def unpack(owner: Any) -> tuple[dlpack.Foreign, int | None]:
     return dlpack.describe(int(address or 0), shape, strides, dtype, owner, bool(read_only)), interface.get("stream")
 
 
-def pack(span: dlpack.Span, shape: Shape, dtype: DType) -> dict[str, Any]:
-    """The description of the dense array in `span`, which our kernels may still be writing."""
+def pack(lent: dlpack.Foreign) -> dict[str, Any]:
+    """The description of an array that our kernels may still be writing."""
+    span, start, shape, strides, dtype = lent
     return {
         "version": VERSION,
         "shape": shape,
         "typestr": dtype.dtype.str,
-        "strides": None,
-        "data": (span.address if span.nbytes else 0, span.read_only),
+        "strides": None if lent.is_dense else tuple([stride * dtype.itemsize for stride in strides]),
+        "data": (span.address + start * dtype.itemsize if span.nbytes else 0, span.read_only),
         "stream": dlpack.LEGACY_STREAM,
     }

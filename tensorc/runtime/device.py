@@ -23,7 +23,7 @@ def kernel_count(run: Runner) -> int:
 
 
 class Buffer:
-    """Memory on a device. Once it is filled it never changes, unless it is `borrowed` and its owner writes to it."""
+    """Memory on a device. Once it is filled it changes only if it is `borrowed`, or donated by its only holder."""
 
     __slots__ = ("__weakref__", "borrowed", "device", "faults", "handle", "memory", "nbytes", "release", "twin")
 
@@ -75,6 +75,8 @@ class Device(ABC):
     target: Target
     is_accelerator = False
     """It is hardware of its own, and so worth the attention of "auto": not the CPU, under whatever driver."""
+    memory_bytes = 1 << 33
+    """A read stores no more than a share of this, beyond what it was asked for."""
     dlpack_device: tuple[int, int] = (12, 0)
     """DLPack's type and number for its memory. The default is the type that no other library reads."""
 
@@ -115,6 +117,10 @@ class Device(ABC):
     def duplicate(self, buffer: Buffer, shape: Shape, dtype: DType) -> Buffer:
         """A copy of what `buffer` holds now, whatever its owner writes to it later."""
         return self.upload(buffer.read(shape, dtype, own=False))
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        """Fill `target` from `source`, in order with the kernels. For devices that share memory or record "graphs"."""
+        raise NotImplementedError
 
     def borrow(self, array: Array) -> Buffer | None:
         """A buffer over the array's own memory, or None where this device or the array's layout rules that out."""

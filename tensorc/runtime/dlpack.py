@@ -80,7 +80,7 @@ class Span:
 
 
 class Foreign(NamedTuple):
-    """Another library's array. `start` and `strides` count elements of `span`."""
+    """An array as libraries hand it over. `start` and `strides` count elements of `span`."""
 
     span: Span
     start: int
@@ -94,7 +94,7 @@ class Foreign(NamedTuple):
 
     def on_host(self) -> Array:
         size = self.dtype.itemsize
-        strides = [stride * size for stride in self.strides]
+        strides = [stride * size for stride in self.strides] if self.span.nbytes else None
         return np.ndarray(self.shape, self.dtype.dtype, np.asarray(self.span), self.start * size, strides)
 
 
@@ -125,7 +125,7 @@ def unpack(capsule: object) -> Foreign:
         [ctypes.c_int64(x * dtype.itemsize).value for x in tensor.strides[: tensor.ndim]] if tensor.strides else []
     )
     strides = tuple(x // dtype.itemsize for x in in_bytes) or None
-    read_only = bool(header and header.flags & _READ_ONLY)
+    read_only = header is None or bool(header.flags & _READ_ONLY)  # without flags it may be, as JAX's arrays are
     return describe((tensor.data or 0) + tensor.byte_offset, shape, strides, dtype, capsule, read_only)
 
 
@@ -134,7 +134,7 @@ def describe(
 ) -> Foreign:
     """The array whose first element is at `address`. Without `strides` it is dense."""
     strides = strides or _dense_strides(shape)
-    reaches = [(size - 1) * stride for size, stride in zip(shape, strides)]
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides) if 0 not in shape]
     start = -sum([reach for reach in reaches if reach < 0])
     count = 0 if 0 in shape else sum(map(abs, reaches)) + 1
     span = Span(address - start * dtype.itemsize, count * dtype.itemsize, owner, read_only)
@@ -146,9 +146,10 @@ def has_flags(max_version: Any) -> bool:
     return max_version is not None and max_version[0] >= 1
 
 
-def pack(span: Span, shape: Shape, dtype: DType, device: tuple[int, int], max_version: Any, copied: bool) -> Any:
-    """A capsule for the dense array in `span`. NumPy only describes that memory, so it may be a GPU's."""
-    array: Array = np.ndarray(shape, np.uint16 if dtype is bfloat16 else dtype.dtype, np.asarray(span))
+def pack(lent: Foreign, device: tuple[int, int], max_version: Any, copied: bool) -> Any:
+    """A capsule for the array. NumPy only describes its memory, so that may be a GPU's."""
+    span, dtype = lent.span, lent.dtype
+    array = (lent._replace(dtype=dtypes.uint16) if dtype is bfloat16 else lent).on_host()
     capsule = array.__dlpack__(max_version=max_version)
     tensor, header = _open(capsule)
     tensor.code, (tensor.device_type, tensor.device_id) = _code(dtype), device

@@ -7,7 +7,8 @@ it is an argument from then on, so a changing number costs one more compile and 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from .. import registry, settings
@@ -71,7 +72,8 @@ def watching(watcher: Watcher) -> Iterator[None]:
         registry.version += 1
 
 
-def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
+def prepare(outputs: Sequence[Node], device: Device, donated: Collection[Node] = ()) -> Prepared:
+    """The plan may write over the inputs that are `donated`, and return their buffers as results."""
     nodes = walk(outputs)
     if isinstance(device.home, KernelDevice):
         if _has_users_rules() and (segments.is_long(nodes) or _has_varied(nodes, outputs)):
@@ -79,33 +81,38 @@ def prepare(outputs: Sequence[Node], device: Device) -> Prepared:
             outputs = Search(device.home.target, settings.current()).apply_users_passes(Graph(tuple(outputs))).outputs
             nodes = walk(outputs)
         if segments.is_long(nodes):
-            return _prepare_segments(nodes, outputs, device)
-    return _prepare_whole(nodes, outputs, device)
+            return _prepare_segments(nodes, outputs, device, donated)
+    return _prepare_whole(nodes, outputs, device, donated)
 
 
-def _prepare_segments(nodes: list[Node], outputs: Sequence[Node], device: Device) -> Prepared:
+def _prepare_segments(
+    nodes: list[Node], outputs: Sequence[Node], device: Device, donated: Collection[Node]
+) -> Prepared:
     """A constant may be an argument of one segment and written into another, so the whole takes none."""
     leaves = dict.fromkeys(node for node in nodes if node.kind in ("input", "scalar"))
     outputs, groups = segments.with_groups(nodes, outputs)
     parts, fixed = [], {}
-    for stores, results, stand_ins in segments.cut(walk(outputs) if groups else nodes, outputs, alone=groups):
-        run, needed = _prepare_whole(walk(results), results, device)
-        parts.append(segments.Part(run, [stand_ins.get(leaf, leaf) for leaf in needed], stores))
+    pieces = segments.cut(walk(outputs) if groups else nodes, outputs, alone=groups)
+    for (stores, results, stand_ins), spent in zip(pieces, segments.written_over(pieces, outputs, donated)):
+        run, needed = _prepare_whole(walk(results), results, device, spent)
+        taken = [stand_ins[leaf] for leaf in spent if leaf in stand_ins]
+        parts.append(segments.Part(run, [stand_ins.get(leaf, leaf) for leaf in needed], stores, taken))
         fixed.update({leaf: leaf_value(leaf) for leaf in needed if leaf not in leaves and leaf not in stand_ins})
-    return Prepared(segments.SegmentRunner(parts, list(leaves), fixed, outputs), list(leaves))
+    return Prepared(segments.SegmentRunner(parts, list(leaves), fixed, outputs, donated), list(leaves))
 
 
-def _prepare_whole(nodes: list[Node], outputs: Sequence[Node], device: Device) -> Prepared:
+def _prepare_whole(nodes: list[Node], outputs: Sequence[Node], device: Device, donated: Collection[Node]) -> Prepared:
     outputs, nodes, wired, varying = _generalised(nodes, outputs)
     leaves = [node for node in nodes if node.kind in ("input", "scalar") or node in varying]
     given = set(leaves)
     details = tuple([(node.shape, None if node in given else node.attr) for node in nodes])
+    spent = () if _watchers else tuple([place for place, leaf in enumerate(leaves) if leaf in donated])
     is_new = False
 
     def plan() -> Runner:
         nonlocal is_new
         is_new = True
-        parameters = [_parameter(leaf) for leaf in leaves]
+        parameters = [_parameter(leaf, place in spent) for place, leaf in enumerate(leaves)]
         spread = [x if x.shape == leaf.shape else graph.view(x, (), leaf.shape) for x, leaf in zip(parameters, leaves)]
         general = Graph(graph.replace(outputs, dict(zip(leaves, spread))))
         run = device.prepare(general, parameters)
@@ -113,7 +120,7 @@ def _prepare_whole(nodes: list[Node], outputs: Sequence[Node], device: Device) -
             run = watcher(run, general, parameters, device)
         return run
 
-    run = _plans.get((wired, details, device, settings.current().for_plans(), registry.version), plan)
+    run = _plans.get((wired, details, spent, device, settings.current().for_plans(), registry.version), plan)
     if not is_new:
         totals.cache_hits += kernel_count(run)
     return Prepared(run, leaves)
@@ -138,9 +145,9 @@ def _generalised(nodes: list[Node], outputs: Sequence[Node]) -> tuple[Sequence[N
     return general, nodes, wired, varying
 
 
-def _parameter(leaf: Node) -> Node:
+def _parameter(leaf: Node, is_donated: bool) -> Node:
     if leaf.kind == "input":
-        return graph.input_(graph.Parameter(), leaf.shape, leaf.dtype)
+        return graph.input_(graph.Donated() if is_donated else graph.Parameter(), leaf.shape, leaf.dtype)
     return graph.scalar(graph.Parameter(), leaf.dtype)
 
 
@@ -163,15 +170,20 @@ _known: dict[Hashable, _Known] = {}
 _MOST_KNOWN = 512
 
 
-def execute(outputs: Sequence[Node], device: Device) -> list[Buffer]:
+def execute(outputs: Sequence[Node], device: Device, donated: Collection[Node] = ()) -> list[Buffer]:
     """Launch the kernels that compute `outputs`, whose inputs all hold buffers. A repeat costs one pass over them."""
+    return bind(outputs, device, donated)()
+
+
+def bind(outputs: Sequence[Node], device: Device, donated: Collection[Node] = ()) -> Callable[[], list[Buffer]]:
+    """All of `execute` that may fail with the inputs untouched. It returns the rest."""
     nodes, structure = _structure(outputs)
-    key = (device, settings.current(), registry.version, len(outputs), *structure)
+    key = (device, settings.current(), registry.version, len(outputs), *structure, *map(nodes.index, donated))
     known = _known.get(key)
     if known is not None and all(nodes[place].attr == value for place, value in known.constants):
         totals.cache_hits += kernel_count(known.run)
-        return known.run([leaf_value(nodes[place]) for place in known.leaves])
-    run, leaves = prepare(outputs, device)
+        return functools.partial(known.run, [leaf_value(nodes[place]) for place in known.leaves])
+    run, leaves = prepare(outputs, device, donated)
     places = {node: place for place, node in enumerate(nodes)}
     if _is_reusable(nodes, leaves):
         if len(_known) >= _MOST_KNOWN:
@@ -179,7 +191,7 @@ def execute(outputs: Sequence[Node], device: Device) -> list[Buffer]:
         given = set(leaves)
         fixed = [(places[x], x.attr) for x in nodes if x.kind == "constant" and x not in given]
         _known[key] = _Known(run, [places[leaf] for leaf in leaves], fixed)
-    return run([leaf_value(leaf) for leaf in leaves])
+    return functools.partial(run, [leaf_value(leaf) for leaf in leaves])
 
 
 def _is_reusable(nodes: list[Node], leaves: list[Node]) -> bool:

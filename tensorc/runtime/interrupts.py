@@ -1,19 +1,25 @@
-"""Python drops an exception that is raised in a finaliser, and a busy loop of small calls is often in one of ours."""
+"""Ctrl-C: it is never dropped, and it waits while memory is half written."""
 
 from __future__ import annotations
 
 import _thread
+import contextlib
 import os
 import signal
 import sys
+import threading
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 _OURS = ("tensorc", "weakref", "_weakrefset")
 
 
 def keep_ctrl_c() -> None:
-    """From now on, send a Ctrl-C again if it lands there. Anything else goes to the hook that was in place."""
+    """Python drops an exception that is raised in a finaliser, and a busy loop of small calls is often in one of ours.
+
+    From now on, send a Ctrl-C again if it lands there. Anything else goes to the hook that was in place.
+    """
     previous = sys.unraisablehook
 
     def hook(lost: Any) -> None:
@@ -25,3 +31,19 @@ def keep_ctrl_c() -> None:
             previous(lost)
 
     sys.unraisablehook = hook
+
+
+@contextlib.contextmanager
+def deferred() -> Iterator[None]:
+    """A Ctrl-C in this block takes effect at its end."""
+    if threading.current_thread() is not threading.main_thread() or not callable(signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    caught: list[int] = []
+    previous = signal.signal(signal.SIGINT, lambda number, frame: caught.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        if caught:
+            signal.raise_signal(signal.SIGINT)

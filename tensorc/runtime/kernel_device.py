@@ -34,12 +34,8 @@ class KernelDevice(Device):
     def load(self, launches: Sequence[Launch]) -> list[Launcher]:
         """Compile what the caches lack, side by side, and bind each kernel to its sizes."""
 
-    def copy(self, target: Buffer, source: Buffer) -> None:
-        """Fill `target` from `source`, in order with the kernels. Only a device with the "graphs" feature needs it."""
-        raise NotImplementedError
-
     def record(self, work: Callable[[], None], counter: Buffer | None) -> Callable[[int], None]:
-        """With that feature: note what `work` launches, without running it.
+        """With the "graphs" feature: note what `work` launches, without running it.
 
         Returns a function that puts its argument in any int64 `counter`, and then starts all of those launches.
         """

@@ -26,9 +26,12 @@ class ReferenceDevice(Device):
         return Buffer(self, array.nbytes, None, np.array(array, order="C"))
 
     def download(self, buffer: Buffer, shape: Shape, dtype: DType, own: bool = True) -> Array:
-        view: Array = buffer.memory.reshape(shape).view(dtype.dtype)
+        view: Array = buffer.memory.reshape(-1).view(dtype.dtype).reshape(shape)
         view.flags.writeable = False
         return view.copy() if own else view
+
+    def copy(self, target: Buffer, source: Buffer) -> None:
+        target.memory.reshape(-1).view(np.uint8)[:] = source.memory.reshape(-1).view(np.uint8)
 
     def borrow(self, array: Array) -> Buffer | None:
         if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:

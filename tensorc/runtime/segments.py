@@ -13,7 +13,11 @@ from typing import Any, NamedTuple
 
 from ..ir import graph
 from ..ir.graph import Node
+from ..ir.pieces import beneath_reshapes
+from ..ir.updates import beneath_small_writes
+from ..ir.walk import walk
 from .device import Buffer, Runner, kernel_count
+from .donation import duplicate, sole_hold
 
 MOST_WHOLE = 1024
 """A graph with more operations than this is cut, and so is a concat of more pieces."""
@@ -143,25 +147,43 @@ def _ends(steps: list[Node], kept: list[float]) -> list[int]:
     return ends
 
 
+def written_over(pieces: Sequence[Segment], outputs: Sequence[Node], donated: Collection[Node]) -> list[list[Node]]:
+    """For each segment, the inputs that it changes only a little of, and that nothing reads after it."""
+    found, needed = [], set(outputs)
+    for _, results, stand_ins in reversed(pieces):
+        targets = dict.fromkeys(beneath_small_writes(x) for x in results if beneath_reshapes(x).args)
+        found.append([x for x in targets if (x in stand_ins or x in donated) and stand_ins.get(x, x) not in needed])
+        needed.update(stand_ins.get(x, x) for x in walk(results) if x.kind == "input")
+    return found[::-1]
+
+
 class Part(NamedTuple):
     """A segment, ready to run."""
 
     run: Runner
     arguments: list[Node]
     stores: list[Node]
+    taken: list[Node]
+    """The results of earlier parts that it may write over."""
 
 
 class SegmentRunner:
     """Runs the parts in turn, and lets go of each buffer after its last reader. It keeps no graph."""
 
     def __init__(
-        self, parts: Sequence[Part], leaves: Sequence[Node], fixed: dict[Node, Any], outputs: Sequence[Node]
+        self,
+        parts: Sequence[Part],
+        leaves: Sequence[Node],
+        fixed: dict[Node, Any],
+        outputs: Sequence[Node],
+        donated: Collection[Node],
     ) -> None:
         """A call gives a value for each of `leaves`, and those of `fixed` are the same in every call."""
         given, stored = [*leaves, *fixed], [node for part in parts for node in part.stores]
         results = {node: place for place, node in enumerate(stored, len(given))}
         places = results | {node: place for place, node in enumerate(given)}  # a leaf that is an output is in both
         last_parts = {node: part for part in parts for node in part.arguments} | dict.fromkeys(outputs)
+        self._donated = [places[node] for node in donated if node in places]
         self._rest = [*fixed.values(), *[None] * len(stored)]
         self._outputs = [results[node] for node in outputs]
         self._kernels = sum(kernel_count(part.run) for part in parts)
@@ -171,6 +193,7 @@ class SegmentRunner:
                 [places[node] for node in part.arguments],
                 [results[node] for node in part.stores],
                 [places[node] for node in part.arguments if last_parts[node] is part],
+                [places[node] for node in part.taken],
             )
             for part in parts
         ]
@@ -180,9 +203,17 @@ class SegmentRunner:
 
     def __call__(self, values: Sequence[Any]) -> list[Buffer]:
         table: list[Any] = [*values, *self._rest]
-        for run, arguments, stores, released in self._calls:
-            for place, buffer in zip(stores, run([table[place] for place in arguments])):
-                table[place] = buffer
+        for run, arguments, stores, released, taken in self._calls:
+            for place in taken:  # a part may have given one buffer for two results, or passed an input on
+                is_donated = any(table[place] is values[x] for x in self._donated)
+                if not (table.count(table[place]) == 1 if is_donated else sole_hold(table, place)):
+                    table[place] = duplicate(table[place])
+            _put(table, stores, run([table[place] for place in arguments]))
             for place in released:
                 table[place] = None
         return [table[place] for place in self._outputs]
+
+
+def _put(table: list[Any], places: list[int], buffers: list[Buffer]) -> None:
+    for place, buffer in zip(places, buffers):
+        table[place] = buffer

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from ..ir.dtypes import bool_
-from ..ir.graph import Node
+from ..ir.graph import Donated, Node
 from ..ir.locks import lasting_lock
 from ..planning.plan import Plan, Replay, Step
 from ..settings import Options
 from .device import Buffer
+from .donation import duplicate
 from .kernel_device import KernelDevice
 from .race import Race, zeros
 from .records import Records
@@ -39,7 +40,8 @@ class TuningRunner:
     def __call__(self, values: Sequence[Any]) -> list[Buffer]:
         if self._run is None:
             with _one_at_a_time:
-                self._rehearse(self._plan, dict(zip(self._parameters, values)), to_the_end=False)
+                copies = {x: duplicate(y) if type(x.attr) is Donated else y for x, y in zip(self._parameters, values)}
+                self._rehearse(self._plan, copies, to_the_end=False)
             self._run = PlanRunner(self._device, self._records.applied(self._plan), self._parameters)
         return self._run(values)
 

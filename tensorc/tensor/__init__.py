@@ -1,3 +1,1 @@
 """The lazy tensor: its cell, its views, its dtype rules, and how it is computed."""
-
-from . import tensor as tensor

@@ -22,7 +22,7 @@ from ..ir.walk import walk
 from ..runtime.device import Buffer, Device
 from . import context, intervals
 from .errstate import raising
-from .tensor import Tensor, realize
+from .tensor import Tensor, realize_all
 
 _NO_ERROR = 2**30
 PASSED = graph.constant(_NO_ERROR, int32)
@@ -135,7 +135,7 @@ def report(code: Node, errors: Sequence[Error], device: Device, results: Sequenc
         return outer.include(code, errors)
     shares_work = raising() or any(node.shape for node in walk([code]))
     found = Tensor(_least(code), device)
-    realize(found, *[x for x in results if shares_work and x.nbytes <= _MOST_STORED])
+    realize_all([found, *[x for x in results if shares_work and x.nbytes <= _MOST_STORED]])
     raise_first(found.node.attr, errors)
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
 from ..errors import TraceError
 from ..ir import graph
@@ -15,16 +17,33 @@ from ..ir.graph import Node, Origin, Parameter
 from ..ir.index import Shape
 from ..ir.walk import walk
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+if TYPE_CHECKING:
+    from .cells import Cell
+
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__
 _placeholders: weakref.WeakSet[Node] = weakref.WeakSet()
 
-tracing: ContextVar[bool] = ContextVar("tensorc_tracing", default=False)
+
+class Scope:
+    """One trace. It is told before its code writes to a tensor that is older than it."""
+
+    def __init__(self, on_outer_write: Callable[[Cell], None]) -> None:
+        self.first_serial, self.outer, self._on_outer_write = graph.next_serial(), tracing.get(), on_outer_write
+
+    def before_write(self, cell: Cell) -> None:
+        if cell.serial < self.first_serial:
+            self._on_outer_write(cell)
+            if self.outer is not None:
+                self.outer.before_write(cell)
+
+
+tracing: ContextVar[Scope | None] = ContextVar("tensorc_tracing", default=None)
 
 
 def user_line() -> Origin:
     """The innermost frame that is not tensorc's."""
     frame = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_back is not None:
+    while frame.f_code.co_filename.startswith(_OURS) and frame.f_back is not None:
         frame = frame.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno)
 
@@ -38,6 +57,10 @@ def mark_traced(leaf: Node) -> Node:
     """Make it a `TraceError` to read whatever is computed from `leaf`."""
     _placeholders.add(leaf)
     return leaf
+
+
+def is_placeholder(leaf: Node) -> bool:
+    return leaf in _placeholders
 
 
 def is_traced(nodes: Iterable[Node]) -> bool:

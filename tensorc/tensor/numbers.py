@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import TraceError
 from ..ir import graph
 from ..ir.dtypes import DType, float32, float64, round_to
 from ..ir.graph import Node
-from .context import mark_traced
+from .context import mark_traced, user_line
 from .promotion import NUMBERS, integer_range
 
 
@@ -72,14 +73,26 @@ class Tape:
         """Where `replay` leaves the value of each scalar node."""
         self.assumed: set[tuple[int, Any, Any]] = set()
         self._nodes: dict[tuple[int, str], Node] = {}
+        self.has_ended = False
+
+    def _require_own(self, *operands: Any) -> None:
+        if self.has_ended or any(type(x) is TracedNumber and x.tape is not self for x in operands):
+            file, line = user_line()
+            raise TraceError(f"{file}:{line} uses a number that escaped from a jitted function; return it from there")
 
     def record(self, function: Callable[..., Any], *operands: Any) -> TracedNumber:
+        self._require_own(*operands)
         traced = [x if type(x) is TracedNumber else self.record(functools.partial(_same, x)) for x in operands]
         value = function(*[x.value for x in traced])
         self.steps.append((function, [x.slot for x in traced]))
         return TracedNumber(self, len(self.arguments) + len(self.steps) - 1, value)
 
+    def slot_of(self, number: TracedNumber) -> int:
+        self._require_own(number)
+        return number.slot
+
     def node(self, number: TracedNumber, dtype: DType) -> Node:
+        self._require_own()
         key = number.slot, dtype.name
         if key not in self._nodes:
             converted = self.record(functools.partial(convert, dtype), number)

@@ -32,7 +32,7 @@ _KINDS = {
 def type_of(x: Any) -> DType | type:
     """The dtype of a tensor or of NumPy's data, or for a weak scalar, Python's type."""
     if type(x) is Tensor:
-        return _PYTHON_TYPES[x.node.dtype.kind] if x._is_weak else x.node.dtype
+        return _PYTHON_TYPES[x._cell.dtype.kind] if x._is_weak else x._cell.dtype
     if x.__class__ in _WEAK:
         return x.__class__
     if isinstance(x, (np.ndarray, np.generic)):

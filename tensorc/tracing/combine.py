@@ -66,8 +66,8 @@ class Tracer:
     ) -> Traced:
         groups = [[context.placeholder(shape, dtype.accumulator) for dtype in layout.dtypes] for layout in takes]
         parameters = [node for group in groups for node in group]
-        tensors = [[Tensor(node, self._device) for node in group] for group in groups]
         with tracing(self._device):
+            tensors = [[Tensor(node, self._device) for node in group] for group in groups]
             leaves, structure = pytree.flatten(function(*map(pytree.unflatten, (x.structure for x in takes), tensors)))
             if gives and not _same_nesting(structure, gives.structure):
                 nesting = pytree.unflatten(structure, [getattr(leaf, "dtype", leaf) for leaf in leaves])
@@ -134,15 +134,12 @@ def _same_nesting(one: pytree.Structure, other: pytree.Structure) -> bool:
     """A list may stand for a tuple, and a dict's keys may come in any order."""
     if one is None or other is None:
         return one is other
-    if set(one[1]) != set(other[1]) or len(one[2]) != len(other[2]):
-        return False
-    parts = [one[2][one[1].index(key)] for key in other[1]] or one[2]
-    return all(map(_same_nesting, parts, other[2]))
+    parts, wanted = (dict(zip(keys or range(len(children)), children)) for _, keys, children in (one, other))
+    return parts.keys() == wanted.keys() and all(_same_nesting(parts[key], wanted[key]) for key in parts)
 
 
 def in_order_of(structure: pytree.Structure, tree: Any) -> list[Any]:
     """The leaves of a nest that is like `structure`, in the order that it has them."""
     if structure is None:
         return [tree]
-    children = [tree[key] for key in structure[1]] or tree or ()
-    return [leaf for part, child in zip(structure[2], children) for leaf in in_order_of(part, child)]
+    return pytree.align(tree, structure) or []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import settings
 from ..ir import graph
@@ -17,9 +17,19 @@ from ..tensor.checks import report
 from ..tensor.errstate import raising
 from ..tensor.tensor import Tensor, wrap
 from . import pytree
+from .environment import Environment
+from .generators import no_draws
 from .trace import Trace, trace, tracing
 
 _MAX_SIGNATURES = 256
+
+
+class _Cached(NamedTuple):
+    parameters: list[Node]
+    trace: Trace
+    holds: Callable[[], bool] | None
+    """Whether what the function read from outside itself is unchanged."""
+    writes_arguments: bool
 
 
 def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -34,40 +44,47 @@ def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
     """
 
     @functools.lru_cache(_MAX_SIGNATURES)
-    def traced(signature: tuple[tuple[type, Any], ...], device: Device, _: Hashable) -> tuple[list[Node], Trace]:
+    def traced(signature: tuple[tuple[type, Any], ...], device: Device, _: Hashable) -> _Cached:
         parameters = [context.placeholder(*value) for kind, value in signature if kind is Tensor]
+        fixed = [value for kind, value in signature if kind is not Tensor]
+        environment, has_effects = Environment([("", x) for x in (function, *fixed)]), False
 
         def call(*tensors: Tensor) -> Any:
+            nonlocal has_effects
             given = iter(tensors)
-            return function(*[next(given) if kind is Tensor else value for kind, value in signature])
+            results = function(*[next(given) if kind is Tensor else value for kind, value in signature])
+            has_effects = any(x._cell.version for x in tensors)
+            return results
 
-        traced, caller = trace(call, parameters, device), context.user_line()
+        with no_draws("cache_graph's function", environment.generators, environment.names_random):
+            traced, caller = trace(call, parameters, device), context.user_line()
         for node in walk(traced.outputs):  # or dumps would give the first caller's line for every later one
             node.origin = None if node.origin == caller else node.origin
-        return parameters, traced
-
-    def plain(args: tuple[Any, ...]) -> Any:
-        return function(*[x.copy() if type(x) is Tensor else x for x in args])
+        return _Cached(parameters, traced, environment.guard(), has_effects)
 
     def checked(args: tuple[Any, ...], device: Device) -> Any:
         """An error names its caller's line, so checks are not cached."""
         with tracing(device) as checks:
-            results = plain(args)
+            results = function(*args)
         report(checks.code(), checks.errors, device, [x for x in pytree.flatten(results)[0] if type(x) is Tensor])
         return results
 
     @functools.wraps(function)
     def cached(*args: Any) -> Any:
         if context.tracing.get():
-            return plain(args)
+            return function(*args)
         device = common_device("cache_graph", args)
         if raising():
             return checked(args, device)
         signature: tuple[Any, ...] = tuple([(type(x), (x.shape, x.dtype) if type(x) is Tensor else x) for x in args])
         options = settings.current()
-        parameters, (outputs, structure, has_checks) = traced(
-            signature, device, (options.math, options.batch_invariant)
-        )
+        key = signature, device, (options.math, options.batch_invariant)
+        if (found := traced(*key)).holds is not None and not found.holds():
+            traced.cache_clear()
+            found = traced(*key)
+        if found.writes_arguments:
+            return function(*args)
+        parameters, (outputs, structure, has_checks) = found[:2]
         if has_checks:
             return checked(args, device)
         nodes = graph.replace(outputs, dict(zip(parameters, [x.node for x in args if type(x) is Tensor])))

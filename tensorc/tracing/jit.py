@@ -1,46 +1,49 @@
-"""`jit`: trace a function once for each kind of arguments, and from then on only launch its kernels."""
+"""`jit`: trace a function once for each kind of arguments, and from then on only launch its kernels.
+
+What the function reads from outside itself starts as a guard. A variable that is seen to change is *lifted*: from then
+on its value is one more argument.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+import threading
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
 
 from .. import registry, settings
-from ..ir import graph
-from ..ir.dtypes import as_dtype
-from ..ir.graph import Node
-from ..ir.walk import walk
-from ..ops.conversion import asarray, host_array
-from ..ops.operands import common_device
-from ..runtime import execute
-from ..runtime.device import Buffer, Device
+from ..errors import TraceError
+from ..runtime import dlpack
 from ..tensor import context
-from ..tensor.checks import PASSED, raise_first
 from ..tensor.errstate import raising
-from ..tensor.numbers import GuardFailed, Tape, replay
-from ..tensor.promotion import NUMBERS
-from ..tensor.tensor import Tensor, realize, result_node
-from . import pytree
-from .trace import tracing
+from ..tensor.numbers import GuardFailed, replay
+from . import containers
+from .arguments import LEAVES, LOG, UNREAD, Flat, UnreadAttribute, as_tree
+from .capture import Entangled, Traced
+from .containers import Kind, kind_of
+from .environment import Environment
+from .inlining import inlined
+from .inputs import Inputs
+from .state import Slot
+from .variants import Variant
 
 _MAX_SIGNATURES = 1024
 _MAX_VARIANTS = 64
 """Traces kept for one signature, which differ in the scalars that they are specialised to."""
-_CHEAP_DEPTH = 16
-"""A shallower graph that reads no memory, such as a mask, costs less to recompute than to load."""
-_BARE = frozenset((Tensor, np.ndarray, float, int, complex))
+_LARGE_BYTES = 1 << 18
+"""An array that is read in place for less than it costs to see that it has not changed."""
+_NO_OBJECTS: list[Any] = []
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make `function` cheap to call again: its Python runs once for each set of shapes, dtypes and options.
 
-    It takes tensors, NumPy arrays and scalars, in tuples, lists and dicts, and returns tensors whose kernels are
+    A call has the effects of the plain call, on its arguments and on what it reaches from its closure and globals.
+    It takes tensors, arrays and scalars in tuples, lists, dicts and objects, and returns tensors whose kernels are
     already launched. A new float or int is no new trace, unless it is used as a shape, an axis or a condition.
-    Any other argument must be hashable, and each value of it is traced apart. What the function reads from outside
-    itself is fixed when it is traced, and assigning to an argument leaves the caller's tensor as it was.
+    Any other argument must be hashable, and each value of it is traced apart.
 
     >>> import tensorc as tc
     >>> scale = tc.jit(lambda x, factor: x * (factor / 2))
@@ -49,152 +52,190 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
     """
     if not callable(function):
         raise TypeError(f"jit takes a function, not {type(function).__name__}")
-    cache: dict[Hashable, tuple[_Variant, ...]] = {}
+    state = _Jitted(function)
 
     @functools.wraps(function)
     def jitted(*args: Any, **keywords: Any) -> Any:
         if context.tracing.get():
-            args, keywords = pytree.map_leaves(_own_tensor, (args, keywords))
-            return pytree.map_leaves(_own_tensor, function(*args, **keywords))
-        leaves: Sequence[Any] = args
-        structure = None
-        if keywords or not _BARE.issuperset(map(type, args)):
-            leaves, structure = pytree.flatten((args, keywords))
-        signature, buffers, numbers, device = _describe(leaves)
-        key = (structure, settings.current(), raising(), registry.version, device.name, *signature)
-        variants = cache.get(key, ())
-        for variant in variants:
-            try:
-                scalars = replay(variant.steps, numbers) if variant.steps else numbers
-            except GuardFailed:
-                continue
-            return variant.call(buffers, scalars)
-        variant = _Variant(Traced(function, structure, leaves, numbers, device))
-        if len(cache) >= _MAX_SIGNATURES:
-            cache.clear()
-        cache[key] = (variant, *variants[: _MAX_VARIANTS - 1])
-        return variant.call(buffers, replay(variant.steps, numbers))
+            return inlined(function, args, keywords)
+        return state.call(args, keywords)
 
     return jitted
 
 
-def _own_tensor(leaf: Any) -> Any:
-    return asarray(leaf).copy() if isinstance(leaf, (Tensor, np.ndarray)) else leaf
+class _Jitted:
+    """A function's traces, and what they have shown about how its calls must be taken apart."""
 
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._cache: dict[Hashable, tuple[Variant, ...]] = {}
+        self._lifted: tuple[Slot, ...] = ()
+        self._unliftable: set[Slot] = set()
+        """Variables whose values the function needs as they are."""
+        self._pinned: dict[int, Any] = {}
+        """Arguments that it also reaches from outside, so that a stand-in would be a second object."""
+        self._unread: dict[type, dict[str, str]] = {}
+        self._read: set[tuple[type, str]] = set()
+        self._by_base: frozenset[int] = frozenset()
+        self._lock = threading.RLock()
+        """Held while stand-ins lie in the lifted variables."""
 
-def is_argument(leaf: Any) -> bool:
-    """Whether `leaf` is a number that changes from call to call, unlike a flag or a member of an enum."""
-    return type(leaf) in (float, int, complex) or (isinstance(leaf, np.generic) and not isinstance(leaf, np.flexible))
-
-
-def _describe(leaves: Sequence[Any]) -> tuple[list[Any], list[Buffer], list[Any], Device]:
-    """What a trace depends on, the arrays' buffers, the scalars, and the device that the call runs on."""
-    device = common_device("jit", leaves)
-    signature: list[Any] = []
-    buffers, numbers = [], []
-    for leaf in leaves:
-        if type(leaf) is Tensor:
-            if type(leaf.node.attr) is not Buffer:
-                realize(leaves)
-            node = leaf.node
-            signature.append((node.shape, node.dtype.name))
-            buffers.append(node.attr)
-        elif isinstance(leaf, np.ndarray):
-            plain = type(leaf) is np.ndarray and leaf.dtype.kind in "biufc" and leaf.dtype.isnative
-            array = leaf if plain else host_array(leaf)
-            signature.append((array.shape, array.dtype))
-            buffers.append(device.borrow(array) or device.upload(array))
-        elif is_argument(leaf):
-            signature.append(type(leaf))
-            numbers.append(leaf)
-        elif isinstance(leaf, Hashable):
-            signature.append((type(leaf), leaf))
+    def call(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if keywords or self._lifted or not LEAVES.issuperset(map(type, args)):
+            try:
+                flat = self._flatten(args, keywords)
+                inputs, outline, objects = Inputs(flat.leaves, self._by_base), flat.outline, flat.objects
+            except (TypeError, ValueError, BufferError, TraceError):  # a lifted variable may be the cause
+                return self._trace_and_call(args, keywords, ())
         else:
-            raise TypeError(
-                f"jit: an argument of type {type(leaf).__name__} is no tensor, array or scalar, and is not hashable; "
-                "pass its parts in a tuple or a dict"
-            )
-    return signature, buffers, numbers, device
+            inputs, outline, objects = Inputs(args, self._by_base), None, _NO_OBJECTS
+        variants = self._cache.get(_key(outline, inputs), ())
+        for variant in variants:
+            if variant.holds is not None and not variant.holds():
+                continue
+            if (objects or variant.has_effects) and not variant.suits(inputs, objects):
+                continue
+            try:
+                scalars = replay(variant.steps, inputs.numbers) if variant.steps else inputs.numbers
+            except GuardFailed:
+                continue
+            return variant.call(inputs, scalars, objects)
+        del inputs
+        return self._trace_and_call(args, keywords, variants)
+
+    def _flatten(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Flat:
+        if not self._lifted:
+            return Flat(as_tree(args, keywords), self._pinned, self._unread)
+        with self._lock:
+            values = [slot.get() for slot in self._lifted]
+            return Flat(as_tree(args, keywords), self._pinned, self._unread, variables=values)
+
+    def _trace_and_call(self, args: tuple[Any, ...], keywords: dict[str, Any], missed: Iterable[Variant]) -> Any:
+        with self._lock:
+            proven = self._lifted
+            for variant in missed:
+                if variant.holds is not None and not variant.holds():
+                    self._lift(variant.environment.stale_slots())
+            flat, inputs, variant = self._trace_somehow(args, keywords, proven)
+        return variant.call(inputs, replay(variant.steps, inputs.numbers), flat.objects)
+
+    def _trace_somehow(
+        self, args: tuple[Any, ...], keywords: dict[str, Any], proven: tuple[Slot, ...]
+    ) -> tuple[Flat, Inputs, Variant]:
+        """A function may need a variable as it is, say to pass it to SciPy; or as a tensor, to index it by one."""
+        unliftable, first, lifts_arrays = set(self._unliftable), None, False
+        while True:
+            try:
+                return self._trace(args, keywords, lifts_arrays)
+            except UnreadAttribute:
+                self._read |= {(kind, name) for kind, names in self._unread.items() for name in names}
+                self._unread = {}
+            except _Retry:
+                continue
+            except _NeedsArrays as needs:
+                first, lifts_arrays = first or needs.__cause__, True
+            except Exception as error:
+                first = first or error
+                suspects = set(self._lifted) - set(proven) or set(self._lifted)
+                if suspects:
+                    self._unliftable |= suspects
+                    self._set_lifted(slot for slot in self._lifted if slot not in suspects)
+                else:
+                    self._unliftable = unliftable
+                    self._set_lifted(proven)
+                    break
+        raise first
+
+    def _trace(
+        self, args: tuple[Any, ...], keywords: dict[str, Any], lifts_arrays: bool
+    ) -> tuple[Flat, Inputs, Variant]:
+        flat, environment = self._survey(args, keywords)
+        inputs = Inputs(flat.leaves, self._by_base)
+        arrays = [x.array for x in environment.memories]
+        is_in_place = inputs.device.dlpack_device == dlpack.HOST
+        wanted = [
+            x for x in arrays if lifts_arrays or type(x) is not np.ndarray or (is_in_place and x.nbytes > _LARGE_BYTES)
+        ]
+        if self._lift(slot for x in wanted for slot in environment.ways_to(x)):
+            raise _Retry
+        try:
+            traced = Traced(self._function, flat, inputs, environment, self._lifted)
+        except BaseException as error:
+            for memory in environment.memories:
+                memory.restore()
+            if isinstance(error, Entangled) and self._disentangle(error, inputs, environment):
+                raise _Retry from None
+            if isinstance(error, TraceError) and not lifts_arrays and any(map(environment.ways_to, arrays)):
+                raise _NeedsArrays from error
+            raise
+        variant = Variant(traced, environment, inputs)
+        if (
+            variant.holds is not None and not variant.holds()
+        ):  # NumPy has written to an array, which no call would repeat
+            self._lift(environment.stale_slots())
+        else:
+            is_bare = not (keywords or self._lifted) and LEAVES.issuperset(map(type, args))
+            self._keep(_key(None if is_bare else flat.outline, inputs), variant)
+        return flat, inputs, variant
+
+    def _survey(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Flat, Environment]:
+        """Take the call apart, without what the function cannot read, and not what it also reaches from outside."""
+        for x in self._flatten(args, keywords).fixed:
+            self._pinned.pop(id(x), None)
+        values, unread = [slot.get() for slot in self._lifted], dict[type, dict[str, str]]()
+        while True:
+            flat = Flat(as_tree(args, keywords), self._pinned, unread, variables=values)
+            roots = [("", x) for x in (self._function, *flat.fixed)]
+            environment = Environment(roots, {type(x) for x in flat.objects}, self._lifted)
+            found = self._left_out(flat.objects, environment)
+            if any(parts != unread.get(kind, {}) for kind, parts in found.items()):
+                unread |= found
+            elif reached := {id(x): x for x in flat.objects if id(x) in environment.reached}:
+                self._pinned, unread = self._pinned | reached, {}
+            else:
+                break
+        self._unread = self._unread | unread
+        return flat, environment
+
+    def _left_out(self, objects: list[Any], environment: Environment) -> dict[type, dict[str, str]]:
+        found: dict[type, dict[str, str]] = {type(x): {} for x in objects if kind_of(type(x)) is Kind.OBJECT}
+        for x in objects:
+            for name in containers.attributes(x) if type(x) in found else ():
+                if environment.only_appends_to(name) and (type(x), name) not in self._read:
+                    found[type(x)][name] = LOG if environment.may_read(name) else UNREAD
+        return found
+
+    def _disentangle(self, error: Entangled, inputs: Inputs, environment: Environment) -> bool:
+        if error.outside:
+            return self._lift(slot for x in error.outside for slot in environment.ways_to(x))
+        places = {place for place, number in inputs.leaf_places().items() if number in error.sources}
+        before, self._by_base = self._by_base, self._by_base | places
+        return self._by_base != before
+
+    def _lift(self, slots: Iterable[Slot]) -> bool:
+        new = [slot for slot in dict.fromkeys(slots) if slot not in self._unliftable and slot not in self._lifted]
+        self._set_lifted((*self._lifted, *new))
+        return bool(new)
+
+    def _set_lifted(self, slots: Iterable[Slot]) -> None:
+        lifted = tuple(slots)
+        if lifted != self._lifted:
+            self._cache, self._lifted = {}, lifted
+
+    def _keep(self, key: Hashable, variant: Variant) -> None:
+        if len(self._cache) >= _MAX_SIGNATURES:
+            self._cache.clear()
+        others = [x for x in self._cache.get(key, ()) if x.holds is None or x.holds()]
+        self._cache[key] = (variant, *others[: _MAX_VARIANTS - 1])
 
 
-class Traced:
-    """One trace of a function: its graph, and what it did with its scalars."""
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        structure: pytree.Structure,
-        leaves: Sequence[Any],
-        numbers: Sequence[Any],
-        device: Device,
-    ) -> None:
-        tape, first_serial = Tape(numbers), graph.next_serial()
-        inputs: list[Node] = []
-        scalars = iter(tape.arguments)
-
-        def stand_in(leaf: Any) -> Any:
-            if not isinstance(leaf, (Tensor, np.ndarray)):
-                return next(scalars) if is_argument(leaf) else leaf
-            inputs.append(context.placeholder(leaf.shape, as_dtype(leaf.dtype)))
-            return Tensor(inputs[-1], device)
-
-        stand_ins = [stand_in(leaf) for leaf in leaves]
-        args, keywords = (stand_ins, {}) if structure is None else pytree.unflatten(structure, stand_ins)
-        with tracing(device) as checks:
-            results, self.structure = pytree.flatten(function(*args, **keywords))
-            results = [asarray(x) if isinstance(x, (np.ndarray, *NUMBERS)) else x for x in results]
-            self.device = common_device("jit", results)
-        outputs = list(dict.fromkeys(x.node for x in results if type(x) is Tensor))
-        self.layouts = [(node.shape, node.dtype) for node in outputs]
-        places = {node: place for place, node in enumerate(outputs)}
-        self.results = [(places[x.node], None) if type(x) is Tensor else (None, x) for x in results]
-        """Which output each result is, or else the object that it always is."""
-        code = checks.code()
-        self.errors = [] if code is PASSED else checks.errors
-        """If there are any, one more output comes last: the code that says which to raise."""
-        outputs += [code] * bool(self.errors)
-        self.steps = tuple(tape.steps)
-
-        own = {node: place for place, node in enumerate(inputs)}
-        own.update({node: len(inputs) + slot for node, slot in tape.slots.items()})
-        context.require_values(node for node in walk(outputs) if not node.args and node not in own)
-        self.outputs, self.own = _settle_captures(outputs, first_serial, self.device), own
-        """`own` says where each placeholder's value lies among a call's buffers and then its scalars."""
+class _Retry(Exception):
+    """The call is to be taken apart in another way."""
 
 
-class _Variant:
-    """A trace, ready to launch. It keeps no graph."""
-
-    def __init__(self, traced: Traced) -> None:
-        self.structure, self.layouts, self.results = traced.structure, traced.layouts, traced.results
-        self.device, self.steps, self.errors, own = traced.device, traced.steps, traced.errors, dict(traced.own)
-        self.run, needed = execute.prepare(traced.outputs, self.device)
-        fixed = [leaf for leaf in needed if leaf not in own]
-        self.fixed = [execute.leaf_value(leaf) for leaf in fixed]
-        own.update({leaf: place - len(fixed) for place, leaf in enumerate(fixed)})
-        self.order = [own[leaf] for leaf in needed]
-        """Where the runner's arguments lie among a call's buffers, then its scalars, then `fixed`."""
-
-    def call(self, buffers: list[Buffer], scalars: list[Any]) -> Any:
-        values = buffers + scalars + self.fixed
-        outputs = self.run([values[place] for place in self.order])
-        if self.errors:
-            raise_first(outputs.pop(), self.errors)
-        if self.structure is None and outputs:
-            return Tensor(result_node(outputs[0], *self.layouts[0]), self.device)
-        nodes = [result_node(buffer, *layout) for buffer, layout in zip(outputs, self.layouts)]
-        results = [other if place is None else Tensor(nodes[place], self.device) for place, other in self.results]
-        return pytree.unflatten(self.structure, results)
+class _NeedsArrays(Exception):
+    """The trace failed, perhaps because an array from outside met a traced tensor."""
 
 
-def _settle_captures(outputs: Sequence[Node], first_serial: int, device: Device) -> tuple[Node, ...]:
-    """Compute the lazy tensors that the function closed over now, so that each call does not."""
-
-    def is_captured(node: Node) -> bool:
-        if node.serial > first_serial or not node.args or node.kind in ("view", "reduce", "scan"):
-            return False
-        return node.depth > _CHEAP_DEPTH or any(each.kind == "input" for each in walk([node]))
-
-    captured = {node: Tensor(node, device) for node in walk(outputs, stop=is_captured) if is_captured(node)}
-    realize(*captured.values())
-    return graph.replace(outputs, {node: tensor.node for node, tensor in captured.items()})
+def _key(outline: Any, inputs: Inputs) -> Hashable:
+    return outline, settings.current(), raising(), registry.version, inputs.device.name, *inputs.signature

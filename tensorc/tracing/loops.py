@@ -24,8 +24,7 @@ from ..tensor.promotion import NUMBERS, promote, type_of
 from ..tensor.tensor import Tensor, wrap
 from ..transforms import markers
 from . import pytree
-from .closures import unchanged_around
-from .trace import tracing
+from .once import traced_once
 
 T = TypeVar("T")
 _NUMERIC = (Tensor, np.ndarray, *NUMBERS)
@@ -218,7 +217,7 @@ class _Loop:
         try:
             while True:
                 try:
-                    with tracing(self.device) as checks, unchanged_around(self.name, *self._functions):
+                    with traced_once(f"the body of {self.name}", self._functions, self.device) as checks:
                         rest, is_settled = self._trace_once(body)
                         if is_settled:
                             self._require_same_layout()

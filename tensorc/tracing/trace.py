@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .. import settings
+from ..errors import TraceError
 from ..ir.graph import Node
 from ..ops.operands import tensors
 from ..runtime.device import Device
 from ..runtime.devices import REFERENCE
 from ..tensor import context
+from ..tensor.cells import Cell
 from ..tensor.checks import PASSED, Checks, collecting
 from ..tensor.tensor import Tensor
 from . import pytree
@@ -24,10 +26,17 @@ class Trace(NamedTuple):
     has_checks: bool
 
 
+def _refuse_write(cell: Cell) -> None:
+    file, line = context.user_line()
+    raise TraceError(
+        f"{file}:{line} assigns into a tensor from outside a function that is traced once; return the values"
+    )
+
+
 @contextlib.contextmanager
-def tracing(device: Device) -> Iterator[Checks]:
+def tracing(device: Device, on_outer_write: Callable[[Cell], None] = _refuse_write) -> Iterator[Checks]:
     """In this block new tensors go to `device`, no graph is computed for being deep, and checks are only collected."""
-    token = context.tracing.set(True)
+    token = context.tracing.set(context.Scope(on_outer_write))
     try:
         with settings.options(device=device), collecting() as checks:
             yield checks
@@ -42,8 +51,8 @@ def trace(function: Callable[..., Any], parameters: Sequence[Node], device: Devi
     >>> trace(lambda x: x * x, [context.placeholder((3,), float32)]).outputs
     (<multiply float32[3]>,)
     """
-    arguments = [Tensor(context.mark_traced(parameter), device) for parameter in parameters]
     with tracing(device) as checks:
+        arguments = [Tensor(context.mark_traced(parameter), device) for parameter in parameters]
         leaves, structure = pytree.flatten(function(*arguments))
         outputs = tuple(x.node for x in tensors("a traced function's results", leaves))
     return Trace(outputs, structure, checks.code() is not PASSED)

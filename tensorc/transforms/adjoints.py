@@ -172,9 +172,15 @@ def _reduce(node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotan
     return [*(x and _from_rows(node, x) for x in found[:count]), *found[count:]]
 
 
+def _update(node: Node, cotangent: Node) -> Cotangents:
+    value = node.args[1]
+    return [graph.update(cotangent, zeros_for(value), node.attr), graph.view(cotangent, node.attr, value.shape)]
+
+
 ADJOINTS: dict[str, Rule] = {
     "map": map_cotangents,
     "view": _single(lambda node, cotangent: [transpose_view(node, cotangent)]),
+    "update": _single(_update),
     "concat": _single(_concat),
     "gather": gather_cotangents,
     "contract": _single(_contract),

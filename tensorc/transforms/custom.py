@@ -54,7 +54,7 @@ class custom_vjp:
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         label = f"custom_vjp: {self._name}"
-        leaves = pytree.flatten((args, keywords))[0]
+        leaves = pytree.reachable((args, keywords))
         device = common_device(label, leaves)
         if not markers.may_be_differentiated([leaf.node for leaf in leaves if type(leaf) is Tensor]):
             return self._function(*args, **keywords)

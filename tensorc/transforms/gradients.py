@@ -6,8 +6,9 @@ the same tensor passed twice or closed over. The arguments take the placeholders
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from ..ir import graph
@@ -15,6 +16,7 @@ from ..ir.graph import Node
 from ..ops.operands import common_device, integers
 from ..runtime.device import Device
 from ..tensor import context
+from ..tensor.cells import Cell
 from ..tensor.checks import Checks, report
 from ..tensor.errstate import raising
 from ..tensor.tensor import Tensor
@@ -43,12 +45,37 @@ class _Trace:
             for place, primal in primals.items()
         )
         self.structure = pytree.flatten(stand_ins)[1]
-        with tracing(device) as self.checks, markers.differentiating(+1):
+        own = {x._cell for x in pytree.flatten(stand_ins)[0]}
+        self._written: dict[Cell, Node | None] = {}
+        """The tensors from outside that the function has assigned into."""
+
+        def note(cell: Cell) -> None:
+            if cell not in own:
+                self._written.setdefault(cell, cell.node)
+
+        with self._undoing_on_error(), tracing(device, note) as self.checks, markers.differentiating(+1):
             returned = function(*stand_ins)
             if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
                 raise TypeError(f"{label}: has_aux needs a pair (result, aux), not {pytree.describe(returned)}")
             result, self.aux = returned if has_aux else (returned, None)
             self.result = pytree.map_leaves(lambda x: as_tensor(f"{label}: a result", x, device).copy(), result)
+        self._write_back()
+
+    @contextlib.contextmanager
+    def _undoing_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            for cell, node in self._written.items():
+                cell.restate(node)
+            raise
+
+    def _write_back(self) -> None:
+        """Give those tensors their new elements, computed from the arguments themselves."""
+        nodes = markers.substitute([cell.current() for cell in self._written], self.values)
+        for (cell, before), node in zip(self._written.items(), nodes):
+            cell.restate(before)
+            cell.write(node)
 
     def _stand_in(self, what: str, leaf: Any) -> Tensor:
         node = as_tensor(what, leaf, self.device).node
@@ -144,7 +171,7 @@ def _gradient(name: str, function: Code, argnums: int | Sequence[int], has_aux: 
             given = dict(zip(places, primals))
             return function(*(given.get(place, arg) for place, arg in enumerate(args)), **keywords)
 
-        device = common_device(name, pytree.flatten((args, keywords))[0])
+        device = common_device(name, pytree.reachable((args, keywords)))
         trace = _Trace(label, call, {place: args[place] for place in places}, has_aux, device)
         value = trace.result
         if type(value) is not Tensor or value.shape or value.dtype.kind != "f":

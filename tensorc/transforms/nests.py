@@ -11,9 +11,9 @@ from ..ir.graph import Node
 from ..ops.conversion import asarray, cast
 from ..runtime.device import Device
 from ..tensor import context
+from ..tensor.evaluation import MAX_DEPTH
 from ..tensor.promotion import NUMBERS
-from ..tensor.settling import MAX_DEPTH
-from ..tensor.tensor import Tensor, realize
+from ..tensor.tensor import Tensor, realize_all
 from .nodes import cotangent_dtype, is_inexact
 
 NUMERIC = (Tensor, np.ndarray, *NUMBERS)
@@ -35,7 +35,7 @@ def as_results(nodes: Sequence[Node], devices: Sequence[Device]) -> list[Tensor]
     """Lazy tensors, unless they are too deep to stay so; then one plan computes them all."""
     results = [Tensor(node, device) for node, device in zip(nodes, devices)]
     if not context.tracing.get() and any(node.depth > MAX_DEPTH for node in nodes):
-        realize(results)
+        realize_all(results)
     return results
 
 

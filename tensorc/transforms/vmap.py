@@ -14,7 +14,7 @@ from ..tensor import context
 from ..tensor.checks import PASSED, report
 from ..tensor.tensor import Tensor
 from ..tracing import pytree
-from ..tracing.trace import tracing
+from ..tracing.once import traced_once
 from . import markers
 from .nests import as_results, as_tensor, name_of
 
@@ -34,11 +34,14 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
 
     @functools.wraps(function, updated=())
     def mapped(*args: Any, **keywords: Any) -> Any:
+        listed = isinstance(in_axes, (tuple, list)) and len(in_axes) == len(args)
+        shared = {place: x for place, x in enumerate(args) if listed and in_axes[place] is None}
+        device = common_device("vmap", pytree.reachable((args, keywords)))
+        args = tuple(None if place in shared else x for place, x in enumerate(args))
         leaves, structure = pytree.flatten((args, keywords))
         axes = _axes(label, "in_axes", in_axes, args) + _axes(label, "in_axes", 0, keywords)
-        device = common_device("vmap", leaves)
         values: dict[Node, Node] = {}
-        with tracing(device) as checks:
+        with traced_once(label, [function, *shared.values()], device) as checks:
             for place, axis in enumerate(axes):
                 if axis is not None:
                     x = as_tensor(f"{label}: a mapped argument", leaves[place], device)
@@ -47,7 +50,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
                     values[leaves[place].node] = rows
             size = _common_size(label, [rows.shape[0] for rows in values.values()])
             args, keywords = pytree.unflatten(structure, leaves)
-            returned = function(*args, **keywords)
+            returned = function(*(shared.get(place, x) for place, x in enumerate(args)), **keywords)
             leaves, structure = pytree.flatten(returned)
             results = [as_tensor(f"{label}: a result", leaf, device) for leaf in leaves]
             stand_ins = {row: context.placeholder(rows.shape, rows.dtype) for row, rows in values.items()}

@@ -293,10 +293,10 @@ def test_counts_that_are_arguments_of_jit():
         assert slope(2.0, outer, inner).item() == exponent * 2.0 ** (exponent - 1)
 
 
-def test_a_gradient_that_records_nothing_is_traced_once():
-    traces = []
-    slope = tc.jit(tc.grad(lambda x, n: traces.append(1) or tc.fori_loop(0, n, lambda i, y: y * 2, x)))
-    assert [slope(1.0, n).item() for n in (0, 3, 5)] == [1, 8, 32] and len(traces) == 1
+def test_a_gradient_that_records_nothing_is_traced_once(capsys):
+    slope = tc.jit(tc.grad(lambda x, n: print("traced") or tc.fori_loop(0, n, lambda i, y: y * 2, x)))
+    assert [slope(1.0, n).item() for n in (0, 3, 5)] == [1, 8, 32]
+    assert capsys.readouterr().out == "traced\n"
 
 
 def test_an_empty_scan_passes_the_cotangent_through():

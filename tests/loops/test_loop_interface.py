@@ -255,11 +255,9 @@ def test_a_tensor_that_escapes_from_a_body_says_so():
 
 
 @pytest.mark.parametrize("kind", [int, np.int32])
-def test_under_jit_new_bounds_starts_and_seeds_trace_nothing(kind):
-    traces = []
-
+def test_under_jit_new_bounds_starts_and_seeds_trace_nothing(kind, capsys):
     def walk(x, lower, upper, seed, start):
-        traces.append(1)
+        print("traced")
         key = tc.random.key(seed)
         x = tc.fori_loop(lower, upper, lambda i, x: x + tc.random.uniform(tc.random.fold_in(key, i), 4), x)
         flags = tc.random.bernoulli(tc.random.fold_in(key, seed), 1 / upper, 2)
@@ -267,7 +265,8 @@ def test_under_jit_new_bounds_starts_and_seeds_trace_nothing(kind):
 
     compiled, calls = tc.jit(walk), [(0, 3, 1, 0), (2, 7, 99, 1), (4, 3, -5, -2)]
     found = [compiled(np.ones(4), *map(kind, call)).tolist() for call in calls]
-    assert len(traces) == 1 and found == [walk(np.ones(4), *map(kind, call)).tolist() for call in calls]
+    assert capsys.readouterr().out == "traced\n"
+    assert found == [walk(np.ones(4), *map(kind, call)).tolist() for call in calls]
 
 
 @pytest.mark.parametrize("wrap", [tc.jit, lambda function: function], ids=["jit", "lazy"])

@@ -2,6 +2,7 @@
 
 import collections
 import inspect
+import io
 import math
 
 import numpy as np
@@ -12,16 +13,23 @@ import tensorc as tc
 from tensorc.ir.graph import Graph
 from tensorc.runtime import execute
 from tensorc.tensor import context
-from tensorc.tensor.settling import MAX_DEPTH
+from tensorc.tensor.evaluation import MAX_DEPTH
 from tensorc.tracing.trace import trace
 
 A = sample((3, 4), "float32")
 
 
+class Traces(io.StringIO):
+    """Output is the one effect that a call does not repeat."""
+
+    def __len__(self):
+        return self.tell()
+
+
 def counted(function):
-    """The jitted function, and a list that grows with each trace."""
-    traces = []
-    return tc.jit(lambda *args, **keywords: traces.append(1) or function(*args, **keywords)), traces
+    """The jitted function, and something whose length grows with each trace."""
+    traces = Traces()
+    return tc.jit(lambda *args, **keywords: traces.write(".") and function(*args, **keywords)), traces
 
 
 def test_nests_go_in_and_come_out():
@@ -33,8 +41,8 @@ def test_nests_go_in_and_come_out():
     result = tc.jit(function)(Pair(tc.asarray(A) * 2, [A.T.copy().T]), extra={"k": 2})
     assert result["sum"].node.kind == "input"
     pair, text, three = result["rest"]
-    assert_same([result["sum"], pair.left, three], [A * 4, A * 2, 3])
-    assert (pair.right, text) == (None, "text")
+    assert_same([result["sum"], pair.left], [A * 4, A * 2])
+    assert (pair.right, text, three) == (None, "text", 3)
 
 
 def test_shapes_dtypes_options_and_passes_are_in_the_key():
@@ -102,9 +110,9 @@ def test_a_scalar_that_decides_the_graph_is_specialised(function, values):
 
 
 def test_scalars_reach_creation_functions():
-    f, traces = counted(lambda s, n: (tc.full(2, s), tc.asarray([s, n]), tc.linspace(0, s, 3), s * n))
+    f, traces = counted(lambda s, n: (tc.full(2, s), tc.asarray([s, n]), tc.linspace(0, s, 3)))
     for s, n in [(1.0, 2), (3.0, 4)]:
-        assert_same(f(s, n), (np.full(2, s), np.array([s, n]), np.linspace(0, s, 3), s * n))
+        assert_same(f(s, n), (np.full(2, s), np.array([s, n]), np.linspace(0, s, 3)))
     assert len(traces) == 1
 
 
@@ -115,7 +123,7 @@ def test_a_later_scalar_out_of_range_raises():
         f(x, 300)
 
 
-def test_arguments_are_neither_kept_nor_changed():
+def test_a_returned_array_is_a_copy_and_a_returned_tensor_is_itself():
     def function(x, y):
         y += 1
         return x, y
@@ -123,7 +131,8 @@ def test_arguments_are_neither_kept_nor_changed():
     source, y = A.copy(), tc.asarray(A)
     same, larger = tc.jit(function)(source, y)
     source[:] = 0
-    assert_same([same, larger, y], [A, A + 1, A])
+    assert_same([same, larger, y], [A, A + 1, A + 1])
+    assert larger is y
 
 
 def test_one_tensor_given_twice_is_still_two_arguments():
@@ -133,7 +142,7 @@ def test_one_tensor_given_twice_is_still_two_arguments():
 
 def test_closed_over_tensors_are_computed_once(monkeypatch):
     weights, planned, prepare = tc.exp(tc.asarray(A)).T, [], execute.prepare
-    monkeypatch.setattr(execute, "prepare", lambda nodes, device: planned.append(nodes) or prepare(nodes, device))
+    monkeypatch.setattr(execute, "prepare", lambda nodes, *rest: planned.append(nodes) or prepare(nodes, *rest))
     f = tc.jit(lambda x: x @ weights)
     assert_same([f(A), f(A * 2)], [A @ np.exp(A).T, 2 * A @ np.exp(A).T], slack=100)
     assert "exp" not in str(Graph(tuple(planned[-1])))
@@ -169,9 +178,9 @@ def test_inside_a_trace_known_values_can_be_read_and_traced_ones_shown():
 
 
 def test_a_tensor_that_escaped_is_refused():
-    escaped = []
-    tc.jit(escaped.append)(A)
-    for use in (lambda: (escaped[0] + 1).numpy(), lambda: tc.jit(lambda x: x + escaped[0])(A)):
+    later, rate = tc.jit(lambda x, rate: (lambda: x, lambda: rate))(A, 0.5)
+    uses = lambda: (later() + 1).numpy(), lambda: tc.jit(lambda x: x + later())(A), lambda: rate() * 2
+    for use in (*uses, lambda: tc.jit(lambda x, gain: x * (gain * rate()))(A, 2.0)):
         with pytest.raises(tc.TraceError, match="escaped"):
             use()
 

@@ -13,7 +13,7 @@ import tensorc as tc
 from tensorc import registry
 from tensorc.runtime import devices, execute
 from tensorc.runtime.reference import ReferenceDevice
-from tensorc.tensor.settling import MAX_DEPTH
+from tensorc.tensor.evaluation import MAX_DEPTH
 
 A = sample((4, 6), "float32")
 

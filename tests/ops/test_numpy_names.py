@@ -88,10 +88,12 @@ def test_a_scalar_result_never_changes_in_place():
     assert [each.item() for each in times] == [3, 1.5]
 
 
-@pytest.mark.parametrize("write", [lambda x: tc.add(x, 1, out=x), lambda x: x.fill(0), lambda x: x.sort()])
-def test_writing_through_a_slice_is_refused(write):
-    with pytest.raises(TypeError, match="slice"):
-        write(tc.arange(4)[1:])
+@pytest.mark.parametrize("write", [lambda xp, x: xp.add(x, 1, out=x), lambda _, x: x.fill(0), lambda _, x: x.sort()])
+def test_functions_write_through_a_slice(write):
+    x, expected = tc.asarray([5, 3, 2, 1]), np.array([5, 3, 2, 1])
+    write(tc, x[1:])
+    write(np, expected[1:])
+    assert_same(x, expected)
 
 
 def test_numpy_functions_that_call_methods_take_tensors():

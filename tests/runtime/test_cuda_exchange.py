@@ -112,9 +112,9 @@ def test_described_memory_lives_as_long_as_its_tensor(gpu):
     x += 1
     tc.realize(x, tc.full(4, 7.0, device=gpu))
     tc.realize(x * 5)
-    assert (seen.tolist(), gpu.waits) == ([1] * 4, [])
+    assert seen.tolist() == [2] * 4 and "all streams" not in gpu.waits
     del x
-    assert gpu.waits == ["all streams"]
+    assert gpu.waits[-1] == "all streams"
 
 
 def test_a_write_through_the_interface_reaches_only_its_own_tensor(gpu):
@@ -132,7 +132,7 @@ def test_read_only_memory_stays_so(gpu):
 
 def test_dlpack_names_our_stream_and_asks_the_owner_for_host_copies(gpu):
     other = OnlyDLPack(tc.asarray([1, 2], tc.bfloat16, device=gpu))
-    assert tc.asarray(other, copy=False).node.attr.handle == other.x.node.attr.handle
+    assert tc.asarray(other, copy=False)._cell.buffer.handle == other.x._cell.buffer.handle
     assert tc.from_dlpack(other, device="reference").tolist() == [1, 2]
     assert other.requests == [
         {"stream": 1, "max_version": (1, 0), "copy": False},

@@ -11,7 +11,7 @@ import tensorc as tc
 from benchmarks import stress
 from benchmarks.stress import ROW, check_repeated, repeated
 from tensorc.runtime import execute, segments
-from tensorc.tensor.settling import MAX_DEPTH
+from tensorc.tensor.evaluation import MAX_DEPTH
 
 compiled = pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"], indirect=True)
 on_cpu_and_cuda = pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)

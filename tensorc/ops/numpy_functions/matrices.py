@@ -7,9 +7,10 @@ from typing import Any
 
 import tensorc as tc
 
-from ...ir import index, views
+from ...ir import index
 from ...tensor.promotion import promote
-from ...tensor.tensor import Tensor, wrap
+from ...tensor.tensor import Tensor
+from ..manipulation import reindexed
 from ..operands import as_axes, as_shape, tensors
 from ..ufuncs import takes_out, writable
 
@@ -33,7 +34,7 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     x = x[..., max(-offset, 0) :, max(offset, 0) :]
     shape = (*x.shape[:-2], min(x.shape[-2:]))
     at = index.axes(shape)
-    return wrap(views.reindex(x.node, (*at, at[-1]), shape), x.device)
+    return reindexed(x, (*at, at[-1]), shape, writeable=False)
 
 
 @takes_out

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tensorc as tc
 
 from ...tensor.tensor import Tensor
 from ..operands import reduced_axes, tensors
-from ..ufuncs import Ufunc
+
+if TYPE_CHECKING:
+    from ..ufuncs import Ufunc
 
 _REDUCTIONS = {
     "add": "sum",

@@ -1,0 +1,243 @@
+"""What a tensor holds now. The graph never changes, so a write gives a cell another node.
+
+A view's cell has a `base` and a `window` on it. Its node is only a cache, which a write to the base drops.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import TensorcError
+from ..ir import graph, updates
+from ..ir.graph import Node
+from ..ir.locks import lasting_lock
+from ..runtime.device import Buffer, Device
+from ..runtime.donation import duplicate, sole_hold
+from . import context, windows
+from .sharing import SharedMemory
+from .windows import Window
+
+_LONG_CHAIN = 256
+
+in_place = lasting_lock()
+"""Held while cells have no node because their memory is being written over."""
+
+
+class LiveCells:
+    """Cells, for as long as something else holds them."""
+
+    __slots__ = ("_limit", "_references")
+
+    def __init__(self) -> None:
+        self._references: list[weakref.ref[Cell]] = []
+        self._limit = 64
+
+    def add(self, cell: Cell) -> None:
+        self._references.append(weakref.ref(cell))
+        if len(self._references) > self._limit:
+            self._references = [weakref.ref(x) for x in self.take()]
+            self._limit = 64 + 2 * len(self._references)
+
+    def peek(self) -> list[Cell]:
+        return list({cell: None for reference in self._references if (cell := reference()) is not None})
+
+    def take(self) -> list[Cell]:
+        cells, self._references = self.peek(), []
+        return cells
+
+
+class _Recent(threading.local):
+    def __init__(self) -> None:
+        self.cells = LiveCells()
+
+
+recent = _Recent()
+"""The cells that this thread has given a lazy node since it last computed something."""
+
+
+class Cell:
+    base: Cell | None = None
+    window: Window | None = None
+    shared: SharedMemory | None = None
+    """Its memory, if another library has that too. It then has a node only while a trace writes to it."""
+    version = 0
+    """Counts the writes."""
+    is_array = False
+    """It is 0-d, and yet stands for an array, which `+=` changes, and not for one of NumPy's scalars."""
+    owner: weakref.ref[Any] | None = None
+    """The tensor that it was made for. Once views hold it too, only this tells whether the program wants all of it."""
+    described: object = None
+    """Keeps alive what `__cuda_array_interface__` last gave the address of."""
+    _views: LiveCells | None = None
+
+    def __init__(self, node: Node, device: Device) -> None:
+        self.node: Node | None = node
+        self.device = device
+        self.shape = node.shape
+        self.dtype = node.dtype
+        self.serial = graph.next_serial()
+        if node.args:
+            recent.cells.add(self)
+
+    @property
+    def layout(self) -> Window:
+        return self.window or windows.whole(self.shape, self.dtype)
+
+    @property
+    def is_held(self) -> bool:
+        """Whether the program can ask for all of it again."""
+        return self.owner is None or self.version > 0 or self.owner() is not None
+
+    @property
+    def buffer(self) -> Buffer | None:
+        """Its elements, if they lie in memory."""
+        if self.node is not None:
+            return self.node.attr if type(self.node.attr) is Buffer else None
+        base = self.base or self
+        covers = base.node is None and self.layout.covers(base.shape, base.dtype)
+        return base.shared.buffer if covers and base.shared else None
+
+    def current(self) -> Node:
+        """The node for the elements that it has now, whatever is written later."""
+        if self.node is not None:
+            return self.node
+        base = self.base or self
+        if (shared := base.still_shared()) is not None:
+            return shared.snapshot(self.layout)
+        with in_place:
+            node = base.node
+        if node is None:
+            raise TensorcError("this tensor's elements were lost when an error stopped a write to its memory")
+        if self.window is not None:
+            node = self.window.read(node)
+            self._cache(node)
+        return node
+
+    def still_shared(self) -> SharedMemory | None:
+        """Its memory, if that has its elements and another library may still write to it."""
+        if self.node is None and self.shared is not None and self.shared.has_ended:
+            self.node, self.shared = self.shared.reclaimed(), None
+        return self.shared if self.node is None else None
+
+    def view(self, window: Window, derive: Callable[[Node], Node]) -> Cell:
+        """The cell for a window on the same elements, whose node `derive` makes from this one's."""
+        base = self.base or self
+        is_shared = base.node is None and base.still_shared() is not None
+        view = Cell(graph.constant(0, window.dtype, window.shape) if is_shared else derive(self.current()), self.device)
+        view.base, view.window = base, window
+        if is_shared:
+            view.node = None
+        else:
+            base._notify(view)
+        return view
+
+    def _cache(self, node: Node) -> None:
+        assert self.base is not None
+        self.node = node
+        self.base._notify(self)
+        recent.cells.add(self)
+
+    def _notify(self, view: Cell) -> None:
+        if self._views is None:
+            self._views = LiveCells()
+        self._views.add(view)
+
+    def drop_views(self) -> None:
+        for view in self._views.take() if self._views else ():
+            view.node = None
+
+    def require_writable(self) -> None:
+        if self.window is not None and not self.window.writeable:
+            raise ValueError("this tensor is a read-only view, as NumPy's broadcasts and diagonals are; copy it first")
+        if (shared := (self.base or self).shared) is not None and shared.is_read_only:
+            raise ValueError("this tensor borrows memory that is read-only; copy it first")
+
+    def write(self, value: Node, window: Window | None = None) -> None:
+        """Give it, or a window that was made from its layout, the elements of `value`."""
+        base, region = self.base or self, window or self.window
+        self.require_writable()
+        trace, shared = context.tracing.get(), base.still_shared()
+        if trace is None and region is not None and base._is_written_in_a_loop(region):
+            region = region.with_offset_as_data()
+        if trace is not None:
+            trace.before_write(base)
+        elif shared is not None:
+            shared.write(region or base.layout, value)
+            base.version += 1
+            return
+        node = value if region is None else region.written(base.current(), value)
+        node.origin = node.origin or context.user_line()
+        base.replace(node)
+        if window is None and self.base is not None:
+            self._cache(value)
+
+    def _is_written_in_a_loop(self, region: Window) -> bool:
+        """Whether this is likely one of many small writes, which share their plans if their places are data."""
+        if not 0 < 8 * region.size <= math.prod(self.shape):
+            return False
+        if self.node is None or self.node.depth > _LONG_CHAIN:
+            return True
+        return self.node.size >= updates.LEAST_SIZE and updates.beneath_small_writes(self.node).kind == "input"
+
+    def replace(self, node: Node | None) -> None:
+        """Other elements for a cell that is no view."""
+        self.node = node
+        self.version += 1
+        self.drop_views()
+        recent.cells.add(self)
+
+    def restate(self, node: Node | None) -> None:
+        """Another node for the same elements."""
+        self.drop_views()
+        if self.base is None or node is None:
+            self.node = node
+        elif self.base.shared is None:
+            self._cache(node)
+
+    def store(self, buffer: Buffer) -> None:
+        """The same elements, now in memory."""
+        base = self.base or self
+        if base.shared is not None and base.node is None:
+            return
+        if base.buffer is None and self.layout.covers(base.shape, base.dtype):
+            base.node = graph.input_(buffer, base.shape, base.dtype)
+            base._drop_lazy_views()
+        if self is not base:
+            self._cache(graph.input_(buffer, self.shape, self.dtype))
+
+    def _drop_lazy_views(self) -> None:
+        for view in self._views.take() if self._views else ():
+            if view.buffer is None:
+                view.node = None
+            else:
+                self._notify(view)
+
+    def take_sole_hold(self) -> bool:
+        """Whether a write to the memory of this stored cell, which is no view, would change no other tensor."""
+        self.drop_views()
+        with in_place:
+            table, self.node = [self.current().attr], None
+            try:
+                return sole_hold(table, 0)
+            finally:
+                self.node = graph.input_(table[0], self.shape, self.dtype)
+
+    def move_to_copy(self) -> None:
+        self.restate(graph.input_(duplicate(self.current().attr), self.shape, self.dtype))
+
+    def detach_if_alone(self) -> None:
+        """Make a view that is the only holder of its base a tensor of its own."""
+        if self.base is not None and self.base.shared is None and self.layout.writeable:
+            node, base = self.current(), weakref.ref(self.base)
+            self.base = None
+            self.base = base()
+            if self.base is None:
+                self.node, self.window, self.is_array = node, None, True
+
+    def share(self, memory: SharedMemory) -> None:
+        self.shared = memory
+        self.replace(None)

@@ -1,0 +1,150 @@
+"""Computing lazy cells: when they are read, in place where that is safe, and before they grow without bound."""
+
+from __future__ import annotations
+
+import collections
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+
+from ..ir import graph
+from ..ir.graph import Node
+from ..ir.pieces import beneath_reshapes
+from ..ir.updates import beneath_small_writes
+from ..ir.walk import walk
+from ..runtime import execute, interrupts, segments
+from ..runtime.device import Buffer, Device
+from ..runtime.donation import Transfer
+from ..runtime.kernel_device import KernelDevice
+from . import context, retention
+from .cells import Cell, in_place
+
+MAX_DEPTH = 4096
+"""Outside a trace, a longer chain of operations is computed without being asked for."""
+
+_computed: dict[Device, weakref.WeakKeyDictionary[Node, Node]] = collections.defaultdict(weakref.WeakKeyDictionary)
+"""The buffers of computed nodes, for as long as other tensors, such as a loop's other states, still lead to those."""
+
+
+def compute(cells: Iterable[Cell]) -> list[Buffer]:
+    """The buffer of each cell. One plan on each device computes those that are lazy."""
+    cells = list(cells)
+    found = {cell: cell.buffer for cell in cells}
+    pending: dict[Device, list[Cell]] = {}
+    for cell, buffer in found.items():
+        if buffer is None:
+            pending.setdefault(cell.device, []).append(cell)
+    for device, group in pending.items():
+        found.update(zip(group, _compute_group(group, device)))
+    return [found[cell] for cell in cells]  # type: ignore[misc]
+
+
+def _compute_group(wanted: list[Cell], device: Device) -> list[Buffer]:
+    nodes = {cell: cell.current() for cell in wanted}
+    context.require_values(nodes.values())
+    survey = None if context.tracing.get() else retention.Retention(nodes, device)
+    if survey:
+        nodes |= {cell: cell.current() for cell in survey.kept}
+        if donors := _donors(list(nodes.values()), device):
+            nodes |= {cell: cell.current() for cell in survey.small_readers(donors)}
+            if (buffers := _compute_in_place(nodes, donors, device)) is not None:
+                survey.finish({})
+                return buffers[: len(wanted)]
+    outputs = list(dict.fromkeys(nodes.values()))
+    results = dict(zip(outputs, execute.execute(outputs, device)))
+    for cell, node in nodes.items():
+        if cell.node is node or cell.node is None:
+            cell.store(results[node])
+    if survey:
+        survey.finish({x: graph.input_(buffer, x.shape, x.dtype) for x, buffer in results.items() if x.args})
+    return [results[nodes[cell]] for cell in wanted]
+
+
+def _donors(outputs: Sequence[Node], device: Device) -> list[Node]:
+    """The inputs that some output changes only a little of. Ctrl-C has to wait, so the plan must be a short one."""
+    written = [x for x in map(beneath_reshapes, outputs) if x.kind in ("update", "scatter")]
+    donors = [x for x in dict.fromkeys(map(beneath_small_writes, written)) if x.kind == "input"]
+    if not donors or not isinstance(device.home, KernelDevice):
+        return []
+    largest = max(x.size for x in donors)
+    return [] if any(x.kind == "loop" or x.size > largest for x in walk(outputs)) else donors
+
+
+def _compute_in_place(nodes: dict[Cell, Node], donors: list[Node], device: Device) -> list[Buffer] | None:
+    """Compute over the memory of those donors that nothing else holds. With none, it leaves `nodes` to be computed."""
+    with in_place:
+        if any(cell.node not in (node, None) for cell, node in nodes.items()):  # another thread was first
+            return None
+        _take_over(nodes, donors)
+        if not donors:
+            return None
+        outputs = list(dict.fromkeys(nodes.values()))
+        try:
+            _set_nodes(dict.fromkeys(nodes))
+            launch = execute.bind(outputs, device, donors)
+        except BaseException:
+            _set_nodes(nodes)
+            raise
+        with interrupts.deferred():
+            results = dict(zip(outputs, launch()))
+            for cell, node in nodes.items():
+                cell.store(results[node])
+    return [results[node] for node in nodes.values()]
+
+
+def _take_over(nodes: dict[Cell, Node], donors: list[Node]) -> None:
+    """Move the cells to fresh buffers over the donors' memory, and leave in `donors` those that had no other holder."""
+    donors[:] = [x for x in donors if _is_only_input(x, nodes)]
+    with interrupts.deferred():
+        transfers = [Transfer(x.attr) for x in donors]
+        fresh = [graph.input_(transfer.fresh, x.shape, x.dtype) for transfer, x in zip(transfers, donors)]
+        _exchange(nodes, dict(zip(donors, fresh)))
+        donors.clear()
+        owners = [graph.input_(transfer.finish(), x.shape, x.dtype) for transfer, x in zip(transfers, fresh)]
+        if owners != fresh:
+            _exchange(nodes, dict(zip(fresh, owners)))
+        donors += [x for x in owners if x in fresh]
+
+
+def _is_only_input(donor: Node, nodes: dict[Cell, Node]) -> bool:
+    """Whether the graph reads the donor's memory under no other shape."""
+    return sum(x.kind == "input" and x.attr is donor.attr for x in walk(nodes.values())) == 1
+
+
+def _exchange(nodes: dict[Cell, Node], inputs: dict[Node, Node]) -> None:
+    """Put the cells on other inputs with the same elements."""
+    done = segments.rebuilt(list(nodes.values()), inputs.get)
+    nodes.update({cell: done[node] for cell, node in nodes.items()})
+    _set_nodes(nodes)
+
+
+def _set_nodes(nodes: Mapping[Cell, Node | None]) -> None:
+    for cell in sorted(nodes, key=lambda cell: cell.base is not None):
+        cell.restate(nodes[cell])
+
+
+def writable_buffer(cell: Cell) -> Buffer:
+    """The buffer of a cell that is no view, once a write to it can change no other tensor."""
+    if cell.buffer is None:
+        compute([cell])
+    if cell.node is not None and not cell.take_sole_hold():
+        compute(retention.small_readers([cell.node]))
+        if not cell.take_sole_hold():
+            cell.move_to_copy()
+    return compute([cell])[0]
+
+
+def limit_depth(cell: Cell) -> None:
+    """Compute the older part of a long chain. The last segment stays lazy: it may be far too large to store."""
+    if context.tracing.get():
+        return
+    node, computed = cell.current(), _computed[cell.device]
+    node = segments.rebuilt([node], computed.get)[node]
+    if node.depth > MAX_DEPTH // 2:
+        context.require_values([node])
+        if older := list(segments.cut(walk([node]), [node])[-1].stand_ins.values()):
+            found = {x: graph.input_(y, x.shape, x.dtype) for x, y in zip(older, execute.execute(older, cell.device))}
+            computed.update(found)
+            node = segments.rebuilt([node], found.get)[node]
+    cell.node = node
+    if node.depth > MAX_DEPTH // 2:
+        compute([cell])

@@ -1,0 +1,87 @@
+"""Notices a draw from one of the host's random generators, which a trace would repeat at every call."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import pickle
+import random
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..errors import TraceError
+from ..tensor import context
+
+_NUMPYS = ("Generator", "RandomState", "BitGenerator")
+
+
+def is_generator(x: Any) -> bool:
+    numpy, torch = sys.modules.get("numpy.random"), sys.modules.get("torch")
+    kinds = [getattr(numpy, name, random.Random) for name in _NUMPYS] + [getattr(torch, "Generator", random.Random)]
+    return issubclass(type(x), (random.Random, *kinds))
+
+
+def _state(generator: Any) -> object:
+    if isinstance(generator, random.Random):  # the system's has no state, so to reach it counts as a draw
+        return object() if isinstance(generator, random.SystemRandom) else generator.getstate()
+    if hasattr(generator, "initial_seed"):
+        return generator.get_state().numpy().tobytes()
+    return pickle.dumps(generator)
+
+
+def _shared_generators() -> dict[str, Any]:
+    found = {"random": random.random.__self__}  # type: ignore[attr-defined]
+    if (numpy := sys.modules.get("numpy.random")) and hasattr(numpy, "random"):
+        found["numpy.random"] = numpy.random.__self__
+    if hasattr(torch := sys.modules.get("torch"), "default_generator"):
+        found["torch's generator"] = getattr(torch, "default_generator", None)
+    return found
+
+
+def _error(name: str, source: str) -> TraceError:
+    file, line = context.user_line()
+    return TraceError(
+        f"{file}:{line}: {name} draws from {source}, a generator on the host. It is traced once, so every run would "
+        "repeat those numbers. Draw outside and pass them in, or use tc.random with a key"
+    )
+
+
+@functools.cache
+def _watch_seeding() -> None:
+    """NumPy seeds a new generator from the system through this one function."""
+    from numpy.random import bit_generator
+
+    original = getattr(bit_generator, "randbits")  # noqa: B009 - its stubs lack it
+
+    def randbits(count: int) -> Any:
+        if _watching.name:
+            raise _error(_watching.name, "numpy.random without a seed")
+        return original(count)
+
+    setattr(bit_generator, "randbits", randbits)  # noqa: B010
+
+
+class _Watching(threading.local):
+    name = ""
+
+
+_watching = _Watching()
+
+
+@contextlib.contextmanager
+def no_draws(name: str, generators: Mapping[str, Any], names_random: bool) -> Iterator[None]:
+    """The modules' own generators are watched too, unless only another thread could have drawn from them."""
+    if names_random or "numpy.random" in sys.modules:
+        _watch_seeding()
+    shared = _shared_generators() if names_random or threading.active_count() == 1 else {}
+    before = [(label, x, _state(x)) for label, x in {**generators, **shared}.items()]
+    outer, _watching.name = _watching.name, name
+    try:
+        yield
+    finally:
+        _watching.name = outer
+    for label, generator, state in before:
+        if _state(generator) != state:
+            raise _error(name, label)

@@ -1,0 +1,149 @@
+"""The arrays and numbers of one jitted call: what its trace depends on, their buffers, and which share memory."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..interop import borrowing
+from ..ir import graph
+from ..ir.dtypes import as_dtype
+from ..ops.conversion import host_array
+from ..ops.operands import common_device
+from ..runtime import dlpack
+from ..runtime.device import Array, Buffer
+from ..runtime.donation import duplicate
+from ..tensor.cells import Cell
+from ..tensor.evaluation import compute, writable_buffer
+from ..tensor.sharing import overwrite
+from ..tensor.tensor import Tensor
+from ..tensor.windows import Window
+from .arguments import LEAVES, is_number
+
+Source = Cell | Array
+
+
+class Inputs:
+    """A view is passed as a copy of its elements, unless its place is in `by_base`: then as a window on its base."""
+
+    __slots__ = ("buffers", "device", "leaves", "links", "numbers", "signature", "sources")
+
+    def __init__(self, leaves: Sequence[Any], by_base: Collection[int] = (), computes: bool = True) -> None:
+        self.leaves = leaves
+        if not LEAVES.issuperset(map(type, leaves)):
+            leaves = [
+                x if is_number(x) or isinstance(x, (Tensor, np.ndarray)) else borrowing.in_place(x) for x in leaves
+            ]
+        device = self.device = common_device("jit", leaves)
+        signature = self.signature = list[Any]()
+        sources = self.sources = list[Any]()
+        buffers = self.buffers = list[Any]()
+        self.numbers: list[Any] = []
+        self.links: dict[int, tuple[int, Window | None]] = {}
+        """For each leaf in `by_base`: which source it is, or is a window on."""
+        is_lazy = False
+        for place, leaf in enumerate(leaves):
+            if type(leaf) is Tensor:
+                cell = leaf._cell
+                if by_base and place in by_base and self._link(place, cell := cell.base or cell, leaf._cell.window):
+                    continue
+                layout = cell.shape, cell.dtype.name
+                signature.append(layout if cell.shape else (layout, cell.is_array or cell.base is not None))
+                sources.append(cell)
+                buffers.append(buffer := cell.buffer)
+                is_lazy = is_lazy or buffer is None
+            elif isinstance(leaf, np.ndarray):
+                if by_base and place in by_base and self._link(place, leaf, None):
+                    continue
+                plain = type(leaf) is np.ndarray and leaf.dtype.kind in "biufc" and leaf.dtype.isnative
+                array = leaf if plain else host_array(leaf)
+                signature.append((array.shape, array.dtype))
+                sources.append(leaf)
+                buffers.append(device.borrow(array) or device.upload(array))
+            else:
+                signature.append(type(leaf))
+                self.numbers.append(leaf)
+        if is_lazy and computes:
+            places = [place for place, source in enumerate(sources) if type(source) is Cell]
+            for place in places:
+                buffers[place] = None  # or a pending write could not be made in place
+            buffer = None
+            for place, buffer in zip(places, compute([sources[place] for place in places])):
+                buffers[place] = buffer
+
+    def _link(self, place: int, source: Source, window: Window | None) -> bool:
+        """Note a leaf that is taken by its base, and tell whether that is a source already."""
+        known = next((n for n, x in enumerate(self.sources) if _is_same(x, source)), len(self.sources))
+        self.links[place] = known, window
+        self.signature.append((place, known, window))
+        return known < len(self.sources)
+
+    def leaf_places(self) -> dict[int, int]:
+        """Which source each array among the leaves has."""
+        found: dict[int, int] = {}
+        for place, leaf in enumerate(self.leaves):
+            if not is_number(leaf):
+                found[place] = self.links[place][0] if place in self.links else max(found.values(), default=-1) + 1
+        return found
+
+    def entangled(self, number: int, is_written: bool) -> list[int]:
+        """The sources that must be taken by their base if that one is written to, or a view of it is returned."""
+        source = self.sources[number]
+        others = [n for n, x in enumerate(self.sources) if n != number and overlap(x, source)] if is_written else []
+        is_strided = type(source) is Cell and source.window is not None and not source.window.is_dense
+        return [number, *others] if others or is_strided else []
+
+    def require_writable(self, number: int) -> None:
+        source = self.sources[number]
+        if isinstance(source, Cell):
+            source.require_writable()
+        elif not source.flags.writeable:
+            raise ValueError("jit: the function assigns into an argument whose memory is read-only; pass a copy")
+
+    def donate(self, number: int) -> None:
+        """Make a source's buffer one that the plan may write over."""
+        source = self.sources[number]
+        if isinstance(source, Cell):
+            base = source.base or source
+            if source.layout.covers(base.shape, base.dtype):
+                self.buffers[number] = None
+                self.buffers[number] = writable_buffer(base)
+            else:
+                self.buffers[number] = duplicate(self.buffers[number])
+
+    def write(self, number: int, result: Buffer) -> None:
+        """Give a source the elements of a result."""
+        source, own = self.sources[number], self.buffers[number]
+        if isinstance(source, Cell):
+            source.write(graph.input_(result, source.shape, source.dtype))
+        elif own.borrowed and own.memory is source:
+            overwrite(own, result)
+        else:
+            np.copyto(source, result.read(source.shape, as_dtype(source.dtype), own=False))
+
+
+def _is_same(first: Source, second: Source) -> bool:
+    if isinstance(first, Cell) or isinstance(second, Cell):
+        return first is second
+    return first.__array_interface__ == second.__array_interface__
+
+
+def overlap(first: Source, second: Source) -> bool:
+    """Whether a write to one may change the other."""
+    if isinstance(first, Cell) and isinstance(second, Cell) and (first.base or first) is (second.base or second):
+        return True
+    one, other = _addresses(first), _addresses(second)
+    return one is not None and other is not None and np.shares_memory(one, other)
+
+
+def _addresses(source: Source) -> Array | None:
+    """An array at the addresses that another library has. It may be a GPU's, so it is never read."""
+    if not isinstance(source, Cell):
+        return source
+    shared = (source.base or source).still_shared()
+    if shared is None:
+        return None
+    buffer = shared.buffer
+    return np.asarray(dlpack.Span(buffer.device.lend(buffer, None), buffer.nbytes, buffer))

@@ -1,0 +1,102 @@
+"""How each array and number that a traced function leaves behind is made again at every call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..ir.graph import Node
+from ..runtime.device import Device
+from ..tensor.cells import Cell
+from ..tensor.tensor import Tensor, as_array, view_on
+from ..tensor.windows import Window
+from .inputs import Inputs
+
+
+class Run(NamedTuple):
+    """What one call has so far."""
+
+    inputs: Inputs
+    scalars: Sequence[Any]
+    outputs: Sequence[Node]
+    device: Device
+    made: list[Any]
+    cells: dict[int, Cell]
+    """For the outputs that several results are views of."""
+
+
+class Computed(NamedTuple):
+    output: int
+    is_array: bool
+
+    def make(self, run: Run) -> Any:
+        x = Tensor(run.outputs[self.output], run.device)
+        return as_array(x) if self.is_array else x
+
+
+class Again(NamedTuple):
+    """The same object as an earlier result."""
+
+    place: int
+
+    def make(self, run: Run) -> Any:
+        return run.made[self.place]
+
+
+class Given(NamedTuple):
+    """The caller's own argument."""
+
+    leaf: int
+
+    def make(self, run: Run) -> Any:
+        return run.inputs.leaves[self.leaf]
+
+
+class Replayed(NamedTuple):
+    """A Python number that follows from the call's."""
+
+    slot: int
+
+    def make(self, run: Run) -> Any:
+        return run.scalars[self.slot]
+
+
+class Known(NamedTuple):
+    """What is the same at every call. An array that the function made is made anew."""
+
+    value: Any
+    is_new: bool = False
+
+    def make(self, run: Run) -> Any:
+        return self.value.copy() if self.is_new else self.value
+
+
+class Viewed(NamedTuple):
+    """A view, whose elements are an output too."""
+
+    base: int | Cell | Computed | Again
+    """The number of a source, a tensor from outside, or another result."""
+    window: Window
+    shifts: tuple[tuple[int, int], ...]
+    """The output that holds each of the window's shifts, and its step."""
+    output: int
+
+    def make(self, run: Run) -> Any:
+        base, window = self.base, self.window._replace(shifts=tuple((run.outputs[n], step) for n, step in self.shifts))
+        if isinstance(base, Again):
+            base = base.make(run)._cell
+        elif isinstance(base, Computed):
+            base = run.cells.setdefault(base.output, base.make(run)._cell)
+        elif isinstance(base, int):
+            base = run.inputs.sources[base]
+        assert isinstance(base, Cell)
+        outer = base.layout
+        window = window._replace(
+            offset=outer.offset + window.offset,
+            shifts=outer.shifts + window.shifts,
+            writeable=outer.writeable and window.writeable,
+        )
+        return view_on(base.base or base, window, run.outputs[self.output])
+
+
+Result = Computed | Again | Given | Replayed | Known | Viewed

@@ -1,0 +1,94 @@
+"""A trace, ready to launch and to repeat its effects. It keeps no graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..ir import graph
+from ..ir.pieces import beneath_reshapes, checks_indices
+from ..ir.updates import beneath_small_writes
+from ..runtime import execute
+from ..runtime.device import Buffer
+from ..tensor.checks import raise_first
+from ..tensor.tensor import Tensor
+from .arguments import build
+from .capture import Traced
+from .environment import Environment
+from .inputs import Inputs
+from .results import Again, Computed, Run, Viewed
+
+
+class Variant:
+    def __init__(self, traced: Traced, environment: Environment, inputs: Inputs) -> None:
+        self.environment, self.holds = environment, environment.guard()
+        self.device, self.steps, self.errors, self.layouts = traced.device, traced.steps, traced.errors, traced.layouts
+        self.outline, self.edits_outline, self.edits = traced.outline, traced.edits_outline, traced.edits
+        self.results, self.first_returned, self.outside = traced.results, traced.first_returned, traced.outside
+        self.written, self.written_outside, self.viewed = traced.written, traced.written_outside, traced.viewed
+        self._outside_ids = frozenset(map(id, self.outside))
+        self._in_order = sorted(enumerate(self.results), key=lambda entry: {Viewed: 1, Again: 2}.get(type(entry[1]), 0))
+        """A view comes after its base, and a repeat after what it repeats."""
+        self.donated = _donated(traced, inputs)
+        own = dict(traced.own)
+        donors = [node for node, place in own.items() if place in self.donated]
+        self.run, needed = execute.prepare(traced.outputs, self.device, donors)
+        fixed = [leaf for leaf in needed if leaf not in own]
+        self.fixed = [execute.leaf_value(leaf) for leaf in fixed]
+        own.update({leaf: place - len(fixed) for place, leaf in enumerate(fixed)})
+        self.order = [own[leaf] for leaf in needed]
+        """Where the runner's arguments lie among a call's buffers, then its scalars, then `fixed`."""
+        self.has_effects = bool(self.written or self.written_outside or self.edits or self.viewed)
+        self._is_simple = not self.has_effects and self.outline is None and self.results == [Computed(0, False)]
+
+    def suits(self, inputs: Inputs, objects: list[Any]) -> bool:
+        """Whether the arguments share no more with each other, or with the outside, than the traced ones."""
+        if not self._outside_ids.isdisjoint(map(id, objects)):
+            return False
+        for number in self.written:
+            if inputs.entangled(number, True) or self.environment.overlapping(inputs.sources[number]):
+                return False
+        return not any(inputs.entangled(number, False) for number in self.viewed)
+
+    def call(self, inputs: Inputs, scalars: list[Any], objects: list[Any]) -> Any:
+        if self.written:
+            for number in self.written:
+                inputs.require_writable(number)
+            for number in self.donated:
+                inputs.donate(number)
+        values = inputs.buffers + scalars + self.fixed
+        buffers = self.run([values[place] for place in self.order])
+        if self.errors:
+            raise_first(buffers.pop(), self.errors)
+        if self._is_simple and not buffers[0].borrowed:
+            return Tensor(graph.input_(buffers[0], *self.layouts[0]), self.device)
+        return self._finish(inputs, scalars, [*objects, *self.outside], buffers)
+
+    def _finish(self, inputs: Inputs, scalars: list[Any], objects: list[Any], buffers: list[Buffer]) -> Any:
+        """Borrowed memory that passed straight through is copied, unless it was only written in place."""
+        in_place = {x for n, x in self.written.items() if buffers[x] is inputs.buffers[n]}
+        kept = {x.output for x in self.results if isinstance(x, (Computed, Viewed))} if in_place else ()
+        outputs = [
+            graph.input_(x.unshared(*layout) if x.borrowed and (n not in in_place or n in kept) else x, *layout)
+            for n, (x, layout) in enumerate(zip(buffers, self.layouts))
+        ]
+        for number, output in self.written.items():
+            inputs.write(number, buffers[output] if buffers[output] is inputs.buffers[number] else outputs[output].attr)
+        for cell, output in self.written_outside.items():
+            cell.write(outputs[output])
+        run = Run(inputs, scalars, outputs, self.device, [None] * len(self.results), {})
+        for place, result in self._in_order:
+            run.made[place] = result.make(run)
+        made = iter(run.made)
+        if self.edits:
+            for (place, edit), values in zip(self.edits, build(self.edits_outline, made, objects)):
+                edit.apply(objects[place], list(values))
+        return build(self.outline, made, objects)
+
+
+def _donated(traced: Traced, inputs: Inputs) -> list[int]:
+    """The sources that it changes only a little of. One that an error must leave whole is not written in place."""
+    changed = {number: traced.outputs[output] for number, output in traced.written.items()}
+    small = [n for n, x in changed.items() if beneath_reshapes(x).args and traced.own.get(beneath_small_writes(x)) == n]
+    if small and checks_indices(traced.outputs):
+        small = [number for number in small if not inputs.buffers[number].borrowed]
+    return [] if traced.errors else small
