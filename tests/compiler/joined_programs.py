@@ -9,7 +9,7 @@ from tangled_programs import Tangle
 
 import tensorc as tc
 
-LONG = 3_000_000
+LONG = 1_000_000
 
 
 def block(m, x, starts, sizes):

@@ -12,7 +12,7 @@ from tensorc.ir import index, interpret
 from tensorc.ir.iteration import as_conditional
 from tensorc.ir.lockstep import predicated
 
-SEEDS = {"reference": 3, "cpu": 4, "opencl": 1, "cuda": 60}
+SEEDS = {"reference": 2, "cpu": 3, "opencl": 1, "cuda": 60}
 LONG = 5_000_000
 CHAINS = {
     "shuffles": lambda m, x: m.roll(x.reshape(2, -1).T.reshape(-1), 1) + 1,

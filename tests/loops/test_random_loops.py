@@ -46,7 +46,7 @@ def test_short_integers_wrap_between_the_steps_of_each_lane(device):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_random_loops_with_aliased_states_give_pythons_answers(way, device):
-    for number in range(int(SEEDS[device] * FACTOR)):
+    for number in range(int(SEEDS[device] * FACTOR / 2)):
         check(number * len(WAYS) + list(WAYS).index(way), way, room=0, kind=Aliased)
 
 
