@@ -7,7 +7,7 @@ from typing import Any
 from ..ir import graph
 from ..ir.dtypes import DType, as_dtype, tfloat32
 from ..tensor.tensor import Tensor, view, wrap
-from .conversion import asarray
+from .conversion import asarray, is_scalar
 from .elementwise import apply
 
 
@@ -25,7 +25,7 @@ def bitcast(x: Any, dtype: Any, /) -> Tensor:
 def bit_view(x: Tensor, dtype: Any) -> Tensor:
     wanted, layout = _same_size(x, dtype), x._cell.layout
     window = layout._replace(dtype=wanted, writeable=layout.writeable and x.dtype is not tfloat32)
-    return view(x, window, lambda y: graph.cast(y, wanted, "bitcast")) if x.shape else bitcast(x, dtype)
+    return view(x, window, lambda y: graph.cast(y, wanted, "bitcast")) if not is_scalar(x) else bitcast(x, dtype)
 
 
 def _same_size(x: Tensor, dtype: Any) -> DType:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import inspect
+import warnings
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,26 @@ from ..ir.graph import Node
 from ..ir.pieces import any_of, compare
 from ..runtime.device import Array, Device
 from ..runtime.devices import resolve
+from ..tensor import context, windows
 from ..tensor.checks import checking
 from ..tensor.errstate import raising
 from ..tensor.limits import MOST_AXES
 from ..tensor.numbers import TracedNumber, number_node
 from ..tensor.promotion import NUMBERS, default_dtype, integer_range, shared_dtype
-from ..tensor.tensor import Tensor, as_array, wrap
+from ..tensor.tensor import Tensor, as_array, view, wrap
 from .float_errors import check_cast, check_number
+
+
+def warn_if_complex(source: DType | np.dtype[Any], target: DType | np.dtype[Any]) -> bool:
+    """Whether a cast drops an imaginary part. If so, the user's line gets NumPy's warning."""
+    if source.kind != "c" or target.kind not in "iuf":
+        return False
+    frame, level, file = inspect.currentframe(), 1, context.user_line()[0]
+    while frame is not None and frame.f_code.co_filename != file:
+        frame, level = frame.f_back, level + 1
+    message = "Casting complex values to real discards the imaginary part"
+    warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=level)
+    return True
 
 
 def cast(node: Node, dtype: DType) -> Node:
@@ -44,7 +59,19 @@ def require_room(x: Tensor, dtype: DType) -> None:
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Device | str | None = None) -> Tensor:
     """`x` with another dtype. Floats round to the nearest, and toward zero when they become integers."""
     x, wanted = asarray(x, device=device), as_dtype(dtype)
-    return Tensor(x.node, x.device) if copy and wanted is x.dtype else _from_tensor(x, wanted, x.device, None)
+    if wanted is not x.dtype or not copy:
+        return _from_tensor(x, wanted, x.device, None)
+    return computed(x) if is_scalar(x) else as_array(computed(x))
+
+
+def is_scalar(x: Tensor) -> bool:
+    """Whether it stands for one of NumPy's scalars, which have no views."""
+    return not x._cell.shape and not x._cell.is_array and x._cell.base is None
+
+
+def computed(x: Tensor) -> Tensor:
+    """The elements of a view as the result of an operation: writable, row-major, and if it is 0-d, a scalar."""
+    return Tensor(x.node, x.device)
 
 
 def is_column_major(order: str | None) -> bool:
@@ -73,9 +100,9 @@ def asarray(
     Tensor([[1., 2.],
             [3., 4.]], dtype=float32, device='reference')
     """
+    if order is not None and (is_column_major(order) or order == "C"):
+        return _laid_out(asarray(obj, dtype, device=device, copy=copy), order, copy)
     wanted = None if dtype is None else as_dtype(dtype)
-    if order is not None:
-        is_column_major(order)
     if isinstance(obj, Tensor):
         if obj._is_weak and wanted is not None:
             require_room(obj, wanted)
@@ -114,6 +141,21 @@ def array(
     return x if ndmin <= x.ndim else x[(None,) * (ndmin - x.ndim)]
 
 
+def _laid_out(x: Tensor, order: str, copy: bool | None) -> Tensor:
+    """`x` if it is contiguous in this order, or else a copy that is. A column-major one is a transposed view."""
+    layout, step = x._cell.layout, -1 if order == "F" else 1
+    if layout._replace(shape=layout.shape[::step], strides=layout.strides[::step]).is_dense:
+        return x
+    if copy is False:
+        raise ValueError(f'copy=False: this tensor takes the order "{order}" only as a copy')
+    if order == "C":
+        return computed(x)
+    node = x.node
+    rows = wrap(views.permute(node, range(x.ndim)[::-1]), x.device)
+    window = windows.Window(x.shape, rows._cell.layout.strides[::-1], x.dtype)
+    return view(rows, window, lambda _: node)
+
+
 def _scalar_dtype(number: Any) -> DType:
     return as_dtype("uint64") if type(number) is int and number >= 2**63 else default_dtype(number)
 
@@ -122,11 +164,12 @@ def _from_tensor(x: Tensor, dtype: DType, device: Device, copy: bool | None) -> 
     if dtype is not x.dtype or device is not x.device:
         if copy is False:
             raise ValueError(f"copy=False: {x.dtype} on {x.device} cannot become {dtype} on {device} without a copy")
+        warn_if_complex(x.dtype, dtype)
         source = x.to_device(device).node
         result = wrap(node := cast(source, dtype), device)
         if raising() and node is not source:
             check_cast(source, node, result)
-        return result
+        return result if is_scalar(x) else as_array(result)
     return as_array(Tensor(x.node, device)) if copy else x
 
 
@@ -166,8 +209,10 @@ def _numpy_view(obj: Any) -> Array:
 def host_array(obj: Any, dtype: DType | None = None) -> Array:
     """`obj` as a NumPy array of a supported dtype in native byte order, copied only if it is not one."""
     found = _numpy_view(obj)
-    if dtype is not None and dtype.kind != "c" and found.dtype.kind == "c" and isinstance(obj, (list, tuple)):
+    if dtype is not None and dtype.kind in "iuf" and found.dtype.kind == "c" and isinstance(obj, (list, tuple)):
         raise TypeError(f"complex numbers cannot become {dtype}")
+    if dtype is not None and warn_if_complex(found.dtype, dtype):
+        found = found.real
     if dtype is not None and dtype.kind in "iu" and isinstance(obj, (list, tuple)):
         return np.array(obj, dtype.dtype)  # NumPy checks the range of Python's integers
     if dtype is not None and raising() and found.dtype.kind == "f":

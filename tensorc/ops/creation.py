@@ -27,10 +27,10 @@ Sizes = int | Sequence[int]
 
 def full(shape: Sizes, fill_value: Any, dtype: Any = None, order: str = "C", *, device: Place = None) -> Tensor:
     """One value everywhere. It gives the dtype, unless that is named."""
-    value, sizes = asarray(fill_value, dtype, order, device=device), as_shape("full", shape)
-    if value.node.kind == "constant" and not value.shape:
+    value, sizes = asarray(fill_value, dtype, device=device), as_shape("full", shape)
+    if value.node.kind == "constant" and not value.shape and order == "C":
         return as_array(wrap(graph.constant(value.node.value, value.dtype, sizes), value.device))
-    return broadcast_to(value, sizes).copy()
+    return broadcast_to(value, sizes).copy(order)
 
 
 def zeros(shape: Sizes, dtype: Any = None, order: str = "C", *, device: Place = None) -> Tensor:

@@ -19,7 +19,7 @@ from ..tensor.errstate import raising
 from ..tensor.numbers import number_node
 from ..tensor.promotion import NUMBERS, integer_range, promote, type_of
 from ..tensor.tensor import Tensor, view, wrap
-from .conversion import asarray, astype, cast, require_room
+from .conversion import asarray, astype, cast, is_scalar, require_room
 from .float_errors import check_map, check_number
 from .operands import broadcast, common_device, refuse_if, tensors
 from .ufuncs import Ufunc, takes_out
@@ -136,14 +136,13 @@ def _for_kinds(op: str, kinds: str, otherwise: Callable[[Tensor], Tensor], doc: 
 
 
 def _part(op: str, x: Tensor) -> Tensor:
-    is_scalar = not x.shape and x._cell.base is None and not x._cell.is_array
     if x.dtype.kind == "c":
         window = x._cell.layout._replace(dtype=x.dtype.real, part=op)
-        return apply(op, x) if is_scalar else view(x, window, lambda z: graph.elementwise(op, z))
+        return apply(op, x) if is_scalar(x) else view(x, window, lambda z: graph.elementwise(op, z))
     if op == "real":
-        return _unchanged(x) if is_scalar or x.dtype is not promote(x.dtype) else x
+        return _unchanged(x) if is_scalar(x) or x.dtype is not promote(x.dtype) else x
     zeros = _filled(x, False, promote(x.dtype))
-    return zeros if is_scalar else view(zeros, zeros._cell.layout._replace(writeable=False), lambda same: same)
+    return zeros if is_scalar(x) else view(zeros, zeros._cell.layout._replace(writeable=False), lambda same: same)
 
 
 add = _binary("add", "x1 + x2.")
@@ -329,8 +328,8 @@ def pow(x1: Any, x2: Any, /) -> Tensor:
             raise error
         if type(given) is Tensor and (given._is_weak or intervals.interval(given.node)[0] < 0):
             refuse_if(given < 0, error)
-    is_scalar = type(x2) in (int, float) or issubclass(type(x2), np.floating)
-    if type(x1) is Tensor and is_scalar and x2 in _POWERS and not (dtype.kind == "u" and x2 < 0):
+    is_number = type(x2) in (int, float) or issubclass(type(x2), np.floating)
+    if type(x1) is Tensor and is_number and x2 in _POWERS and not (dtype.kind == "u" and x2 < 0):
         is_weak = x1._is_weak and type(x2) in (int, float)
         return _POWERS[x2](Tensor(cast(x1.node, dtype), x1.device, is_weak))
     return apply("pow", x1, x2, name="power")

@@ -12,7 +12,7 @@ from ..ir.graph import Node
 from ..ir.pieces import size_node
 from ..tensor.tensor import Tensor, view, wrap
 from . import keys
-from .conversion import asarray
+from .conversion import asarray, computed, is_scalar
 from .manipulation import ravel
 from .operands import as_axis, common_device, in_range
 from .ufuncs import takes_out
@@ -26,7 +26,7 @@ def select(x: Tensor, key: Any) -> Tensor:
         return _gather(x, keys.positions(x, parts))
     basic = keys.basic(x, parts)
     if basic.shape or any(part is ... for part in parts):
-        return view(x, basic.window(x), basic.read)
+        return view(computed(x) if is_scalar(x) else x, basic.window(x), basic.read)
     element = x._cell.node
     return wrap(basic.read(element) if element else view(x, basic.window(x), basic.read).node, x.device)
 

@@ -11,7 +11,7 @@ from ..ir.dtypes import as_dtype, bool_
 from ..ir.index import Index, Shape
 from ..tensor.promotion import can_cast, shared_dtype
 from ..tensor.tensor import Axes, Tensor, view, wrap
-from .conversion import asarray, cast, is_column_major
+from .conversion import asarray, astype, computed, is_column_major, is_scalar
 from .operands import (
     as_axes,
     as_axis,
@@ -27,6 +27,7 @@ from .operands import (
 
 def reindexed(x: Tensor, at: Index, shape: Shape, writeable: bool = True) -> Tensor:
     """The view of the elements `at`, an affine index over `index.axes(shape)`."""
+    x = computed(x) if is_scalar(x) else x
     window = x._cell.layout.reindexed(at, shape)
     return view(x, window if writeable else window._replace(writeable=False), lambda y: views.reindex(y, at, shape))
 
@@ -44,7 +45,8 @@ def reshape(x: Any, /, shape: int | Sequence[int], order: str = "C", *, copy: bo
 
     It is a view wherever NumPy's is. `copy=False` raises `ValueError` elsewhere.
     """
-    x, wanted = asarray(x, copy=copy or None), integers(shape)
+    x, wanted = asarray(x), integers(shape)
+    x = x.copy() if copy else x
     if order != "C" and _axes_in_order(x, "A" if order == "K" else order) != range(x.ndim):
         return transpose(reshape(transpose(x), wanted[::-1], copy=copy))
     if order == "F" and len(wanted) > 1:
@@ -53,7 +55,7 @@ def reshape(x: Any, /, shape: int | Sequence[int], order: str = "C", *, copy: bo
     sizes = tuple(x.size // known if size == -1 and known else size for size in wanted)
     if wanted.count(-1) > 1 or any(size < 0 for size in sizes) or math.prod(sizes) != x.size:
         raise ValueError(f"reshape: the {x.size} elements of shape {x.shape} do not make the shape {wanted}")
-    if not x.shape and not x._cell.is_array and x._cell.base is None:  # one of NumPy's scalars, which nothing changes
+    if is_scalar(x):
         return wrap(views.reshape(x.node, sizes), x.device)
     if (window := x._cell.layout.reshaped(sizes)) is not None:
         return view(x, window, lambda y: views.reshape(y, sizes))
@@ -75,6 +77,8 @@ def permute_dims(x: Any, /, axes: int | Sequence[int]) -> Tensor:
     order = as_axes("permute_dims", axes, x.ndim)
     if len(order) != x.ndim:
         raise ValueError(f"permute_dims: {axes} is no order for the {x.ndim} axes of shape {x.shape}")
+    if is_scalar(x):
+        return computed(x)
     shape = tuple(x.shape[axis] for axis in order)
     at = dict(zip(order, index.axes(shape)))
     return reindexed(x, tuple(at[axis] for axis in range(x.ndim)), shape)
@@ -154,7 +158,7 @@ def flip(x: Any, /, axis: Axes = None) -> Tensor:
     x = asarray(x)
     axes = as_axes("flip", axis, x.ndim)
     at = [size - 1 - i if place in axes else i for place, (i, size) in enumerate(zip(index.axes(x.shape), x.shape))]
-    return reindexed(x, tuple(at), x.shape)
+    return reindexed(x, tuple(at), x.shape) if x.ndim else computed(x)
 
 
 def roll(x: Any, /, shift: int | Sequence[int], axis: Axes = None) -> Tensor:
@@ -189,7 +193,7 @@ def concat(arrays: Iterable[Any], /, axis: int | None = 0, *, dtype: Any = None)
         differing = {place for place, (a, b) in enumerate(zip(first.shape, piece.shape)) if a != b}
         if piece.ndim != first.ndim or differing - {axis}:
             raise ValueError(f"concat: the shapes {first.shape} and {piece.shape} differ outside axis {axis}")
-    return wrap(graph.concat([cast(piece.node, dtype) for piece in pieces], axis), first.device)
+    return wrap(graph.concat([astype(piece, dtype, copy=False).node for piece in pieces], axis), first.device)
 
 
 def stack(arrays: Iterable[Any], /, axis: int = 0, *, dtype: Any = None) -> Tensor:

@@ -5,10 +5,12 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
-from ..interop import lending, pickling
+import numpy as np
+
+from ..interop import borrowing, lending, pickling
 from ..runtime.device import Array
 from ..tensor import context, promotion
 from ..tensor.tensor import Axes, Tensor, as_array, realize_all
@@ -16,6 +18,7 @@ from . import (
     assignment,
     bits,
     conversion,
+    dispatch,
     elementwise,
     indexing,
     manipulation,
@@ -37,12 +40,27 @@ def _operator(name: str, reflected: bool = False) -> _Operator:
 
     def method(self: Tensor, other: Any) -> Any:
         if not isinstance(other, operands.ACCEPTED):
-            return NotImplemented
+            return _with_foreign(name, function, self, other, reflected)
         if self._is_weak and python_numbers.is_python_number(other):
             return python_numbers.operate(name, function, *((other, self) if reflected else (self, other)))
         return function(other, self) if reflected else function(self, other)
 
     return method
+
+
+def _with_foreign(name: str, function: Callable[..., Tensor], x: Tensor, other: Any, reflected: bool) -> Any:
+    """An operator with what may be another library's array. One that takes over NumPy's operators takes ours too."""
+    is_sequence = isinstance(other, Sequence) and not isinstance(other, (str, bytes))
+    has_memory = borrowing.has_memory(other)
+    if not (has_memory or is_sequence or hasattr(other, "__array__") or hasattr(other, "__array_interface__")):
+        return NotImplemented
+    if reflected:  # Python also comes here for `other += x`, which would leave `other` as it was
+        kind = f"{type(other).__module__}.{type(other).__name__}"
+        raise TypeError(f"{name}: a {kind} does not take a tensor; convert one of them, with asarray or from_dlpack")
+    override = False if has_memory else getattr(type(other), "__array_ufunc__", False)
+    if override is None and name not in ("equal", "not_equal"):
+        return NotImplemented
+    return getattr(np, name)(x, other) if override else function(x, other)
 
 
 def _unary_operator(name: str) -> Callable[[Tensor], Tensor]:
@@ -63,9 +81,10 @@ def _operators(name: str) -> tuple[_Operator, _Operator, _Operator]:
 
     def in_place(self: Tensor, other: Any) -> Any:
         result = forward(self, other)
-        if result is NotImplemented or not (self.shape or _takes_in_place(self, result)):
+        if result is NotImplemented:
             return result
-        return ufuncs.store(label, result, self)
+        result = result if type(result) is Tensor else conversion.asarray(result, device=self.device)
+        return ufuncs.store(label, result, self) if self.shape or _takes_in_place(self, result) else result
 
     return forward, _operator(name, reflected=True), in_place
 
@@ -108,8 +127,32 @@ class _Flat:
             self._tensor[...] = row.reshape(self._tensor.shape)
 
 
+class _OnTheClass:
+    """A special method that reads as False on an instance.
+
+    NumPy looks `__array_ufunc__` up on the class. A masked array asks the instance, and only then heeds priority.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self._function if instance is None else False
+
+
 class Methods:
-    __array_priority__ = 100  # NumPy's operators defer to ours
+    __array_priority__ = 100  # the operators of masked arrays defer to ours, which refuse them
+
+    @_OnTheClass
+    def __array_ufunc__(self: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        """NumPy's elementwise functions. They compute on the host, but for `array * tensor` and traced tensors."""
+        return dispatch.array_ufunc(ufunc, method, inputs, keywords)
+
+    def __array_function__(
+        self: Tensor, function: Any, types: Collection[type], args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        """NumPy's other functions. For a traced tensor, tensorc's of the same name takes their place."""
+        return dispatch.array_function(function, types, args, keywords)
 
     def __array_namespace__(self: Tensor, /, *, api_version: str | None = None) -> Any:
         if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"):
@@ -117,6 +160,8 @@ class Methods:
         return sys.modules["tensorc"]
 
     def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+        if dtype is not None and copy is not False and conversion.warn_if_complex(self.dtype, np.dtype(dtype)):
+            return lending.to_numpy(self.real, dtype, copy)
         return lending.to_numpy(self, dtype, copy)
 
     def __dlpack__(
@@ -257,7 +302,8 @@ class Methods:
         return bits.bit_view(self, dtype)
 
     def copy(self: Tensor, order: str = "C") -> Tensor:
-        conversion.is_column_major(order)
+        if conversion.is_column_major(order) and self.ndim > 1:
+            return conversion.asarray(self, order=order, copy=True)
         copy = Tensor(self.node, self.device, self._is_weak)
         return as_array(copy) if self._cell.is_array or self._cell.base else copy
 

@@ -18,10 +18,10 @@ from ..tensor.errstate import raising
 from ..tensor.limits import MOST_FACTORS
 from ..tensor.promotion import shared_dtype
 from ..tensor.tensor import Tensor, wrap
-from .conversion import cast
+from .conversion import cast, warn_if_complex
 from .elementwise import conj, multiply
 from .float_errors import check_accumulation
-from .manipulation import ravel
+from .manipulation import ravel, reindexed
 from .operands import as_axes, as_axis, broadcast, tensors
 from .reductions import narrow
 from .ufuncs import takes_out
@@ -131,6 +131,11 @@ def einsum(subscripts: str, /, *operands: Any, dtype: Any = None, optimize: Any 
     for label in result:
         if label not in uses or result.count(label) > 1:
             raise ValueError(f"einsum: {label!r} must be in an operand of {subscripts!r}, and once in the result")
+    if len(found) == 1 and result and len(result) == len(uses) and dtype is None:  # with no sum, it is a view
+        extents = _extents(f"einsum {subscripts!r}", found, labels)
+        shape = tuple(extents[label] for label in result)
+        at = dict(zip(result, index.axes(shape)))
+        return reindexed(found[0], tuple(at[label] for label in labels[0]), shape)
     return _sum_of_products(f"einsum {subscripts!r}", found, labels, result, dtype)
 
 
@@ -153,6 +158,7 @@ def _sum_of_products(
     natural = shared_dtype(operands)
     result = as_dtype(dtype) if dtype is not None else natural.accumulator if natural is tfloat32 else natural
     working = natural if result is natural.accumulator else result
+    warn_if_complex(natural, result)
     nodes = [cast(x.node, working) for x in operands]
 
     def total(*nodes: Node) -> Node:

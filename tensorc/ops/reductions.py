@@ -18,11 +18,14 @@ from ..tensor.errstate import raising
 from ..tensor.promotion import integer_range, promote
 from ..tensor.tensor import Axes, Tensor, wrap
 from . import elementwise
-from .conversion import asarray, astype, cast
+from .conversion import asarray, astype, cast, warn_if_complex
 from .elementwise import imag, isclose, maximum, real, sqrt
 from .float_errors import check_accumulation
 from .operands import as_axes, common_device, reduced_axes, require_broadcastable
 from .ufuncs import takes_out
+
+Division = Callable[[Tensor, Tensor], Tensor]
+"""Of a sum by its count, which may be zero."""
 
 
 def narrow(node: Node, dtype: DType) -> Node:
@@ -59,6 +62,7 @@ def _reduce(
     initial: Any = None,
     where: Any = True,
 ) -> Tensor:
+    warn_if_complex(x.dtype, dtype)
     axes, node = _axes(name, x, axis), cast(x.node, dtype)
     if where is not True:
         node = graph.elementwise("where", _counted(name, x, where).node, node, graph.constant(identity, dtype))
@@ -179,16 +183,16 @@ def _rounded(x: Tensor, dtype: DType) -> Tensor:
 @takes_out
 def mean(x: Any, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
     """The arithmetic mean: float64 for integers, and NaN where there are no elements."""
-    x = asarray(x)
+    return mean_by(operator.truediv, asarray(x), axis, dtype, keepdims, where)
+
+
+def mean_by(divide: Division, x: Tensor, axis: Axes, dtype: Any, keepdims: bool, where: Any) -> Tensor:
     axes, dtype = as_axes("mean", axis, x.ndim), _mean_dtype(x, dtype)
     total = sum(x, axes, dtype.accumulator, keepdims=keepdims, where=where)
-    return _rounded(total / _count(x, axes, total.dtype, keepdims, where), dtype)
+    return _rounded(divide(total, _count(x, axes, total.dtype, keepdims, where)), dtype)
 
 
-_mean = mean
-
-
-def _spread(name: str, doc: str) -> Callable[..., Tensor]:
+def spread_by(divide: Division, name: str, doc: str = "") -> Callable[..., Tensor]:
     """Squared distances from the mean, in the accumulator's dtype, so that an offset cancels before the squares."""
 
     def function(
@@ -208,7 +212,9 @@ def _spread(name: str, doc: str) -> Callable[..., Tensor]:
         x = asarray(x)
         axes, dtype = as_axes(name, axis, x.ndim), _mean_dtype(x, dtype)
         x = astype(x, dtype.accumulator, copy=False)
-        centre = _mean(x, axes, keepdims=True, where=where) if mean is None else asarray(mean, x.dtype, device=x.device)
+        centre = (
+            mean_by(divide, x, axes, None, True, where) if mean is None else asarray(mean, x.dtype, device=x.device)
+        )
         require_broadcastable(f"{name}: mean", centre.shape, x.shape)
         deviation = x - centre
         deviation = deviation if where is True else elementwise.where(where, deviation, 0)
@@ -218,7 +224,7 @@ def _spread(name: str, doc: str) -> Callable[..., Tensor]:
         count = _count(x, axes, squares.dtype, keepdims, where)
         if correction or ddof:
             count = maximum(count - asarray(correction or ddof, count.dtype, device=x.device), 0)
-        variance = sum(squares, axes, keepdims=keepdims) / count
+        variance = divide(sum(squares, axes, keepdims=keepdims), count)
         if name == "var":
             return _rounded(variance, dtype.real)
         return _rounded(elementwise.where(variance == 0, 0, sqrt(variance)), dtype.real)  # no slope at the corner
@@ -228,8 +234,10 @@ def _spread(name: str, doc: str) -> Callable[..., Tensor]:
     return takes_out(function)
 
 
-var = _spread("var", "The variance. The divisor is the count less `correction`, which NumPy also calls `ddof`.")
-std = _spread("std", "The standard deviation: the square root of `var`.")
+var = spread_by(
+    operator.truediv, "var", "The variance. The divisor is the count less `correction`, which NumPy also calls `ddof`."
+)
+std = spread_by(operator.truediv, "std", "The standard deviation: the square root of `var`.")
 
 
 def _choose(name: str, dtype: DType, position_dtype: DType) -> Function:

@@ -9,8 +9,8 @@ from ..ir import graph, views
 from ..ir.dtypes import bool_, int64
 from ..ir.graph import Scatter
 from ..tensor import context
-from ..tensor.numbers import argument_node
-from ..tensor.promotion import NUMBERS
+from ..tensor.numbers import argument_node, convert
+from ..tensor.promotion import NUMBERS, promote
 from ..tensor.tensor import Tensor, realize_all, wrap
 from .conversion import asarray, astype
 from .creation import arange, zeros
@@ -88,7 +88,10 @@ def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) ->
         if order.shape != row.shape:
             raise ValueError(f"searchsorted: a sorter of shape {order.shape} does not match the shape {row.shape}")
         row = row[order]
-    keys = x2 if type(x2) in (int, float) else wanted
+    keys = x2 if type(x2) in (int, float) and row.dtype.kind != "c" else Tensor(wanted.node, device)
+    if keys is x2 and row.dtype.kind == "f":  # no element lies between it and its rounding, so that needs no float64
+        keys = convert(promote(row.dtype), x2)
+        side = "left" if keys > x2 else "right" if keys < x2 else side
     passed = zeros(wanted.shape, int64, device=device)
     size = wrap(argument_node(row.size, int64), device)
     for bit in reversed(range(-(-row.size.bit_length() // 4) * 4)):  # in fours, so that many lengths share a kernel
@@ -109,7 +112,7 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Tensor:
         return asarray(x).take(_owners(asarray(repeats, device=x.device), size), axis)
     (count,) = as_shape("repeat", int(repeats))  # type: ignore[arg-type]
     repeated = broadcast_to(expand_dims(x, axis + 1), (*before, size, count, *after))
-    return reshape(repeated, (*before, size * count, *after))
+    return reshape(repeated, (*before, size * count, *after), copy=True)
 
 
 def _owners(counts: Tensor, size: int) -> Tensor:

@@ -8,7 +8,7 @@ from ..ir import graph, views
 from ..ir.dtypes import as_dtype, bool_, float32, int64, tfloat32, uint8
 from ..tensor.tensor import Tensor, wrap
 from .bits import bitcast
-from .conversion import asarray
+from .conversion import asarray, computed
 from .elementwise import isnan, where
 from .indexing import take_along_axis
 from .manipulation import moveaxis, ravel
@@ -52,7 +52,7 @@ def argsort(
             order = take_along_axis(order, _order(take_along_axis(weightier, order), reverses))
     else:
         order = _order(rows, descending)
-    return moveaxis(wrap(views.reshape(order.node, lines.shape), x.device), -1, axis)
+    return computed(moveaxis(wrap(views.reshape(order.node, lines.shape), x.device), -1, axis))
 
 
 def _checked(name: str, x: Any, axis: int | None, kind: str | None) -> tuple[Tensor, int]:

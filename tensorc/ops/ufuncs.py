@@ -98,14 +98,17 @@ class Ufunc:
             raise TypeError(f"{self.__name__} cannot give {dtype}")
         return result
 
+    @takes_out
     def reduce(self, x: Any, /, axis: Any = 0, dtype: Any = None, **keywords: Any) -> Tensor:
         """Join the elements along an axis, for the functions that are associative."""
         return self._method("reduce")(self, x, axis, dtype, **keywords)
 
+    @takes_out
     def accumulate(self, x: Any, /, axis: int = 0, dtype: Any = None) -> Tensor:
         """Join the elements up to each position of an axis, for the functions that are associative."""
         return self._method("accumulate")(self, x, axis, dtype)
 
+    @takes_out
     def outer(self, x1: Any, x2: Any, /) -> Tensor:
         """The function of each element of `x1` and each of `x2`."""
         return self._method("outer")(self, x1, x2)

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ..errors import TraceError
 from ..ir import graph
 from ..ir.dtypes import DType
@@ -20,7 +22,7 @@ from ..ir.walk import walk
 if TYPE_CHECKING:
     from .cells import Cell
 
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep, contextlib.__file__
 _placeholders: weakref.WeakSet[Node] = weakref.WeakSet()
 
 
@@ -41,7 +43,7 @@ tracing: ContextVar[Scope | None] = ContextVar("tensorc_tracing", default=None)
 
 
 def user_line() -> Origin:
-    """The innermost frame that is not tensorc's."""
+    """The innermost frame that is neither tensorc's nor NumPy's."""
     frame = sys._getframe(1)
     while frame.f_code.co_filename.startswith(_OURS) and frame.f_back is not None:
         frame = frame.f_back

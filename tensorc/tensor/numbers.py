@@ -17,6 +17,7 @@ from ..ir.dtypes import DType, float32, float64, round_to
 from ..ir.graph import Node
 from .context import mark_traced, user_line
 from .promotion import NUMBERS, integer_range
+from .tensor import Tensor
 
 
 def convert(dtype: DType, number: Any) -> Any:
@@ -171,6 +172,8 @@ class TracedNumber:
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if method == "__call__" and ufunc.nout == 1 and not keywords and all(isinstance(x, NUMBERS) for x in inputs):
             return self.tape.record(ufunc, *inputs)
+        if any(type(x) is Tensor for x in (*inputs, *keywords.get("out", ()))):
+            return NotImplemented  # the tensor's turn, which need not know this number's value
         return getattr(ufunc, method)(*map(concrete, inputs), **keywords)
 
     def __getattr__(self, name: str) -> Any:

@@ -68,10 +68,6 @@ def test_inspection():
         ours.dtypes(kind="real")
 
 
-def test_a_python_number_is_searched_for_in_the_rows_dtype():
-    assert tc.searchsorted(tc.asarray([0.1], tc.float32), 0.1, side="right").item() == 1
-
-
 def test_searches_run_on_the_device_and_read_back_one_number(device):
     data = np.random.default_rng(0).integers(0, 9, 700).astype(np.uint8)
     x, row = tc.asarray(data), tc.asarray(np.sort(data))

@@ -43,8 +43,8 @@ def copy(a: Any, order: str = "K") -> Tensor:
 
 
 def ascontiguousarray(a: Any, dtype: Any = None) -> Tensor:
-    """`asarray`, with at least one axis."""
-    return tc.array(a, dtype, copy=None, ndmin=1)
+    """`asarray`, row-major and with at least one axis."""
+    return tc.array(a, dtype, copy=None, order="C", ndmin=1)
 
 
 def _each(function: Callable[[Tensor], Tensor], arrays: Sequence[Any]) -> Any:
@@ -160,7 +160,7 @@ def fliplr(m: Any) -> Tensor:
 
 def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Tensor:
     """`m` after `k` quarter turns from the first of two axes toward the second."""
-    x = tc.array(m)
+    x = tc.asarray(m)[...]
     first, second = as_axes("rot90", axes, x.ndim)
     for _ in range(k % 4):
         x = tc.swapaxes(tc.flip(x, second), first, second)

@@ -12,7 +12,7 @@ import tensorc as tc
 
 from ...tensor.promotion import NUMBERS, promote
 from ...tensor.tensor import Tensor
-from ..conversion import is_column_major
+from ..conversion import computed, is_column_major
 from ..operands import as_shape, common_device, is_several, refuse_if, tensors
 from ..searching import unravelled
 
@@ -67,13 +67,13 @@ def ix_(*rows: Any) -> tuple[Tensor, ...]:
     if any(x.ndim != 1 for x in found):
         raise ValueError(f"ix_ takes rows, not the shapes {[x.shape for x in found]}")
     found = [tc.nonzero(x)[0] if x.dtype is tc.bool else x if x.size else x.astype(tc.int64) for x in found]
-    return tc.meshgrid(*found, indexing="ij", sparse=True)
+    return tc.meshgrid(*found, indexing="ij", sparse=True, copy=False)
 
 
 def _as_integers(name: str, x: Tensor) -> Tensor:
     if x.dtype.kind not in "biu":
         raise TypeError(f"{name} takes integers, not {x.dtype}")
-    return x.astype(tc.int64)
+    return computed(x.astype(tc.int64))
 
 
 def unravel_index(indices: Any, shape: Sequence[int], order: str = "C") -> tuple[Tensor, ...]:

@@ -74,7 +74,7 @@ def fill_diagonal(a: Tensor, val: Any, wrap: bool = False) -> None:
 
 def diag_indices(n: int, ndim: int = 2) -> tuple[Tensor, ...]:
     """The index of the main diagonal."""
-    return tuple(tc.arange(n) for _ in range(ndim))
+    return (tc.arange(n),) * ndim
 
 
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Tensor:
@@ -99,7 +99,7 @@ def vander(x: Any, N: int | None = None, increasing: bool = False) -> Tensor:
         raise ValueError(f"vander takes a row, not the shape {x.shape}")
     (count,) = as_shape("vander", x.size if N is None else N)
     factors = tc.where(tc.arange(count, device=x.device) == 0, 1, x.astype(promote(x.dtype, tc.int64))[:, None])
-    return tc.flip(tc.cumulative_prod(factors, axis=1), () if increasing else 1)
+    return tc.flip(tc.cumulative_prod(factors, axis=1), () if increasing else 1).copy()
 
 
 def inner(a: Any, b: Any, /) -> Tensor:

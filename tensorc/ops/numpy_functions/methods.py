@@ -66,5 +66,8 @@ def outer(function: Ufunc, x1: Any, x2: Any) -> Tensor:
 def at(function: Ufunc, x: Tensor, indices: Any, values: Any) -> None:
     if function not in (tc.add, tc.subtract):
         raise TypeError(f"{function.__name__}.at is not offered; add.at and subtract.at are")
-    addends = tc.asarray(tensors("add.at", (x, values))[1], x.dtype)
+    given = tensors("add.at", (x, values))[1]
+    if given.size and x.dtype.kind in "biu" and given.dtype.kind in "fc":  # NumPy would round after every term
+        raise TypeError(f"{function.__name__}.at: values of dtype {given.dtype} do not fit in {x.dtype}")
+    addends = tc.asarray(given, x.dtype)
     x[...] = tc.scatter_add(x, indices, addends if function is tc.add else -addends)

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import tensorc as tc
 
 from ...tensor.tensor import Axes, Tensor
+from ..conversion import computed
 from ..operands import refuse_if
+from ..reductions import mean_by, spread_by
 from ..ufuncs import takes_out
 
 __all__ = [
     *("nan_to_num", "nanargmax", "nanargmin", "nancumsum", "nanmax", "nanmean", "nanmin", "nanprod", "nanstd"),
     *("nansum", "nanvar"),
 ]
+
+_divide_quietly = tc.errstate(divide="ignore", invalid="ignore")(operator.truediv)
+"""As in NumPy, too few elements are no floating-point error here."""
 
 
 def _filled(x: Any, value: float) -> Tensor:
@@ -33,9 +39,9 @@ def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, ne
         for found, value in ((tc.isnan(given), nan), (given == tc.inf, high), (given == -tc.inf, low)):
             result = tc.where(found, tc.asarray(value, given.dtype, device=given.device), result)
     if copy:
-        return result.copy()
+        return computed(result)
     given[...] = result
-    return given
+    return given if given.ndim else computed(given)
 
 
 def _known(x: Tensor, where: Any) -> Tensor:
@@ -65,14 +71,12 @@ def nancumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Tensor:
 
 
 @takes_out
-@tc.errstate(invalid="ignore")  # of no elements
 def nanmean(a: Any, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True) -> Tensor:
     """The `mean` of what is not NaN."""
-    return tc.mean(x := tc.asarray(a), axis, dtype, keepdims=keepdims, where=_known(x, where))
+    return mean_by(_divide_quietly, x := tc.asarray(a), axis, dtype, keepdims, _known(x, where))
 
 
 def _spread(spread: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    @tc.errstate(divide="ignore", invalid="ignore")  # of too few elements
     def function(
         a: Any,
         axis: Axes = None,
@@ -95,7 +99,7 @@ def _spread(spread: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return takes_out(function)
 
 
-nanvar, nanstd = _spread(tc.var), _spread(tc.std)
+nanvar, nanstd = (_spread(spread_by(_divide_quietly, name)) for name in ("var", "std"))
 
 
 def _extreme(

@@ -81,7 +81,7 @@ def gradient(f: Any, *spacings: Any, axis: Axes = None, edge_order: int = 1) -> 
         raise ValueError(f"gradient: edge_order is 1 or 2, not {edge_order!r}")
     x = x if x.dtype is tc.bool else x.astype(promote(x.dtype, float))
     found = tuple(
-        tc.moveaxis(_derivative(tc.moveaxis(x, each, -1), spacing, edge_order), -1, each)
+        tc.moveaxis(_derivative(tc.moveaxis(x, each, -1), spacing, edge_order), -1, each).copy()
         for each, spacing in zip(axes, spacings or [1.0] * len(axes))
     )
     return found[0] if len(found) == 1 else found
@@ -127,7 +127,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
 def correlate(a: Any, v: Any, mode: str = "valid") -> Tensor:
     """The sum of a[n + k] * conj(v[n]) for each shift k. The modes are those of `convolve`."""
     a, v = _rows("correlate", a, v, mode)
-    return _slide(a, v.conj(), mode) if a.size >= v.size else tc.flip(_slide(v.conj(), a, mode))
+    return _slide(a, v.conj(), mode) if a.size >= v.size else tc.flip(_slide(v.conj(), a, mode)).copy()
 
 
 def polyval(p: Any, x: Any) -> Tensor:

@@ -56,7 +56,7 @@ def lexsort(keys: Iterable[Any], axis: int = -1) -> Tensor:
     if any(key.shape != found[0].shape for key in found):
         raise ValueError(f"lexsort: the keys have different shapes, {[key.shape for key in found]}")
     if not found[0].ndim:
-        return tc.zeros_like(found[0], tc.int64)
+        return tc.argmax(found[0])
     order = tc.argsort(found[0], axis)
     for key in found[1:]:
         order = tc.take_along_axis(order, tc.argsort(tc.take_along_axis(key, order, axis), axis), axis)

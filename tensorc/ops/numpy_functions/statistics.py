@@ -12,6 +12,7 @@ import tensorc as tc
 from ...tensor import context
 from ...tensor.promotion import promote
 from ...tensor.tensor import Axes, Tensor
+from ..conversion import computed
 from ..operands import as_axes, common_device, is_several, refuse_if, tensors
 from ..ufuncs import takes_out
 
@@ -36,7 +37,7 @@ def average(a: Any, axis: Axes = None, weights: Any = None, returned: bool = Fal
     axes = as_axes("average", axis, x.ndim)
     if weights is None:
         mean = x.mean(axes, keepdims=keepdims)
-        return (mean, tc.full_like(mean, math.prod(x.shape[each] for each in axes))) if returned else mean
+        return (mean, computed(tc.full_like(mean, math.prod(x.shape[i] for i in axes)))) if returned else mean
     w = tc.asarray(weights, device=x.device)
     if w.shape != x.shape:
         if axis is None or w.shape != tuple(x.shape[each] for each in axes):
@@ -47,7 +48,7 @@ def average(a: Any, axis: Axes = None, weights: Any = None, returned: bool = Fal
     total = w.sum(axes, keepdims=keepdims)
     refuse_if(total == 0, ZeroDivisionError("average: the weights sum to zero"))
     mean = (x * w).sum(axes, keepdims=keepdims) / total
-    return (mean, tc.broadcast_to(total, mean.shape)) if returned else mean
+    return (mean, computed(tc.broadcast_to(total, mean.shape))) if returned else mean
 
 
 class _Ranks:
@@ -110,7 +111,7 @@ def _quantile(name: str, whole: int, doc: str) -> Callable[..., Tensor]:
             part = tc.asarray(at - tc.floor(at) if method == "linear" else 0.5, dtype, device=x.device)
             is_near = part < 0.5
             found = tc.where(is_near, low, high) + (high - low) * tc.where(is_near, part, part - 1)
-        return tc.moveaxis(found, -1, 0).reshape(levels.shape + ranks.shape)
+        return computed(tc.moveaxis(found, -1, 0).reshape(levels.shape + ranks.shape))
 
     return _named(function, name, doc)
 
