@@ -84,10 +84,10 @@ def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[
         return pytree.map_leaves(lambda x: array(x) if is_array(x) or isinstance(x, NUMBERS) else x, results)
 
     flat = Flat(as_tree(args, keywords))
-    given_inputs, labels = Inputs(flat.leaves, computes=False), _labels(function, args, keywords, flat)
+    given_inputs, labels = Inputs(flat.leaves, for_a_run=False), _labels(function, args, keywords, flat)
     arrays = {place: x for place, x in enumerate(flat.leaves) if not is_number(x)}
     numbers = {place: x for place, x in enumerate(flat.leaves) if is_number(x)}
-    traced = Traced(as_program, flat, given_inputs, Environment([("", function), *(("", x) for x in flat.fixed)]))
+    traced = Traced(as_program, flat, given_inputs, Environment([function, *flat.fixed]))
     outputs = (*traced.outputs[:-1], as_fault(traced.outputs[-1])) if traced.errors else traced.outputs
     graph, placeholders = Graph(outputs), {place: node for node, place in traced.own.items()}
 

@@ -127,5 +127,8 @@ def _read_early(nodes: list[Node], writer: Node, target: Node) -> list[Node]:
             used += node.args * (node.kind != "loop")
         elif not before.isdisjoint(node.args) and node.op not in ("materialise", "scatter", "loop"):
             before.add(node)
-    reached = walk(used, stop=lambda x: x not in before or x.size < target.size)
-    return [x for x in reached if x in before and x.size < target.size]
+
+    def is_small(x: Node) -> bool:
+        return x.size < target.size and not (x.kind == "view" and x.size > x.args[0].size)
+
+    return [x for x in walk(used, stop=lambda x: x not in before or is_small(x)) if x in before and is_small(x)]

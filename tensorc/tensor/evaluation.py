@@ -47,7 +47,7 @@ def _compute_group(wanted: list[Cell], device: Device) -> list[Buffer]:
         if donors := _donors(list(nodes.values()), device):
             nodes |= {cell: cell.current() for cell in survey.small_readers(donors)}
             if (buffers := _compute_in_place(nodes, donors, device)) is not None:
-                survey.finish({})
+                compute(survey.finish({}))
                 return buffers[: len(wanted)]
     outputs = list(dict.fromkeys(nodes.values()))
     results = dict(zip(outputs, execute.execute(outputs, device)))
@@ -55,7 +55,7 @@ def _compute_group(wanted: list[Cell], device: Device) -> list[Buffer]:
         if cell.node is node or cell.node is None:
             cell.store(results[node])
     if survey:
-        survey.finish({x: graph.input_(buffer, x.shape, x.dtype) for x, buffer in results.items() if x.args})
+        compute(survey.finish({x: graph.input_(buffer, x.shape, x.dtype) for x, buffer in results.items() if x.args}))
     return [results[nodes[cell]] for cell in wanted]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import math
@@ -84,7 +85,11 @@ class Tape:
     def record(self, function: Callable[..., Any], *operands: Any) -> TracedNumber:
         self._require_own(*operands)
         traced = [x if type(x) is TracedNumber else self.record(functools.partial(_same, x)) for x in operands]
-        value = function(*[x.value for x in traced])
+        try:
+            value = function(*[x.value for x in traced])
+        except Exception as error:  # the function may catch it, and go another way
+            self.steps.append((functools.partial(_guard_error, type(error), function), [x.slot for x in traced]))
+            raise
         self.steps.append((function, [x.slot for x in traced]))
         return TracedNumber(self, len(self.arguments) + len(self.steps) - 1, value)
 
@@ -116,6 +121,12 @@ def _same(x: Any) -> Any:
 
 def guard(expected: str, value: Any) -> None:
     if repr(value) != expected:  # unlike ==, this tells the zeros apart and matches NaN
+        raise GuardFailed
+
+
+def _guard_error(kind: type[Exception], function: Callable[..., Any], *values: Any) -> None:
+    with contextlib.suppress(kind):
+        function(*values)
         raise GuardFailed
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ..ir.graph import Node
 from ..ir.walk import walk
 from ..runtime import segments
-from ..runtime.device import Device
+from ..runtime.device import Buffer, Device
 from . import context
 from .cells import Cell, recent
 
@@ -25,6 +25,7 @@ _LONG_HISTORY = 256
 """The depth of a predecessor whose successor is stored even if it is a broadcast."""
 _SHARE_OF_MEMORY = 4
 _SMALL_READER = 8
+_MOST_PINNED, _LEAST_PINNED_BYTES = 16, 4096
 
 
 class _Cost(NamedTuple):
@@ -44,6 +45,8 @@ class _Held(NamedTuple):
 
 class _Seen(threading.local):
     def __init__(self) -> None:
+        self.pinned: weakref.WeakKeyDictionary[Buffer, list[weakref.ref[Cell]]] = weakref.WeakKeyDictionary()
+        """Large buffers, and the small lazy cells that keep each alive."""
         self.nodes: weakref.WeakKeyDictionary[Node, _Held] = weakref.WeakKeyDictionary()
 
 
@@ -101,8 +104,11 @@ class Retention:
     def small_readers(self, inputs: Collection[Node]) -> list[Cell]:
         return _small_readers(self._others, inputs)
 
-    def finish(self, stored: Mapping[Node, Node]) -> None:
-        """Note what is held, once the cells that stay lazy read the `stored` values from memory."""
+    def finish(self, stored: Mapping[Node, Node]) -> list[Cell]:
+        """Note what is held, once the cells that stay lazy read the `stored` values from memory.
+
+        It returns the small cells to compute next, if they keep many large buffers alive, as a history of probes does.
+        """
         lazy = {cell: cell.current() for cell in self._others if _is_lazy(cell)}
         if lazy and stored:
             oldest = min(node.serial for node in stored)
@@ -110,10 +116,24 @@ class Retention:
             for cell, node in lazy.items():
                 cell.node = done[node]
         for cell in lazy:
+            _note_pinned(cell)
             _note(cell, self._others[cell])
         for cell in self._states:
             if cell.node is not None:
                 _note(cell, _Cost(0, cell.node.size, 0))
+        if len(_seen.pinned) < _MOST_PINNED:
+            return []
+        pinning = [y for cells in list(_seen.pinned.values()) for x in cells if (y := x()) and _is_lazy(y)]
+        _seen.pinned.clear()
+        return pinning
+
+
+def _note_pinned(cell: Cell) -> None:
+    node = cell.current()
+    inputs = [x for x in walk([node], stop=lambda x: x in _seen.nodes) if type(x.attr) is Buffer]
+    largest = max(inputs, key=lambda x: x.nbytes, default=None)
+    if largest and largest.nbytes >= max(_LEAST_PINNED_BYTES, _SMALL_READER * node.nbytes):
+        _seen.pinned.setdefault(largest.attr, []).append(weakref.ref(cell))
 
 
 def _note(cell: Cell, cost: _Cost) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import types
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
@@ -74,7 +76,7 @@ def _exactly(value: Any) -> Any:
 class Flat:
     """The `leaves` are arrays and numbers. `objects` are the containers that can change, and `fixed` is the rest."""
 
-    __slots__ = ("_is_key", "_pinned", "_places", "_unread", "fixed", "leaves", "objects", "outline")
+    __slots__ = ("_is_key", "_logs", "_pinned", "_places", "_unread", "fixed", "leaves", "objects", "outline")
 
     def __init__(
         self,
@@ -90,6 +92,7 @@ class Flat:
         """
         self.leaves: list[Any] = []
         self.fixed: list[Any] = []
+        self._logs: set[int] = set()
         self.objects = list(known or ())
         self._places = {id(x): place for place, x in enumerate(known)} if known else {}
         self._pinned, self._unread, self._is_key = pinned, unread or {}, known is None
@@ -111,12 +114,13 @@ class Flat:
             return kind, None, tuple([self._outline(child, depth + 1, is_attribute) for child in x])
         category = kind_of(kind)
         if category is None:
-            return self._other(x, is_attribute)
+            return self._other(x, depth, is_attribute)
         if category is not Kind.TUPLE:
             if (place := self._places.get(id(x))) is not None:
+                if place in self._logs:  # it is read under this other name
+                    raise UnreadAttribute
                 return place
-            self._places[id(x)] = len(self.objects)
-            self.objects.append(x)
+            self._note(x)
         if kind is list:
             return kind, None, tuple([self._outline(child, depth + 1, is_attribute) for child in x])
         parts, unread = x if kind is dict else containers.items(x), self._unread.get(kind, _NOTHING)
@@ -137,14 +141,31 @@ class Flat:
         )
 
     def _left_out(self, x: Any, how: str, depth: int) -> Outline:
-        if how is LOG and (type(x) is not list or id(x) in self._places or id(x) in self._pinned):
+        if how is UNREAD:
+            return how
+        if id(x) in self._places and id(x) not in self._pinned:
+            return self._places[id(x)]
+        if kind_of(type(x)) is Kind.MAPPING and depth >= 0 and id(x) not in self._pinned:
+            self._note(x)
+            parts = containers.items(x)
+            return type(x), tuple(parts), tuple([self._left_out(y, LOG, -1) for y in parts.values()])
+        if type(x) is not list or id(x) in self._pinned:
             return self._outline(x, depth + 1, True)
-        self.objects += [x] * (how is LOG)
+        self._logs.add(self._note(x))
         return how
 
-    def _other(self, x: Any, is_attribute: bool) -> Outline:
+    def _note(self, x: Any) -> int:
+        place = self._places[id(x)] = len(self.objects)
+        self.objects.append(x)
+        return place
+
+    def _other(self, x: Any, depth: int, is_attribute: bool) -> Outline:
         if type(x) in _SAME_IF_EQUAL:
             return Fixed, x, None
+        if type(x) is types.MethodType and kind_of(type(x.__self__)):
+            return types.MethodType, None, self._outline((x.__func__, x.__self__), depth + 1, True)
+        if type(x) is functools.partial and not vars(x):
+            return functools.partial, None, self._outline((x.func, as_tree(x.args, x.keywords)), depth + 1, True)
         if type(x) is Unread:
             raise UnreadAttribute
         if is_number(x) or (
@@ -177,6 +198,11 @@ def build(outline: Outline, leaves: Iterator[Any], objects: list[Any]) -> Any:
     kind, keys, parts = outline[:3]
     if kind is tuple:
         return tuple([build(part, leaves, objects) for part in parts])
+    if kind is types.MethodType:
+        return kind(*build(parts, leaves, objects))
+    if kind is functools.partial:
+        function, (args, names, named) = build(parts, leaves, objects)
+        return kind(function, *args, **dict(zip(names, named)))
     if kind is Fixed or kind is set:
         return set(keys) if kind is set else keys.value if type(keys) is Fixed else keys
     if kind_of(kind) is Kind.TUPLE:
@@ -200,4 +226,6 @@ def paths(outline: Outline) -> list[str]:
     if type(outline) is not tuple or outline[0] in (Fixed, set):
         return []
     kind, keys, parts = outline[:3]
+    if kind in (types.MethodType, functools.partial):
+        return paths(parts)
     return [containers.step(kind, key) + path for key, x in zip(keys or range(len(parts)), parts) for path in paths(x)]

@@ -21,7 +21,14 @@ class Names(NamedTuple):
     """With the strings that could name one."""
     modules: frozenset[str]
     read: frozenset[str]
-    """The variables and attributes that it uses for more than to call `append` or `extend`."""
+    """The variables and attributes that it uses for more than to call `append` or `extend`, on them or on an item."""
+
+
+def _only_appends(following: list[dis.Instruction]) -> bool:
+    if len(following) == 3 and following[0].opname.startswith(("LOAD_CONST", "LOAD_FAST")):
+        is_item = following[1].opname == "BINARY_SUBSCR" or following[1].argrepr == "[]"
+        following = following[2:] if is_item else []
+    return bool(following) and following[0].opname in _ATTRIBUTES and following[0].argval in ("append", "extend")
 
 
 @functools.lru_cache(4096)
@@ -29,9 +36,8 @@ def names_in(code: types.CodeType) -> Names:
     """Those of the functions inside it too."""
     variables, assigned, attributes, modules, read = (set[str]() for _ in Names._fields)
     steps = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
-    for step, following in zip(steps, [*steps[1:], steps[-1]]):
-        is_appended = following.opname in _ATTRIBUTES and following.argval in ("append", "extend")
-        if step.opname in (*_GLOBALS, *_ATTRIBUTES, *_CELLS) and not is_appended:
+    for place, step in enumerate(steps):
+        if step.opname in (*_GLOBALS, *_ATTRIBUTES, *_CELLS) and not _only_appends(steps[place + 1 : place + 4]):
             read.add(step.argval)
         if step.opname in _GLOBALS:
             variables.add(step.argval)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,9 +24,9 @@ from ..tensor.tensor import Tensor, as_array, realize_all, view_on
 from . import containers
 from .arguments import Flat, Log, build, is_number
 from .environment import Environment
-from .generators import no_draws
+from .generators import is_generator, no_draws
 from .inputs import Inputs, overlap
-from .results import Again, Computed, Given, Known, Replayed, Result, Viewed
+from .results import Again, Computed, Given, Known, Replayed, Result, Viewed, Written
 from .state import Edit, Slot
 from .trace import tracing
 
@@ -63,22 +64,29 @@ class Traced:
         self._sources = {x._cell: number for number, x in enumerate(self._wholes)}
         self._before: dict[Cell, tuple[Node | None, int]] = {}
         self._failure: Entangled | None = None
+        self.identities: dict[int, int] = {}
+        """The `id` that the function has seen for some places among the call's leaves and then its objects."""
         self.viewed: set[int] = set()
         """The sources that some result is a view of."""
         leaves, objects = self._leaves(), list[Any]()
         tree = build(flat.outline, iter(leaves), objects)
         (args, names, named), values = tree if variables else (tree, ())
         originals, contents = [slot.get() for slot in variables], [containers.items(x) for x in objects]
-        environment.require_no_iterator("a jitted function")
+        environment.require_no_stream("a jitted function")
         try:
             for slot, value in zip(variables, values):
                 slot.set(value)
             environment.accept(dict(zip(variables, values)))
             watch = no_draws("a jitted function", environment.generators, environment.names_random)
-            with watch, tracing(inputs.device, self._before_write) as checks:
+            pairs = zip((*leaves, *objects), (*inputs.leaves, *flat.objects))
+            self._originals = {id(x): (place, id(y)) for place, (x, y) in enumerate(pairs) if not is_number(x)}
+            with watch, self._true_identities(), tracing(inputs.device, self._before_write) as checks:
                 returned = function(*args, **dict(zip(names, named)))
                 if self._failure is not None:  # the function has caught it
                     raise self._failure
+                for x in self._wholes:  # another thread's writes come through no scope
+                    if x._cell.version:
+                        self._before_write(x._cell)
                 self._note_effects(returned, leaves, objects, contents)
                 code = checks.code()
         finally:
@@ -86,7 +94,7 @@ class Traced:
             environment.restore()
             for slot, value in zip(variables, originals):
                 slot.set(value)
-            environment.accept(dict(zip(variables, originals)))
+            environment.forget_accepted()
             for cell, (node, version) in self._before.items():
                 cell.restate(node)
                 cell.version = version
@@ -101,6 +109,23 @@ class Traced:
         context.require_values(node for node in walk(outputs) if not node.args and node not in self.own)
         self.outputs = _with_captures_computed(outputs, self._first_serial, self.device)
 
+    @contextlib.contextmanager
+    def _true_identities(self) -> Iterator[None]:
+        """Code that calls `id` on a stand-in gets that of the caller's object, and the trace holds for that alone."""
+
+        def true_id(x: object) -> int:
+            place, original = self._originals.get(id(x), (None, id(x)))
+            if place is not None:
+                self.identities[place] = original
+            return original
+
+        scopes = [x for x in self._environment.users_of_id.values() if x.setdefault("id", true_id) is true_id]
+        try:
+            yield
+        finally:
+            for scope in scopes:
+                del scope["id"]
+
     def _stand_in(self, source: Any) -> Tensor:
         x = Tensor(context.placeholder(source.shape, as_dtype(source.dtype)), self._inputs.device)
         return x if type(source) is Cell and not (source.is_array or source.base) else as_array(x)
@@ -108,8 +133,10 @@ class Traced:
     def _leaves(self) -> list[Any]:
         numbers, sources, links = iter(self._tape.arguments), self._inputs.leaf_places(), self._inputs.links
         leaves = [self._wholes[sources[n]] if n in sources else next(numbers) for n in range(len(self._inputs.leaves))]
+        made: dict[int, Tensor] = {}
         for place, (_, window) in links.items():
-            leaves[place] = view_on(leaves[place]._cell, window) if window else leaves[place]
+            if window is not None:
+                leaves[place] = made.setdefault(id(self._inputs.leaves[place]), view_on(leaves[place]._cell, window))
         return leaves
 
     def _before_write(self, cell: Cell) -> None:
@@ -146,6 +173,9 @@ class Traced:
             values.append(tuple(change.values))
         stored = Flat(tuple(values), known=[*objects, *self.outside])
         given_back = Flat(returned, known=stored.objects)
+        for x in (*stored.fixed, *given_back.fixed):
+            if is_generator(x) and id(x) not in self._environment.reached:
+                raise TraceError("a jitted function cannot keep a generator that it makes: all calls would share it")
         self.edits_outline, self.outline, self.first_returned = stored.outline, given_back.outline, len(stored.leaves)
         results = [x if is_number(x) else asarray(x) for x in given_back.leaves]
         computed = [x for x in (*stored.leaves, *results) if type(x) is Tensor and x._cell.serial > self._first_serial]
@@ -173,21 +203,23 @@ class Traced:
                 results.append(Known(x, isinstance(x, np.ndarray) and id(x) not in self._environment.reached))
             elif id(x) in given and (is_stored or type(self._inputs.leaves[given[id(x)]]) is Tensor):
                 results.append(Given(given[id(x)]))
+            elif x._cell in self._sources and x._cell in self._before and id(x) in given:
+                results.append(Written(self._sources[x._cell], self._output(x.node)))
             elif x._cell.serial < self._first_serial:
                 results.append(Known(x))
             elif earlier.setdefault(id(x), place) != place:
                 results.append(Again(earlier[id(x)]))
             else:
-                results.append(self._computed(x, wholes, views))
+                results.append(self._computed(x, wholes, views, is_stored))
         return results
 
-    def _computed(self, x: Tensor, wholes: dict[Cell, int], views: list[Cell]) -> Result:
+    def _computed(self, x: Tensor, wholes: dict[Cell, int], views: list[Cell], is_stored: bool) -> Result:
         """A view stays one if the caller can reach the same elements in another way."""
         cell, output = x._cell, self._output(x.node)
         base: Any = cell.base
         if base in self._sources:
             base = self._sources[base]
-            if type(self._inputs.sources[base]) is not Cell:
+            if type(self._inputs.sources[base]) is not Cell and not (is_stored or cell.base in self._before):
                 return Computed(output, True)
             self.viewed.add(base)
             self._require_apart(sources := self._inputs.entangled(base, False), (), bool(sources))

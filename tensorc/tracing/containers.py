@@ -10,12 +10,13 @@ import os
 import sys
 import sysconfig
 import types
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 _HEAP_TYPE = 1 << 9
-_PLAIN_IN_STDLIB = ("argparse", "collections", "configparser")
+PLAIN_IN_STDLIB = ("argparse", "collections", "configparser", "weakref")
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
 
@@ -77,7 +78,8 @@ def is_platforms(kind: type) -> bool:
 
 def has_attributes(kind: type) -> bool:
     """Whether the attributes of its instances are a program's own state."""
-    return kind is types.SimpleNamespace or kind.__module__ in _PLAIN_IN_STDLIB or not is_platforms(kind)
+    is_plain = kind.__module__ in PLAIN_IN_STDLIB and bool(kind.__dictoffset__) and not issubclass(kind, weakref.ref)
+    return kind is types.SimpleNamespace or is_plain or not is_platforms(kind)
 
 
 @_by_class

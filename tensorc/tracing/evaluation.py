@@ -14,5 +14,5 @@ def realize(*tensors: Any) -> Any:
     It returns its argument, or a tuple of several, and does not wait: see `tc.synchronize`.
     """
     is_one = len(tensors) == 1 and type(tensors[0]) is Tensor
-    realize_all(tensors if is_one else [leaf for leaf in pytree.reachable(tensors) if type(leaf) is Tensor])
+    realize_all(tensors if is_one else [leaf for leaf in pytree.flatten(tensors)[0] if type(leaf) is Tensor])
     return tensors[0] if len(tensors) == 1 else tensors

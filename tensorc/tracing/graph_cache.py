@@ -47,7 +47,7 @@ def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
     def traced(signature: tuple[tuple[type, Any], ...], device: Device, _: Hashable) -> _Cached:
         parameters = [context.placeholder(*value) for kind, value in signature if kind is Tensor]
         fixed = [value for kind, value in signature if kind is not Tensor]
-        environment, has_effects = Environment([("", x) for x in (function, *fixed)]), False
+        environment, has_effects = Environment([function, *fixed]), False
 
         def call(*tensors: Tensor) -> Any:
             nonlocal has_effects

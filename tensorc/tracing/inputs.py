@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from ..interop import borrowing
 from ..ir import graph
 from ..ir.dtypes import as_dtype
+from ..ir.updates import LEAST_SIZE
 from ..ops.conversion import host_array
 from ..ops.operands import common_device
 from ..runtime import dlpack
@@ -22,6 +24,7 @@ from ..tensor.tensor import Tensor
 from ..tensor.windows import Window
 from .arguments import LEAVES, is_number
 
+_MOST_PARTS = 64
 Source = Cell | Array
 
 
@@ -30,7 +33,7 @@ class Inputs:
 
     __slots__ = ("buffers", "device", "leaves", "links", "numbers", "signature", "sources")
 
-    def __init__(self, leaves: Sequence[Any], by_base: Collection[int] = (), computes: bool = True) -> None:
+    def __init__(self, leaves: Sequence[Any], by_base: Collection[int] = (), for_a_run: bool = True) -> None:
         self.leaves = leaves
         if not LEAVES.issuperset(map(type, leaves)):
             leaves = [
@@ -43,12 +46,16 @@ class Inputs:
         self.numbers: list[Any] = []
         self.links: dict[int, tuple[int, Window | None]] = {}
         """For each leaf in `by_base`: which source it is, or is a window on."""
-        is_lazy = False
+        is_lazy, asked = False, by_base
+        if for_a_run and len(leaves) > 1 and len({*map(id, self.leaves)}) < len(leaves):
+            by_base = {*by_base, *_repeated(self.leaves)}
         for place, leaf in enumerate(leaves):
             if type(leaf) is Tensor:
                 cell = leaf._cell
-                if by_base and place in by_base and self._link(place, cell := cell.base or cell, leaf._cell.window):
-                    continue
+                if by_base and place in by_base:
+                    window = cell.window if place in asked else None
+                    if self._link(place, cell := cell.base if window and cell.base else cell, window):
+                        continue
                 layout = cell.shape, cell.dtype.name
                 signature.append(layout if cell.shape else (layout, cell.is_array or cell.base is not None))
                 sources.append(cell)
@@ -65,7 +72,7 @@ class Inputs:
             else:
                 signature.append(type(leaf))
                 self.numbers.append(leaf)
-        if is_lazy and computes:
+        if is_lazy and for_a_run:
             places = [place for place, source in enumerate(sources) if type(source) is Cell]
             for place in places:
                 buffers[place] = None  # or a pending write could not be made in place
@@ -93,7 +100,7 @@ class Inputs:
         source = self.sources[number]
         others = [n for n, x in enumerate(self.sources) if n != number and overlap(x, source)] if is_written else []
         is_strided = type(source) is Cell and source.window is not None and not source.window.is_dense
-        return [number, *others] if others or is_strided else []
+        return [number, *others] if others or is_strided or (is_written and _is_large_part(source)) else []
 
     def require_writable(self, number: int) -> None:
         source = self.sources[number]
@@ -113,6 +120,13 @@ class Inputs:
             else:
                 self.buffers[number] = duplicate(self.buffers[number])
 
+    def cell_of(self, number: int) -> Cell | None:
+        """A source's cell, or for an array that the device reads where it lies, one over the same memory."""
+        source, buffer = self.sources[number], self.buffers[number]
+        if isinstance(source, Cell) or not (buffer.borrowed and buffer.memory is source):
+            return source if isinstance(source, Cell) else None
+        return borrowing.over(buffer, source.shape, as_dtype(source.dtype), self.device)._cell
+
     def write(self, number: int, result: Buffer) -> None:
         """Give a source the elements of a result."""
         source, own = self.sources[number], self.buffers[number]
@@ -122,6 +136,20 @@ class Inputs:
             overwrite(own, result)
         else:
             np.copyto(source, result.read(source.shape, as_dtype(source.dtype), own=False))
+
+
+def _is_large_part(source: Source) -> bool:
+    """Whether it is one of a few large views of its base, such as a layer's of a cache. A copy would cost the most."""
+    if not isinstance(source, Cell) or source.base is None or source.layout.shifts:
+        return False
+    size, whole = source.layout.size, math.prod(source.base.shape)
+    return LEAST_SIZE <= size < whole <= _MOST_PARTS * size
+
+
+def _repeated(leaves: Sequence[Any]) -> list[int]:
+    """The places of arrays that came before too. Each is one object in the trace, as in the plain call."""
+    first = {id(x): place for place, x in reversed(list(enumerate(leaves)))}
+    return [place for place, x in enumerate(leaves) if first[id(x)] != place]
 
 
 def _is_same(first: Source, second: Source) -> bool:

@@ -18,9 +18,9 @@ from ..errors import TraceError
 from ..runtime import dlpack
 from ..tensor import context
 from ..tensor.errstate import raising
-from ..tensor.numbers import GuardFailed, replay
+from ..tensor.numbers import replay
 from . import containers
-from .arguments import LEAVES, LOG, UNREAD, Flat, UnreadAttribute, as_tree
+from .arguments import LEAVES, LOG, UNREAD, Flat, UnreadAttribute, as_tree, is_array
 from .capture import Entangled, Traced
 from .containers import Kind, kind_of
 from .environment import Environment
@@ -32,6 +32,8 @@ from .variants import Variant
 _MAX_SIGNATURES = 1024
 _MAX_VARIANTS = 64
 """Traces kept for one signature, which differ in the scalars that they are specialised to."""
+_MAX_BY_IDENTITY = 32
+"""Signatures that hold a closure or a pinned object, and so keep it and its tensors alive."""
 _LARGE_BYTES = 1 << 18
 """An array that is read in place for less than it costs to see that it has not changed."""
 _NO_OBJECTS: list[Any] = []
@@ -77,15 +79,16 @@ class _Jitted:
         self._unread: dict[type, dict[str, str]] = {}
         self._read: set[tuple[type, str]] = set()
         self._by_base: frozenset[int] = frozenset()
+        self._by_identity: list[Hashable] = []
         self._lock = threading.RLock()
         """Held while stand-ins lie in the lifted variables."""
 
     def call(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        if keywords or self._lifted or not LEAVES.issuperset(map(type, args)):
+        if keywords or self._lifted or self._pinned or not LEAVES.issuperset(map(type, args)):
             try:
                 flat = self._flatten(args, keywords)
                 inputs, outline, objects = Inputs(flat.leaves, self._by_base), flat.outline, flat.objects
-            except (TypeError, ValueError, BufferError, TraceError):  # a lifted variable may be the cause
+            except (TypeError, ValueError, BufferError, TraceError, UnreadAttribute):  # tracing finds the cause
                 return self._trace_and_call(args, keywords, ())
         else:
             inputs, outline, objects = Inputs(args, self._by_base), None, _NO_OBJECTS
@@ -93,11 +96,11 @@ class _Jitted:
         for variant in variants:
             if variant.holds is not None and not variant.holds():
                 continue
-            if (objects or variant.has_effects) and not variant.suits(inputs, objects):
+            if not (variant.suits_any or variant.suits(inputs, objects)):
                 continue
             try:
                 scalars = replay(variant.steps, inputs.numbers) if variant.steps else inputs.numbers
-            except GuardFailed:
+            except Exception:  # a guard has failed, or a step that the function may be ready to see fail
                 continue
             return variant.call(inputs, scalars, objects)
         del inputs
@@ -174,8 +177,8 @@ class _Jitted:
         ):  # NumPy has written to an array, which no call would repeat
             self._lift(environment.stale_slots())
         else:
-            is_bare = not (keywords or self._lifted) and LEAVES.issuperset(map(type, args))
-            self._keep(_key(None if is_bare else flat.outline, inputs), variant)
+            is_bare = not (keywords or self._lifted or self._pinned) and LEAVES.issuperset(map(type, args))
+            self._keep(_key(None if is_bare else flat.outline, inputs), variant, any(map(_is_own_object, flat.fixed)))
         return flat, inputs, variant
 
     def _survey(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Flat, Environment]:
@@ -185,16 +188,16 @@ class _Jitted:
         values, unread = [slot.get() for slot in self._lifted], dict[type, dict[str, str]]()
         while True:
             flat = Flat(as_tree(args, keywords), self._pinned, unread, variables=values)
-            roots = [("", x) for x in (self._function, *flat.fixed)]
-            environment = Environment(roots, {type(x) for x in flat.objects}, self._lifted)
+            environment = Environment([self._function, *flat.fixed], {type(x) for x in flat.objects}, self._lifted)
             found = self._left_out(flat.objects, environment)
             if any(parts != unread.get(kind, {}) for kind, parts in found.items()):
                 unread |= found
-            elif reached := {id(x): x for x in flat.objects if id(x) in environment.reached}:
+                self._unread = self._unread | unread
+            elif reached := {id(x): x for x in (*flat.objects, *flat.leaves) if id(x) in environment.reached}:
                 self._pinned, unread = self._pinned | reached, {}
             else:
                 break
-        self._unread = self._unread | unread
+        self._unread = self._unread | {kind: unread.get(kind, {}) for kind in found}
         return flat, environment
 
     def _left_out(self, objects: list[Any], environment: Environment) -> dict[type, dict[str, str]]:
@@ -222,9 +225,15 @@ class _Jitted:
         if lifted != self._lifted:
             self._cache, self._lifted = {}, lifted
 
-    def _keep(self, key: Hashable, variant: Variant) -> None:
+    def _keep(self, key: Hashable, variant: Variant, holds_objects: bool) -> None:
         if len(self._cache) >= _MAX_SIGNATURES:
-            self._cache.clear()
+            self._cache, self._pinned, self._by_identity = {}, {}, []
+        if holds_objects and key not in self._cache:
+            self._by_identity.append(key)
+            if len(self._by_identity) > _MAX_BY_IDENTITY:
+                self._cache.pop(self._by_identity.pop(0), None)
+                for x in list(self._pinned)[: -4 * _MAX_BY_IDENTITY]:
+                    del self._pinned[x]
         others = [x for x in self._cache.get(key, ()) if x.holds is None or x.holds()]
         self._cache[key] = (variant, *others[: _MAX_VARIANTS - 1])
 
@@ -235,6 +244,10 @@ class _Retry(Exception):
 
 class _NeedsArrays(Exception):
     """The trace failed, perhaps because an array from outside met a traced tensor."""
+
+
+def _is_own_object(x: Any) -> bool:
+    return bool(getattr(x, "__closure__", None)) or kind_of(type(x)) is not None or is_array(x)
 
 
 def _key(outline: Any, inputs: Inputs) -> Hashable:

@@ -11,7 +11,7 @@ from ..runtime.device import Device
 from ..tensor import context
 from ..tensor.cells import Cell
 from ..tensor.checks import Checks
-from .environment import Environment
+from .environment import Change, Environment
 from .generators import no_draws
 from .trace import tracing
 
@@ -19,8 +19,8 @@ from .trace import tracing
 @contextlib.contextmanager
 def traced_once(name: str, functions: Sequence[Any], device: Device) -> Iterator[Checks]:
     """As `tracing`. If the block changes what `functions` can reach, that is put back, and is a `TraceError`."""
-    environment = Environment([("", x) for x in functions])
-    environment.require_no_iterator(name)
+    environment = Environment(functions)
+    environment.require_no_stream(name)
 
     def refuse(label: str, kind: str) -> NoReturn:
         file, line = context.user_line()
@@ -35,10 +35,15 @@ def traced_once(name: str, functions: Sequence[Any], device: Device) -> Iterator
     with no_draws(name, environment.generators, environment.names_random), tracing(device, refuse_write) as checks:
         yield checks
     for change in environment.changes():
-        if not change.only_adds:  # filling a cache or a log gives no step a value of another's
+        if not _is_bookkeeping(change):
             environment.restore()
             refuse(change.label, "a variable")
     for memory in environment.memories:
         if not memory.is_unchanged():
             memory.restore()
             refuse(environment.label_of(memory.array), "an array")
+
+
+def _is_bookkeeping(change: Change) -> bool:
+    """To add to a log or fill a cache gives no step a value of another's. To set a flag or a count may."""
+    return change.edit.appends or (change.fills_gap and not any(type(x) in (bool, int, str) for x in change.values))

@@ -36,15 +36,17 @@ class Fixed:
         return type(other) is Fixed and other.value is self.value
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+def flatten(tree: Any, numbers: tuple[type, ...] = NUMBERS) -> tuple[list[Any], Structure]:
     """The leaves from left to right, and what `unflatten` needs to put others in their places.
+
+    An attribute that is a number is a leaf only if it is one of these `numbers`.
 
     >>> leaves, structure = flatten({"a": (1, 2), "b": None})
     >>> leaves, unflatten(structure, "xy")
     ([1, 2], {'a': ('x', 'y'), 'b': None})
     """
     leaves: list[Any] = []
-    return leaves, _take_apart(tree, leaves, ())
+    return leaves, _take_apart(tree, leaves, (), numbers)
 
 
 def require_shallow(depth: int) -> None:
@@ -52,7 +54,7 @@ def require_shallow(depth: int) -> None:
         raise ValueError(f"these tuples, lists or dicts hold themselves, or nest more than {MOST_NESTED} deep")
 
 
-def _take_apart(tree: Any, leaves: list[Any], above: tuple[Any, ...]) -> Structure:
+def _take_apart(tree: Any, leaves: list[Any], above: tuple[Any, ...], numbers: tuple[type, ...]) -> Structure:
     kind = type(tree)
     if tree is None:
         return kind, (), ()
@@ -64,10 +66,12 @@ def _take_apart(tree: Any, leaves: list[Any], above: tuple[Any, ...]) -> Structu
         return Fixed, (Fixed(tree),), ()
     above = (*above, tree)
     if kind is tuple or kind is list:
-        return kind, (), tuple([_take_apart(child, leaves, above) for child in tree])
+        return kind, (), tuple([_take_apart(child, leaves, above, numbers) for child in tree])
     parts = containers.items(tree)
     children: list[Structure] = [
-        (Fixed, (Fixed(child),), ()) if _is_fixed(kind, key, child) else _take_apart(child, leaves, above)
+        (Fixed, (Fixed(child),), ())
+        if _is_fixed(kind, key, child, numbers)
+        else _take_apart(child, leaves, above, numbers)
         for key, child in parts.items()
     ]
     return kind, tuple(parts), tuple(children)
@@ -82,12 +86,12 @@ def _holds_array(x: Any) -> bool:
     return any(isinstance(leaf, (Tensor, np.ndarray)) for leaf in reachable(x))
 
 
-def _is_fixed(kind: type, key: Any, child: Any) -> bool:
+def _is_fixed(kind: type, key: Any, child: Any, numbers: tuple[type, ...]) -> bool:
     if type(key) is Attribute:
         return not _holds_array(child)
     if kind_of(kind) is not Kind.OBJECT:
         return False
-    is_number = isinstance(child, NUMBERS) and not isinstance(child, bool)
+    is_number = isinstance(child, numbers) and not isinstance(child, bool)
     return not (is_number or _holds_array(child))
 
 
@@ -102,6 +106,14 @@ def reachable(tree: Any) -> list[Any]:
             seen.add(id(x))
             waiting += reversed(x if type(x) in (tuple, list) else containers.items(x).values())
     return found
+
+
+def objects_in(tree: Any) -> list[Any]:
+    """The outermost containers that are objects."""
+    kind = kind_of(type(tree))
+    if kind is Kind.OBJECT or kind is None:
+        return [tree] if _is_container(tree) else []
+    return [x for part in containers.items(tree).values() for x in objects_in(part)]
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:

@@ -52,6 +52,17 @@ class Given(NamedTuple):
         return run.inputs.leaves[self.leaf]
 
 
+class Written(NamedTuple):
+    """An array that it has assigned into and returns: a tensor over the same memory, if the device can have that."""
+
+    source: int
+    output: int
+
+    def make(self, run: Run) -> Any:
+        cell = run.inputs.cell_of(self.source)
+        return as_array(Tensor(run.outputs[self.output], run.device)) if cell is None else view_on(cell, cell.layout)
+
+
 class Replayed(NamedTuple):
     """A Python number that follows from the call's."""
 
@@ -82,14 +93,16 @@ class Viewed(NamedTuple):
     output: int
 
     def make(self, run: Run) -> Any:
-        base, window = self.base, self.window._replace(shifts=tuple((run.outputs[n], step) for n, step in self.shifts))
+        base: Any = self.base
+        window = self.window._replace(shifts=tuple((run.outputs[n], step) for n, step in self.shifts))
         if isinstance(base, Again):
             base = base.make(run)._cell
         elif isinstance(base, Computed):
             base = run.cells.setdefault(base.output, base.make(run)._cell)
         elif isinstance(base, int):
-            base = run.inputs.sources[base]
-        assert isinstance(base, Cell)
+            base = run.inputs.cell_of(base)
+        if not isinstance(base, Cell):
+            return as_array(Tensor(run.outputs[self.output], run.device))
         outer = base.layout
         window = window._replace(
             offset=outer.offset + window.offset,
@@ -99,4 +112,4 @@ class Viewed(NamedTuple):
         return view_on(base.base or base, window, run.outputs[self.output])
 
 
-Result = Computed | Again | Given | Replayed | Known | Viewed
+Result = Computed | Again | Given | Written | Replayed | Known | Viewed

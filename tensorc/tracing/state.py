@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextvars
+import threading
 import types
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -36,6 +38,8 @@ class Slot:
                 return holder[self.key]
             if kind is types.CellType:
                 return holder.cell_contents
+            if kind is contextvars.ContextVar:
+                return holder.get()
             return (vars(holder) if issubclass(kind, type) else contents(holder))[self.key]
         except (LookupError, ValueError):
             return MISSING
@@ -46,9 +50,17 @@ class Slot:
             Edit((self.key,) * is_gone, (self.key,) * (not is_gone)).apply(self.holder, [value])
 
 
+def attributes(holder: Any) -> dict[str, Any]:
+    """Those of its own: of an object, a class, a module, or this thread's of a `threading.local`."""
+    has_dict = isinstance(holder, (type, types.ModuleType, threading.local))
+    return dict(vars(holder)) if has_dict else containers.attributes(holder)
+
+
 def contents(holder: Any) -> Mapping[Any, Any]:
     if isinstance(holder, (set, bytearray)):
         return {x: x for x in holder} if isinstance(holder, set) else dict(enumerate(holder))
+    if isinstance(holder, threading.local):
+        return vars(holder)
     return holder if type(holder) in (dict, types.MappingProxyType) else containers.items(holder)
 
 
@@ -75,6 +87,11 @@ class Edit(NamedTuple):
             holder.extend(values)
         elif type(holder) is types.CellType:
             setattr(holder, "cell_contents", values[0]) if parts else delattr(holder, "cell_contents")
+        elif type(holder) is contextvars.ContextVar:
+            for value in values:
+                holder.set(value)
+        elif isinstance(holder, threading.local):
+            containers.fill(vars(holder), parts, self.removed)
         elif isinstance(holder, type):
             for name in self.removed:
                 type.__delattr__(holder, name)
@@ -100,7 +117,7 @@ class Memory:
 
     def view(self) -> np.ndarray[Any, Any]:
         x = self.array
-        if not isinstance(x, (Tensor, np.ndarray)):
+        if not isinstance(x, (Tensor, np.ndarray)) and borrowing.has_memory(x):
             x = borrowing.in_place(x.detach() if hasattr(x, "requires_grad") else x)
         if isinstance(x, np.ndarray) and hasattr(x, "mask"):
             return np.stack([np.asarray(x), np.broadcast_to(x.mask, x.shape)])

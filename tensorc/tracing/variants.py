@@ -25,7 +25,8 @@ class Variant:
         self.outline, self.edits_outline, self.edits = traced.outline, traced.edits_outline, traced.edits
         self.results, self.first_returned, self.outside = traced.results, traced.first_returned, traced.outside
         self.written, self.written_outside, self.viewed = traced.written, traced.written_outside, traced.viewed
-        self._outside_ids = frozenset(map(id, self.outside))
+        self._identities, arrays = traced.identities, [x for x, _ in environment.tensors]
+        self._outside_ids = frozenset(map(id, (*self.outside, *arrays, *(x.array for x in environment.memories))))
         self._in_order = sorted(enumerate(self.results), key=lambda entry: {Viewed: 1, Again: 2}.get(type(entry[1]), 0))
         """A view comes after its base, and a repeat after what it repeats."""
         self.donated = _donated(traced, inputs)
@@ -37,12 +38,16 @@ class Variant:
         own.update({leaf: place - len(fixed) for place, leaf in enumerate(fixed)})
         self.order = [own[leaf] for leaf in needed]
         """Where the runner's arguments lie among a call's buffers, then its scalars, then `fixed`."""
-        self.has_effects = bool(self.written or self.written_outside or self.edits or self.viewed)
-        self._is_simple = not self.has_effects and self.outline is None and self.results == [Computed(0, False)]
+        has_effects = bool(self.written or self.written_outside or self.edits or self.viewed)
+        self.suits_any = not (has_effects or self._outside_ids or self._identities)
+        self._is_simple = not has_effects and self.outline is None and self.results == [Computed(0, False)]
 
     def suits(self, inputs: Inputs, objects: list[Any]) -> bool:
         """Whether the arguments share no more with each other, or with the outside, than the traced ones."""
-        if not self._outside_ids.isdisjoint(map(id, objects)):
+        given = [*inputs.leaves, *objects]
+        if not self._outside_ids.isdisjoint(map(id, given)):
+            return False
+        if self._identities and any(id(given[place]) != seen for place, seen in self._identities.items()):
             return False
         for number in self.written:
             if inputs.entangled(number, True) or self.environment.overlapping(inputs.sources[number]):

@@ -11,6 +11,8 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from ..ir import graph
 from ..ir.graph import Node
 from ..ops.operands import common_device, integers
@@ -27,10 +29,11 @@ from .adjoints import ADJOINTS
 from .backward import backpropagate
 from .float_errors import checked_backpropagate
 from .loops import with_shared_steps
-from .nests import as_cotangent, as_results, as_tensor, name_of
+from .nests import as_cotangent, as_results, as_tensor, name_of, objects_unchanged
 from .nodes import cotangent_dtype, is_inexact, zeros_for
 
 Code = Callable[..., Any]
+_INEXACT = (float, complex, np.inexact)
 
 
 class _Trace:
@@ -40,12 +43,11 @@ class _Trace:
         self.label, self.device = label, device
         self.values: dict[Node, Node] = {}
         self.aux: Any
-        stand_ins = tuple(
-            pytree.map_leaves(functools.partial(self._stand_in, f"{label}: argument {place}"), primal)
-            for place, primal in primals.items()
-        )
-        self.structure = pytree.flatten(stand_ins)[1]
-        own = {x._cell for x in pytree.flatten(stand_ins)[0]}
+        leaves, self.structure = pytree.flatten(tuple(primals.values()), _INEXACT)
+        parts = zip(primals, self.structure[2] if self.structure else ())
+        names = [f"{label}: argument {place}{path}" for place, part in parts for path in pytree.paths(part)]
+        tensors = list(map(self._stand_in, names, leaves))
+        stand_ins, own = pytree.unflatten(self.structure, tensors), {x._cell for x in tensors}
         self._written: dict[Cell, Node | None] = {}
         """The tensors from outside that the function has assigned into."""
 
@@ -54,7 +56,8 @@ class _Trace:
                 self._written.setdefault(cell, cell.node)
 
         with self._undoing_on_error(), tracing(device, note) as self.checks, markers.differentiating(+1):
-            returned = function(*stand_ins)
+            with objects_unchanged(label, stand_ins):
+                returned = function(*stand_ins)
             if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
                 raise TypeError(f"{label}: has_aux needs a pair (result, aux), not {pytree.describe(returned)}")
             result, self.aux = returned if has_aux else (returned, None)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..errors import TraceError
 from ..ir.graph import Node
 from ..ops.conversion import asarray, cast
 from ..runtime.device import Device
@@ -14,6 +17,7 @@ from ..tensor import context
 from ..tensor.evaluation import MAX_DEPTH
 from ..tensor.promotion import NUMBERS
 from ..tensor.tensor import Tensor, realize_all
+from ..tracing import containers, pytree
 from .nodes import cotangent_dtype, is_inexact
 
 NUMERIC = (Tensor, np.ndarray, *NUMBERS)
@@ -29,6 +33,26 @@ def as_tensor(what: str, leaf: Any, device: Device) -> Tensor:
     if not isinstance(leaf, NUMERIC):
         raise TypeError(f"{what} must be a tensor, an array or a scalar, or a nest of them, not {type(leaf).__name__}")
     return leaf if type(leaf) is Tensor else asarray(leaf, device=device)
+
+
+@contextlib.contextmanager
+def objects_unchanged(label: str, stand_ins: Any) -> Iterator[None]:
+    """A transformed function is given copies, so what it stored in an object among them would be lost."""
+
+    def state(x: Any) -> dict[str, Any]:
+        found = {name: pytree.reachable(value) for name, value in containers.attributes(x).items()}
+        return {name: [(y, type(y) is Tensor and y._cell.version) for y in held] for name, held in found.items()}
+
+    before = [(x, state(x)) for x in pytree.objects_in(stand_ins)]
+    yield
+    for x, old in before:
+        for name, new in state(x).items():
+            is_same = name in old and [(id(y), n) for y, n in new] == [(id(y), n) for y, n in old[name]]
+            if not is_same and not isinstance(getattr(type(x), name, None), functools.cached_property):
+                raise TraceError(
+                    f"{label} assigns into {type(x).__name__}.{name}, and is given a copy of that object. Return the "
+                    "new value, with has_aux=True under grad, or keep it in an argument that is not transformed"
+                )
 
 
 def as_results(nodes: Sequence[Node], devices: Sequence[Device]) -> list[Tensor]:

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from ..errors import TraceError
 from ..ir.batching import Batch
 from ..ir.graph import Node
 from ..ops.manipulation import moveaxis
@@ -16,7 +17,7 @@ from ..tensor.tensor import Tensor
 from ..tracing import pytree
 from ..tracing.once import traced_once
 from . import markers
-from .nests import as_results, as_tensor, name_of
+from .nests import as_results, as_tensor, name_of, objects_unchanged
 
 
 def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
@@ -50,7 +51,10 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
                     values[leaves[place].node] = rows
             size = _common_size(label, [rows.shape[0] for rows in values.values()])
             args, keywords = pytree.unflatten(structure, leaves)
-            returned = function(*(shared.get(place, x) for place, x in enumerate(args)), **keywords)
+            with objects_unchanged(label, (args, keywords)):
+                returned = function(*(shared.get(place, x) for place, x in enumerate(args)), **keywords)
+            if returned is None and any(type(x) is Tensor and x._cell.version for x in leaves):
+                raise TraceError(f"{label} assigns into its row, which is a copy, and returns nothing; return the row")
             leaves, structure = pytree.flatten(returned)
             results = [as_tensor(f"{label}: a result", leaf, device) for leaf in leaves]
             stand_ins = {row: context.placeholder(rows.shape, rows.dtype) for row, rows in values.items()}

@@ -291,3 +291,25 @@ def test_a_read_leaves_alone_what_it_does_not_need():
     unrelated = x @ x.T
     x.sum().item(), x.max().item()
     assert unrelated.node.args
+
+
+def test_a_history_of_probes_lets_old_states_go():
+    u, history, states = tc.asarray(matrix()), [], weakref.WeakSet()
+    for _ in range(40):
+        u = tc.realize(u + 1)
+        history.append(u[0, 5])
+        states.add(u._cell.buffer)
+    assert len(states) <= 17 and [x.item() for x in history] == list(range(6, 46))
+
+
+def test_a_stacked_cache_is_written_and_read_in_place():
+    @tc.jit
+    def decode(cache, query, place):
+        for layer in cache:
+            layer[place] = query
+            query = tc.tanh((layer * query).sum(1))[:COLUMNS]
+
+    cache, put = tc.asarray(np.zeros((3, ROWS, COLUMNS), np.float32)), tc.jit(add_row)
+    assert allocated_by(lambda: decode(cache, tc.ones(COLUMNS, tc.float32), 1)) < 20 * ROW_BYTES
+    assert allocated_by(lambda: put(cache[0], 2)) < cache.nbytes and allocated_by(lambda: put(cache[0], 3)) <= ROW_BYTES
+    assert cache[0, :5, 0].tolist() == [0, 1, 1, 1, 0]

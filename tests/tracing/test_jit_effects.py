@@ -1,10 +1,15 @@
 """A jitted call has the effects of the plain call. Each program runs both ways, and must leave the same behind."""
 
+import array as arrays
 import collections
+import contextvars
 import dataclasses
 import functools
+import queue
 import random
+import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -254,6 +259,90 @@ def a_jitted_function_inside_another_writes_through(jit):
         yield x, state
 
 
+@program
+def identities_are_the_callers(jit):
+    weights, momenta = [tc.ones(2), tc.ones(2)], {}
+    frozen = {id(weights[0])}
+
+    @jit
+    def step(parameters):
+        for p in parameters:
+            if id(p) not in frozen:
+                momenta[id(p)] = momenta.get(id(p), 0.0) * 0.5 + p
+                p -= momenta[id(p)] / 4
+        return parameters[0] is parameters[1], parameters[0] is weights[0]
+
+    spare = tc.ones(2)
+    for given in (weights, weights[::-1], [spare, spare], [spare, weights[1]], weights):
+        yield step(given), weights, spare, len(momenta)
+
+
+@program
+def state_behind_pythons_own_objects_is_read_anew(jit):
+    class Parent:
+        scale = 1.0
+
+    class Child(Parent):
+        def __init__(self):
+            self.made = values[0]
+
+        def again(self):
+            return type(self)()
+
+    values, local, variable = arrays.array("d", [1]), threading.local(), contextvars.ContextVar("rate", default=1.0)
+    child, table, chain = Child(), {"a": 1.0}, collections.ChainMap({}, {"k": 1.0})
+    weak, view, cached, local.x = weakref.proxy(child), table.values(), functools.cache(lambda: {"k": 1.0}), 1.0
+
+    @jit
+    def read(x):
+        return x * tc.asarray(
+            [child.again().made, local.x, variable.get(), weak.scale, *view, chain["k"], cached()["k"]]
+        )
+
+    changes = "values[0] = 2", "local.x = 3", "variable.set(4)", "Child.scale = 5", "table['a'] = 6", "chain['k'] = 7"
+    for change in ("", "", *changes, "cached()['k'] = 8", "variable.set(9)", "local.x = 10"):
+        exec(change, locals())
+        yield read(tc.ones(1))
+
+
+@program
+def an_error_of_a_number_may_be_caught(jit):
+    @jit
+    def scale(x, n):
+        try:
+            return x * (1 / n)
+        except ZeroDivisionError:
+            return x * 0
+
+    for n in (0, 2, 0, 4):
+        yield scale(tc.ones(1), n)
+
+
+@program
+def an_array_that_is_written_and_returned_stays_one(jit):
+    step = jit(lambda u: u.__iadd__(1))
+    u = first = np.zeros(2)
+    for _ in range(3):
+        u = step(u)
+        yield first, u
+
+
+@program
+def a_log_may_have_two_names(jit):
+    class Logger:
+        def __init__(self, log):
+            self.log = self.seen = log
+
+        def note(self, x):
+            self.log.append(x)
+
+    shared, x = [], tc.ones(1)
+    first, second = Logger(shared), Logger(shared)
+    both, counting = jit(lambda a, b: (a.note(1), b.note(2), a.note(3))), jit(lambda a: a.note(x) or x * len(a.seen))
+    for _ in range(2):
+        yield both(first, second), counting(first), shared
+
+
 @pytest.mark.parametrize("run", PROGRAMS, ids=lambda run: run.__name__)
 def test_as_the_plain_call(run):
     assert list(map(plainly, run(tc.jit))) == list(map(plainly, run(lambda function: function)))
@@ -262,13 +351,18 @@ def test_as_the_plain_call(run):
 def test_what_changes_is_traced_twice_at_most(capsys):
     class Trainer:
         def __init__(self):
-            self.w, self.steps, self.history, self.losses, self.batches = tc.ones(2), 0, [], [], iter(range(99))
+            self.w, self.steps, self.history, self.batches = tc.ones(2), 0, [], iter(range(99))
+            self.logs, self.update = collections.defaultdict(list, losses=[]), self.decay
+
+        def decay(self):
+            self.w *= 0.5
 
         @tc.jit
         def step(self, x):
             print("traced")
             self.w, self.steps = self.w - rate * x * bias[self.steps % 2], self.steps + 1
-            self.losses.append(self.w.sum())
+            self.logs["losses"].append(self.w.sum())
+            self.update()
 
     trainer, bias = Trainer(), tc.ones(2)
     for turn in range(8):
@@ -276,7 +370,7 @@ def test_what_changes_is_traced_twice_at_most(capsys):
         bias += 1
         trainer.history.append(next(trainer.batches))
         trainer.step(tc.ones(2))
-    assert capsys.readouterr().out.count("traced") == 2 and len(trainer.losses) == 8
+    assert capsys.readouterr().out.count("traced") == 2 and len(trainer.logs["losses"]) == 8
 
 
 def test_a_new_index_or_start_is_no_new_trace(capsys):
@@ -328,6 +422,7 @@ def test_overlapping_arrays_are_refused_only_if_one_is_written():
 
 
 RNG, OLD_RNG, ITEMS = np.random.default_rng(0), np.random.RandomState(0), iter(range(9))
+BATCHES = queue.Queue()
 TRACERS = {
     "jit": lambda f: tc.jit(f)(tc.ones(2)),
     "vmap": lambda f: tc.vmap(f)(tc.ones(2)),
@@ -345,6 +440,7 @@ TRACERS = {
         (lambda x: x + np.random.default_rng().normal(), "without a seed"),
         (lambda x: x + random.random(), "random"),
         (lambda x: x + next(ITEMS), "ITEMS"),
+        (lambda x: x + BATCHES.get(), "BATCHES"),
     ],
 )
 def test_a_draw_on_the_host_is_refused_by_name(function, name, tracer):
@@ -393,10 +489,13 @@ def test_objects_pass_through_the_transformations():
         w: tc.Tensor
         b: float
         activation: object = tc.square
+        heads: int = 2
 
     layer = Layer(tc.asarray([1.0, 2.0]), 3.0)
     slope = tc.grad(lambda p: (p.activation(p.w) * p.b).sum())(layer)
     assert (slope.w.tolist(), slope.b.item(), slope.activation) == ([6, 12], 5, tc.square)
+    with pytest.raises(tc.TraceError, match=r"Layer\.w"):
+        tc.grad(lambda p: p.w.fill(0) or p.b)(layer)
     last = tc.fori_loop(0, 2, lambda i, p: Layer(p.w * p.b, p.b + 1), layer)
     assert (last.w.tolist(), last.b.item()) == ([12, 24], 5)
 
