@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -36,6 +37,14 @@ class Options:
     """Time each kernel's finalists when it first runs, and remember the fastest on disk."""
     batch_invariant: bool = False
     """In what is computed in the block, a row has the same bits in a batch of any size, and at any place in it."""
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        """Every call looks its plan up by it."""
+        return hash(tuple(getattr(self, x.name) for x in dataclasses.fields(self) if x.hash is not False))
 
     def passes(self, subject: type) -> list[registry.Suggester]:
         disabled = self.disable | _BY_THE_BATCH if self.batch_invariant else self.disable

@@ -77,7 +77,8 @@ def is_basic(given: Sequence[Any]) -> bool:
 def basic(x: Tensor, given: Sequence[Any]) -> Basic:
     """Under `jit`, an argument that is an index, or starts a slice, is data: a new one is no new trace."""
     items: list[Item] = []
-    starts, unchecked = dict[int, Node](), set[int]()
+    starts: dict[int, Node] = {}
+    unchecked: set[int] = set()
     for part, axis in _spelt_out(x, given):
         if type(part) is Tensor:
             starts[axis], part = as_positions(x, axis, part).node, 0

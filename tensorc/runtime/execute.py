@@ -202,7 +202,8 @@ def _is_reusable(nodes: list[Node], leaves: list[Node]) -> bool:
 
 def _structure(outputs: Sequence[Node]) -> tuple[list[Node], list[Any]]:
     """The nodes, outputs first, and all that a plan depends on but for the values of the constants."""
-    nodes, structure = list(outputs), list[Any]()
+    nodes = list(outputs)
+    structure: list[Any] = []
     places = dict(zip(nodes, range(len(nodes))))
     for node in nodes:
         structure += node.kind, None if node.kind in _VALUED else node.attr, node.shape, node.dtype.name

@@ -13,7 +13,9 @@ from typing import Any
 
 from ..errors import TensorcError
 from ..ir import graph, updates
+from ..ir.dtypes import DType
 from ..ir.graph import Node
+from ..ir.index import Shape
 from ..ir.locks import lasting_lock
 from ..runtime.device import Buffer, Device
 from ..runtime.donation import duplicate, sole_hold
@@ -59,7 +61,20 @@ recent = _Recent()
 """The cells that this thread has given a lazy node since it last computed something."""
 
 
+class _OnFirstUse:
+    """The node of a cell that was made from a buffer. A result that only goes into the next jitted call needs none."""
+
+    def __get__(self, cell: Cell, kind: type | None = None) -> Node | None:
+        with in_place:
+            if cell.result is not None:
+                cell.node, cell.result = graph.input_(cell.result, cell.shape, cell.dtype), None
+            return cell.node
+
+
 class Cell:
+    node: Node | None = _OnFirstUse()  # type: ignore[assignment]
+    result: Buffer | None = None
+    """Its buffer, until it has a node."""
     base: Cell | None = None
     window: Window | None = None
     shared: SharedMemory | None = None
@@ -75,13 +90,25 @@ class Cell:
     _views: LiveCells | None = None
 
     def __init__(self, node: Node, device: Device) -> None:
-        self.node: Node | None = node
+        self.node = node
         self.device = device
         self.shape = node.shape
         self.dtype = node.dtype
         self.serial = graph.next_serial()
         if node.args:
             recent.cells.add(self)
+
+    @classmethod
+    def over(cls, buffer: Buffer, shape: Shape, dtype: DType, device: Device) -> Cell:
+        cell = cls.__new__(cls)
+        cell.result, cell.device, cell.shape, cell.dtype, cell.serial = (
+            buffer,
+            device,
+            shape,
+            dtype,
+            graph.next_serial(),
+        )
+        return cell
 
     @property
     def layout(self) -> Window:
@@ -95,6 +122,8 @@ class Cell:
     @property
     def buffer(self) -> Buffer | None:
         """Its elements, if they lie in memory."""
+        if (result := self.result) is not None:
+            return result
         if self.node is not None:
             return self.node.attr if type(self.node.attr) is Buffer else None
         base = self.base or self
@@ -185,7 +214,7 @@ class Cell:
 
     def replace(self, node: Node | None) -> None:
         """Other elements for a cell that is no view."""
-        self.node = node
+        self.node, self.result = node, None
         self.version += 1
         self.drop_views()
         recent.cells.add(self)
@@ -194,7 +223,7 @@ class Cell:
         """Another node for the same elements."""
         self.drop_views()
         if self.base is None or node is None:
-            self.node = node
+            self.node, self.result = node, None
         elif self.base.shared is None:
             self._cache(node)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from ..ir import graph
 from ..ir.graph import Node
@@ -28,14 +29,16 @@ _computed: dict[Device, weakref.WeakKeyDictionary[Node, Node]] = collections.def
 def compute(cells: Iterable[Cell]) -> list[Buffer]:
     """The buffer of each cell. One plan on each device computes those that are lazy."""
     cells = list(cells)
-    found = {cell: cell.buffer for cell in cells}
+    if len(cells) == 1:
+        return [buffer] if (buffer := cells[0].buffer) else _compute_group(cells, cells[0].device)
+    found: dict[Cell, Any] = {cell: cell.buffer for cell in cells}
     pending: dict[Device, list[Cell]] = {}
     for cell, buffer in found.items():
         if buffer is None:
             pending.setdefault(cell.device, []).append(cell)
     for device, group in pending.items():
         found.update(zip(group, _compute_group(group, device)))
-    return [found[cell] for cell in cells]  # type: ignore[misc]
+    return [found[cell] for cell in cells]
 
 
 def _compute_group(wanted: list[Cell], device: Device) -> list[Buffer]:
@@ -47,7 +50,7 @@ def _compute_group(wanted: list[Cell], device: Device) -> list[Buffer]:
         if donors := _donors(list(nodes.values()), device):
             nodes |= {cell: cell.current() for cell in survey.small_readers(donors)}
             if (buffers := _compute_in_place(nodes, donors, device)) is not None:
-                compute(survey.finish({}))
+                _finish(survey, {})
                 return buffers[: len(wanted)]
     outputs = list(dict.fromkeys(nodes.values()))
     results = dict(zip(outputs, execute.execute(outputs, device)))
@@ -55,13 +58,21 @@ def _compute_group(wanted: list[Cell], device: Device) -> list[Buffer]:
         if cell.node is node or cell.node is None:
             cell.store(results[node])
     if survey:
-        compute(survey.finish({x: graph.input_(buffer, x.shape, x.dtype) for x, buffer in results.items() if x.args}))
+        _finish(survey, results)
     return [results[nodes[cell]] for cell in wanted]
+
+
+def _finish(survey: retention.Retention, results: Mapping[Node, Buffer]) -> None:
+    if survey.has_findings:
+        stored = {x: graph.input_(buffer, x.shape, x.dtype) for x, buffer in results.items() if x.args}
+        compute(survey.finish(stored))
 
 
 def _donors(outputs: Sequence[Node], device: Device) -> list[Node]:
     """The inputs that some output changes only a little of. Ctrl-C has to wait, so the plan must be a short one."""
     written = [x for x in map(beneath_reshapes, outputs) if x.kind in ("update", "scatter")]
+    if not written:
+        return []
     donors = [x for x in dict.fromkeys(map(beneath_small_writes, written)) if x.kind == "input"]
     if not donors or not isinstance(device.home, KernelDevice):
         return []

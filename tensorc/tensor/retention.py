@@ -79,8 +79,13 @@ class Retention:
         if young or _seen.nodes:
             self._survey({cell.current() for cell in wanted}, young, device.memory_bytes // _SHARE_OF_MEMORY)
 
+    @property
+    def has_findings(self) -> bool:
+        return bool(self._others or self._states)
+
     def _survey(self, wanted: set[Node], young: dict[Node, list[Cell]], room: int) -> None:
-        seen, costs = _seen.nodes, dict[Node, _Cost]()
+        seen = _seen.nodes
+        costs: dict[Node, _Cost] = {}
         way = dict.fromkeys(walk(wanted))
         for node in way | dict.fromkeys(walk(young, stop=lambda x: x in way or x in seen)):
             held = seen.get(node)

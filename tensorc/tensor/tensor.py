@@ -14,7 +14,7 @@ from ..ir import graph
 from ..ir.dtypes import DType
 from ..ir.graph import Node
 from ..ir.index import Shape
-from ..runtime.device import Array, Device
+from ..runtime.device import Array, Buffer, Device
 from ..runtime.devices import resolve
 from . import context
 from .cells import Cell
@@ -175,6 +175,13 @@ def wrap(node: Node, device: Device) -> Tensor:
     if node.depth > MAX_DEPTH:
         limit_depth(tensor._cell)
     return tensor
+
+
+def over(buffer: Buffer, shape: Shape, dtype: DType, device: Device) -> Tensor:
+    """The tensor for a buffer of tensorc's own."""
+    result = Tensor.__new__(Tensor)
+    result._cell, result.device, result._is_weak = Cell.over(buffer, shape, dtype, device), device, False
+    return result
 
 
 def view(x: Tensor, window: Window, derive: Callable[[Node], Node]) -> Tensor:

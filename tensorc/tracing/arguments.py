@@ -22,6 +22,7 @@ Outline = Any
 
 LEAVES = frozenset((Tensor, np.ndarray, float, int, complex, TracedNumber))
 _NOTHING: dict[str, str] = {}
+_SURELY_LEAVES = LEAVES - {np.ndarray}
 _SAME_IF_EQUAL = frozenset((str, bytes, type(None)))
 UNREAD, LOG = "unread", "log"
 """What stands in an outline for an attribute that the function never names, and for a list that it only appends to."""
@@ -111,7 +112,7 @@ class Flat:
         if depth > MOST_NESTED:
             pytree.require_shallow(depth)
         if kind is tuple:
-            return kind, None, tuple([self._outline(child, depth + 1, is_attribute) for child in x])
+            return kind, None, self._children(x, depth, is_attribute)
         category = kind_of(kind)
         if category is None:
             return self._other(x, depth, is_attribute)
@@ -122,13 +123,17 @@ class Flat:
                 return place
             self._note(x)
         if kind is list:
-            return kind, None, tuple([self._outline(child, depth + 1, is_attribute) for child in x])
+            return kind, None, self._children(x, depth, is_attribute)
         parts, unread = x if kind is dict else containers.items(x), self._unread.get(kind, _NOTHING)
         is_attribute = is_attribute or category is Kind.OBJECT
-        children = [
-            self._left_out(y, unread[key], depth) if key in unread else self._outline(y, depth + 1, is_attribute)
-            for key, y in parts.items()
-        ]
+        children: Sequence[Outline]
+        if unread:
+            children = [
+                self._left_out(y, unread[key], depth) if key in unread else self._outline(y, depth + 1, is_attribute)
+                for key, y in parts.items()
+            ]
+        else:
+            children = self._children(parts.values(), depth, is_attribute)
         keys = tuple(parts)
         if _SAME_IF_EQUAL.issuperset(map(type, keys)):
             return kind, keys, tuple(children)
@@ -139,6 +144,12 @@ class Flat:
             tuple(children),
             _exactly(keys),
         )
+
+    def _children(self, parts: Collection[Any], depth: int, is_attribute: bool) -> tuple[Outline, ...]:
+        if not self._pinned and _SURELY_LEAVES.issuperset(map(type, parts)):
+            self.leaves += parts
+            return (None,) * len(parts)
+        return tuple([self._outline(child, depth + 1, is_attribute) for child in parts])
 
     def _left_out(self, x: Any, how: str, depth: int) -> Outline:
         if how is UNREAD:
@@ -197,7 +208,7 @@ def build(outline: Outline, leaves: Iterator[Any], objects: list[Any]) -> Any:
         return objects[-1] if outline is LOG else Unread()
     kind, keys, parts = outline[:3]
     if kind is tuple:
-        return tuple([build(part, leaves, objects) for part in parts])
+        return tuple([next(leaves) if part is None else build(part, leaves, objects) for part in parts])
     if kind is types.MethodType:
         return kind(*build(parts, leaves, objects))
     if kind is functools.partial:
@@ -209,7 +220,7 @@ def build(outline: Outline, leaves: Iterator[Any], objects: list[Any]) -> Any:
         return containers.build(kind, keys, [build(part, leaves, objects) for part in parts])
     made: Any = kind() if kind is list or kind is dict else containers.empty(kind)
     objects.append(made)
-    children = [build(part, leaves, objects) for part in parts]
+    children = [next(leaves) if part is None else build(part, leaves, objects) for part in parts]
     if kind is list:
         made += children
     elif kind is dict:

@@ -130,6 +130,8 @@ def attributes(x: Any) -> dict[str, Any]:
 
 def items(x: Any) -> dict[Any, Any]:
     """The parts of a container, by position, key or name."""
+    if type(x) in (tuple, list, dict):
+        return dict(x if type(x) is dict else enumerate(x))
     kind = kind_of(type(x))
     if kind in (Kind.OBJECT, None):
         return attributes(x)

@@ -71,11 +71,14 @@ _watching = _Watching()
 
 
 @contextlib.contextmanager
-def no_draws(name: str, generators: Mapping[str, Any], names_random: bool) -> Iterator[None]:
-    """The modules' own generators are watched too, unless only another thread could have drawn from them."""
+def no_draws(name: str, generators: Mapping[str, Any], names_random: bool, is_kept: bool = True) -> Iterator[None]:
+    """The modules' own generators are watched too, if the code names them or its trace `is_kept` and so worth that.
+
+    A draw that another thread may have made is blamed on the function only if it names one.
+    """
     if names_random or "numpy.random" in sys.modules:
         _watch_seeding()
-    shared = _shared_generators() if names_random or threading.active_count() == 1 else {}
+    shared = _shared_generators() if names_random or (is_kept and threading.active_count() == 1) else {}
     before = [(label, x, _state(x)) for label, x in {**generators, **shared}.items()]
     outer, _watching.name = _watching.name, name
     try:

@@ -16,6 +16,7 @@ from ..ops.conversion import host_array
 from ..ops.operands import common_device
 from ..runtime import dlpack
 from ..runtime.device import Array, Buffer
+from ..runtime.devices import resolve
 from ..runtime.donation import duplicate
 from ..tensor.cells import Cell
 from ..tensor.evaluation import compute, writable_buffer
@@ -25,6 +26,7 @@ from ..tensor.windows import Window
 from .arguments import LEAVES, is_number
 
 _MOST_PARTS = 64
+_DIRECT = Tensor, np.ndarray
 Source = Cell | Array
 
 
@@ -35,35 +37,44 @@ class Inputs:
 
     def __init__(self, leaves: Sequence[Any], by_base: Collection[int] = (), for_a_run: bool = True) -> None:
         self.leaves = leaves
-        if not LEAVES.issuperset(map(type, leaves)):
-            leaves = [
-                x if is_number(x) or isinstance(x, (Tensor, np.ndarray)) else borrowing.in_place(x) for x in leaves
-            ]
-        device = self.device = common_device("jit", leaves)
-        signature = self.signature = list[Any]()
-        sources = self.sources = list[Any]()
-        buffers = self.buffers = list[Any]()
-        self.numbers: list[Any] = []
         self.links: dict[int, tuple[int, Window | None]] = {}
-        """For each leaf in `by_base`: which source it is, or is a window on."""
-        is_lazy, asked = False, by_base
-        if for_a_run and len(leaves) > 1 and len({*map(id, self.leaves)}) < len(leaves):
-            by_base = {*by_base, *_repeated(self.leaves)}
+        """For each leaf that is taken by its base, or came before: which source it is, or is a window on."""
+        self.signature: list[Any] = []
+        self.sources: list[Any] = []
+        self.buffers: list[Any] = []
+        self.numbers: list[Any] = []
+        signature, sources, buffers = self.signature, self.sources, self.buffers
+        seen: set[Any] = set()
+        device, is_lazy = None, False
+        for leaf in leaves:
+            if type(leaf) is Tensor:
+                device = device or leaf.device
+                if leaf.device is device:
+                    continue
+            elif type(leaf) in LEAVES:
+                continue
+            leaves = [x if is_number(x) or isinstance(x, _DIRECT) else borrowing.in_place(x) for x in leaves]
+            device = common_device("jit", leaves)
+            break
+        device = self.device = device or resolve()
         for place, leaf in enumerate(leaves):
             if type(leaf) is Tensor:
                 cell = leaf._cell
                 if by_base and place in by_base:
-                    window = cell.window if place in asked else None
-                    if self._link(place, cell := cell.base if window and cell.base else cell, window):
+                    if self._link(place, cell := cell.base or cell, leaf._cell.window):
                         continue
-                layout = cell.shape, cell.dtype.name
-                signature.append(layout if cell.shape else (layout, cell.is_array or cell.base is not None))
-                sources.append(cell)
-                buffers.append(buffer := cell.buffer)
-                is_lazy = is_lazy or buffer is None
-            elif isinstance(leaf, np.ndarray):
-                if by_base and place in by_base and self._link(place, leaf, None):
+                elif cell in seen and for_a_run and self._link(place, cell, None):
                     continue
+                seen.add(cell)
+                signature += cell.shape or (cell.is_array or cell.base is not None), cell.dtype.name
+                sources.append(cell)
+                buffers.append(buffer := cell.result or cell.buffer)
+                if buffer is None:
+                    is_lazy = True
+            elif isinstance(leaf, np.ndarray):
+                if (place in by_base or (id(leaf) in seen and for_a_run)) and self._link(place, leaf, None):
+                    continue
+                seen.add(id(leaf))
                 plain = type(leaf) is np.ndarray and leaf.dtype.kind in "biufc" and leaf.dtype.isnative
                 array = leaf if plain else host_array(leaf)
                 signature.append((array.shape, array.dtype))
@@ -144,12 +155,6 @@ def _is_large_part(source: Source) -> bool:
         return False
     size, whole = source.layout.size, math.prod(source.base.shape)
     return LEAST_SIZE <= size < whole <= _MOST_PARTS * size
-
-
-def _repeated(leaves: Sequence[Any]) -> list[int]:
-    """The places of arrays that came before too. Each is one object in the trace, as in the plain call."""
-    first = {id(x): place for place, x in reversed(list(enumerate(leaves)))}
-    return [place for place, x in enumerate(leaves) if first[id(x)] != place]
 
 
 def _is_same(first: Source, second: Source) -> bool:

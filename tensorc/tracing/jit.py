@@ -84,14 +84,15 @@ class _Jitted:
         """Held while stand-ins lie in the lifted variables."""
 
     def call(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        if keywords or self._lifted or self._pinned or not LEAVES.issuperset(map(type, args)):
+        leaves = (*args, *keywords.values()) if keywords else args
+        if self._lifted or self._pinned or not LEAVES.issuperset(map(type, leaves)):
             try:
                 flat = self._flatten(args, keywords)
                 inputs, outline, objects = Inputs(flat.leaves, self._by_base), flat.outline, flat.objects
             except (TypeError, ValueError, BufferError, TraceError, UnreadAttribute):  # tracing finds the cause
                 return self._trace_and_call(args, keywords, ())
         else:
-            inputs, outline, objects = Inputs(args, self._by_base), None, _NO_OBJECTS
+            inputs, outline, objects = Inputs(leaves, self._by_base), tuple(keywords) if keywords else None, _NO_OBJECTS
         variants = self._cache.get(_key(outline, inputs), ())
         for variant in variants:
             if variant.holds is not None and not variant.holds():
@@ -177,8 +178,9 @@ class _Jitted:
         ):  # NumPy has written to an array, which no call would repeat
             self._lift(environment.stale_slots())
         else:
-            is_bare = not (keywords or self._lifted or self._pinned) and LEAVES.issuperset(map(type, args))
-            self._keep(_key(None if is_bare else flat.outline, inputs), variant, any(map(_is_own_object, flat.fixed)))
+            is_bare = not (self._lifted or self._pinned) and LEAVES.issuperset(map(type, (*args, *keywords.values())))
+            outline = (tuple(keywords) or None) if is_bare else flat.outline
+            self._keep(_key(outline, inputs), variant, any(map(_is_own_object, flat.fixed)))
         return flat, inputs, variant
 
     def _survey(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Flat, Environment]:

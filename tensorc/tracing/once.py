@@ -32,7 +32,10 @@ def traced_once(name: str, functions: Sequence[Any], device: Device) -> Iterator
     def refuse_write(cell: Cell) -> None:
         refuse(environment.label_of_cell(cell) or "one of its operands", "a tensor")
 
-    with no_draws(name, environment.generators, environment.names_random), tracing(device, refuse_write) as checks:
+    with (
+        no_draws(name, environment.generators, environment.names_random, is_kept=False),
+        tracing(device, refuse_write) as checks,
+    ):
         yield checks
     for change in environment.changes():
         if not _is_bookkeeping(change):

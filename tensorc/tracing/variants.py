@@ -10,7 +10,7 @@ from ..ir.updates import beneath_small_writes
 from ..runtime import execute
 from ..runtime.device import Buffer
 from ..tensor.checks import raise_first
-from ..tensor.tensor import Tensor
+from ..tensor.tensor import over
 from .arguments import build
 from .capture import Traced
 from .environment import Environment
@@ -40,7 +40,9 @@ class Variant:
         """Where the runner's arguments lie among a call's buffers, then its scalars, then `fixed`."""
         has_effects = bool(self.written or self.written_outside or self.edits or self.viewed)
         self.suits_any = not (has_effects or self._outside_ids or self._identities)
-        self._is_simple = not has_effects and self.outline is None and self.results == [Computed(0, False)]
+        is_plain = not has_effects and self.results == [Computed(n, False) for n in range(len(self.layouts))]
+        self._plain_outputs = [(*layout, self.device) for layout in self.layouts] if is_plain else None
+        """If the results are just the outputs, in their order, what makes each a tensor."""
 
     def suits(self, inputs: Inputs, objects: list[Any]) -> bool:
         """Whether the arguments share no more with each other, or with the outside, than the traced ones."""
@@ -64,8 +66,11 @@ class Variant:
         buffers = self.run([values[place] for place in self.order])
         if self.errors:
             raise_first(buffers.pop(), self.errors)
-        if self._is_simple and not buffers[0].borrowed:
-            return Tensor(graph.input_(buffers[0], *self.layouts[0]), self.device)
+        if plain := self._plain_outputs:
+            if self.outline is None and not buffers[0].borrowed:
+                return over(buffers[0], *plain[0])
+            made = [over(x.unshared(*y[:2]) if x.borrowed else x, *y) for x, y in zip(buffers, plain)]
+            return build(self.outline, iter(made), [*objects, *self.outside])
         return self._finish(inputs, scalars, [*objects, *self.outside], buffers)
 
     def _finish(self, inputs: Inputs, scalars: list[Any], objects: list[Any], buffers: list[Buffer]) -> Any:
