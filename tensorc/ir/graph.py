@@ -144,6 +144,8 @@ class Reduction:
     axes: tuple[int, ...]
     combine: Function
     commutative: bool
+    is_guard: bool = False
+    """It only spares the terms that it reads a NaN, so each part of a batch may have its own."""
 
     def __hash__(self) -> int:
         return hash((self.axes, self.combine.results))

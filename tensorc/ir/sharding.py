@@ -177,6 +177,8 @@ def _reduce(shard: Shard, node: Node) -> tuple[Role, Node]:
     role, made = _labelled(shard, node, *_fold_labels(node, node.attr.axes))
     if role is not Sum.TERM:
         return role, made
+    if node.attr.is_guard:
+        return None, made
     if node.op == "min" and known_position(node.args[1], shard.known) == known_position(shard.passed, {}):
         return None, made
     if not _is_sum(node):

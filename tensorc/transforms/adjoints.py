@@ -21,6 +21,7 @@ from .loops import loop_cotangents
 from .nodes import Cotangents, along, convert, cotangent_dtype, total, widen, zeros_for
 from .recurrences import scan_cotangents
 from .transposes import transpose_view
+from .unused import without_unused
 
 
 def _single(rule: Callable[[Node, Node], Cotangents]) -> Rule:
@@ -43,7 +44,8 @@ def _contract(node: Node, cotangent: Node) -> Cotangents:
     if 1 in (*a.shape[1:], b.shape[2]):
         return _with_vector(a, b, cotangent)
     cotangent = convert(cotangent, a.dtype)
-    a_adjoint, b_adjoint = (views.permute(_conjugate(x), (0, 2, 1)) for x in (a, b))
+    operands = without_unused(a, cotangent, 2), without_unused(b, cotangent, 1)
+    a_adjoint, b_adjoint = (views.permute(_conjugate(x), (0, 2, 1)) for x in operands)
     products = graph.contract(cotangent, b_adjoint), graph.contract(a_adjoint, cotangent)
     return [narrow(x, cotangent_dtype(a.dtype)) for x in products]
 

@@ -116,3 +116,9 @@ def test_ctrl_c_leaves_a_run_that_goes_on(monkeypatch):
         sample(model, 3.0, sweeps=12, seed=0)
     resumed = distributed.spread(pbit.resume)(model, caught.value.run, sweeps=7)
     assert np.array_equal(resumed.states, sample(model, 3.0, sweeps=12, seed=0).states)
+
+
+def test_a_gradient_through_some_of_the_columns_is_a_sum():
+    x, w = np.random.default_rng(0).normal(size=(2, 4, 4))
+    slope = tc.grad(lambda w, x: tc.sum(tc.sin((tc.tanh(x @ w) @ w)[:, :2])))
+    np.testing.assert_allclose(distributed.total(slope, (None, 0), parts=2)(w, x), slope(w, x))
