@@ -13,7 +13,7 @@ LIBRARIES = ("nn", "bk", "quasim", "pbit", "einops", "distributed")
 LAYERS = [
     "errors plugins files",
     "ir",
-    "routines registry",
+    "mathlib registry",
     "settings",
     "planning",
     "lowering",

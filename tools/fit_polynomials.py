@@ -1,4 +1,4 @@
-"""Derive the polynomials and constants of `tensorc.routines`, and write them to its `coefficients.py`.
+"""Derive the polynomials and constants of `tensorc.mathlib`, and write them to its `coefficients.py`.
 
 Run `python tools/fit_polynomials.py`. Each polynomial is the weighted minimax fit that Remez's exchange finds on a
 grid. The weight turns the polynomial's error into the relative error of the function that is built from it.
@@ -18,7 +18,7 @@ Real: TypeAlias = Any
 mp.dps = 60
 GRID = 1200
 PRECISIONS = {"float32": 24, "float64": 53}
-OUTPUT = Path(__file__).resolve().parent.parent / "tensorc" / "routines" / "coefficients.py"
+OUTPUT = Path(__file__).resolve().parent.parent / "tensorc" / "mathlib" / "coefficients.py"
 
 
 @dataclass(frozen=True)

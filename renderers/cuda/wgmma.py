@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from tensorc import routines
+from tensorc import mathlib
 from tensorc.ir import index
 from tensorc.ir.dtypes import bfloat16, float16, float32, tfloat32
 from tensorc.ir.kernel import Array, Kernel, Product, Store, load
@@ -134,8 +134,8 @@ def _whole_matrices_read(out: Emitter, kernel: Kernel, product: Product) -> list
 def _unrounded(store: Store) -> Expr:
     """Its value as a float32, since one instruction rounds two of those to 16 bits."""
     (value,), dtype = store.value, store.array.dtype
-    is_rounded = value.op == "call" and dtype.itemsize == 2 and routines.encode(value.args[0], dtype) is value
-    return value.args[0] if is_rounded else routines.decode(value, dtype)
+    is_rounded = value.op == "call" and dtype.itemsize == 2 and mathlib.encode(value.args[0], dtype) is value
+    return value.args[0] if is_rounded else mathlib.decode(value, dtype)
 
 
 def _staged_store(kernel: Kernel, product: Product) -> tuple[Store, Strided] | tuple[None, None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorc import routines
+from tensorc import mathlib
 from tensorc.ir import index
 from tensorc.ir.dtypes import bfloat16, float16, float32, tfloat32
 from tensorc.ir.kernel import Kernel, load
@@ -34,7 +34,7 @@ def render(kernel: Kernel, target: Target) -> Launch:
     (_, tile_n, depth), (rows, columns) = schedule.tile, schedule.registers
     slab, row, column, warp, warp_row, warp_column, *_ = (variable(out.name(name)) for name in _TEMPLATE_NAMES)
     top, left, blocks = place_tile(out, product, schedule.tile)
-    a, b = ((routines.encode(x, product.dtype),) for (x,) in (product.a, product.b))
+    a, b = ((mathlib.encode(x, product.dtype),) for (x,) in (product.a, product.b))
     slabs = Slabs(out, product, (a, b), product.dtype.storage, (top, left), any_layout=True)
     sums = out.array("sums", float32, schedule.threads // 32 * 256, "shared")
     slabs.fetch(index.ZERO)

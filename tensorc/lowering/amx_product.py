@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .. import routines
+from .. import mathlib
 from ..ir import index
 from ..ir.dtypes import bfloat16, bool_, int32, uint32
 from ..ir.kernel import Array, Kernel, Store, runs_along
@@ -36,7 +36,7 @@ def lower(kernel: Kernel) -> Procedure:
 
 def _stored_along(value: Expr, var: Expr) -> tuple[Array, Expr] | None:
     """Where an operand lies, if it is read as it is stored, and its elements are adjacent as `var` steps."""
-    bits = routines.encode(value, bfloat16)
+    bits = mathlib.encode(value, bfloat16)
     if bits.op != "load" or bits.args[1] is not TRUE or bits.attr[0].dtype is not bfloat16:
         return None
     return (bits.attr[0], bits.args[0]) if index.stride(bits.args[0], var) == 1 else None
@@ -124,7 +124,7 @@ class _AmxTiles(Tiles):
             out.bind_lanes(across, first, stop)
             if recall:
                 recall(line)
-            return out.value(routines.encode(value, bfloat16))
+            return out.value(mathlib.encode(value, bfloat16))
 
         return read
 

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Iterable, Iterator
 
-from .. import routines
+from .. import mathlib
 from ..ir import index, loops
 from ..ir.dtypes import INDEX, DType, bool_
 from ..ir.kernel import Array, Store, load
@@ -89,10 +89,10 @@ class Builder:
 
     def put(self, array: Array, at: Expr, value: Expr, guard: Expr = TRUE) -> None:
         """Keep a register's value in a local array."""
-        self.add(Store(array, at, (routines.encode(value, bool_) if value.dtype is bool_ else value,), guard))
+        self.add(Store(array, at, (mathlib.encode(value, bool_) if value.dtype is bool_ else value,), guard))
 
     def get(self, array: Array, at: Expr) -> Expr:
-        return routines.decode(load(array, at), bool_) if array.dtype is bool_ else load(array, at)
+        return mathlib.decode(load(array, at), bool_) if array.dtype is bool_ else load(array, at)
 
     @contextlib.contextmanager
     def block(self) -> Iterator[list[Statement]]:

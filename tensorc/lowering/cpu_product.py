@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 
-from .. import routines
+from .. import mathlib
 from ..ir import index
 from ..ir.kernel import Array, Kernel, Value, runs_along
 from ..ir.loops import BLOCK, Procedure, smaller
@@ -213,7 +213,7 @@ class _SimdTiles(Tiles):
                 column, slot = places(row, part)
                 at = panel * self.depth + k * self.columns + column
                 b = tuple(out.let("from_b", out.get(plane, at)) for plane in self.packed_b)
-                for total, value in zip(totals, routines.multiply_add(a, b, tuple(out.get(x, slot) for x in totals))):
+                for total, value in zip(totals, mathlib.multiply_add(a, b, tuple(out.get(x, slot) for x in totals))):
                     out.put(total, slot, value)
         with out.unrolled("row", self.rows) as row, out.unrolled("part", vectors) as part:
             column, slot = places(row, part)

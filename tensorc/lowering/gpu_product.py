@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from .. import routines
+from .. import mathlib
 from ..ir import index
 from ..ir.dtypes import bool_
 from ..ir.kernel import Array, Kernel, Product, Value
@@ -54,7 +54,7 @@ def lower(kernel: Kernel) -> Procedure:
         with out.unrolled("row", rows) as row, out.unrolled("column", columns) as column:
             slot = row * columns + column
             pairs = ((from_a, row), (from_b, column), (totals, slot))
-            sums = routines.multiply_add(*(tuple(out.get(array, at) for array in arrays) for arrays, at in pairs))
+            sums = mathlib.multiply_add(*(tuple(out.get(array, at) for array in arrays) for arrays, at in pairs))
             for total, value in zip(totals, sums):
                 out.put(total, slot, value)
 

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .. import routines
+from .. import mathlib
 from ..ir import index
 from ..ir.dtypes import DType
 from ..ir.kernel import SMALL, Array, Kernel, Store, load, rewritten
@@ -52,7 +52,7 @@ class Place:
 
     def stores(self, position: Expr, value: tuple[Expr, ...], guard: Expr) -> list[Store]:
         if self.arrays[0].lanes > 1 and self.arrays[0].dtype.kind in "iu":  # no lane is narrower than an int32
-            value = routines.settle(value, self.arrays[0].dtype)
+            value = mathlib.round_to(value, self.arrays[0].dtype)
         changes, guard = (self.mask, guard) if self.varies else (TRUE, self.mask & guard)
         changes, guard = (changes & guard, TRUE) if self.is_variable else (changes, guard)
         value = tuple(select(changes, x, self.load(position, part, guard)) for part, x in enumerate(value))

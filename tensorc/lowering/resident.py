@@ -13,7 +13,7 @@ import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 
-from .. import routines
+from .. import mathlib
 from ..ir import index
 from ..ir.dtypes import INDEX, bool_, int32, int64
 from ..ir.kernel import FAULT, Array, Call, Kernel, Repeat, Window, copy_kernel, load
@@ -153,7 +153,7 @@ class _Writer:
         out, goes_on, checking = self.out, TRUE, self.out.checking
         if repeat.conditional:
             flag = places[repeat.states[-1].array]
-            goes_on = routines.decode(flag.load(index.ZERO, 0), bool_)
+            goes_on = mathlib.decode(flag.load(index.ZERO, 0), bool_)
             goes_on &= checking if flag.varies or not out.varies(checking) else TRUE
         start = constant(0, int64) if repeat.start is None else repeat.start
         stop = None if repeat.stop is None else out.value(repeat.stop)

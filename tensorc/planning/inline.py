@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator, Sequence
 
-from .. import routines
+from .. import mathlib
 from ..ir import index, views
 from ..ir.dtypes import INDEX, DType, bool_, int32, int64
 from ..ir.graph import Function, Node
@@ -40,11 +40,11 @@ def apply(node: Node, operands: Sequence[Value], exact: bool = True) -> Value:
     """A map's value. Unless it is `exact`, a 16-bit float keeps the precision of its register."""
     if node.op == "narrow" and not exact and node.args[0].dtype.register is node.dtype.register:
         return operands[0]
-    value = routines.apply(node.op, operands, node.args[-1].dtype, node.dtype, node.attr.fast)
+    value = mathlib.apply(node.op, operands, node.args[-1].dtype, node.dtype, node.attr.fast)
     loose = node.dtype.kind == "f" and (node.attr.fast or not exact)
-    if node.op in CONVERSIONS or routines.is_settled(node.op) or loose:
+    if node.op in CONVERSIONS or mathlib.is_rounded(node.op) or loose:
         return value
-    return routines.settle(value, node.dtype)
+    return mathlib.round_to(value, node.dtype)
 
 
 def combiner(function: Function) -> Combiner:
@@ -54,7 +54,7 @@ def combiner(function: Function) -> Combiner:
         values[node] = tuple(variable(f"#{place}.{part}", node.dtype.register) for part in range(node.dtype.parts))
     for node in walk(function.results):
         if node.kind == "constant":
-            values[node] = routines.literal(node.value, node.dtype)
+            values[node] = mathlib.literal(node.value, node.dtype)
         elif node not in values:
             values[node] = apply(node, [values[arg] for arg in node.args])
     parameters, results = (
@@ -113,7 +113,7 @@ class Inliner:
         if node not in self.group.computed:
             return self._load(node, at)
         if node.kind == "constant":
-            return routines.literal(node.value, node.dtype)
+            return mathlib.literal(node.value, node.dtype)
         if node.kind == "iota":
             return (views.iota_value(node, at).cast(int64),)
         value: Value = yield from getattr(self, f"_{node.kind}")(node, at)
@@ -123,7 +123,7 @@ class Inliner:
         array = self.arrays.setdefault(node, Array(f"x{len(self.arrays)}", node.dtype, node.size))
         flat = index.flatten(at, node.shape)
         guard = index.within([flat], (node.size,))
-        return tuple(routines.decode(load(array, flat, part, guard), node.dtype) for part in range(node.dtype.parts))
+        return tuple(mathlib.decode(load(array, flat, part, guard), node.dtype) for part in range(node.dtype.parts))
 
     def _scalar(self, node: Node) -> Value:
         parts = self.scalars.setdefault(node, scalar_variables(f"scalar{len(self.scalars)}", node.dtype))
@@ -222,4 +222,4 @@ class Inliner:
         b = yield node.args[1], (batch, k, n)
         total = tuple(variable(name, node.dtype.register) for name in ("total", "total_imag")[: node.dtype.parts])
         self.product = Product(axes[0], axes[1], axes[2], axes[3], a, b, node.args[0].dtype, total)
-        return routines.settle(total, node.dtype)
+        return mathlib.round_to(total, node.dtype)

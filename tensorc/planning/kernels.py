@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .. import routines
+from .. import mathlib
 from ..ir import index
 from ..ir.dtypes import INDEX, int64
 from ..ir.graph import Node, Origin
@@ -92,9 +92,9 @@ def _store(root: Root, group: Group, inliner: Inliner, array: Array) -> Store:
     else:
         at, guard = index.flatten(own, root.node.shape), index.within(own, root.node.shape)
     if root.scatters and root.node.attr.adds:
-        before = tuple(routines.decode(load(array, at, part), array.dtype) for part in range(len(value)))
-        value = routines.apply("add", [before, value], array.dtype, array.dtype)
-    return Store(array, at, tuple(routines.encode(part, array.dtype) for part in value), guard)
+        before = tuple(mathlib.decode(load(array, at, part), array.dtype) for part in range(len(value)))
+        value = mathlib.apply("add", [before, value], array.dtype, array.dtype)
+    return Store(array, at, tuple(mathlib.encode(part, array.dtype) for part in value), guard)
 
 
 def _simplest_axes(

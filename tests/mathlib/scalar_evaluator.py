@@ -5,7 +5,7 @@ import operator
 import numpy as np
 import pytest
 
-from tensorc import routines
+from tensorc import mathlib
 from tensorc.ir.dtypes import as_dtype
 from tensorc.ir.ops import OPS
 from tensorc.ir.scalar import variable
@@ -100,11 +100,11 @@ def _step(expr, args):
 def _load(array, dtype, name, values):
     """An operand as a kernel has it: loaded from memory if it is an array, and a constant if it is a NumPy scalar."""
     if not isinstance(array, np.ndarray):
-        return routines.literal(array, dtype)
+        return mathlib.literal(array, dtype)
     stored = np.ascontiguousarray(array).view(dtype.storage.dtype).reshape(-1, dtype.parts)
     parts = [variable(f"{name}{part}", dtype.storage.register) for part in range(dtype.parts)]
     values.update({var: stored[:, part].astype(var.dtype.dtype) for part, var in enumerate(parts)})
-    return tuple(routines.decode(var, dtype) for var in parts)
+    return tuple(mathlib.decode(var, dtype) for var in parts)
 
 
 def run(op, *operands, dtype=None, result=None, fast=False):
@@ -114,13 +114,13 @@ def run(op, *operands, dtype=None, result=None, fast=False):
     dtypes = [as_dtype(bool) if op == "where" and place == 0 else dtype for place in range(len(operands))]
     values = {}
     loaded = [_load(*operand, values) for operand in zip(operands, dtypes, "abc")]
-    value = routines.apply(op, loaded, dtype, result, fast)
-    value = value if routines.is_settled(op) else routines.settle(value, result)
+    value = mathlib.apply(op, loaded, dtype, result, fast)
+    value = value if mathlib.is_rounded(op) else mathlib.round_to(value, result)
     length = max(np.size(operand) for operand in operands)
-    parts = [np.broadcast_to(evaluate(routines.encode(part, result), values), length) for part in value]
+    parts = [np.broadcast_to(evaluate(mathlib.encode(part, result), values), length) for part in value]
     stored = np.stack(parts, axis=-1).astype(result.storage.dtype).view(result.dtype)[:, 0]
     if result.kind in "iu" or result.name in ("float16", "bfloat16", "tfloat32"):
-        assert_same(evaluate(value[0], values), stored.astype(result.register.dtype), "the register is not settled")
+        assert_same(evaluate(value[0], values), stored.astype(result.register.dtype), "the register is not rounded")
     return stored
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scalar_evaluator import assert_same, evaluate, numpy_answer, run
 
-from tensorc import routines
+from tensorc import mathlib
 from tensorc.ir.dtypes import ALL, as_dtype, round_to
 from tensorc.ir.ops import CONVERSIONS, OPS
 from tools.floats import combinations, edge_values, sweep
@@ -82,10 +82,10 @@ def test_fma_and_fast_sums_round_once(dtype):
     assert run("fma", a, b, c)[0] == -eps * eps
 
     dtype = as_dtype(dtype)
-    a, b, c = (routines.literal(x[0], dtype) for x in (a, b, -c))
-    product = routines.apply("multiply", [a, b], dtype, dtype)
+    a, b, c = (mathlib.literal(x[0], dtype) for x in (a, b, -c))
+    product = mathlib.apply("multiply", [a, b], dtype, dtype)
     for fast, operands, wanted in [(False, [product, c], 0), (True, [product, c], -1), (True, [c, product], 1)]:
-        assert evaluate(routines.apply("subtract", operands, dtype, dtype, fast)[0], {})[0] == wanted * eps * eps
+        assert evaluate(mathlib.apply("subtract", operands, dtype, dtype, fast)[0], {})[0] == wanted * eps * eps
 
 
 def test_where_leaves_the_other_side_out():
@@ -105,5 +105,5 @@ def test_where_leaves_the_other_side_out():
     ],
 )
 def test_one_step_of_a_contraction(dtype, values, wanted):
-    total = routines.multiply_add(*(routines.literal(value, as_dtype(dtype)) for value in values))
+    total = mathlib.multiply_add(*(mathlib.literal(value, as_dtype(dtype)) for value in values))
     assert [evaluate(part, {})[0] for part in total] == wanted

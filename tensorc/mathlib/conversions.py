@@ -141,7 +141,7 @@ def encode(value: Expr, dtype: DType) -> Expr:
     return _unwrap(value, dtype) if _is_short_integer(dtype) else value
 
 
-def settle(value: Value, dtype: DType) -> Value:
+def round_to(value: Value, dtype: DType) -> Value:
     """`value` rounded or wrapped to a dtype that is narrower than its register."""
     if _is_short_integer(dtype):
         x = _unwrap(value[0], dtype)
@@ -161,7 +161,7 @@ def literal(value: Any, dtype: DType) -> Value:
 
 
 def _cast_part(x: Expr, source: DType, result: DType) -> Expr:
-    """`x` in the register of `result`, such that settling it rounds only once."""
+    """`x` in the register of `result`, such that it is rounded only once."""
     if source is bool_:
         return choose(x, 1, 0, result.register)
     if source.kind == "f" and result.kind in "iu":
@@ -181,10 +181,10 @@ def cast(value: Value, source: DType, result: DType) -> Value:
     parts = [_cast_part(part, source.real, result.real) for part in value[: result.parts]]
     if source is bool_ and _is_short_integer(result):
         return (parts[0],)
-    return settle((*parts, constant(0, result.register))[: result.parts], result)
+    return round_to((*parts, constant(0, result.register))[: result.parts], result)
 
 
 def bitcast(value: Value, source: DType, result: DType) -> Value:
     """The same bits as another dtype of the same size."""
     stored = encode(value[0], source).bitcast(result.storage.register)
-    return (decode(settle((stored,), result.storage)[0], result),)
+    return (decode(round_to((stored,), result.storage)[0], result),)

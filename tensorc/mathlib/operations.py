@@ -93,7 +93,7 @@ _COMPLEX: dict[str, Callable[..., Value | Expr]] = {
 }
 _STRONG = {"strong_multiply": ("multiply", 1), "strong_divide": ("divide", 1), "absorbing_multiply": ("multiply", 2)}
 """The plain operation, and how many of its first operands make the result zero by being zero."""
-_SETTLED = frozenset(
+_ROUNDED = frozenset(
     (
         *CONVERSIONS,
         *(op.name for op in OPS.values() if op.result in ("bool", "complex")),
@@ -125,7 +125,7 @@ def _real(op: str, dtype: DType, *operands: Expr) -> Expr:
         return _REAL[dtype.kind][op](*operands)
     name = OPS[op].libm
     if name is None or dtype.kind != "f":
-        raise NotImplementedError(f"{op} has no formula for {dtype}; give it one in tensorc.routines")
+        raise NotImplementedError(f"{op} has no formula for {dtype}; give it one in tensorc.mathlib")
     return libm(name, *operands)
 
 
@@ -139,7 +139,7 @@ def _fused(op: str, a: Expr, b: Expr) -> Expr:
 
 
 def apply(op: str, operands: Sequence[Value], dtype: DType, result: DType, fast: bool = False) -> Value:
-    """An operation of `OPS` on operands of `dtype`. Unless it `is_settled`, the caller rounds or wraps the result."""
+    """An operation of `OPS` on operands of `dtype`. Unless it `is_rounded`, the caller rounds or wraps the result."""
     if op in CONVERSIONS:
         return (conversions.bitcast if op == "bitcast" else conversions.cast)(operands[0], dtype, result)
     if op == "where":
@@ -164,14 +164,14 @@ def apply(op: str, operands: Sequence[Value], dtype: DType, result: DType, fast:
 
 def _complex(op: str, dtype: DType, operands: Sequence[Value]) -> Value:
     if op not in _COMPLEX:
-        raise NotImplementedError(f"{op} has no formula for {dtype}; give it one in tensorc.routines")
+        raise NotImplementedError(f"{op} has no formula for {dtype}; give it one in tensorc.mathlib")
     value = _COMPLEX[op](*operands)
     return (value,) if isinstance(value, Expr) else value
 
 
-def is_settled(op: str) -> bool:
-    """Whether the results of `op` are values of their dtype already, and never need `settle`."""
-    return op in _SETTLED
+def is_rounded(op: str) -> bool:
+    """Whether the results of `op` are values of their dtype already, and never need `round_to`."""
+    return op in _ROUNDED
 
 
 def multiply_add(a: Value, b: Value, total: Value) -> Value:

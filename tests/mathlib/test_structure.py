@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tensorc import routines
+from tensorc import mathlib
 from tensorc.ir.dtypes import ALL, complex64, float32, float64
 from tensorc.ir.ops import CONVERSIONS, OPS, Op
 from tensorc.ir.scalar import variable
@@ -14,7 +14,7 @@ MAPS = [op for op in OPS.values() if op.name not in (*CONVERSIONS, "where")]
 
 def formula(op, dtype, fast=False):
     operands = [tuple(variable(f"{x}{part}", dtype.register) for part in range(dtype.parts)) for x in "abc"[: op.arity]]
-    return routines.apply(op.name, operands, dtype, op.result_dtype(dtype), fast)
+    return mathlib.apply(op.name, operands, dtype, op.result_dtype(dtype), fast)
 
 
 def steps(roots):

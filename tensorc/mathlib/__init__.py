@@ -4,7 +4,7 @@ Everything here is branch-free, so that a renderer may run it on all the lanes o
 has a C library function's name means that function, and a renderer may spell its own built-in instead.
 """
 
-from .conversions import Value, decode, encode, literal, settle
-from .operations import apply, is_settled, multiply_add
+from .conversions import Value, decode, encode, literal, round_to
+from .operations import apply, is_rounded, multiply_add
 
-__all__ = ["Value", "apply", "decode", "encode", "is_settled", "literal", "multiply_add", "settle"]
+__all__ = ["Value", "apply", "decode", "encode", "is_rounded", "literal", "multiply_add", "round_to"]
