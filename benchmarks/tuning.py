@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import tensorc as tc
-from tensorc.runtime.agreement import disagreement
+from tensorc.runtime.autotune.validate import disagreement
 from tensorc.runtime.debug import quantity
 
 from . import data, machine, sampling, timing

@@ -24,7 +24,9 @@ class Algebra(Suggester):
     """
 
     name = "algebra"
-    subjects = (Graph,)
+    phase = "optimise"
+    order = 10
+    trusted = True
 
     def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
         yield Suggestion("fold constants and drop neutral operations", lambda: subject.rewrite(_simplify))

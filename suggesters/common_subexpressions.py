@@ -17,7 +17,9 @@ class CommonSubexpressions(Suggester):
     """
 
     name = "common_subexpressions"
-    subjects = (Graph,)
+    phase = "optimise"
+    order = 30
+    trusted = True
 
     def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
         first: dict[Hashable, Node] = {}

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from tensorc.ir import graph, index, views
 from tensorc.ir.graph import Graph, Node
+from tensorc.ir.partition import SHORT, reduced_length, variables
 from tensorc.ir.target import Target
 from tensorc.ir.walk import walk
-from tensorc.planning.partition import SHORT, reduced_length, variables
 from tensorc.registry import Suggester, Suggestion
 
 _MOST_COMPONENTS = 4
@@ -22,7 +22,9 @@ class Components(Suggester):
     """
 
     name = "components"
-    subjects = (Graph,)
+    phase = "optimise"
+    order = 50
+    trusted = True
 
     def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
         yield Suggestion("reduce a short vector's components side by side", lambda: subject.rewrite(_apart))

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from tensorc.ir import graph, index, views
 from tensorc.ir.dtypes import DType, bfloat16, float16, float32, tfloat32
 from tensorc.ir.graph import Graph, Node
+from tensorc.ir.partition import variables
 from tensorc.ir.target import Target
-from tensorc.planning.partition import variables
 from tensorc.registry import Suggester, Suggestion
 
 _PRODUCTS = ("multiply", "strong_multiply", "absorbing_multiply")
@@ -24,7 +24,9 @@ class Contraction(Suggester):
     """
 
     name = "contraction"
-    subjects = (Graph,)
+    phase = "optimise"
+    order = 40
+    trusted = True
 
     def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
         yield Suggestion("recognise sums of broadcast products as matrix products", lambda: subject.rewrite(_recognise))

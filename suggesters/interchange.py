@@ -26,7 +26,9 @@ class Interchange(Suggester):
     """
 
     name = "interchange"
-    subjects = (Kernel,)
+    phase = "schedule"
+    order = 110
+    trusted = True
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
         if kernel.product or kernel.repeat or kernel.in_order or len(kernel.axes) < 2:

@@ -1,13 +1,43 @@
-"""Loop fusion."""
+"""Loop fusion: which readers compute a node in place, and which kernel stores it for the others."""
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Iterator
 
+from tensorc.ir import index
+from tensorc.ir.graph import Node
+from tensorc.ir.index import Index
+from tensorc.ir.kernel import trips
+from tensorc.ir.ops import OPS
+from tensorc.ir.partition import SHORT, Group, Partition, in_operand, reduced_length, row_index, variables
+from tensorc.ir.scalar import Role
 from tensorc.ir.target import Target
-from tensorc.planning.fusion import Fuser
-from tensorc.planning.partition import Partition
+from tensorc.planning.fusion.lookahead import LOAD, epilogue_ends, weights
+from tensorc.planning.fusion.merging import align, can_have_rows, counting_order
+from tensorc.planning.fusion.partitioner import Partitioner
+from tensorc.planning.schedule.cost import LONG_ROW, fills
 from tensorc.registry import Suggester, Suggestion
+
+MOST_OPERATIONS = 400
+"""In one kernel: compilers slow down faster than their input grows."""
+MOST_SCALARS = 48
+_SIZES = {"reduce": 12, "scan": 12, "gather": 4}
+"""The operations that these count for, with their loops and checks."""
+_ROUND_TRIP = 4 * LOAD
+"""What writing an element to memory, or reading it back from there, is worth in instructions."""
+_SMALL = 1 << 16
+"""Elements whose recomputation costs less than a launch."""
+_FILLING = 1 << 22
+"""The same on a GPU."""
+_MOST_UNROLLED = 2048
+"""Instructions that repeating a short reduction may add up to: loops within loops multiply."""
+_MOST_DIVISIONS = 48
+"""In one index. Each reshape or roll of a chain adds some."""
+_LARGE_PRODUCT = 1 << 27
+_MANY_TILES = 768
+"""The sides of a product from which storing an operand costs less than computing it beside a matrix instruction."""
 
 
 class LoopFusion(Suggester):
@@ -19,12 +49,14 @@ class LoopFusion(Suggester):
     """
 
     name = "loop_fusion"
-    subjects = (Partition,)
+    phase = "fuse"
+    order = 90
+    trusted = True
 
     def suggest(self, subject: Partition, target: Target) -> Iterator[Suggestion]:
         if subject.groups is not None:
             return
-        fused = Fuser(subject.graph, target).run()
+        fused = _Fuser(subject, target).run()
         operations = sum(
             node.kind in ("map", "reduce", "scan", "scatter", "contract", "gather", "concat")
             for node in subject.graph.nodes()
@@ -33,3 +65,251 @@ class LoopFusion(Suggester):
         kernels = len(fused.groups or ())
         if operations > 1:
             yield Suggestion(f"fuse {operations} operations into {kernels} kernel{'s' * (kernels != 1)}", lambda: fused)
+
+
+class _Fuser(Partitioner):
+    def __init__(self, partition: Partition, target: Target) -> None:
+        super().__init__(partition, target)
+        self.weights, self.ends = weights(self.nodes), epilogue_ends(self.nodes)
+        self.serial: set[tuple[Node, Group]] = set()
+
+    def is_stage(self, node: Node, group: Group) -> bool:
+        return reduced_length(node) > 1 and (node, group) not in self.serial
+
+    def place(self, node: Node, is_output: bool) -> None:
+        if node.kind in ("reduce", "scan"):
+            for group in self.readers[node]:
+                group.refine(node)
+        self._merge_readers(node, as_rows=node.kind == "reduce" and reduced_length(node) > SHORT)
+        readers = list(self.readers[node])
+        if node in self.stored and not is_output:
+            self._store(node, readers, "a pass asked for it")
+        elif is_output or not all(self._has_room(group, node) for group in readers):
+            self._store(node, readers, None if is_output else "its reader has no room for more operations or buffers")
+        elif node.kind == "reduce":
+            self._place_reduction(node, readers)
+        elif node.kind == "scan":
+            self._place_scan(node, readers)
+        elif node.kind == "contract" or (node in self.ends and not _widens(node)):
+            self._place_product(node, readers)
+        elif self._is_worth_repeating(node, readers):
+            for group in readers:
+                self.compute(node, group)
+        else:
+            self._store(node, readers, self._why_not_repeated(node, readers))
+
+    def finish(self) -> None:
+        for node in self.nodes:
+            if node.size > 1:
+                self._merge_readers(node, as_rows=False)
+
+    def _has_room(self, group: Group, node: Node) -> bool:
+        return self._fits(_operations(group), len(group.roots), [*group.reads, *node.args])
+
+    def _fits(self, operations: int, roots: int, reads: list[Node]) -> bool:
+        """A read may turn out to be a buffer, or a reduction's several."""
+        kinds = [node.kind for node in dict.fromkeys(reads)]
+        buffers = (
+            roots
+            + sum(kind not in ("constant", "iota", "scalar") for kind in kinds)
+            + sum(len(self.picks.get(node, ())) for node in dict.fromkeys(reads))
+            + 1
+        )
+        limit = self.target.capabilities.max_buffers
+        return operations < MOST_OPERATIONS and buffers <= limit and kinds.count("scalar") <= MOST_SCALARS
+
+    def _is_worth_repeating(self, node: Node, readers: list[Group]) -> bool:
+        """Whether every reader should compute `node` wherever it needs it."""
+        instructions, follows_reduction, scan_axis = self.weights[node]
+        uses = [use for group in readers for use in group.reads[node].items()]
+        if node.op == "materialise" or any(in_operand(at) and not self._suits_operand(node, readers) for at, _ in uses):
+            return False
+        if any(index.divisions(at) > _MOST_DIVISIONS for at, _ in uses):
+            return False
+        if scan_axis is not None and not all(_is_in_step(node, scan_axis, *use) for use in uses):
+            return False  # this reader could not run the scan, and one map is less to store than the scan's states
+        if _widens(node):
+            return True  # if anything is to be stored, it is the narrower argument
+        evaluations = sum(count for _, count in uses)
+        times = evaluations / node.size
+        if (times - 1) * instructions <= _ROUND_TRIP * (times + 1) and (len(uses) <= 4 or instructions <= _ROUND_TRIP):
+            return True
+        if len(uses) > 4 or (node.kind == "reduce" and times * instructions > _MOST_UNROLLED):
+            return False
+        if self.target.capabilities.gpu and evaluations > _FILLING and self._changes_along_rows(node, readers):
+            return False  # a CPU would compute it once for a strip of rows, but each of a GPU's rows has its threads
+        is_broadcast = all(count > node.size for _, count in uses)
+        in_few_steps = len(readers) == 1 and evaluations <= _SMALL * len(uses)
+        return follows_reduction or in_few_steps or (is_broadcast and instructions <= 4 * _ROUND_TRIP)
+
+    def _changes_along_rows(self, node: Node, readers: list[Group]) -> bool:
+        return any(
+            x.rows and not x.rows <= variables(at) and not variables(at) <= x.rows
+            for x in readers
+            for at in x.reads[node]
+        )
+
+    def _why_not_repeated(self, node: Node, readers: list[Group]) -> str:
+        if node.op == "materialise":
+            return "it is a copy that a pass or a loop asked for"
+        uses = [use for group in readers for use in group.reads[node].items()]
+        if any(in_operand(at) for at, _ in uses) and not self._suits_operand(node, readers):
+            return "it is an operand of a matrix product, each of whose tiles would compute it again"
+        if any(index.divisions(at) > _MOST_DIVISIONS for at, _ in uses):
+            return f"its reader finds its elements by more than {_MOST_DIVISIONS} divisions"
+        instructions, _, scan_axis = self.weights[node]
+        if scan_axis is not None and not all(_is_in_step(node, scan_axis, *use) for use in uses):
+            return "it follows a scan, and is read out of the scan's order"
+        times = sum(count for _, count in uses) / node.size
+        return f"its {instructions:.0f} instructions an element would be run {times:.3g} times, which costs more"
+
+    def _suits_operand(self, node: Node, readers: list[Group]) -> bool:
+        """Each tile of a product computes its operands anew, and the fastest instructions take only plain buffers."""
+        products = [group.product for group in readers if group.product]
+        needs_buffers = any(
+            each.dtype is product.args[0].dtype and (each.needs_tensor_maps or min(product.shape[1:]) >= _MANY_TILES)
+            for product in products
+            if product.size * product.args[0].shape[2] >= _LARGE_PRODUCT
+            for each in self.target.capabilities.matrix_instructions
+        )
+        instructions, follows_reduction, _ = self.weights[node]
+        return instructions <= 3 * LOAD and not follows_reduction and not needs_buffers and node not in self.ends
+
+    def _place_reduction(self, node: Node, readers: list[Group]) -> None:
+        length = reduced_length(node)
+        if len(readers) == 1 and self._can_be_stage(node, readers[0]):
+            rows = variables(next(iter(readers[0].reads[node])))
+            widest = max(trips(variables(root.at)) for root in readers[0].roots) // trips(rows)
+            if length > SHORT or readers[0].rows is not None or 1 < widest <= SHORT**2:
+                return self.compute(node, readers[0])
+        if length > SHORT or not self._is_worth_repeating(node, readers):
+            return self._store(node, readers, _why_no_stage("reduction", readers))
+        for group in readers:
+            self.serial.add((node, group))
+            self.compute(node, group)
+
+    def _can_be_stage(self, node: Node, group: Group) -> bool:
+        """Whether the group's rows can be the reduction's, without leaving most of the device idle."""
+        (at, *others), device = group.reads[node], self.target.capabilities
+        rows = variables(at)
+        if others or trips(rows) > node.size or not can_have_rows(group, rows):
+            return False
+        widest = max(trips(variables(root.at)) for root in group.roots) // trips(rows)
+        strip = min(trips(rows), 32) if device.gpu and set(group.axes[-1:]) & rows else 1  # adjacent rows share a block
+        return fills(trips(rows) // strip, device) or widest * strip <= LONG_ROW
+
+    def _place_scan(self, node: Node, readers: list[Group]) -> None:
+        """A scan is a stage of its one reader if that sweeps the same rows, and reads it where the sweep is."""
+        group, length = readers[0], node.shape[node.attr.axis]
+        indices = {row_index(node, at) for at in group.reads[node]}
+        rows = variables(next(iter(indices)))
+        in_step = all(_is_in_step(node, node.attr.axis, *use) for use in group.reads[node].items())
+        fits = len(readers) == len(indices) == 1 and in_step and trips(rows) * length <= node.size
+        if not (fits and can_have_rows(group, rows)) or (self._needs_own_blocks(node) and group.rows is not None):
+            return self._store(node, readers, _why_no_stage("scan", readers))
+        self.compute(node, group)
+        group.closed = self._needs_own_blocks(node)
+
+    def _needs_own_blocks(self, scan: Node) -> bool:
+        """Whether its rows are so few and long that blocks should share them, as they can if it is the only stage."""
+        device, length = self.target.capabilities, scan.shape[scan.attr.axis]
+        few = scan.size // length < device.units and length > LONG_ROW // 8
+        return few and scan.attr.jumps is not None and "forward_progress" in device.features
+
+    def _place_product(self, node: Node, readers: list[Group]) -> None:
+        """Go on with the reader as the product's epilogue if it can be one; otherwise the epilogue ends here."""
+        product, group = self.ends.get(node, node), readers[0]
+        order = counting_order(group, node)
+        fits = len(readers) == 1 and order is not None and set(order) == set(group.axes)
+        if fits and self._can_be_epilogue(group, product):
+            group.awaits = product
+            self.compute(node, group)
+        else:
+            why = "has a reduction or a product of its own" if fits else "does not take each element just once"
+            why = f"{len(readers)} kernels read it" if len(readers) > 1 else f"its reader {why}"
+            self._store(node, readers, f"the product's epilogue ends here, since {why}")
+
+    def _can_be_epilogue(self, group: Group, product: Node) -> bool:
+        is_free = group.is_open or (group.awaits is product and group.product is None)
+        return is_free and not any(root.scatters for root in group.roots)
+
+    def _store(self, node: Node, readers: list[Group], reason: str | None) -> None:
+        """Store `node` from a kernel of its own, or from a reader that needs nothing from the other readers.
+
+        An output needs no `reason`.
+        """
+        self.reasons |= {node: reason} if reason else {}
+        home = self.start(node)
+        home.awaits = self.ends.get(node)
+        if node.kind == "reduce" and reduced_length(node) <= SHORT:
+            self.serial.add((node, home))
+        home.closed = node.kind == "scan" and self._needs_own_blocks(node)
+        if node.kind not in ("reduce", "scan") and node.op != "materialise" and node not in self.stored:
+            for group in readers:
+                independent = not any(group.reaches(other) for other in readers if other is not group)
+                suits = node.kind != "contract" or self._can_be_epilogue(group, node)
+                if independent and suits and self._has_room(group, node) and self._merge(group, home, node, False):
+                    home = group
+                    break
+        if reason is None and node.kind == "map" and self.weights[node].follows_reduction:
+            # A row's statistic that is also a result: its readers compute it too, and join where they reduce.
+            for group in [group for group in readers if group is not home and self._has_room(group, node)]:
+                if not any(map(in_operand, group.reads[node])):
+                    self.compute(node, group)
+        self.store(node, home)
+
+    def _merge_readers(self, node: Node, as_rows: bool) -> None:
+        candidates = [group for group in self.readers[node] if counting_order(group, node) is not None]
+        candidates.sort(key=lambda group: -math.prod(map(index.extent, group.axes)))
+        for first, second in itertools.combinations(candidates[:MOST_OPERATIONS], 2):
+            if first in self.readers[node] and second in self.readers[node]:
+                self._merge(first, second, node, as_rows)
+
+    def _merge(self, first: Group, second: Group, node: Node, as_rows: bool) -> bool:
+        """Make `second` part of `first`, if they fit together."""
+        operations, roots = _operations(first) + _operations(second), len(first.roots) + len(second.roots)
+        clash = not (first.computed.keys().isdisjoint(second.reads) and second.computed.keys().isdisjoint(first.reads))
+        in_place = any(root.scatters and not root.node.attr.covers for root in first.roots + second.roots)
+        if clash or in_place or not self._fits(operations, roots, [*first.reads, *second.reads]):
+            return False
+        alignment = align(first, second, node, as_rows)
+        if alignment is None or first.reaches(second) or second.reaches(first):
+            return False
+        second.rename(alignment.values, alignment.axes)
+        first.axes, first.rows, first.awaits = alignment.axes, alignment.rows, first.awaits or second.awaits
+        first.roots += second.roots
+        first.computed |= second.computed
+        first.needs |= second.needs
+        for read, uses in second.reads.items():
+            for at, count in uses.items():
+                self.read(first, read, at, count)
+        self.discard(second)
+        for group in self.groups:
+            if second in group.needs:
+                del group.needs[second]
+                group.needs[first] = None
+        return True
+
+
+def _widens(node: Node) -> bool:
+    return node.op == "cast" and node.args[0].dtype.itemsize < node.dtype.itemsize
+
+
+def _operations(group: Group) -> int:
+    """A function of complex numbers counts for its cost, since no routine holds it: it is written out each time."""
+    return sum(
+        OPS[x.op].cost if x.kind == "map" and x.dtype.kind == "c" else _SIZES.get(x.kind, 1) for x in group.computed
+    )
+
+
+def _why_no_stage(kind: str, readers: list[Group]) -> str:
+    if len(readers) > 1:
+        return f"{len(readers)} kernels read this {kind}, and each would have to run it"
+    return f"its reader cannot work on the {kind}'s rows, as it has others or these are too few to fill the device"
+
+
+def _is_in_step(node: Node, axis: int, at: Index, count: int) -> bool:
+    """Whether a reader takes each position along `axis` just as a sweep passes it."""
+    along, rows = at[axis], variables(at[:axis] + at[axis + 1 :])
+    is_sweep = along.op == "variable" and along not in rows and along.role is not Role.SERIAL
+    return is_sweep and index.extent(along) == node.shape[axis] and count == trips(rows) * node.shape[axis]

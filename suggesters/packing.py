@@ -10,8 +10,8 @@ from typing import Any
 from tensorc.ir.kernel import Kernel, trips
 from tensorc.ir.scalar import Expr
 from tensorc.ir.target import Target
-from tensorc.planning.instructions import power_of_two
-from tensorc.planning.packable import REUSE, packable
+from tensorc.planning.schedule.instructions import power_of_two
+from tensorc.planning.schedule.packable import REUSE, packable
 from tensorc.registry import Suggester, Suggestion
 
 _LEAST_ELEMENTS = 1 << 14
@@ -31,7 +31,9 @@ class Packing(Suggester):
     """
 
     name = "packing"
-    subjects = (Kernel,)
+    phase = "schedule"
+    order = 170
+    trusted = True
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
         if target.capabilities.gpu or kernel.schedule.lanes == 1 or kernel.rows * kernel.length < _LEAST_ELEMENTS:

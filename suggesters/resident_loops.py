@@ -9,15 +9,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorc.ir import graph
+from tensorc.ir.dtypes import INDEX
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.iteration import by_elements
-from tensorc.ir.kernel import Kernel
+from tensorc.ir.kernel import SMALL, Array, Kernel
+from tensorc.ir.scalar import Expr
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.walk import walk
-from tensorc.lowering.inner import lanes_across
-from tensorc.planning.instructions import power_of_two
-from tensorc.planning.loop_cost import largest
-from tensorc.planning.work import work
+from tensorc.planning.schedule.autotune.neighbours import around
+from tensorc.planning.schedule.in_loop import SURE_GAIN
+from tensorc.planning.schedule.instructions import power_of_two
+from tensorc.planning.schedule.loop_cost import by_row, gathers, largest, varying
+from tensorc.planning.schedule.work import work
 from tensorc.registry import Suggester, Suggestion
 
 _MOST_WORK = {False: 1 << 20, True: 1 << 21}
@@ -35,9 +38,19 @@ class ResidentLoops(Suggester):
     """
 
     name = "resident_loops"
+    phase = ("optimise", "schedule", "schedule_in_loop")
+    order = 80
+    trusted = True
 
     def suggest(self, subject: Graph | Kernel, target: Target) -> Iterator[Suggestion]:
         device = target.capabilities
+        if isinstance(subject, Kernel) and target.scope != "device":
+            width = subject.schedule.threads if device.gpu else device.vector_bytes // 4
+            if subject.repeat and target.scope == "team" and _takes_a_row_each(subject, width):
+                lanes = 1 if device.gpu or gathers(subject) else _lanes_across(subject, device)
+                change = functools.partial(subject.scheduled, across=True, row_threads=1, lanes=lanes)
+                yield Suggestion("one row each", change, SURE_GAIN)
+            return
         if isinstance(subject, Kernel):
             for changes in _schedules(subject, device) if subject.repeat else ():
                 change = functools.partial(subject.scheduled, **changes)
@@ -51,6 +64,10 @@ class ResidentLoops(Suggester):
             yield Suggestion("keep loops in one kernel", lambda: subject.rewrite(functools.partial(_keep, device)))
         for reason in filter(None, (_objection(node, device) for node in loops)):
             yield Suggestion(f"a loop replays its launches: {reason}")
+
+    def neighbours(self, kernel: Kernel, target: Target) -> Iterator[dict[str, Any]]:
+        if kernel.repeat:
+            yield from _other_widths(kernel, target.capabilities)
 
 
 def _keep(device: DeviceCapabilities, node: Node) -> Node | None:
@@ -81,7 +98,50 @@ def _schedules(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str,
         threads = min(max(power_of_two(elements / each), 32), device.max_threads)
         yield {"across": False, "threads": threads, "row_threads": threads}
         return
-    lanes = lanes_across(kernel, device) if kernel.rows > 1 else 1
+    lanes = _lanes_across(kernel, device) if kernel.rows > 1 else 1
     if elements * lanes <= _MOST_SCRATCH:
         yield {"across": True, "lanes": lanes, "grain": lanes * math.ceil(kernel.rows / lanes / 256)}
     yield {"across": False, "grain": math.ceil(kernel.rows / 256)}
+
+
+def _other_widths(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+    schedule = kernel.schedule
+    if device.gpu:
+        for threads in around(schedule.threads, least=32):
+            yield {"threads": threads, "row_threads": 1 if schedule.across else threads}
+    elif kernel.rows > 1:
+        if schedule.lanes > 4:
+            yield {"lanes": schedule.lanes // 2, "grain": schedule.grain // 2}
+        if 0 < 4 * schedule.grain <= kernel.rows:
+            yield {"grain": 4 * schedule.grain}
+
+
+def _lanes_across(kernel: Kernel, device: DeviceCapabilities) -> int:
+    """How many rows of a loop one vector takes."""
+    assert kernel.repeat is not None
+    return device.vector_bytes // _widest_varying(kernel, by_row(kernel.repeat))
+
+
+def _widest_varying(kernel: Kernel, known: list[Array]) -> int:
+    assert kernel.repeat is not None
+    differing, found = varying(kernel.repeat, known), 4
+    for call in kernel.repeat.calls:
+        own = {array for array, given in zip(call.kernel.arrays, call.arrays) if given in differing}
+        if inner := call.kernel.repeat:
+            windows = (*inner.captures, *inner.states)
+            found = max(found, _widest_varying(call.kernel, [x.array for x in windows if x.whole in own]))
+            continue
+        seen: set[Expr] = set()
+        for x in call.kernel.exprs:
+            if (x.op == "load" and x.attr[0] in own) or not seen.isdisjoint(x.args):
+                seen.add(x)
+        # What a step only loads, stores or converts costs little at twice the width.
+        arithmetic = [y for x in seen if x.op not in ("load", "cast") for y in (x, *x.args) if y in seen]
+        if call in kernel.repeat.body:
+            found = max([found, *(x.dtype.itemsize for x in arithmetic if x.dtype is not INDEX)])
+    return found
+
+
+def _takes_a_row_each(kernel: Kernel, width: int) -> bool:
+    """Whether the `width` threads or lanes of a row should each take a row of this loop within it."""
+    return kernel.rows > 1 and (largest(kernel) <= SMALL // 4 or kernel.rows >= min(width, largest(kernel)))

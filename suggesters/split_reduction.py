@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 
 from tensorc.ir import graph, index, views
 from tensorc.ir.graph import Graph, Node
+from tensorc.ir.partition import reduced_length
 from tensorc.ir.pieces import is_reshape
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.walk import walk
-from tensorc.planning.cost import LONG_ROW, part_length, parts_to_fill
-from tensorc.planning.partition import reduced_length
+from tensorc.planning.schedule.cost import LONG_ROW, part_length, parts_to_fill
 from tensorc.registry import Suggester, Suggestion
 
 _LONG_PRODUCT = 1 << 15
@@ -30,7 +30,9 @@ class SplitReduction(Suggester):
     """
 
     name = "split_reduction"
-    subjects = (Graph,)
+    phase = "optimise"
+    order = 60
+    trusted = True
 
     def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
         device = target.capabilities

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.planning.cost import part_length, parts_to_fill
-from tensorc.planning.scan_parts import in_parts
+from tensorc.planning.passes.scan_parts import in_parts
+from tensorc.planning.schedule.cost import part_length, parts_to_fill
 from tensorc.registry import Suggester, Suggestion
 
 
@@ -20,7 +20,9 @@ class SplitScan(Suggester):
     """
 
     name = "split_scan"
-    subjects = (Graph,)
+    phase = "optimise"
+    order = 70
+    trusted = True
 
     def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
         if "forward_progress" not in target.capabilities.features:

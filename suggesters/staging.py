@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from tensorc.ir.kernel import Kernel
-from tensorc.ir.target import Target
+from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.lowering.holding import is_costly, is_slow, shared_values
 from tensorc.lowering.vectors import row_span
-from tensorc.planning.instructions import power_of_two
+from tensorc.planning.schedule.in_loop import SURE_GAIN
+from tensorc.planning.schedule.instructions import power_of_two
 from tensorc.registry import Suggester, Suggestion
 
 _ROW_REGISTERS = 64
@@ -26,9 +28,15 @@ class Staging(Suggester):
     """
 
     name = "staging"
-    subjects = (Kernel,)
+    phase = ("schedule", "schedule_in_loop")
+    order = 160
+    trusted = True
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
+        if target.scope != "device":
+            if target.scope == "team" and not kernel.repeat:
+                yield from _in_loop(kernel, target.capabilities)
+            return
         schedule, device = kernel.schedule, target.capabilities
         if kernel.product and schedule.tile and not schedule.staged:
             yield Suggestion("pass the operands' tiles through shared memory", lambda: kernel.scheduled(staged=True))
@@ -57,3 +65,21 @@ class Staging(Suggester):
             _LANE_BYTES * (schedule.unroll == 1) if schedule.across else _SCRATCH_BYTES
         ):
             yield Suggestion("hold what the sweeps share in scratch", lambda: kernel.scheduled(staged=True))
+
+    def neighbours(self, kernel: Kernel, target: Target) -> Iterator[dict[str, Any]]:
+        if kernel.form in ("map", "row"):
+            yield from _other_staging(kernel, target.capabilities)
+
+
+def _other_staging(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+    schedule = kernel.schedule
+    if schedule.staged:
+        yield {"staged": False, "unroll": min(schedule.unroll, 4)}
+    elif len(kernel.sweeps) > 1 and not device.gpu and not schedule.across:
+        yield {"staged": True}
+
+
+def _in_loop(kernel: Kernel, device: DeviceCapabilities) -> Iterator[Suggestion]:
+    schedule = kernel.schedule
+    if device.gpu and not schedule.across and kernel.length <= schedule.row_threads * schedule.lanes * schedule.unroll:
+        yield Suggestion("hold the row in registers", lambda: kernel.scheduled(staged=True), SURE_GAIN)

@@ -10,9 +10,9 @@ from typing import Any
 from tensorc.ir import graph, index, views
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.kernel import Array, Kernel, Product
+from tensorc.ir.partition import product_axes
 from tensorc.ir.strided import ALIGNMENT, strided_at, strided_operands
 from tensorc.ir.target import DeviceCapabilities, MatrixInstruction, Target
-from tensorc.planning.partition import product_axes
 from tensorc.registry import Suggester, Suggestion
 
 _WORTH_COPYING = 1 << 32
@@ -31,6 +31,9 @@ class TensorCore(Suggester):
     """
 
     name = "tensor_core"
+    phase = ("optimise", "schedule")
+    order = 100
+    trusted = True
 
     def suggest(self, subject: Graph | Kernel, target: Target) -> Iterator[Suggestion]:
         device = target.capabilities
@@ -60,6 +63,10 @@ class TensorCore(Suggester):
                 change = functools.partial(subject.scheduled, instruction=instruction.name, staged=True, **changes)
                 yield Suggestion(f"{instruction.name} on {' x '.join(map(str, changes['tile']))} tiles", change)
             return
+
+    def neighbours(self, kernel: Kernel, target: Target) -> Iterator[dict[str, Any]]:
+        if kernel.product and kernel.schedule.instruction != "fma":
+            yield from _other_tiles(kernel)
 
 
 def _obstacle(instruction: MatrixInstruction, product: Product) -> str | None:
@@ -165,3 +172,20 @@ def _aligned(node: Node, side: int, k_major_only: bool) -> Node:
     padded = views.window(lines, [*map(range, lines.shape[:2]), range(math.ceil(lines.shape[2] / step) * step)])
     copy = graph.elementwise("materialise", padded, dtype=operand.dtype)
     return graph.view(copy, tuple(index.axes(operand.shape)[axis] for axis in order), operand.shape)
+
+
+def _other_tiles(kernel: Kernel) -> Iterator[dict[str, Any]]:
+    """The pass suggests each tile that the copy engine can fill, so only what goes with that tile varies."""
+    schedule = kernel.schedule
+    m, n, k = schedule.tile
+    if schedule.pipeline > 1:
+        yield from [{"cluster": 1}] * (schedule.cluster > 1)
+        yield from [{"pipeline": schedule.pipeline - 1}] * (schedule.pipeline > 3)
+        return
+    for tile, (rows, columns) in (((128, 64), (32, 32)), ((64, 128), (32, 32)), ((128, 64), (64, 32))):
+        if tile != (m, n) or (rows, columns) != schedule.registers:
+            yield {
+                "tile": (*tile, k),
+                "registers": (rows, columns),
+                "threads": 32 * math.prod(tile) // (rows * columns),
+            }

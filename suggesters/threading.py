@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from tensorc.ir.kernel import Kernel, can_chain, trips
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.lowering.coarse import Coarse
-from tensorc.planning.cost import THREADS_TO_FILL
-from tensorc.planning.instructions import function_instructions, instructions, power_of_two
+from tensorc.planning.schedule.autotune.neighbours import MOST_SLOTS, around
+from tensorc.planning.schedule.cost import THREADS_TO_FILL
+from tensorc.planning.schedule.in_loop import SURE_GAIN
+from tensorc.planning.schedule.instructions import function_instructions, instructions, power_of_two
 from tensorc.registry import Suggester, Suggestion
 
 _BLOCK = 256
@@ -27,9 +30,15 @@ class Threading(Suggester):
     """
 
     name = "threading"
-    subjects = (Kernel,)
+    phase = ("schedule", "schedule_in_loop")
+    order = 120
+    trusted = True
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
+        if target.scope != "device":
+            if target.scope == "team" and not kernel.repeat:
+                yield from _in_loop(kernel, target.capabilities)
+            return
         device = target.capabilities
         if kernel.schedule.instruction != "fma" or kernel.in_order or kernel.repeat:
             return
@@ -51,6 +60,10 @@ class Threading(Suggester):
             shape = f", {team} a row and neighbours {'across rows' if across else 'along it'}" * bool(kernel.sweeps)
             change = functools.partial(kernel.scheduled, threads=threads, across=across, row_threads=team)
             yield Suggestion(f"{threads} threads a block{shape}", change)
+
+    def neighbours(self, kernel: Kernel, target: Target) -> Iterator[dict[str, Any]]:
+        if kernel.form in ("map", "row"):
+            yield from _other_threads(kernel, target.capabilities)
 
 
 def _teams(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, int]]:
@@ -102,3 +115,31 @@ def _scan_schedules(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict
     team = min(power_of_two(device.units * THREADS_TO_FILL / kernel.rows), power_of_two(kernel.length / 16), block // 8)
     if team > 1:
         yield {"threads": block, "row_threads": team, "lanes": 8}
+
+
+def _other_threads(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+    schedule, elements = kernel.schedule, kernel.rows * kernel.length
+    if not device.gpu:
+        grains = around(schedule.grain, 4) if schedule.grain else [elements // device.units]
+        yield from ({"grain": grain * (grain < elements)} for grain in grains if kernel.rows > 1)
+        return
+    shares_block = schedule.row_threads == schedule.threads
+    if not shares_block:
+        yield from ({"threads": threads} for threads in around(schedule.threads, least=32))
+    for team in around(schedule.row_threads) if kernel.sweeps else ():
+        threads = max(team, 32) if shares_block else max(team, schedule.threads)
+        # A row that is held in registers must still fit them.
+        unroll = math.ceil(schedule.unroll * schedule.row_threads / team) if schedule.staged else schedule.unroll
+        if team <= kernel.length and unroll * schedule.lanes <= MOST_SLOTS:
+            yield {"row_threads": team, "threads": threads, "unroll": unroll}
+
+
+def _in_loop(kernel: Kernel, device: DeviceCapabilities) -> Iterator[Suggestion]:
+    """All the rows in one pass of the loop's block where that fits, so that their loads wait for memory together."""
+    if not (device.gpu and kernel.sweeps and all(scan.jumps for scan in kernel.scans)):
+        return
+    team = min(max(kernel.schedule.threads // power_of_two(kernel.rows), 1), power_of_two(kernel.length))
+    team = min(team, power_of_two(kernel.length / 4)) if kernel.scans and team > _WARP else team
+    if device.shuffle_width and kernel.length <= (8 if kernel.scans else 16) * _WARP:
+        team = min(team, _WARP)  # which needs no barrier
+    yield Suggestion(f"{team} threads a row", lambda: kernel.scheduled(across=False, row_threads=team), SURE_GAIN)

@@ -10,9 +10,11 @@ from typing import Any
 
 from tensorc.ir import index
 from tensorc.ir.kernel import Kernel, Product
+from tensorc.ir.schedule import Schedule
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.lowering.gpu_tiles import blocks, turned_loads
-from tensorc.planning.product_cost import shared_bytes
+from tensorc.planning.schedule.autotune.neighbours import around
+from tensorc.planning.schedule.product_cost import shared_bytes
 from tensorc.registry import Suggester, Suggestion
 
 _SLAB = 256
@@ -46,7 +48,9 @@ class Tiling(Suggester):
     """
 
     name = "tiling"
-    subjects = (Kernel,)
+    phase = "schedule"
+    order = 150
+    trusted = True
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
         device, product = target.capabilities, kernel.product
@@ -68,6 +72,12 @@ class Tiling(Suggester):
             lines, columns = (256, 64) if kernel.shape[-2] >= 64 else (64, 1024)
             description = f"{lines} x {columns} tiles, as it reads along both axes"
             yield Suggestion(description, lambda: kernel.scheduled(tile=(lines, columns)))
+
+    def neighbours(self, kernel: Kernel, target: Target) -> Iterator[dict[str, Any]]:
+        if kernel.product and kernel.schedule.instruction == "fma":
+            yield from _other_product_tiles(kernel, target.capabilities)
+        elif kernel.form == "map":
+            yield from _other_map_tiles(kernel, target.capabilities)
 
 
 def _transposes(kernel: Kernel) -> bool:
@@ -135,3 +145,47 @@ def _cpu_tile(kernel: Kernel, product: Product, device: DeviceCapabilities) -> d
         down, across = 2 * down, math.ceil(across / 2)
     tile = rows * math.ceil(m / down / rows), columns * math.ceil(n / across / columns), _SLAB
     return {"tile": tile, "registers": (rows, columns), "staged": True}
+
+
+def _other_map_tiles(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+    if device.gpu or kernel.sweeps or len(kernel.axes) < 2:
+        return
+    if any(index.stride(at, kernel.axes[-1]) not in (0, 1, -1) for _, at in kernel.accesses):
+        yield from ({"tile": tile} for tile in ((), (256, 64), (64, 16), (1024, 16), (32, 256), (256, 256)))
+
+
+def _other_product_tiles(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+    assert kernel.product is not None
+    schedule, (_, whole_m, whole_n, whole_k) = kernel.schedule, kernel.product.shape
+    if not schedule.tile:
+        return
+    (m, n, k), (rows, columns) = schedule.tile, schedule.registers
+    depths = [{"tile": (m, n, depth)} for depth in around(k, least=4) if min(depth, k) < whole_k]
+    if device.gpu:
+        for changes in (*depths, *_product_blocks(schedule)):
+            if not schedule.staged or shared_bytes(kernel.scheduled(**changes)) <= device.shared_bytes:
+                yield changes
+        return
+    yield from depths
+
+    def fitted(m: int, n: int, rows: int = rows, columns: int = columns) -> dict[str, Any]:
+        tile = math.ceil(m / rows) * rows, math.ceil(n / columns) * columns, k
+        return {"tile": tile, "registers": (rows, columns)}
+
+    yield from (fitted(height, n) for height in around(m) if min(height, m) < whole_m)
+    yield from (fitted(m, width) for width in around(n) if min(width, n) < whole_n)
+    vectors, sums = columns // schedule.lanes, device.vector_registers * 3 // (4 * kernel.product.dtype.parts)
+    for count in (vectors - 1, vectors + 1):
+        if 1 <= count <= sums:
+            yield fitted(m, n, min(sums // count, 12), count * schedule.lanes)
+
+
+def _product_blocks(schedule: Schedule) -> Iterator[dict[str, Any]]:
+    """Half of the tile, more or fewer teams, and the other number of k-tiles in flight."""
+    m, n, k = schedule.tile
+    for tile in ((m // 2, n, k), (m, n // 2, k)):
+        yield {"tile": tile, "threads": schedule.threads // 2}
+    for teams in around(schedule.row_threads):
+        yield {"row_threads": teams, "threads": schedule.threads // schedule.row_threads * teams}
+    if schedule.staged:
+        yield {"pipeline": 3 - schedule.pipeline}

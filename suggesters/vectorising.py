@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator
+from typing import Any
 
 from tensorc.ir import index
-from tensorc.ir.kernel import Kernel, stores_lines
+from tensorc.ir.kernel import SMALL, Kernel, stores_lines
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.lowering.coarse import Coarse
 from tensorc.lowering.vectors import is_wide, row_skew
-from tensorc.planning.cost import WHOLE_LINE, neighbours
-from tensorc.planning.instructions import power_of_two, widest
+from tensorc.planning.schedule.autotune.neighbours import around
+from tensorc.planning.schedule.cost import WHOLE_LINE, neighbours
+from tensorc.planning.schedule.in_loop import SURE_GAIN
+from tensorc.planning.schedule.instructions import power_of_two, widest
 from tensorc.registry import Suggester, Suggestion
 
 _SHIFTED_ROW = 1024
@@ -27,9 +31,15 @@ class Vectorising(Suggester):
     """
 
     name = "vectorising"
-    subjects = (Kernel,)
+    phase = ("schedule", "schedule_in_loop")
+    order = 130
+    trusted = True
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
+        if target.scope != "device":
+            if target.scope == "team" and not kernel.repeat:
+                yield from _in_loop(kernel, target.capabilities)
+            return
         device = target.capabilities
         if kernel.schedule.instruction != "fma" or kernel.repeat or (device.gpu and (kernel.product or kernel.scans)):
             return
@@ -43,6 +53,10 @@ class Vectorising(Suggester):
         if not device.gpu and (lanes := _lanes_over_lines(kernel, device)):
             change = functools.partial(kernel.scheduled, lanes=lanes, joined=True)
             yield Suggestion(f"{lanes} lanes, which run on from one short line into the next", change, _FEWER_LINES)
+
+    def neighbours(self, kernel: Kernel, target: Target) -> Iterator[dict[str, Any]]:
+        if kernel.form in ("map", "row"):
+            yield from _other_lanes(kernel, target.capabilities)
 
 
 def _lanes_over_lines(kernel: Kernel, device: DeviceCapabilities) -> int:
@@ -97,3 +111,40 @@ def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
     else:
         steps = power_of_two(kernel.length / (schedule.row_threads * lanes))
         yield schedule.across, lanes, min(steps, 8 if lanes == 1 else 4)
+
+
+def _other_lanes(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+    schedule = kernel.schedule
+    for lanes in around(schedule.lanes, least=1 if device.gpu else 4):
+        is_kept = schedule.staged if device.gpu else bool(kernel.sweeps) and schedule.across and schedule.unroll > 1
+        unroll = math.ceil(schedule.unroll * schedule.lanes / lanes) if is_kept else schedule.unroll
+        yield {"lanes": lanes, "unroll": unroll}
+
+
+def _in_loop(kernel: Kernel, device: DeviceCapabilities) -> Iterator[Suggestion]:
+    if device.gpu:
+        if (lanes := _lanes_in_block(kernel)) > 1:
+            yield Suggestion(f"{lanes} lanes", functools.partial(kernel.scheduled, lanes=lanes), SURE_GAIN)
+        return
+    for across in [True] * bool(kernel.axes) + [False] * (bool(kernel.sweeps) and all(x.jumps for x in kernel.scans)):
+        extent = index.extent(kernel.axes[-1]) if across else kernel.length
+        lanes = min(device.vector_bytes // widest(kernel.exprs, neighbours(kernel, across)), power_of_two(extent))
+        unroll = 4 if not across and extent >= 16 * lanes else 1
+        change = functools.partial(kernel.scheduled, across=across, lanes=lanes, unroll=unroll)
+        yield Suggestion(str(change().schedule), change, SURE_GAIN)
+
+
+def _lanes_in_block(kernel: Kernel) -> int:
+    schedule, along = kernel.schedule, neighbours(kernel, across=not kernel.sweeps)
+    if not all(scan.jumps for scan in kernel.scans):
+        return 4
+    if kernel.sweeps and schedule.across:
+        return 1
+    moving = [(at, var) for array, at in kernel.accesses for var in along & at.free if array.size > SMALL]
+    if not kernel.sweeps:
+        is_worth = any(is_wide(at, var, 4) for at, var in moving) or any(Coarse.find(kernel.exprs, x) for x in along)
+        return 4 if math.ceil(kernel.rows / schedule.threads) >= 4 and is_worth else 1
+    each = math.ceil(kernel.length / schedule.row_threads)
+    if kernel.scans:
+        return min(power_of_two(each), 8)
+    return 4 if each >= 4 and all(is_wide(at, var, 4) for at, var in moving if index.stride(at, var)) else 1

@@ -25,7 +25,9 @@ class ViewFolding(Suggester):
     """
 
     name = "view_folding"
-    subjects = (Graph,)
+    phase = "optimise"
+    order = 20
+    trusted = True
 
     def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
         yield Suggestion("compose the indices of stacked views", lambda: subject.rewrite(_fold))

@@ -52,6 +52,7 @@ from .ir.dtypes import as_dtype as dtype
 from .ir.dtypes import bool_ as bool
 from .ir.graph import Graph
 from .ir.kernel import Kernel
+from .ir.partition import Partition
 from .ir.schedule import Schedule
 from .ir.target import DeviceCapabilities, Target
 from .ops import methods as _methods  # noqa: F401 - it gives Tensor its methods
@@ -183,7 +184,7 @@ from .ops.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
 from .ops.searching import nonzero, repeat, searchsorted
 from .ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from .ops.sorting import argsort, sort
-from .planning.cost import roofline
+from .planning.schedule.cost import roofline
 from .registry import Renderer, Suggester, Suggestion, register_renderer, register_suggester, unregister_suggester
 from .rewriting.graph_passes import Operation, map_graph
 from .rewriting.patterns import rewrite
@@ -223,7 +224,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     # Transformations
     "grad", "value_and_grad", "vjp", "custom_vjp", "stop_gradient", "vmap",
     # Reading and extending the compiler
-    "compile", "source", "Program", "CompiledKernel", "rewrite", "Graph", "Kernel", "Schedule", "Target",
+    "compile", "source", "Program", "CompiledKernel", "rewrite", "Graph", "Partition", "Kernel", "Schedule", "Target",
     "Operation", "map_graph", "roofline", "Renderer",
     "Suggester", "Suggestion", "register_renderer", "register_suggester", "unregister_suggester", "DeviceCapabilities",
     # Errors
@@ -290,8 +291,9 @@ for _name, _device in (("c", "cpu"), ("opencl", "opencl"), ("cuda", "cuda"), ("w
     register_renderer(_name, f"tensorc.renderers.{_name}:renderer", device=_device)
 register_renderer("pycuda", "tensorc.renderers.cuda:pycuda_renderer", device="pycuda")
 
-# Graph passes run in this order, round after round; then fusion; then each kernel's schedule, in this order.
+# Each pass declares when it runs.
 for _name in (
+    "decompose_updates:DecomposeUpdates",
     "algebra:Algebra",
     "view_folding:ViewFolding",
     "common_subexpressions:CommonSubexpressions",
@@ -300,6 +302,7 @@ for _name in (
     "split_reduction:SplitReduction",
     "split_scan:SplitScan",
     "resident_loops:ResidentLoops",
+    "decompose_sorts:DecomposeSorts",
     "loop_fusion:LoopFusion",
     "tensor_core:TensorCore",
     "interchange:Interchange",

@@ -7,7 +7,7 @@ import pkgutil
 import threading
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,12 +16,26 @@ from .errors import DeviceError
 from .ir.graph import Graph
 from .ir.kernel import Kernel
 from .ir.launch import Launch
+from .ir.partition import Partition
 from .ir.target import Target
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
     from .runtime.device import Device
+
+
+PHASES: dict[str, type] = {
+    "canonicalise": Graph,
+    "program": Graph,
+    "optimise": Graph,
+    "decompose": Graph,
+    "fuse": Partition,
+    "schedule": Kernel,
+    "schedule_in_loop": Kernel,
+}
+"""In the order that they run, with the subject of each."""
+_USUAL_PHASES = ("program", "fuse", "schedule", "schedule_in_loop")
 
 
 @dataclass(frozen=True)
@@ -51,11 +65,27 @@ class Suggester(ABC):
 
     name: str
     subjects: tuple[type, ...] = (Graph, Kernel)
-    """The types that `suggest` is called with."""
+    """The types that `suggest` is called with, unless it declares a `phase`."""
+    phase: str | tuple[str, ...] | None = None
+    """When it runs: one or several of "canonicalise", "program", "optimise", "decompose", "fuse", "schedule" and
+    "schedule_in_loop". With None it sees the program as it was written, and every kernel."""
+    order: float = 1000
+    """Its place in a phase, lowest first. Equals run as they were registered."""
+    trusted: bool = False
+    """What it returns is verified only under `verify=True`. A subclass does not inherit this."""
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        if "trusted" not in vars(cls):
+            cls.trusted = False
 
     @abstractmethod
     def suggest(self, subject: Any, target: Target) -> Iterable[Suggestion]:
         """Yield a suggestion for each change to `subject` that is worth considering on `target`."""
+
+    def neighbours(self, kernel: Kernel, target: Target) -> Iterable[dict[str, Any]]:
+        """For tuning: changes to the fields of a kernel's schedule that are worth timing. Illegal ones are dropped."""
+        return ()
 
 
 class Renderer(ABC):
@@ -109,6 +139,23 @@ def require_suggester(suggester: Any) -> None:
     subjects = suggester.subjects
     if not isinstance(subjects, (tuple, list)) or not all(isinstance(each, type) for each in subjects):
         raise TypeError(f"the `subjects` of {suggester.name!r} are a tuple such as (tc.Kernel,), not {subjects!r}")
+    if not isinstance(suggester.order, (int, float)) or math.isnan(suggester.order):
+        raise TypeError(f"the `order` of {suggester.name!r} is a number, not {suggester.order!r}")
+    for phase in phases_of(suggester):
+        if not isinstance(phase, str) or phase not in PHASES:
+            raise ValueError(f"{suggester.name!r} has the unknown phase {phase!r}; the phases are {', '.join(PHASES)}")
+        if subjects is not Suggester.subjects and PHASES[phase] not in subjects:
+            raise ValueError(
+                f"the phase {phase!r} of {suggester.name!r} works on a tc.{PHASES[phase].__name__}, "
+                "which is not among its `subjects`"
+            )
+
+
+def phases_of(suggester: Suggester) -> Sequence[str]:
+    phase = suggester.phase
+    if phase is None:
+        return [each for each in _USUAL_PHASES if PHASES[each] in suggester.subjects]
+    return phase if isinstance(phase, (tuple, list)) else (phase,)
 
 
 def name_of(suggester: str | Suggester) -> str:
@@ -129,9 +176,10 @@ def require_known(names: Iterable[Any], added: Iterable[Suggester] = ()) -> None
             raise ValueError(f"no suggester is called {name!r}; there are {', '.join(map(repr, known))}")
 
 
-def suggesters(subject: type, disabled: frozenset[str], added: Iterable[Suggester] = ()) -> list[Suggester]:
-    """The passes for this type of subject, in the order that they were registered, and then those `added`."""
-    return [each for name, each in _by_name(added).items() if subject in each.subjects and name not in disabled]
+def suggesters(phase: str, disabled: frozenset[str], added: Iterable[Suggester] = ()) -> list[Suggester]:
+    """The passes of a phase by their `order`. Among equals, those that are registered come before those `added`."""
+    found = [each for name, each in _by_name(added).items() if phase in phases_of(each) and name not in disabled]
+    return sorted(found, key=lambda each: each.order)
 
 
 def _by_name(added: Iterable[Suggester]) -> dict[str, Suggester]:

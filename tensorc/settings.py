@@ -28,7 +28,7 @@ class Options:
     disable: frozenset[str] = frozenset()
     """Suggesters that plans made in the block do without."""
     verify: bool = False
-    """Check the program after every pass, not only after those of other packages."""
+    """Check the program after every pass, those that are `trusted` too."""
     suggesters: tuple[registry.Suggester, ...] = dataclasses.field(default=(), hash=False)
     """Passes that plans made in the block use, besides those that are registered."""
     cost_model: Callable[[Kernel, DeviceCapabilities], float] | None = dataclasses.field(default=None, hash=False)
@@ -46,9 +46,9 @@ class Options:
         """Every call looks its plan up by it."""
         return hash(tuple(getattr(self, x.name) for x in dataclasses.fields(self) if x.hash is not False))
 
-    def passes(self, subject: type) -> list[registry.Suggester]:
+    def passes(self, phase: str) -> list[registry.Suggester]:
         disabled = self.disable | _BY_THE_BATCH if self.batch_invariant else self.disable
-        return registry.suggesters(subject, disabled, self.suggesters)
+        return registry.suggesters(phase, disabled, self.suggesters)
 
     def for_plans(self) -> Options:
         """Without what only matters while an expression is built."""
@@ -76,7 +76,7 @@ def options(**settings: Any) -> Iterator[Options]:
             raise ValueError(f"{name}={value!r} is unknown; choose from {', '.join(_CHOICES[name])}")
         if name in ("tune", "batch_invariant") and not isinstance(value, bool):
             raise TypeError(f"{name} is True or False, not {value!r}")
-    _settle_passes(settings)
+    _check_passes(settings)
     with _changed(**settings):
         yield current()
 
@@ -95,7 +95,7 @@ def _changed(**settings: Any) -> Iterator[None]:
         _current.reset(token)
 
 
-def _settle_passes(settings: dict[str, Any]) -> None:
+def _check_passes(settings: dict[str, Any]) -> None:
     if settings.get("cost_model") is not None and not callable(settings["cost_model"]):
         raise TypeError(f"cost_model is a function of a kernel and capabilities, not {settings['cost_model']!r}")
     if "suggesters" in settings:

@@ -32,7 +32,8 @@ LAYERS = [
     "__init__ __main__",
 ]
 """From the lowest. A part imports those of its own line and of earlier ones."""
-FRONT_END = ("tensor", "interop", "ops", "tracing", "transforms", "rewriting")
+PLANNING = ["passes", "fusion", "schedule"]
+"""The folders of `planning`, from the lowest. Its own files stand above them."""
 HEIGHTS = {part: height for height, line in enumerate(LAYERS) for part in line.split()}
 PLUG_INS = ("suggesters", "renderers")
 PINNED = (ROOT / "tests" / "public_names.txt").read_text()
@@ -115,12 +116,22 @@ def test_libraries_and_examples_use_only_public_names(uses):
     assert "tensorc.asarray" in uses["tensorc.nn"] and private == set()
 
 
-def test_no_files_of_the_front_end_form_a_cycle(uses):
-    front = {name: names for name, names in uses.items() if part_of(name) in FRONT_END}
-    modules = {name.removesuffix(".__init__"): name for name in front}
+def test_no_files_form_a_cycle(uses):
+    """But for the facade, which loads the plug-ins and the libraries that are written on it."""
+    files = {name: names for name, names in uses.items() if part_of(name) not in (None, "__init__")}
+    modules = {name.removesuffix(".__init__"): name for name in files}
     imports = {
         user: {modules.get(name) or modules.get(name.rpartition(".")[0]) for name in names} - {None, user}
-        for user, names in front.items()
+        for user, names in files.items()
     }
     order = list(graphlib.TopologicalSorter(imports).static_order())
-    assert order.index("tensorc.tensor.tensor") < order.index("tensorc.ops.elementwise")
+    assert order.index("tensorc.runtime.device") < order.index("tensorc.tensor.tensor")
+
+
+def test_the_parts_of_planning_point_one_way(uses):
+    def height(name):
+        part = name.split(".")[2]
+        return PLANNING.index(part) if part in PLANNING else len(PLANNING)
+
+    inside = [(user, name) for user in uses for name in uses[user] if part_of(user) == part_of(name) == "planning"]
+    assert inside and [(user, name) for user, name in inside if height(name) > height(user)] == []

@@ -6,9 +6,9 @@ import collections
 from typing import NamedTuple
 
 from ..ir.graph import Node
-from ..planning.partition import Partition
+from ..ir.partition import Partition
+from ..planning.passes.manager import Decision
 from ..planning.plan import Plan, Replay, Step
-from ..planning.search import Decision
 from ..runtime.debug import quantity
 from .sources import locate, operations
 from .text import counted, printable

@@ -11,9 +11,9 @@ from .. import registry, settings
 from ..ir.schedule import Schedule
 from ..ir.target import Target
 from ..planning.plan import make_plan
+from ..runtime.autotune.database import Records
 from ..runtime.device import Device
 from ..runtime.kernel_device import KernelDevice
-from ..runtime.records import Records
 from ..tensor.tensor import Tensor
 from ..tracing import pytree
 from .explanation import explain

@@ -16,9 +16,9 @@ from pygments.lexers import find_lexer_class_by_name, find_lexer_class_for_filen
 
 from ..files import write_atomically
 from ..ir.graph import Graph, Node
-from ..planning import cost
-from ..planning.partition import Partition
+from ..ir.partition import Partition
 from ..planning.plan import Plan
+from ..planning.schedule import cost
 from ..runtime.debug import quantity
 from . import drawing, explanation, roofline, sources
 from .drawing import Mark

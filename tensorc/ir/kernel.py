@@ -245,6 +245,10 @@ class Product:
         return index.extent(self.batch), index.extent(self.m), index.extent(self.n), index.extent(self.k)
 
 
+def _unchanged(kernel: Kernel, scope: str) -> Kernel:
+    return kernel
+
+
 @dataclass(frozen=True)
 class Kernel:
     """Fused operations that run as one launch, and the schedule that says how."""
@@ -260,6 +264,8 @@ class Kernel:
     in_order: bool = False
     """Its rows may store to one place, so they are not independent after all: one thread takes them in turn."""
     schedule: Schedule = dataclasses.field(default_factory=Schedule)
+    schedule_in_loop: Callable[[Kernel, str], Kernel] = dataclasses.field(default=_unchanged, compare=False, repr=False)
+    """For a loop: schedules a kernel that it calls, once its arrays are allocated, for a scope of the target."""
 
     def scheduled(self, **changes: Any) -> Kernel:
         """The same kernel, with these fields of its schedule changed. Its `axes` follow the schedule's `order`."""

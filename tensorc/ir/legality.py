@@ -27,6 +27,19 @@ def verify_launch(kernel: Kernel, launch: Launch, target: Target) -> None:
     _require(kernel, _memory(launch, target) if target.capabilities.gpu else iter(()))
 
 
+def broken_in_loop(kernel: Kernel, before: Kernel, target: Target) -> str | None:
+    """The first rule that a new schedule breaks, for a kernel that a loop calls."""
+    return next((rule for holds, rule in _in_loop(kernel, before.schedule, target) if not holds), None)
+
+
+def _in_loop(kernel: Kernel, before: Schedule, target: Target) -> Checks:
+    changed = [name for name, value in vars(kernel.schedule).items() if value != getattr(before, name)]
+    yield target.scope == "team" or not changed, "it runs serially, with the plainest schedule"
+    free = ["across", "lanes", "unroll", *["row_threads", "staged"] * target.capabilities.gpu]
+    yield set(changed) <= set(free), f"the loop decides all but {', '.join(free)}"
+    yield from _schedule(kernel, target) if changed else ()
+
+
 def _require(kernel: Kernel, checks: Checks) -> None:
     for holds, rule in checks:
         if not holds:

@@ -62,6 +62,9 @@ class Target:
     name: str
     """As `tc.source` takes it: "c", "opencl", "cuda:sm_90"."""
     capabilities: DeviceCapabilities
+    scope: str = "device"
+    """What runs the subject: the whole "device"; or within a loop that is one kernel, the "team" of threads or
+    lanes that has one of its rows, or a single "thread"."""
 
     @property
     def renderer(self) -> str:

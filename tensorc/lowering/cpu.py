@@ -11,7 +11,7 @@ from ..ir.kernel import Array, Kernel, Once, Sweep, trips
 from ..ir.loops import Procedure, first, permute, smaller
 from ..ir.scalar import TRUE, Expr, variable
 from ..ir.walk import walk
-from ..planning.joining import joined
+from ..planning.schedule.collapsing import joined
 from .coarse import Coarse
 from .emitter import Emitter
 from .holding import Held, computed_in, is_costly, is_slow, shared_values

@@ -17,7 +17,7 @@ from ..ir.kernel import Array, Kernel, Product, Value
 from ..ir.loops import BLOCK, THREAD, Barrier, Copy, Procedure, smaller
 from ..ir.scalar import Expr
 from ..ir.schedule import Schedule
-from ..planning.product_cost import rows_joined_at_once
+from ..planning.schedule.product_cost import rows_joined_at_once
 from .emitter import Emitter
 from .epilogue import Total, epilogue
 from .staging import Slabs, StagedOperand

@@ -10,7 +10,7 @@ from ..ir.dtypes import INDEX
 from ..ir.kernel import Array, Kernel, load, rewritten
 from ..ir.loops import smaller
 from ..ir.scalar import Expr, rebuild, variable
-from ..planning.packable import packable
+from ..planning.schedule.packable import packable
 from .emitter import Emitter
 from .transposing import Squares
 

@@ -16,12 +16,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from .. import mathlib
 from ..ir import index
 from ..ir.dtypes import INDEX, bool_, int32, int64
-from ..ir.kernel import FAULT, Array, Call, Kernel, Repeat, Window, copy_kernel, load
+from ..ir.kernel import FAULT, Array, Call, Kernel, Repeat, Window, copy_kernel, load, stores_lines
 from ..ir.loops import BLOCK, THREAD, Barrier, For, Procedure
 from ..ir.scalar import TRUE, Expr, constant, variable
 from ..ir.target import DeviceCapabilities
-from ..planning.loop_cost import gathers, varying
-from . import cpu, gpu, inner, serial
+from ..planning.schedule.loop_cost import varying
+from . import cpu, gpu, serial
 from .emitter import Emitter
 from .places import Place, Rooms, relocated
 from .untiled import without_product
@@ -60,6 +60,7 @@ class _Writer:
     def __init__(self, out: Emitter, device: DeviceCapabilities, blocks: int, threads: int) -> None:
         assert out.kernel is not None and out.kernel.repeat is not None
         self.out, self.device, self.threads = out, device, threads
+        self._schedule = out.kernel.schedule_in_loop
         self.more = out.workspace("more", int32, 1, "signals") if out.kernel.repeat.conditional else None
         block, self.thread = variable("#block", INDEX, blocks), variable("#thread", INDEX, threads)
         out.known |= {block: BLOCK, self.thread: THREAD}
@@ -189,7 +190,8 @@ class _Writer:
         if kernel.repeat:
             return self._loop(kernel, places, in_team)
         kernel = without_product(kernel)
-        if not in_team or inner.is_serial(kernel, self.device):
+        if not in_team or _is_serial(kernel, self.device):
+            self._schedule(kernel, "thread")  # which has no choice to make, but every pass is shown it
             varies = any(place.varies for place in given)
             moved = relocated(kernel, places, self.thread.eq(0) if in_team and self.device.gpu else TRUE)
             if kernel.is_copy and not kernel.axes:
@@ -200,9 +202,9 @@ class _Writer:
             with out.within(moved), self._lanes_if(varies), self._alone(moved, in_team):
                 serial.write(out, moved, lambda like: self.rooms.new(like, False, varies))
         elif self.device.gpu:
-            self._in_block(inner.for_block(relocated(kernel, places), self.threads, self.device))
+            self._in_block(self._schedule(relocated(kernel, places).scheduled(threads=self.threads), "team"))
         else:
-            moved = inner.for_lanes(relocated(kernel, places), self.device)
+            moved = self._schedule(relocated(kernel, places), "team")
             with out.within(moved, moved.schedule.lanes):
                 cpu.write(out, moved)
 
@@ -247,14 +249,15 @@ class _Writer:
 
     def _loop(self, kernel: Kernel, wholes: Places, in_team: bool) -> None:
         out, device = self.out, self.device
+        shared = kernel.scheduled(across=False, threads=self.threads, row_threads=self.threads)
+        schedule = self._schedule(shared, "team" if in_team and kernel.rows > 1 else "thread").schedule
         if kernel.rows == 1:
             with out.within(kernel):
                 return self.row(kernel, wholes, in_team)
         (own,) = kernel.axes
         row = variable(f"member{len(out.known)}", INDEX, kernel.rows)
         rows = index.literal(kernel.rows) if kernel.rows <= 16 else out.sizes.argument("members", kernel.rows)
-        apart = in_team and inner.takes_a_row_each(kernel, self.threads if device.gpu else device.vector_bytes // 4)
-        lanes = inner.lanes_across(kernel, device) if apart and not device.gpu and not gathers(kernel) else 1
+        apart, lanes = schedule.across, schedule.lanes
         with out.within(kernel, lanes):
             if lanes > 1:
                 with self.vectors(row, index.ZERO, rows):
@@ -281,3 +284,11 @@ class _Writer:
             self.out.add(Barrier(is_global=True))
         if in_team:
             self._read, self._written = set(), set()
+
+
+def _is_serial(kernel: Kernel, device: DeviceCapabilities) -> bool:
+    """Whether there is nothing to share. What stores one number is run by every thread, since each keeps it."""
+    gathers_one = any(store.array.size == 1 for store in kernel.stores) and kernel.rows > 1
+    is_ordered = kernel.in_order and (device.gpu or not stores_lines(kernel))
+    has_one_row = kernel.rows == 1 and (kernel.length <= 4 or not all(scan.jumps for scan in kernel.scans))
+    return gathers_one or is_ordered or has_one_row or (not device.gpu and kernel.rows * kernel.length < 4)

@@ -13,7 +13,7 @@ from ..ir.kernel import Product, Value, runs_along
 from ..ir.loops import THREAD, Barrier, Copy, smaller
 from ..ir.scalar import TRUE, Expr, constant
 from ..ir.walk import walk
-from ..planning.product_cost import tile_pitch
+from ..planning.schedule.product_cost import tile_pitch
 from .emitter import Emitter
 from .vectors import Vectors, widest_vector
 

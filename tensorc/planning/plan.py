@@ -16,13 +16,15 @@ from ..ir.launch import Launch
 from ..ir.legality import verify_launch, verify_schedule
 from ..ir.pieces import beneath_reshapes
 from ..ir.target import Target
-from .bodies import Body, replayed_body
-from .cost import roofline
-from .jobs import Job, make_jobs
-from .kernels import Binding
+from .bufferize import Job
+from .fusion.kernels import Binding
+from .loop_simplification import Body, replayed_body
+from .passes.manager import Decision, PassManager
+from .pipeline import make_jobs
 from .resident import resident_job
-from .search import Decision, Search, is_built_in
-from .updates import decompose_updates
+from .schedule.cost import roofline
+from .schedule.in_loop import InLoopScheduler
+from .schedule.search import Search
 
 _LAUNCH_SECONDS = 3e-6
 _LONG_SECONDS = 0.01
@@ -79,25 +81,25 @@ def make_plan(graph: Graph, target: Target, distinct_names: bool = False) -> Pla
     """Plan under the current options. With `distinct_names`, the kernels can stand together in one file."""
     planner = _Planner(target, distinct_names)
     donated = {node for node in graph.nodes() if type(node.attr) is Donated}
-    return planner.plan(planner.search.apply_users_passes(decompose_updates(graph, donated)), donated)
+    return planner.plan(planner.manager.run("program", planner.manager.run("canonicalise", graph)), donated)
 
 
 class _Planner:
     def __init__(self, target: Target, distinct_names: bool) -> None:
         self.target, self.distinct_names = target, distinct_names
-        self.search = Search(target, settings.current())
+        self.manager = PassManager(target, settings.current())
         self.seen: collections.Counter[str] = collections.Counter()
         self.rendered: dict[Kernel, tuple[Kernel, Launch]] = {}
         """A graph that a Python loop built has the same kernel many times."""
 
     def plan(self, graph: Graph, owned: Collection[Node] = ()) -> Plan:
-        jobs, outputs = make_jobs(self.search, graph, owned, self._loop_job)
+        jobs, outputs = make_jobs(self.manager, graph, owned, self._loop_job)
         steps = [self._step(job) if job.kernel else self._replay(job) for job in jobs]
-        return Plan(self.target, outputs, tuple(steps), tuple(self.search.decisions))
+        return Plan(self.target, outputs, tuple(steps), tuple(self.manager.decisions))
 
     def _loop_job(self, node: Node) -> Job:
         if node.attr.resident:
-            return resident_job(self.search, node, sliced=True)
+            return resident_job(self.manager, node, sliced=True)
         return Job.of_loop(node)
 
     def _step(self, job: Job) -> Step:
@@ -108,16 +110,26 @@ class _Planner:
         if self.distinct_names and self.seen[kernel.name] > 1:
             kernel = dataclasses.replace(kernel, name=f"{kernel.name}_{self.seen[kernel.name]}")
         if kernel not in self.rendered:
-            best = self.search.schedule(kernel, number)
-            self.rendered[kernel] = best, self._render(best)
+            self.rendered[kernel] = self._scheduled(kernel, number)
         kernel, launch = self.rendered[kernel]
         steps = _steps(job.loop, roofline(kernel, self.target.capabilities)) if job.loop else None
         return Step(kernel, job.binding, launch, steps)
 
+    def _scheduled(self, kernel: Kernel, number: int) -> tuple[Kernel, Launch]:
+        """Only the rendering that is kept records the decisions within a loop."""
+        manager = self.manager
+        if kernel.repeat is None:
+            best = Search(manager).schedule(kernel, number)
+            return best, self._render(best)
+        inner = InLoopScheduler(self.target, manager.options, manager.passes("schedule_in_loop"))
+        best = Search(manager).schedule(dataclasses.replace(kernel, schedule_in_loop=inner), number)
+        recording = dataclasses.replace(inner, decisions=manager.decisions, number=number)
+        return best, self._render(dataclasses.replace(best, schedule_in_loop=recording))
+
     def _render(self, kernel: Kernel) -> Launch:
-        """A built-in pass may have gone on from a user's schedule, which it was not written for."""
-        options = self.search.options
-        if not options.verify and all(map(is_built_in, options.passes(Kernel))):
+        """A trusted pass may have gone on from another's schedule, which it was not written for."""
+        passes = *self.manager.passes("schedule"), *self.manager.passes("schedule_in_loop")
+        if not self.manager.options.verify and all(each.trusted for each in passes):
             return render(kernel, self.target)
         verify_schedule(kernel, self.target)
         verify_launch(kernel, launch := render(kernel, self.target), self.target)

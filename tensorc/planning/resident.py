@@ -16,17 +16,16 @@ from ..ir.pieces import beneath_reshapes
 from ..ir.scalar import Expr, constant, variable
 from ..ir.target import Target
 from ..ir.walk import walk
-from .bodies import body_of
-from .inline import scalar_variables
-from .jobs import Job, make_jobs
-from .search import Search
+from .bufferize import Job
+from .fusion.inline import scalar_variables
+from .loop_simplification import body_of
+from .passes.manager import PassManager
+from .pipeline import make_jobs
 
-_IN_TURN = 256
-"""Updates of a scatter that one GPU thread takes sooner than a block could sort them."""
 STEP, FIRST, END = (variable(name, int64) for name in ("step", "first_step", "end_step"))
 
 
-def resident_job(search: Search, node: Node, sliced: bool = False) -> Job:
+def resident_job(manager: PassManager, node: Node, sliced: bool = False) -> Job:
     """Only a loop that lies in no other kernel is `sliced`."""
     job, loop, count = Job.of_loop(node), node.attr, node.args[0]
     reads, writes, scalars, _ = job.binding
@@ -34,7 +33,7 @@ def resident_job(search: Search, node: Node, sliced: bool = False) -> Job:
     wholes |= {x: Array(f"out{place}", x.dtype, x.size, written=True) for place, x in enumerate(writes)}
     numbers = {x: scalar_variables(f"scalar{place}", x.dtype) for place, x in enumerate(scalars)}
     body, row = body_of(loop, node.args[1:]), index.position("replica", math.prod(loop.batch))
-    row_of = _Row(Search(_one_unit(search.target), search.options, search.decisions))
+    row_of = _Row(PassManager(_one_unit(manager.target), manager.options, manager.decisions))
     row_of.scalars[body.step] = (STEP,)
     captures = []
     for parameter, value in zip(body.captures, node.args[1:]):
@@ -62,13 +61,13 @@ def resident_job(search: Search, node: Node, sliced: bool = False) -> Job:
         axes=() if row is index.ZERO else (row,),
         stages=(repeat,),
     )
-    return job._replace(kernel=kernel, takeovers=() if sliced else _takeovers(node, writes))
+    return job._replace(kernel=kernel, donations=() if sliced else _donations(node, writes))
 
 
 def _one_unit(target: Target) -> Target:
     features = target.capabilities.features - {"forward_progress"}
     changes = {"units": 1, "features": features, "matrix_instructions": (), "max_buffers": 1024}
-    return Target(target.name, dataclasses.replace(target.capabilities, **changes))  # type: ignore[arg-type]
+    return Target(target.name, dataclasses.replace(target.capabilities, **changes), "team")  # type: ignore[arg-type]
 
 
 def _own_row(row: Expr, loop: Loop, value: Node) -> Expr:
@@ -77,7 +76,7 @@ def _own_row(row: Expr, loop: Loop, value: Node) -> Expr:
     return index.flatten([index.ZERO if n == 1 else i for i, n in zip(index.unflatten(row, loop.batch), lead)], lead)
 
 
-def _takeovers(node: Node, picks: Sequence[Node]) -> tuple[tuple[Node, Node], ...]:
+def _donations(node: Node, picks: Sequence[Node]) -> tuple[tuple[Node, Node], ...]:
     """The captured values that are only the start of a state."""
     loop, values = node.attr, dict(zip(node.attr.captures, map(beneath_reshapes, node.args[1:])))
     starts = [x and beneath_reshapes(x) for x in loop.initial]
@@ -95,8 +94,8 @@ def _name(calls: Sequence[Call]) -> str:
 class _Row:
     """The arrays and scalars of one row, by the nodes that they hold."""
 
-    def __init__(self, search: Search) -> None:
-        self.search = search
+    def __init__(self, manager: PassManager) -> None:
+        self.manager = manager
         self.arrays: dict[Node, Array] = {}
         self.scalars: dict[Node, tuple[Expr, ...]] = {}
         self._names: collections.Counter[str] = collections.Counter()
@@ -112,22 +111,22 @@ class _Row:
 
     def calls(self, following: dict[Node, Node], in_place: bool) -> tuple[Call, ...]:
         """Calls that leave each state with its `following` value."""
-        of_loop = functools.partial(resident_job, self.search)
+        of_loop = functools.partial(resident_job, self.manager)
         states = list(following)
-        jobs, results = make_jobs(self.search, Graph(tuple(following.values())), states * in_place, of_loop, _IN_TURN)
+        jobs, results = make_jobs(self.manager, Graph(tuple(following.values())), states * in_place, of_loop)
         before = dict(self.arrays)
         for state, result in zip(states, results):
             if result not in self.arrays and state not in results and _is_free_in_time(jobs, state, result):
                 self.arrays[result] = self.arrays[state]
         calls = [self._call(job) for job in jobs]
-        moves = {self.arrays[x]: self.array(result) for x, result in zip(states, results) if x.size}
-        moves = {state: source for state, source in moves.items() if state is not source}
-        for target, source in moves.items():
-            if source in moves:
-                moves[target] = dataclasses.replace(source, name=f"next_{target.name}")
-                calls.append(Call(copy_kernel(source), (source, moves[target])))
+        copies = {self.arrays[x]: self.array(result) for x, result in zip(states, results) if x.size}
+        copies = {state: source for state, source in copies.items() if state is not source}
+        for target, source in copies.items():
+            if source in copies:
+                copies[target] = dataclasses.replace(source, name=f"next_{target.name}")
+                calls.append(Call(copy_kernel(source), (source, copies[target])))
         self.arrays = before
-        return (*calls, *(Call(copy_kernel(source), (source, state)) for state, source in moves.items()))
+        return (*calls, *(Call(copy_kernel(source), (source, state)) for state, source in copies.items()))
 
     def _call(self, job: Job) -> Call:
         kernel, (reads, writes, scalars, _) = job.kernel, job.binding

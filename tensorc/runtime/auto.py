@@ -18,7 +18,7 @@ from ..ir.graph import Graph, Node
 from ..ir.index import Shape
 from ..ir.pieces import beneath_reshapes
 from ..ir.target import Target
-from ..planning.work import Work, work
+from ..planning.schedule.work import Work, work
 from . import debug, dlpack
 from .device import Array, Buffer, Device, Runner
 

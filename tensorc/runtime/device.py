@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence, Sized
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -79,6 +79,8 @@ class Device(ABC):
     """A read stores no more than a share of this, beyond what it was asked for."""
     dlpack_device: tuple[int, int] = (12, 0)
     """DLPack's type and number for its memory. The default is the type that no other library reads."""
+    _by_name: ClassVar[Callable[[str], Device]]
+    """What a pickle calls. The table of devices supplies it."""
 
     @property
     def capabilities(self) -> DeviceCapabilities:
@@ -96,9 +98,7 @@ class Device(ABC):
         return f"<device {self.name}: {self.description}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from .devices import resolve  # which imports this module
-
-        return resolve, (self.name,)
+        return Device._by_name, (self.name,)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, str) and self.name in (other, f"{other}:0"))

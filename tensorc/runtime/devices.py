@@ -40,6 +40,9 @@ def resolve(device: Device | str | None = None) -> Device:
     return device
 
 
+Device._by_name = resolve
+
+
 def chosen() -> Device | str | None:
     """The default device, if the user has set one."""
     return settings.current().device or os.environ.get("TENSORC_DEVICE", "").strip() or None

@@ -16,7 +16,7 @@ from ..ir import graph
 from ..ir.graph import Graph, Node
 from ..ir.locks import lasting_lock
 from ..ir.walk import walk
-from ..planning.search import Search, is_built_in
+from ..planning.passes.manager import PassManager
 from . import segments
 from .constants import History, Wiring, wiring
 from .counters import totals
@@ -76,9 +76,9 @@ def prepare(outputs: Sequence[Node], device: Device, donated: Collection[Node] =
     """The plan may write over the inputs that are `donated`, and return their buffers as results."""
     nodes = walk(outputs)
     if isinstance(device.home, KernelDevice):
-        if _has_users_rules() and (segments.is_long(nodes) or _has_varied(nodes, outputs)):
+        if _has_program_passes() and (segments.is_long(nodes) or _has_varied(nodes, outputs)):
             # A user's rule must see the graph before it is cut, and before a constant in it becomes an argument.
-            outputs = Search(device.home.target, settings.current()).apply_users_passes(Graph(tuple(outputs))).outputs
+            outputs = PassManager(device.home.target, settings.current()).run("program", Graph(tuple(outputs))).outputs
             nodes = walk(outputs)
         if segments.is_long(nodes):
             return _prepare_segments(nodes, outputs, device, donated)
@@ -126,8 +126,8 @@ def _prepare_whole(nodes: list[Node], outputs: Sequence[Node], device: Device, d
     return Prepared(run, leaves)
 
 
-def _has_users_rules() -> bool:
-    return not all(map(is_built_in, settings.current().passes(Graph)))
+def _has_program_passes() -> bool:
+    return bool(settings.current().passes("program"))
 
 
 def _has_varied(nodes: list[Node], outputs: Sequence[Node]) -> bool:
@@ -196,7 +196,7 @@ def bind(outputs: Sequence[Node], device: Device, donated: Collection[Node] = ()
 
 def _is_reusable(nodes: list[Node], leaves: list[Node]) -> bool:
     """Whether the plan suits any values of its leaves. A power or a user's rule may do something else for some."""
-    is_chosen = any(x.op == "pow" for x in nodes) or _has_users_rules()
+    is_chosen = any(x.op == "pow" for x in nodes) or _has_program_passes()
     return set(leaves) <= set(nodes) and not (is_chosen and any(leaf.kind == "constant" for leaf in leaves))
 
 

@@ -47,7 +47,7 @@ class KernelDevice(Device):
         if largest > _HUGE_BYTES:
             self.allocate(largest)  # or its MemoryError would wait for all the kernels before the one that writes it
         if options.tune:
-            from .tuning import TuningRunner  # which imports this module
+            from .autotune.rehearsal import TuningRunner  # few programs need it
 
             return TuningRunner(self, plan, parameters, options)
         runner = PlanRunner(self, plan, parameters)

@@ -7,9 +7,10 @@ from tensorc.ir import graph
 from tensorc.ir.dtypes import as_dtype
 from tensorc.ir.graph import Graph, Parameter, Scatter
 from tensorc.ir.interpret import evaluate
-from tensorc.ir.target import DeviceCapabilities
+from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.verify import verify_graph
-from tensorc.planning.expand import expand
+from tensorc.planning.passes.manager import PassManager
+from tensorc.settings import Options
 
 CPU, GPU = (DeviceCapabilities(gpu, vector_bytes=16, units=1, bandwidth=1, flops=1) for gpu in (False, True))
 
@@ -18,7 +19,7 @@ def expanded_nodes(build, arrays, device):
     """The nodes that take the place of `build(*inputs)`, once they have given its result."""
     values = {graph.input_(Parameter(), x.shape, as_dtype(x.dtype)): x for x in arrays}
     before = Graph((build(*values),))
-    after = expand(before, device)
+    after = PassManager(Target("any", device), Options()).run("decompose", before)
     verify_graph(after, before)
     np.testing.assert_array_equal(evaluate(after.outputs, values)[0], evaluate(before.outputs, values)[0])
     for node in after.nodes():

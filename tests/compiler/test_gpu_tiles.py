@@ -5,8 +5,8 @@ import pytest
 
 import tensorc as tc
 from tensorc import settings
-from tensorc.planning import moves
-from tensorc.planning.product_cost import shared_bytes
+from tensorc.planning.schedule.autotune import neighbours
+from tensorc.planning.schedule.product_cost import shared_bytes
 
 RNG = np.random.default_rng(0)
 
@@ -70,7 +70,7 @@ def test_tuning_moves_a_products_tiles_within_shared_memory(name):
 
     class Noting(Forced):
         def suggest(self, kernel, target):
-            found.extend((each, target) for each in moves.neighbours(kernel, target, settings.current()))
+            found.extend((each, target) for each in neighbours.neighbours(kernel, target, settings.current()))
 
     x = tc.asarray(np.ones((48, 1024), "float32"))
     with tc.options(suggesters=[Noting("contraction")]):

@@ -10,7 +10,7 @@ import pytest
 
 import tensorc as tc
 from tensorc.ir.interpret import evaluate
-from tensorc.planning.search import Search
+from tensorc.planning.passes.manager import PassManager
 
 VALUES = np.array([[0.25, 0.5, 1.5], [2.0, 3.0, 0.75]])
 
@@ -29,7 +29,7 @@ MARK = tc.rewrite(spelled, marked, name="mark")
 def after(rule, *tensors):
     """The reference's values of the graph that the rule leaves. It compiles nothing."""
     with tc.options(suggesters=[rule]) as options:
-        graph = Search(tensors[0].device.target, options).apply_users_passes(tc.Graph(tuple(x.node for x in tensors)))
+        graph = PassManager(tensors[0].device.target, options).run("program", tc.Graph(tuple(x.node for x in tensors)))
     leaves = [x for x in graph.nodes() if x.kind in ("input", "scalar")]
     return evaluate(
         graph.outputs, {x: x.attr.read(x.shape, x.dtype) if x.kind == "input" else x.attr.value for x in leaves}

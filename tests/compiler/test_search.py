@@ -11,9 +11,9 @@ import pytest
 
 import tensorc as tc
 from benchmarks.__main__ import main as benchmark
-from tensorc.planning import moves
-from tensorc.runtime import cache, race, records
-from tensorc.runtime.agreement import disagreement
+from tensorc.runtime import cache
+from tensorc.runtime.autotune import database, measure
+from tensorc.runtime.autotune.validate import disagreement
 
 RANDOM = np.random.default_rng(0)
 CUBE = RANDOM.standard_normal((40, 50, 67)).astype(np.float32)
@@ -93,24 +93,24 @@ def test_interchange_lets_lanes_follow_memory(device):
 @pytest.fixture
 def races(monkeypatch):
     """The entrants of each race. The clock says that the last is fastest, and only a few moves are made."""
-    fields, neighbours = [], moves.neighbours
+    fields, neighbours = [], measure.neighbours
 
-    def enter(self, kernels, enter=race.Race._enter):
+    def enter(self, kernels, enter=measure.Tuner._enter):
         fields.append(enter(self, kernels))
         return fields[-1]
 
-    def clock(self, entrant, run=race.Race._time):
+    def clock(self, entrant, run=measure.Tuner._time):
         entrant.seconds = 1
         run(self, entrant)
         entrant.seconds = 0.5 if entrant is fields[-1][-1] else 0.52
         return entrant.seconds
 
-    monkeypatch.setattr(race.Race, "_enter", enter)
-    monkeypatch.setattr(race.Race, "_time", clock)
-    monkeypatch.setattr(race, "_SAMPLE_SECONDS", 1)
-    monkeypatch.setattr(race, "_ROUNDS", 1)
-    monkeypatch.setattr(moves, "suggested", lambda *_: [])
-    monkeypatch.setattr(moves, "neighbours", lambda *arguments: neighbours(*arguments)[:1])
+    monkeypatch.setattr(measure.Tuner, "_enter", enter)
+    monkeypatch.setattr(measure.Tuner, "_time", clock)
+    monkeypatch.setattr(measure, "_SAMPLE_SECONDS", 1)
+    monkeypatch.setattr(measure, "_ROUNDS", 1)
+    monkeypatch.setattr(measure, "suggested", lambda *_: [])
+    monkeypatch.setattr(measure, "neighbours", lambda *arguments: neighbours(*arguments)[:1])
     return fields
 
 
@@ -151,10 +151,10 @@ def test_an_index_out_of_range_is_still_an_error(races):
 
 
 def test_a_faster_schedule_with_another_answer_loses(races, monkeypatch):
-    def spoiled(self, entrant, answers=race.Race._answers):
+    def spoiled(self, entrant, answers=measure.Tuner._answers):
         return [x + (entrant is races[-1][-1]) for x in answers(self, entrant)]
 
-    monkeypatch.setattr(race.Race, "_answers", spoiled)
+    monkeypatch.setattr(measure.Tuner, "_answers", spoiled)
     with tc.options(device="cpu", tune=True):
         x = tc.asarray(np.ones(5001))
         tc.realize(x * x)
@@ -176,7 +176,7 @@ def test_records_are_by_size_and_not_by_constant_and_bad_ones_are_ignored(races,
     assert races_for(6001) == 1
     path.write_bytes(path.read_bytes()[:-9])
     assert races_for(6000) == 1
-    for wrong in ([], saved | {"version": records.VERSION + 1}, saved | {"schedule": {"lanes": 3}}):
+    for wrong in ([], saved | {"version": database.VERSION + 1}, saved | {"schedule": {"lanes": 3}}):
         cache.write_entry(path, json.dumps(wrong).encode())
         assert races_for(6000) == 1
     monkeypatch.setattr(cache, "write_entry", lambda *_: None)
@@ -205,7 +205,10 @@ def test_the_finalists_vary_each_part_of_a_schedule_unless_its_pass_is_disabled(
         with tc.options(**options) as settings:
             plan = tc.compile(tensor, target=target)._plan
             kernel = next(plan.launches()).kernel
-            field = [*moves.suggested(kernel, plan.target, settings), *moves.neighbours(kernel, plan.target, settings)]
+            field = [
+                *measure.suggested(kernel, plan.target, settings),
+                *measure.neighbours(kernel, plan.target, settings),
+            ]
         return {name for x in field for name, value in vars(x.schedule).items() if value != vars(kernel.schedule)[name]}
 
     x, half = tc.asarray(LARGE), tc.asarray(LARGE, tc.float16)

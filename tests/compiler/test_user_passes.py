@@ -26,7 +26,7 @@ def log1p_rule(**keywords):
 
 
 def test_the_built_in_passes_are_registered_like_any_other():
-    names = {each.name for subject in (tc.Graph, tc.Kernel) for each in registry.suggesters(subject, frozenset())}
+    names = {each.name for phase in registry.PHASES for each in registry.suggesters(phase, frozenset())}
     assert names >= {"algebra", "view_folding", "contraction", "tensor_core", "tiling", "vectorising", "staging"}
 
 

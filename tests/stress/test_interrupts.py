@@ -15,8 +15,8 @@ from benchmarks.stress import ROW, interrupt
 from tensorc import pbit, registry
 from tensorc.planning.plan import make_plan
 from tensorc.renderers.cuda import nvrtc
+from tensorc.runtime.autotune.database import Records
 from tensorc.runtime.cache import KernelCache
-from tensorc.runtime.records import Records
 from tensorc.settings import Options
 
 ENDLESS = 10**15

@@ -1,0 +1,170 @@
+"""The subject of fusion: a graph's nodes in groups, each of which becomes a kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from . import index
+from .dtypes import INDEX
+from .graph import Graph, Node
+from .index import Index
+from .kernel import trips
+from .scalar import Expr, Role, variable
+from .walk import post_order, walk
+
+SHORT = 8
+"""A reduction this long may run as a plain loop inside one element's code."""
+
+
+class Root(NamedTuple):
+    """A store: element `at` of `node` is element `source_at` of `source`. The two differ for a piece of a concat."""
+
+    node: Node
+    at: Index
+    source: Node
+    source_at: Index
+    scatters: bool = False
+    """`source` is the updates of the scatter `node`, and `at` counts through them."""
+
+
+@dataclass(eq=False)
+class Group:
+    """The makings of one kernel."""
+
+    axes: list[Expr]
+    """The variables of its roots, outermost first."""
+    roots: list[Root]
+    computed: dict[Node, None] = field(default_factory=dict)
+    reads: dict[Node, dict[Index, int]] = field(default_factory=dict)
+    """Every other node that it uses: at which indices, and how many times each is evaluated."""
+    rows: frozenset[Expr] | None = None
+    """The axes that its reductions share, once it has one."""
+    product: Node | None = None
+    awaits: Node | None = None
+    """The product whose epilogue it is to be."""
+    loop: Node | None = None
+    """It is this loop and nothing else, and its arguments are stored for it."""
+    closed: bool = False
+    """It takes no further stage, and joins no other group."""
+    needs: dict[Group, None] = field(default_factory=dict)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is a plain map so far, whose axes may still be changed."""
+        return self.rows is None and self.product is None and self.awaits is None and not self.closed
+
+    def rename(self, values: Mapping[Expr, Expr], axes: Sequence[Expr]) -> None:
+        """Change to other variables."""
+        self.axes = list(axes)
+        self.roots = [
+            root._replace(at=index.substitute(root.at, values), source_at=index.substitute(root.source_at, values))
+            for root in self.roots
+        ]
+        for node, uses in self.reads.items():
+            self.reads[node] = {index.substitute(at, values): count for at, count in uses.items()}
+
+    def refine(self, node: Node) -> None:
+        """Split each axis that `node` is read at a quotient or remainder of, as after a reshape."""
+        while self.is_open:
+            at = next(iter(self.reads[node]))
+            found = split_point(at, self.axes)
+            if found is None and node.kind == "scan" and not any(root.scatters for root in self.roots):
+                # A scan that was split into parts: the last may be short.
+                along = at[node.attr.axis]
+                is_split = along.op == "mod" and index.floor_div(along.args[0], along.attr) in at
+                found = split_point([along], self.axes, uneven=True) if is_split else None
+            if found is None:
+                return
+            var, parts, value = found
+            place = self.axes.index(var)
+            self.rename({var: value}, [*self.axes[:place], *parts, *self.axes[place + 1 :]])
+            for uses in self.reads.values():
+                uses.update({at: count * trips(parts) // index.extent(var) for at, count in uses.items()})
+
+    def reaches(self, other: Group) -> bool:
+        """Whether it needs `other`'s results, directly or not."""
+        return other in post_order(self.needs, lambda group: group.needs)
+
+
+@dataclass(frozen=True)
+class Partition:
+    """The subject of the phase "fuse": which kernel computes each of a graph's values, and which are stored."""
+
+    graph: Graph
+    groups: tuple[Group, ...] | None = None
+    """One for each kernel, in an order that they can run in. None, until a pass fuses, is one for each operation."""
+    stored: frozenset[Node] = frozenset()
+    """The values that a pass has asked not to fuse with their readers."""
+    reasons: Mapping[Node, str] = field(default_factory=dict, compare=False)
+    """Why each node that was not fused with its readers is stored."""
+
+    def nodes(self) -> list[Node]:
+        """The graph's values, arguments first. Each has an `op` as in `print(graph)`, a `shape` and a `dtype`."""
+        return self.graph.nodes()
+
+    def storing(self, values: Iterable[Node]) -> Partition:
+        """The partition that also stores these of its `nodes()`. If that is news, it has yet to be fused."""
+        stored = self.stored.union(values)
+        if not stored.issubset(self.nodes()):
+            raise ValueError("storing takes some of the partition's own nodes()")
+        return self if stored == self.stored else Partition(self.graph, stored=stored)
+
+
+def split_point(exprs: Sequence[Expr], axes: Sequence[Expr], uneven: bool = False) -> tuple[Expr, Index, Expr] | None:
+    """An axis that `exprs` divide evenly: the axis, the two to take its place, and its value in them.
+
+    If it may be `uneven`, the two can reach past the ends of the axis, where nothing must be stored.
+    """
+    for x in walk(exprs):
+        steps, lead = index.terms(x.args[0]) if x.op in ("div", "mod") else ({}, 0)
+        var = next((var for var in axes if steps == {var: 1}), None)
+        if var is not None and ((uneven and lead < x.attr) or lead == index.extent(var) % x.attr == 0):
+            high = variable(f"{var.attr[0]}h", INDEX, math.ceil((index.extent(var) + lead) / x.attr))
+            low = variable(f"{var.attr[0]}l", INDEX, x.attr)
+            return var, (high, low), high * x.attr + low - lead
+    return None
+
+
+def is_loop_result(node: Node) -> bool:
+    return node.kind == "pick" and node.args[0].kind == "loop"
+
+
+def row_index(scan: Node, at: Index) -> Index:
+    """Which row of a scan an element is in."""
+    return at[: scan.attr.axis] + at[scan.attr.axis + 1 :]
+
+
+def variables(at: Index) -> frozenset[Expr]:
+    return frozenset().union(*(x.free for x in at))
+
+
+def reduced_length(node: Node) -> int:
+    return math.prod(node.args[0].shape[axis] for axis in node.attr.axes)
+
+
+def operand_index(node: Node, at: Index, positions: Index) -> Index:
+    """Where a reduction reads its operands, for its element `at` and these positions along its axes."""
+    kept, folded = iter(at), iter(positions)
+    return tuple(next(folded if axis in node.attr.axes else kept) for axis in range(len(node.args[0].shape)))
+
+
+def piece_indices(node: Node, at: Index) -> Iterator[tuple[Node, Index]]:
+    """Each piece of a concat, and where the element `at` would lie in it."""
+    axis, start = node.attr, 0
+    for piece in node.args:
+        yield piece, (*at[:axis], at[axis] - start, *at[axis + 1 :])
+        start += piece.shape[axis]
+
+
+def product_axes(node: Node, role: Role | None = None) -> Index:
+    """Variables for the batch, m, n and k of a contraction."""
+    extents = (*node.shape, node.args[0].shape[2])
+    return tuple(variable(name, INDEX, n, role) for name, n in zip(("batch", "m", "n", "k"), extents))
+
+
+def in_operand(at: Index) -> bool:
+    """Whether this read feeds a product, not its epilogue."""
+    return any(var.role is Role.OPERAND for var in variables(at))

@@ -1,0 +1,199 @@
+"""Writes a group as a kernel: simplify its index space, order its stages, and name things by their role."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ... import mathlib
+from ...ir import index
+from ...ir.dtypes import INDEX, int64
+from ...ir.graph import Node, Origin
+from ...ir.index import Index
+from ...ir.kernel import FAULT, Array, Kernel, Once, Stage, Store, Sweep, load
+from ...ir.ops import OPS
+from ...ir.partition import Group, Root, split_point, variables
+from ...ir.scalar import Expr, Role, make, select, variable
+from ...ir.walk import transform, walk
+from .inline import Inliner, sweep_position
+
+
+class Binding(NamedTuple):
+    """Which nodes a kernel's arguments hold. A last array that has no node is the fault flag."""
+
+    reads: tuple[Node, ...]
+    writes: tuple[Node, ...]
+    scalars: tuple[Node, ...]
+    origin: Origin | None
+
+
+def build_kernel(group: Group) -> tuple[Kernel, Binding]:
+    inliner = Inliner(group)
+    written = list(dict.fromkeys(root.node for root in group.roots))
+    outputs = {
+        node: Array("out" + str(place) * (len(written) > 1), node.dtype, node.size, written=True)
+        for place, node in enumerate(written)
+    }
+    stores = [_store(root, group, inliner, outputs[root.node]) for root in group.roots]
+    product = inliner.product
+    operands = product.a + product.b if product else ()
+    exprs = [*operands, *(x for store in stores for x in store.exprs)]
+
+    axes = [var for var in group.axes if group.rows is None or var in group.rows]
+    values: dict[Expr, Expr] = {}
+    if product is None:
+        addresses = [store.at for store in stores] + [x.args[0] for x in walk(exprs) if x.op == "load"]
+        axes, values = _simplest_axes(exprs, addresses, axes, "i" if group.rows is None else "row")
+    arrays = _named_by_role(list(inliner.arrays.values()), [product.a, product.b] if product else [])
+    done = dict(zip(exprs, _rename_arrays(index.substitute(exprs, values), arrays)))
+    stores = [
+        Store(store.array, done[store.at], tuple(done[x] for x in store.value), done[store.guard]) for store in stores
+    ]
+    if product:
+        product = dataclasses.replace(product, a=tuple(done[x] for x in product.a), b=tuple(done[x] for x in product.b))
+
+    nodes = [node for node in reversed(group.computed) if node.kind not in ("constant", "iota", "view", "pick")]
+    nodes += [root.node for root in group.roots if root.scatters]
+    stages = _stages(stores, [_along(root, group)[0] for root in group.roots])
+    fault = [FAULT] if any(x.op == "check" for x in walk(done.values())) else []
+    kernel = Kernel(
+        name=_name(nodes, stages),
+        operations=tuple("matmul" if node.kind == "contract" else node.op for node in nodes) or ("copy",),
+        arrays=(*arrays.values(), *outputs.values(), *fault),
+        scalars=tuple(x for value in inliner.scalars.values() for x in value),
+        axes=tuple(axes),
+        stages=stages,
+        product=product,
+        in_order=any(root.scatters and not root.node.attr.unique for root in group.roots),
+    )
+    origin = next((node.origin for node in (*written, *reversed(nodes)) if node.origin), None)
+    return kernel, Binding(tuple(inliner.arrays), tuple(written), tuple(inliner.scalars), origin)
+
+
+def _along(root: Root, group: Group) -> tuple[Expr, dict[Expr, Expr]]:
+    """In a row kernel, the axes of a root that are not rows become one position along the row: it, and their values."""
+    along = [] if group.rows is None else [var for var in group.axes if var in variables(root.at) - group.rows]
+    extents = tuple(map(index.extent, along))
+    position = sweep_position(math.prod(extents))
+    return position, dict(zip(along, index.unflatten(position, extents)))
+
+
+def _store(root: Root, group: Group, inliner: Inliner, array: Array) -> Store:
+    values = _along(root, group)[1]
+    value = inliner.value(root.source, index.substitute(root.source_at, values))
+    own = index.substitute(root.at, values)
+    if root.scatters:
+        (row,), size = inliner.value(root.node.args[1], own[:1]), index.literal(root.node.shape[0]).cast(int64)
+        guard = (row >= 0) & (row < size)
+        at = index.flatten((index.bounded(select(guard, row, 0), root.node.shape[0]), own[1]), root.node.shape)
+    else:
+        at, guard = index.flatten(own, root.node.shape), index.within(own, root.node.shape)
+    if root.scatters and root.node.attr.adds:
+        before = tuple(mathlib.decode(load(array, at, part), array.dtype) for part in range(len(value)))
+        value = mathlib.apply("add", [before, value], array.dtype, array.dtype)
+    return Store(array, at, tuple(mathlib.encode(part, array.dtype) for part in value), guard)
+
+
+def _simplest_axes(
+    exprs: Sequence[Expr], addresses: Sequence[Expr], axes: list[Expr], name: str
+) -> tuple[list[Expr], dict[Expr, Expr]]:
+    """Split the axes that `addresses` divide, and join the neighbours that every index steps through evenly.
+
+    Returns the new axes, and the value of each old one in them.
+    """
+    original, sites, addresses = list(axes), _index_sites(exprs), tuple(addresses)
+    values, whole = tuple(axes), _index_sites(exprs, within=("affine", "div", "mod"))
+
+    def change(new: dict[Expr, Expr]) -> None:
+        nonlocal sites, values, addresses, whole
+        addresses, whole = index.substitute(addresses, new), index.substitute(whole, new)
+        sites, values = _index_sites(index.substitute(sites, new)), index.substitute(values, new)
+
+    while found := split_point(addresses, axes):
+        var, parts, value = found
+        axes[axes.index(var) : axes.index(var) + 1] = parts
+        change({var: value})
+    for place in reversed(range(len(axes) - 1)):
+        outer, inner = axes[place : place + 2]
+        steps = [index.terms(site)[0] for site in sites]
+        joined = variable(f"{outer.attr[0]}+", INDEX, index.extent(outer) * index.extent(inner))
+        new = {outer: index.ZERO, inner: joined}
+        if not all(step.get(outer, 0) == step.get(inner, 0) * index.extent(inner) for step in steps):
+            # A quotient of the two together may have been written as one of the inner axis alone.
+            new = dict(zip((outer, inner), index.unflatten(joined, (index.extent(outer), index.extent(inner)))))
+            if not index.divisions(whole) or index.divisions(index.substitute(whole, new)) > index.divisions(whole):
+                continue
+        axes[place : place + 2] = [joined]
+        change(new)
+    named = [variable(name + str(n) * (len(axes) > 1), INDEX, index.extent(var)) for n, var in enumerate(axes)]
+    change(dict(zip(axes, named)))
+    return named, dict(zip(original, values))
+
+
+def _index_sites(exprs: Sequence[Expr], within: tuple[str, ...] = ("affine",)) -> Index:
+    """The indices that are used otherwise than `within` these operations."""
+    inner = [arg for x in walk(exprs) if x.op not in within for arg in x.args]
+    return tuple(dict.fromkeys(x for x in (*exprs, *inner) if x.dtype is INDEX))
+
+
+def _named_by_role(arrays: list[Array], operands: list[Index]) -> dict[Array, Array]:
+    names: dict[Array, str] = {}
+    for name, value in zip("ab", operands):
+        loads = [x.attr[0] for x in walk(value) if x.op == "load"]
+        if loads:
+            names.setdefault(loads[0], name)
+    others = [array for array in arrays if array not in names]
+    names |= {array: "x" + str(place) * (len(others) > 1) for place, array in enumerate(others)}
+    return {array: dataclasses.replace(array, name=names[array]) for array in arrays}
+
+
+def _rename_arrays(exprs: Index, arrays: dict[Array, Array]) -> Index:
+    def visit(x: Expr, args: Index) -> Expr:
+        attr = (arrays.get(x.attr[0], x.attr[0]), x.attr[1]) if x.op == "load" else x.attr
+        return x if args == x.args and attr == x.attr else make(x.op, args, x.dtype, attr)
+
+    if all(old == new for old, new in arrays.items()):
+        return exprs
+    done = transform(exprs, visit)
+    return tuple(done[x] for x in exprs)
+
+
+def _stages(stores: list[Store], positions: list[Expr]) -> tuple[Stage, ...]:
+    """Put each scan, fold and store in the first sweep over its positions that comes after all that it needs."""
+    sweeps: list[Sweep] = []
+    ready: dict[Expr, int] = {}
+
+    def find(position: Expr, exprs: Sequence[Expr], for_scan: bool = False) -> int:
+        for place in range(max(ready[x] for x in exprs), len(sweeps)):
+            if sweeps[place].position is position and not (for_scan and sweeps[place].scan is not None):
+                return place
+        sweeps.append(Sweep(position))
+        return len(sweeps) - 1
+
+    for x in walk(x for store in stores for x in store.exprs):
+        if x.op == "scan":
+            ready[x] = place = find(x.args[-1], x.args, for_scan=True)
+            sweeps[place] = dataclasses.replace(sweeps[place], scan=x)
+        elif x.op == "fold" and x.attr.position.role is Role.SWEEP:
+            place = find(x.attr.position, x.args)
+            sweeps[place] = dataclasses.replace(sweeps[place], folds=(*sweeps[place].folds, x))
+            ready[x] = place + 1
+        else:
+            ready[x] = max((ready[arg] for arg in x.args), default=0)
+    for store, position in zip(stores, positions):
+        if position is not index.ZERO:
+            place = find(position, store.exprs)
+            sweeps[place] = dataclasses.replace(sweeps[place], stores=(*sweeps[place].stores, store))
+    once = tuple(store for store, position in zip(stores, positions) if position is index.ZERO)
+    return (*sweeps, *([Once(once)] if once else []))
+
+
+def _name(nodes: list[Node], stages: Sequence[Stage]) -> str:
+    """Its three costliest kinds of operation, in their order, and its form."""
+    costs = {node.op: OPS[node.op].cost if node.kind == "map" else 100 for node in nodes if node.op != "narrow"}
+    notable = set(itertools.islice(sorted(costs, key=costs.__getitem__, reverse=True), 3))
+    words = ["matmul" if op == "contract" else op for op in costs if op in notable] or ["copy"]
+    return "_".join([*words, "tiles" if "contract" in costs else "rows" if isinstance(stages[0], Sweep) else "map"])

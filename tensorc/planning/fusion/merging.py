@@ -1,0 +1,66 @@
+"""Joins two groups that read one node element for element, by writing one in the other's variables."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ...ir import index
+from ...ir.dtypes import INDEX
+from ...ir.graph import Node
+from ...ir.index import Index
+from ...ir.kernel import trips
+from ...ir.partition import Group, variables
+from ...ir.scalar import Expr, variable
+
+
+class Alignment(NamedTuple):
+    values: dict[Expr, Expr]
+    """The second group's variables, in the first's."""
+    axes: list[Expr]
+    rows: frozenset[Expr] | None
+
+
+def counting_order(group: Group, node: Node) -> Index | None:
+    """If the group reads each element of `node` at one place, and once: the variables that count through them."""
+    uses = group.reads[node]
+    order = index.digits(index.flatten(next(iter(uses)), node.shape)) if len(uses) == 1 else None
+    return order if order is not None and trips(order) == node.size else None
+
+
+def can_have_rows(group: Group, rows: frozenset[Expr]) -> bool:
+    """Whether all that the group stores can be told apart by these axes, and its reductions use no others."""
+    shared = all(rows <= variables(root.at) for root in group.roots)
+    return (group.is_open or (group.rows == rows and not group.closed)) and shared
+
+
+def align(first: Group, second: Group, node: Node, as_rows: bool) -> Alignment | None:
+    """How the two can share one index space. With `as_rows`, each element of `node` is to be a row of it."""
+    own, other = counting_order(first, node), counting_order(second, node)
+    if own is None or other is None or first.product or second.product or first.closed or second.closed:
+        return None
+    extents = tuple(map(index.extent, other))
+    if first.rows is None and second.rows is None and (set(own), set(other)) == (set(first.axes), set(second.axes)):
+        if first.awaits and second.awaits and first.awaits is not second.awaits:
+            return None
+        return Alignment(
+            dict(zip(other, index.unflatten(index.flatten(own, tuple(map(index.extent, own))), extents))),
+            first.axes,
+            None,
+        )
+    if tuple(map(index.extent, own)) != extents:
+        return None
+    values = dict(zip(other, own))
+    if second.rows is not None and not second.rows <= set(other):
+        return None
+    rows = frozenset(values[var] for var in second.rows) if second.rows is not None else first.rows
+    rows = frozenset(own) if rows is None and as_rows else rows
+    if rows is None or not rows <= set(own) or not can_have_rows(first, rows):
+        return None
+    if not can_have_rows(second, frozenset(var for var in other if values[var] in rows)):
+        return None
+    axes = list(dict.fromkeys([*first.axes, *(values[var] for var in second.axes if var in values)]))
+    for var in (var for var in second.axes if var not in values):
+        alike = (x for x in axes if index.extent(x) == index.extent(var) and x not in values.values())
+        values[var] = next(alike, variable(f"i{len(axes)}+", INDEX, index.extent(var)))
+        axes += [values[var]] * (values[var] not in axes)
+    return Alignment(values, axes, rows)

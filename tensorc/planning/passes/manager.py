@@ -1,0 +1,140 @@
+"""Runs a phase's passes to a fixed point, verifies what they return, and records every decision."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ... import registry, settings
+from ...errors import SuggesterError, VerificationError
+from ...ir.graph import Graph
+from ...ir.kernel import Kernel
+from ...ir.legality import verify_launch, verify_schedule
+from ...ir.partition import Partition
+from ...ir.target import Target
+from ...ir.verify import verify_graph
+from ...registry import Suggester, Suggestion
+from ...settings import Options
+from . import invariance
+
+_PROGRAM_ROUNDS, _ROUNDS, _SPARE_NODES = 5, 50, 10_000
+"""Passes reach no fixed point if they are not done after so many rounds over the graph, and so many nodes more."""
+_MOST_SUGGESTIONS = 20_000
+Subject = TypeVar("Subject", Graph, Partition, Kernel)
+Whole = TypeVar("Whole", Graph, Partition)
+
+
+@dataclass(frozen=True)
+class Decision:
+    suggester: str
+    description: str
+    taken: bool
+    kernel: int | None = None
+    """Which kernel's schedule it is about."""
+    cost: float | None = None
+    """The model's seconds for that kernel with it."""
+    change: tuple[Any, Any] | None = dataclasses.field(default=None, compare=False, repr=False)
+    """The graph or the partition, before and after."""
+
+
+class PassManager:
+    def __init__(self, target: Target, options: Options, decisions: list[Decision] | None = None) -> None:
+        self.target, self.options = target, options
+        self.decisions = [] if decisions is None else decisions
+        self.passes = functools.cache(options.passes)
+
+    def optimise(self, graph: Graph) -> Graph:
+        if self.options.batch_invariant:
+            graph = invariance.with_fixed_order(graph, self.target.capabilities)
+        if self.options.verify:
+            verify_graph(graph)
+        return self.run("optimise", graph)
+
+    def run(self, phase: str, subject: Whole) -> Whole:
+        """Run rounds until one changes nothing. A large graph gets few of them, so that the error comes soon."""
+        seen, allowance = {subject}, None
+        while True:
+            changes = []
+            for suggester in self.passes(phase):
+                subject, changed = self._take_first(phase, suggester, subject)
+                changes += [suggester] * changed
+            if not changes:
+                return subject
+            size, rounds = len(subject.nodes()), _PROGRAM_ROUNDS if phase == "program" else _ROUNDS
+            allowance = (rounds * size + _SPARE_NODES if allowance is None else allowance) - size
+            if subject in seen or allowance < 0:
+                names = " and ".join(repr(each.name) for each in changes)
+                raise SuggesterError(f"{names} kept changing the graph, and never settled")
+            seen.add(subject)
+
+    def _take_first(self, phase: str, suggester: Suggester, subject: Whole) -> tuple[Whole, bool]:
+        """Take the first suggestion that changes anything; the others were made for a subject that is gone."""
+        for suggestion in self.suggestions(suggester, subject):
+            changed = subject if suggestion.rewrite is None else self.rewrite(suggester, suggestion, subject)
+            if phase == "optimise" and changed != subject and self._undoes_fixed_order(changed):
+                changed = subject
+            decision = Decision(suggester.name, suggestion.description, changed != subject, change=(subject, changed))
+            if decision.taken or (suggestion.rewrite is None and decision not in self.decisions):
+                self.decisions.append(decision)
+            if decision.taken:
+                return changed, True
+        return subject, False
+
+    def _undoes_fixed_order(self, changed: Any) -> bool:
+        device = self.target.capabilities
+        return self.options.batch_invariant and invariance.with_fixed_order(changed, device) != changed
+
+    def suggestions(self, suggester: Suggester, subject: Any) -> list[Suggestion]:
+        with running(suggester):
+            given = suggester.suggest(subject, self.target) or ()
+            suggestions = list(itertools.islice([given] if isinstance(given, Suggestion) else given, _MOST_SUGGESTIONS))
+            if len(suggestions) == _MOST_SUGGESTIONS:
+                raise ValueError(f"it never settled, and was stopped at {_MOST_SUGGESTIONS:,} suggestions")
+            for suggestion in suggestions:
+                if not isinstance(suggestion, Suggestion):
+                    raise TypeError(f"suggest must yield tc.Suggestion objects, not {type(suggestion).__name__}")
+        return suggestions
+
+    def rewrite(self, suggester: Suggester, suggestion: Suggestion, subject: Subject) -> Subject:
+        assert suggestion.rewrite is not None
+        with running(suggester):
+            changed = suggestion.rewrite()
+            if not isinstance(changed, type(subject)):
+                raise VerificationError(f"its rewrite of a {type(subject).__name__} returned {changed!r:.80}")
+            if self.options.verify or not suggester.trusted:
+                self._verify(suggester, changed, subject)
+        return changed
+
+    def _verify(self, suggester: Suggester, changed: Any, subject: Any) -> None:
+        if isinstance(changed, Graph):
+            verify_graph(changed, subject)
+        elif isinstance(changed, Partition):
+            if changed.graph != subject.graph:
+                raise VerificationError("it changes a partition's graph; use partition.storing, or an earlier phase")
+        elif changed != subject.scheduled(**vars(changed.schedule)):
+            raise VerificationError(f"it changes more of {subject.name} than its schedule; use kernel.scheduled")
+        elif self.target.scope == "device":  # within a loop, a schedule that cannot run is passed over
+            verify_schedule(changed, self.target)
+            if not suggester.trusted:  # one that the target cannot print or hold fails here, where its pass is known
+                launch = registry.renderer(self.target.renderer).render(changed, self.target)
+                verify_launch(changed, launch, self.target)
+
+
+@contextlib.contextmanager
+def running(suggester: Suggester) -> Iterator[None]:
+    """A pass may compute with tensors itself. Those are planned without it, or there would be no end."""
+    with settings.without(suggester.name), blaming(f"the suggester {suggester.name!r}"):
+        yield
+
+
+@contextlib.contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise SuggesterError(f"{culprit} failed: {type(error).__name__}: {error}") from error

@@ -1,0 +1,68 @@
+"""From a graph to its kernels, unscheduled and in order. A program and the body of a loop both go this way."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+from ..errors import SuggesterError
+from ..ir import graph as graphs
+from ..ir import scans
+from ..ir.graph import Graph, Node
+from ..ir.partition import SHORT, Partition, reduced_length
+from ..ir.pieces import beneath_reshapes
+from ..ir.target import Target
+from .bufferize import Job, in_place, kernel_job
+from .fusion.partitioner import Partitioner
+from .loop_simplification import trim_loops, with_early_reads
+from .passes.manager import PassManager
+
+
+def make_jobs(
+    manager: PassManager, graph: Graph, owned: Collection[Node], of_loop: Callable[[Node], Job]
+) -> tuple[list[Job], tuple[Node, ...]]:
+    """The jobs, and the nodes that hold the results. They may write over the inputs that are `owned`."""
+    graph = manager.optimise(graph)
+    if (decomposed := manager.run("decompose", trim_loops(graph))) != graph:
+        graph = manager.optimise(decomposed)
+    _require_decomposed(graph, manager.target)
+    graph = graph.rewrite(_in_order)
+    graph = Graph(tuple(map(_as_result, (with_early_reads(graph) if owned or _has_run(graph) else graph).outputs)))
+    partition = manager.run("fuse", Partition(graph))
+    partition = Partitioner(partition, manager.target).run() if partition.groups is None else partition
+    jobs = {group: of_loop(group.loop) if group.loop else kernel_job(group) for group in partition.groups or ()}
+
+    def may_change(node: Node) -> bool:
+        return (node.kind != "input" or node in owned) and node not in graph.outputs
+
+    return in_place(jobs, graph.outputs, may_change)
+
+
+def _require_decomposed(graph: Graph, target: Target) -> None:
+    is_parallel = target.capabilities.gpu and target.scope == "device"
+    for node in graph.nodes():
+        may_collide = is_parallel and node.kind == "scatter" and not node.attr.unique and node.args[2].size
+        if node.kind in ("update", "sort") or may_collide:
+            phase = "canonicalise" if node.kind == "update" else "decompose"
+            raise SuggesterError(
+                f"no kernel for {target.name} runs this {node.kind}, and no pass of the phase {phase!r} has replaced "
+                "it; is one disabled?"
+            )
+
+
+def _has_run(graph: Graph) -> bool:
+    """Whether some scatter writes into the result of another."""
+    return any(x.kind == "scatter" and beneath_reshapes(x.args[0]).kind == "scatter" for x in graph.nodes())
+
+
+def _in_order(node: Node) -> Node | None:
+    """Lanes and threads fold a row in any order, so a reduction that does not commute is run as a scan."""
+    source = node.args[0] if node.kind == "pick" else node
+    if node.kind != "pick" or source.kind != "reduce" or source.attr.commutative or reduced_length(source) <= SHORT:
+        return None
+    return scans.reduce_in_order(source)[int(node.attr)] if node.size else None
+
+
+def _as_result(node: Node) -> Node:
+    """A result that only reshapes another node is that node's buffer. A scalar has none, so a kernel writes it out."""
+    node = beneath_reshapes(node)
+    return graphs.view(node, (), ()) if node.kind == "scalar" else node

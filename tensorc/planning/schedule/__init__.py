@@ -1,0 +1,1 @@
+"""The cost model, and the search among the schedules that passes suggest."""

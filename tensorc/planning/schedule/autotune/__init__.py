@@ -1,0 +1,1 @@
+"""The schedules that are worth timing. `runtime/autotune/` times them."""

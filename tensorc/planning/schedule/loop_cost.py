@@ -1,0 +1,120 @@
+"""What one step of a resident loop costs, when lanes or threads take a row each and when they share one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+
+from ...ir import index
+from ...ir.kernel import SMALL, Array, Call, Kernel, Repeat, is_direct, trips
+from ...ir.target import DeviceCapabilities
+from ...ir.walk import walk
+from .instructions import function_instructions, instructions
+
+_INNER_STEPS = 16
+"""What a loop within a loop is taken to run."""
+_CYCLE = 0.5e-9
+_WAIT = 4
+"""Cycles from one instruction of a GPU thread to its next."""
+_BARRIER = 60
+_LANES_A_UNIT = 64
+
+
+def varying(repeat: Repeat, known: Collection[Array]) -> set[Array]:
+    """The arrays of a row that differ between the rows of one vector, given those that are `known` to."""
+    found = set(known)
+    while True:
+        count = len(found)
+        for call in repeat.calls:
+            found.update(_varying_results(call, found))
+        if repeat.conditional and repeat.states[-1].array in found:
+            found.update(state.array for state in repeat.states)
+        if len(found) == count:
+            return found
+
+
+def _varying_results(call: Call, found: set[Array]) -> list[Array]:
+    kernel = call.kernel
+    own = {array for array, given in zip(kernel.arrays, call.arrays) if given in found}
+    if kernel.form != "map" or any(x.op == "fold" for x in kernel.exprs):
+        return call.written * bool(own)
+    differing = [
+        store.array for store in kernel.stores if any(x.op == "load" and x.attr[0] in own for x in walk(store.exprs))
+    ]
+    return [call.arrays[kernel.arrays.index(array)] for array in differing]
+
+
+def by_row(repeat: Repeat) -> list[Array]:
+    """The arrays that lie elsewhere for each row."""
+    return [window.array for window in (*repeat.captures, *repeat.states) if window.start is not index.ZERO]
+
+
+def largest(kernel: Kernel) -> int:
+    """The most elements that one call of a loop takes at once."""
+    assert kernel.repeat is not None
+    calls = [call.kernel for call in kernel.repeat.body]
+    return max((each.rows * (largest(each) if each.repeat else each.length) for each in calls), default=1)
+
+
+def _work(kernel: Kernel) -> int:
+    """The instructions of one thread that does it all."""
+    if kernel.repeat:
+        return kernel.rows * _INNER_STEPS * (1 + sum(_work(call.kernel) for call in kernel.repeat.body))
+    steps = sum(function_instructions(scan.step) for scan in kernel.scans) + 2
+    products = 2 * math.prod(kernel.product.shape) if kernel.product else 0
+    return sum(trips(x.free) * instructions([x]) for x in kernel.exprs) + kernel.rows * kernel.length * steps + products
+
+
+def _scattered(repeat: Repeat, differing: set[Array], apart: Collection[Array]) -> int:
+    """Accesses in a step that rows cannot make together: at indices that differ, or in arrays that lie `apart`."""
+    count = 0
+    for call in repeat.body:
+        kernel, given = call.kernel, dict(zip(call.kernel.arrays, call.arrays))
+        if kernel.repeat:
+            windows = (*kernel.repeat.captures, *kernel.repeat.states)
+            inner, far = ([x.array for x in windows if given[x.whole] in group] for group in (differing, apart))
+            count += kernel.rows * _INNER_STEPS * _scattered(kernel.repeat, varying(kernel.repeat, inner), far)
+            continue
+        for array, at in kernel.accesses:
+            is_data = any(x.op == "load" and given[x.attr[0]] in differing for x in walk([at]))
+            count += trips(at.free) * (is_data or given[array] in apart)
+    return count
+
+
+def gathers(kernel: Kernel) -> bool:
+    """Whether neighbouring rows or positions read or write at places that follow from data."""
+    if kernel.repeat:
+        return bool(_scattered(kernel.repeat, varying(kernel.repeat, by_row(kernel.repeat)), ()))
+    inner = [*kernel.axes[-1:], *(sweep.position for sweep in kernel.sweeps)]
+    return any(not is_direct(at, index.ZERO, var) for _, at in kernel.accesses for var in inner)
+
+
+def _shared_work(kernel: Kernel, width: int, gpu: bool) -> float:
+    """The instructions of each of `width` lanes or threads that share a kernel."""
+    if kernel.repeat and kernel.rows == 1:
+        return _INNER_STEPS * sum(_shared_work(call.kernel, width, gpu) for call in kernel.repeat.body)
+    elements = kernel.rows * kernel.length
+    used = 1 if kernel.in_order or (gathers(kernel) and not gpu) else min(width, elements)
+    waits = (_BARRIER // _WAIT if gpu else 10) * (elements > 1) * (1 + len(kernel.sweeps) + 2 * len(kernel.scans))
+    return _work(kernel) / used + waits
+
+
+def step_seconds(kernel: Kernel, device: DeviceCapabilities) -> float:
+    repeat, schedule = kernel.repeat, kernel.schedule
+    assert repeat is not None
+    if schedule.across:
+        large = [x for x in by_row(repeat) if x.size > (SMALL if device.gpu else 1)]
+        apart = large if device.gpu else [x.array for x in repeat.captures if x.array in large]
+        scattered = _scattered(repeat, varying(repeat, by_row(repeat)), apart) * (
+            8 if device.gpu else 2 * schedule.lanes
+        )
+        work = 1.0 + sum(_work(call.kernel) for call in repeat.body) + scattered
+    else:
+        width = schedule.threads if device.gpu else device.vector_bytes // 4
+        work = 1.0 + sum(_shared_work(call.kernel, width, device.gpu) for call in repeat.body)
+    if device.gpu:
+        threads = kernel.rows * schedule.row_threads * max(32 // schedule.threads, 1)
+        crowding = max(threads / device.units, schedule.threads) / _LANES_A_UNIT
+        return work * max(_WAIT, crowding) * _CYCLE
+    strips = math.ceil(kernel.rows / schedule.lanes)
+    return work * strips * _CYCLE / 2 / (math.sqrt(min(strips, device.units)) if schedule.grain else 1)

@@ -1,0 +1,39 @@
+"""Which of a CPU kernel's loads its lanes would gather, and a task could copy first for less."""
+
+from __future__ import annotations
+
+from ...ir import index
+from ...ir.kernel import Kernel, trips
+from ...ir.scalar import TRUE, Expr
+from ...ir.walk import walk
+
+_MOST_ELEMENTS = 1 << 20
+"""Of one copy that each task takes whole."""
+_MOST_TERMS = 1024
+"""Of one column of a tile."""
+REUSE = 16
+"""The reads of each element that repay gathering it."""
+
+
+def packable(kernel: Kernel) -> dict[Expr, Expr]:
+    """Each load, and the variable that the lanes follow in it."""
+    if kernel.product or kernel.repeat or kernel.in_order or len(kernel.axes) < 1 + kernel.schedule.across:
+        return {}
+    lanes = kernel.axes[-1:] if kernel.schedule.across else [sweep.position for sweep in kernel.sweeps]
+    loads = (x for x in kernel.exprs if x.op == "load" and x.args[1] is TRUE and not x.attr[0].written)
+    gathered = {x: var for x in loads for var in lanes if index.stride(x.args[0], var) not in (None, 0, 1, -1)}
+    return {x: var for x, var in gathered.items() if _follows_loops(x, kernel) and _repays(x, var, kernel)}
+
+
+def _follows_loops(x: Expr, kernel: Kernel) -> bool:
+    return x.free.isdisjoint(kernel.scalars) and all(y.op not in ("bounded", "load", "pick") for y in walk(x.args))
+
+
+def _repays(x: Expr, across: Expr, kernel: Kernel) -> bool:
+    """Whether many rows read it, or it can be turned a square at a time."""
+    if not kernel.schedule.across:
+        return trips(x.free) <= _MOST_ELEMENTS and trips(set(kernel.axes) - x.free) >= REUSE
+    lines, terms = kernel.axes[-2], trips(x.free - set(kernel.axes))
+    if index.extent(lines) < REUSE:
+        return False
+    return terms == 1 and index.stride(x.args[0], lines) == 1 if lines in x.free else terms <= _MOST_TERMS
