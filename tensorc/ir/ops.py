@@ -1,28 +1,57 @@
-"""The elementwise operations: one row each, with its NumPy meaning, its cost and its spelling."""
+"""What the compiler knows of an elementwise operation. The rows themselves are in `mathlib.table`."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
-
-import numpy as np
 
 from .dtypes import DType, bool_, complex64, complex128, float64
 
-PHILOX_MULTIPLIERS, PHILOX_KEY_STEPS, PHILOX_ROUNDS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85), 10
+Definitions = Mapping[str | tuple[DType, ...], Callable[..., Any]]
+"""Formulas in the scalar language, by the operands' dtype: NumPy's letters for its kinds, or the dtypes themselves.
+
+A real operand is an `Expr`, and a complex one a pair of them.
+"""
 
 
 @dataclass(frozen=True)
+class Partial:
+    """The partial derivative `times / over`, either of which is 1 if it is not given.
+
+    Each is tensor code, `(xp, y, *operands)`, where `xp` holds the elementwise functions and `y` is the result.
+    A tangent is multiplied by the derivative, and a cotangent by its conjugate.
+    """
+
+    times: Callable[..., Any] | None = None
+    over: Callable[..., Any] | None = None
+    negated: bool = False
+    overflows: bool = False
+    """`times` may be infinite where the operands are finite."""
+    absorbs: bool = False
+    """A zero of `times` gives zero, even beside NaN."""
+
+
+@dataclass(frozen=True)
+class Transpose:
+    """A partial derivative that is no factor, such as a selection, as the linear map of a cotangent `g`."""
+
+    pull: Callable[..., Any]
+    """Tensor code, `(xp, g, y, *operands)`. It may give None for zero."""
+
+
+@dataclass(frozen=True, eq=False)
 class Op:
     """An operation on operands that share one dtype; promotion has already happened."""
 
     name: str
     numpy: Callable[..., Any]
     arity: int
-    kinds: str = "biufc"
-    """The kinds of dtype that it takes. With none, it is only for uint32."""
+    definitions: Definitions
+    partials: tuple[Partial | Transpose | None, ...] = ()
+    """One for each operand, and None where it is zero. An operation without them cannot be differentiated."""
+    _: KW_ONLY
     result: str = "same"
     """The result's dtype: "same" as the operands', "bool", "real" or "complex"."""
     cost: int = 1
@@ -30,6 +59,29 @@ class Op:
     commutative: bool = False
     libm: str | None = None
     """The C library's name for it, which is also CUDA's and OpenCL's. Such results are not exactly rounded."""
+    fast: Definitions = field(default_factory=dict)
+    """What takes the place of a definition under `math="fast"`."""
+    rounded: bool = False
+    """Its results are values of their dtype already, however narrow that is."""
+    analytic: bool = True
+    """On complex numbers, each partial derivative is one complex factor."""
+
+    @functools.cached_property
+    def kinds(self) -> str:
+        """The kinds of which it takes every dtype."""
+        return "".join(key for key in self.definitions if isinstance(key, str))
+
+    @property
+    def is_stepwise(self) -> bool:
+        """Whether its derivative is zero."""
+        return bool(self.partials) and not any(self.partials)
+
+    def definition(self, dtype: DType, fast: bool = False) -> Callable[..., Any] | None:
+        """The formula for operands of `dtype`, if it takes them."""
+        for key, formula in (*(self.fast.items() if fast else ()), *self.definitions.items()):
+            if dtype.kind in key if isinstance(key, str) else dtype in key:
+                return formula
+        return None
 
     def result_dtype(self, operand: DType) -> DType:
         if self.result == "complex":
@@ -37,95 +89,16 @@ class Op:
         return {"same": operand, "bool": bool_, "real": operand.real}[self.result]
 
 
-def _erf(x: Any) -> Any:
-    return np.vectorize(math.erf, otypes=[np.float64])(x)
-
-
-def _erfc(x: Any) -> Any:
-    return np.vectorize(math.erfc, otypes=[np.float64])(x)
-
-
-def _fma(a: Any, b: Any, c: Any) -> Any:
-    return np.longdouble(a) * np.longdouble(b) + np.longdouble(c)
-
-
-def _complex(real: Any, imag: Any) -> Any:
-    return np.stack(np.broadcast_arrays(real, imag), axis=-1).view(np.result_type(real, np.complex64))[..., 0]
-
-
-def _philox(key0: Any, key1: Any, a: Any, b: Any, c: Any, d: Any, word: Any) -> Any:
-    for _ in range(PHILOX_ROUNDS):
-        first, second = (x.astype(np.uint64) * np.uint64(y) for x, y in zip((a, c), PHILOX_MULTIPLIERS))
-        mixed = (second >> 32) ^ b ^ key0, second, (first >> 32) ^ d ^ key1, first
-        a, b, c, d = (x.astype(np.uint32) for x in mixed)
-        key0, key1 = key0 + PHILOX_KEY_STEPS[0], key1 + PHILOX_KEY_STEPS[1]
-    return np.choose(word, (a, b, c, d))
-
-
-def _function(name: str, cost: int, kinds: str = "fc") -> Op:
-    ufunc = getattr(np, name)
-    return Op(name, ufunc, ufunc.nin, kinds, cost=cost, libm=name)
-
-
-_TABLE = (
-    Op("add", np.add, 2, commutative=True),
-    Op("subtract", np.subtract, 2, "iufc"),
-    Op("multiply", np.multiply, 2, commutative=True),
-    Op("divide", np.divide, 2, "fc", cost=6),
-    # For the chain rule: a strong zero, in the first operand, gives zero even beside NaN. So does either absorbing one.
-    Op("strong_multiply", lambda a, b: np.where(a == 0, 0, a * b), 2, "fc"),
-    Op("strong_divide", lambda a, b: np.where(a == 0, 0, a / b), 2, "fc", cost=6),
-    Op("absorbing_multiply", lambda a, b: np.where((a == 0) | (b == 0), 0, a * b), 2, "fc"),
-    Op("floor_divide", np.floor_divide, 2, "iuf", cost=24),
-    Op("remainder", np.remainder, 2, "iuf", cost=24),
-    Op("negative", np.negative, 1, "iufc"),
-    Op("abs", np.abs, 1, result="real"),
-    Op("sign", np.sign, 1, "iufc", cost=3),
-    Op("maximum", np.maximum, 2, cost=2),
-    Op("minimum", np.minimum, 2, cost=2),
-    Op("fma", _fma, 3, "f"),
-    Op("sqrt", np.sqrt, 1, "fc", cost=6),
-    Op("floor", np.floor, 1, "f"),
-    Op("ceil", np.ceil, 1, "f"),
-    Op("trunc", np.trunc, 1, "f"),
-    Op("round", np.rint, 1, "fc"),
-    Op("copysign", np.copysign, 2, "f", cost=2),
-    Op("nextafter", lambda x, toward: np.where(x == toward, toward, np.nextafter(x, toward)), 2, "f", cost=8),
-    Op("equal", np.equal, 2, result="bool", commutative=True),
-    Op("not_equal", np.not_equal, 2, result="bool", commutative=True),
-    Op("less", np.less, 2, result="bool"),
-    Op("less_equal", np.less_equal, 2, result="bool"),
-    Op("isnan", np.isnan, 1, "fc", "bool"),
-    Op("isinf", np.isinf, 1, "fc", "bool"),
-    Op("isfinite", np.isfinite, 1, "fc", "bool"),
-    Op("signbit", np.signbit, 1, "f", "bool"),
-    Op("bitwise_and", np.bitwise_and, 2, "biu", commutative=True),
-    Op("bitwise_or", np.bitwise_or, 2, "biu", commutative=True),
-    Op("bitwise_xor", np.bitwise_xor, 2, "biu", commutative=True),
-    Op("bitwise_invert", np.invert, 1, "biu"),
-    Op("bitwise_left_shift", np.left_shift, 2, "iu", cost=2),
-    Op("bitwise_right_shift", np.right_shift, 2, "iu", cost=2),
-    Op("real", np.real, 1, "c", "real", cost=0),
-    Op("imag", np.imag, 1, "c", "real", cost=0),
-    Op("conj", np.conj, 1, "c"),
-    Op("complex", _complex, 2, "f", "complex", cost=0),
-    Op("erf", _erf, 1, "f", cost=24, libm="erf"),
-    Op("erfc", _erfc, 1, "f", cost=32, libm="erfc"),
-    _function("pow", 60, "iufc"),
-    _function("hypot", 16, "f"),
-    _function("atan2", 32, "f"),
-    *(_function(name, 14) for name in ("exp", "expm1")),
-    *(_function(name, 20) for name in ("log", "log1p", "log2", "log10", "sin", "cos", "tanh")),
-    *(_function(name, 28) for name in ("tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh")),
-    # Of uint32 alone: a key of two words, a counter of four, and which word of their block.
-    Op("philox", _philox, 7, "", cost=6),
-    # `where` takes a bool first. The rest take the result's dtype from their node: `narrow` is the cast that ends
-    # an accumulation, which a fused epilogue may put off, and `materialise` is a copy that is always stored.
-    Op("where", np.where, 3),
-    Op("cast", np.asarray, 1),
-    Op("narrow", np.asarray, 1, "f"),
-    Op("materialise", np.asarray, 1, cost=0),
-    Op("bitcast", np.asarray, 1, "iuf", cost=0),
-)
-OPS = {op.name: op for op in _TABLE}
+OPS: dict[str, Op] = {}
 CONVERSIONS = ("cast", "narrow", "materialise", "bitcast")
+"""The operations that take the result's dtype from their node."""
+
+
+def define(*rows: Op) -> None:
+    """Add operations. Graphs and caches know one by its name, so a name keeps its meaning."""
+    for op in rows:
+        if op.name in OPS:
+            raise ValueError(f"there is already an elementwise operation named {op.name!r}")
+        if len(op.partials) not in (0, op.arity):
+            raise ValueError(f"{op.name} has {op.arity} operands, but {len(op.partials)} partial derivatives")
+        OPS[op.name] = op

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ..errors import VerificationError
 from . import index
-from .dtypes import INDEX, bool_, int64, uint32
+from .dtypes import INDEX, bool_, int64
 from .graph import Graph, Node, pick
 from .ops import CONVERSIONS, OPS
 
@@ -47,8 +47,7 @@ def _map(node: Node) -> Checks:
     operands = node.args[1:] if op.name == "where" else node.args
     yield op.name != "where" or node.args[0].dtype is bool_, "the condition is not bool"
     yield all(arg.dtype is operands[0].dtype for arg in operands), "the operands' dtypes differ"
-    takes = operands[0].dtype.kind in op.kinds if op.kinds else operands[0].dtype is uint32
-    yield takes, f"{op.name} does not take {operands[0].dtype}"
+    yield op.definition(operands[0].dtype) is not None, f"{op.name} does not take {operands[0].dtype}"
     yield op.name in CONVERSIONS or node.dtype is op.result_dtype(operands[0].dtype), "the result's dtype is wrong"
 
 

@@ -1,9 +1,10 @@
 """What each elementwise operation means in the scalar language, for every dtype, with NumPy's answers.
 
-Everything here is branch-free, so that a renderer may run it on all the lanes of a vector at once. A routine that
-has a C library function's name means that function, and a renderer may spell its own built-in instead.
+`table` has a row for each. Every formula is branch-free, so that a renderer may run it on all of a vector's lanes.
+A routine that has a C library function's name means that function, and a renderer may spell its own built-in instead.
 """
 
+from . import table  # noqa: F401 - it defines the operations
 from .conversions import Value, decode, encode, literal, round_to
 from .operations import apply, is_rounded, multiply_add
 

@@ -1,4 +1,4 @@
-"""Arithmetic on integers and bools. The 8- and 16-bit dtypes arrive in an int32, and the caller wraps them."""
+"""Arithmetic on integers. The 8- and 16-bit dtypes arrive in an int32, and the caller wraps them."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import operator
 from collections.abc import Callable
 
 from ..ir.scalar import Expr, routine, select
-from .philox import philox
-from .toolkit import at_least, at_most, choose
+from .toolkit import choose
 
 
 def _known(x: Expr) -> int | None:
@@ -32,10 +31,10 @@ def _was_rounded_up(rest: Expr, divisor: Expr) -> Expr:
 def floor_divide(a: Expr, b: Expr) -> Expr:
     """The divisors 0 and -1 give a * b: zero, and the wrapped negation."""
     divisor = _safe_divisor(b)
-    quotient = a // divisor
+    whole = a // divisor
     if _is_signed(a):
-        quotient = select(_was_rounded_up(a - quotient * divisor, divisor), quotient - 1, quotient)
-    return select(divisor.eq(b), quotient, a * b)
+        whole = select(_was_rounded_up(a - whole * divisor, divisor), whole - 1, whole)
+    return select(divisor.eq(b), whole, a * b)
 
 
 @routine
@@ -46,7 +45,7 @@ def floor_remainder(a: Expr, b: Expr) -> Expr:
     return select(_was_rounded_up(rest, divisor), rest + divisor, rest) if _is_signed(a) else rest
 
 
-def _floor_divide(a: Expr, b: Expr) -> Expr:
+def quotient(a: Expr, b: Expr) -> Expr:
     """Under a positive constant, a negative `a` is divided as its complement, which is not negative."""
     divisor = _known(b)
     if divisor is None or divisor <= 0:
@@ -59,11 +58,11 @@ def _floor_divide(a: Expr, b: Expr) -> Expr:
     return ((a ^ negative) // b) ^ negative
 
 
-def _remainder(a: Expr, b: Expr) -> Expr:
+def remainder(a: Expr, b: Expr) -> Expr:
     divisor = _known(b)
     if divisor is None or divisor <= 0:
         return floor_remainder(a, b)
-    return a & (divisor - 1) if divisor.bit_count() == 1 else a - _floor_divide(a, b) * b
+    return a & (divisor - 1) if divisor.bit_count() == 1 else a - quotient(a, b) * b
 
 
 def _is_within_width(count: Expr) -> Expr:
@@ -87,6 +86,9 @@ def _shift(plain: Callable[[Expr, Expr], Expr], guarded: Callable[[Expr, Expr], 
     return lambda x, count: (plain if _known(count) in range(x.dtype.bits) else guarded)(x, count)
 
 
+shifted_left, shifted_right = _shift(operator.lshift, shift_left), _shift(operator.rshift, shift_right)
+
+
 @routine
 def integer_power(base: Expr, exponent: Expr) -> Expr:
     """By squaring. A negative exponent, which NumPy refuses, gives the fraction's integer part."""
@@ -105,36 +107,15 @@ def repeated_product(base: Expr, count: int) -> Expr:
     return root * root * base if count % 2 else root * root
 
 
-def _power(base: Expr, exponent: Expr) -> Expr:
+def power(base: Expr, exponent: Expr) -> Expr:
     count = _known(exponent)
     return integer_power(base, exponent) if count is None or count < 0 else repeated_product(base, count)
 
 
-def _sign(x: Expr) -> Expr:
+def magnitude(x: Expr) -> Expr:
+    return select(x < 0, -x, x)
+
+
+def sign(x: Expr) -> Expr:
     positive = choose(x > 0, 1, 0, x.dtype)
     return select(x < 0, -1, positive) if _is_signed(x) else positive
-
-
-INTEGER: dict[str, Callable[..., Expr]] = {
-    "floor_divide": _floor_divide,
-    "remainder": _remainder,
-    "abs": lambda x: select(x < 0, -x, x) if _is_signed(x) else x,
-    "sign": _sign,
-    "maximum": at_least,
-    "minimum": at_most,
-    "bitwise_left_shift": _shift(operator.lshift, shift_left),
-    "bitwise_right_shift": _shift(operator.rshift, shift_right),
-    "pow": _power,
-    "philox": philox,
-}
-BOOL: dict[str, Callable[..., Expr]] = {
-    "add": operator.or_,
-    "multiply": operator.and_,
-    "abs": lambda x: x,
-    "maximum": operator.or_,
-    "minimum": operator.and_,
-    "equal": lambda a, b: ~(a ^ b),
-    "not_equal": operator.xor,
-    "less": lambda a, b: ~a & b,
-    "less_equal": lambda a, b: ~a | b,
-}

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ..ir.graph import Loop, Node
+from ..ir.ops import OPS
 from ..ir.walk import walk
 from . import markers
 from .nodes import is_inexact
-
-STEPWISE = ("floor", "ceil", "trunc", "round", "floor_divide", "bitcast")
-"""The maps whose derivative is zero."""
 
 
 def active_nodes(leaves: Iterable[Node], nodes: Sequence[Node]) -> set[Node]:
@@ -33,7 +31,7 @@ def _varies_with(node: Node) -> Sequence[Node]:
     if node.kind == markers.KIND:
         _, inputs, closed, _ = node.attr.split(node.args)
         return (*inputs, *closed)
-    return () if node.op in STEPWISE else node.args
+    return () if node.kind == "map" and OPS[node.op].is_stepwise else node.args
 
 
 def active_states(loop: Loop, wanted: Sequence[bool]) -> set[int]:

@@ -14,13 +14,14 @@ from typing import NamedTuple
 from ..ir import graph, views
 from ..ir.dtypes import DType
 from ..ir.graph import Function, Jumps, Node, Scan
+from ..ir.ops import OPS
 from ..ir.pieces import expand, size_node, where
 from ..ir.walk import walk
 from ..ops.conversion import cast
 from ..ops.scans import build_scan
 from ..tensor.promotion import promote
 from .backward import accumulate, backpropagate
-from .derivatives import ANALYTIC, map_cotangents
+from .derivatives import map_cotangents
 from .nodes import Cotangents, along, is_constant, is_inexact, total
 
 _MAPS = {"map": map_cotangents}
@@ -145,7 +146,7 @@ def _is_analytic(step: Function, states: Sequence[Node]) -> bool:
     for node in walk(step.results):
         if is_inexact(node) and any(arg in reached for arg in node.args):
             reached[node] = None
-    return all(node.dtype.kind == "c" and (not node.args or node.op in ANALYTIC) for node in reached)
+    return all(x.dtype.kind == "c" and (not x.args or (x.kind == "map" and OPS[x.op].analytic)) for x in reached)
 
 
 def _carried(slopes: Slopes, count: int) -> list[tuple[int, int]]:

@@ -1,11 +1,10 @@
 """What renderers count on: that every operation has a formula, how wide its values are, and how long it is."""
 
-import numpy as np
 import pytest
 
 from tensorc import mathlib
 from tensorc.ir.dtypes import ALL, complex64, float32, float64
-from tensorc.ir.ops import CONVERSIONS, OPS, Op
+from tensorc.ir.ops import CONVERSIONS, OPS
 from tensorc.ir.scalar import variable
 from tensorc.ir.walk import walk
 
@@ -62,11 +61,3 @@ def test_fast_math_names_what_hardware_may_approximate(name):
 def test_the_common_functions_stay_short_enough_to_be_memory_bound(name, dtype, most):
     free = ("constant", "variable", "bitcast", "call")
     assert sum(expr.op not in free for expr in set(steps(formula(OPS[name], dtype)))) <= most
-
-
-def test_a_new_operation_without_a_formula_takes_the_c_librarys(monkeypatch):
-    monkeypatch.setitem(OPS, "cbrt", Op("cbrt", np.cbrt, 1, "fc", libm="cbrt"))
-    (call,) = formula(OPS["cbrt"], float32)
-    assert (call.op, call.attr) == ("libm", "cbrt")
-    with pytest.raises(NotImplementedError, match="cbrt has no formula for complex64"):
-        formula(OPS["cbrt"], complex64)

@@ -8,15 +8,14 @@ import tensorc as tc
 from tensorc.ir import graph, index
 from tensorc.ir.ops import OPS
 from tensorc.ops.elementwise import apply
-from tensorc.transforms.derivatives import DERIVATIVES
 
-SMOOTH = [op for op in OPS.values() if op.name in DERIVATIVES and op.name not in ("where", "cast", "narrow", "bitcast")]
+SMOOTH = [op for op in OPS.values() if op.partials and op.name not in ("where", "cast", "narrow", "bitcast")]
 OPERATIONS = [(op.name, kind) for op in SMOOTH for kind in "fc" if kind in op.kinds and op.name != "materialise"]
 
 
 def test_every_operation_on_floats_has_a_rule():
     needed = {op.name: op.arity for op in OPS.values() if set(op.kinds) & set("fc") and op.result != "bool"}
-    assert {name: len(rules) for name, rules in DERIVATIVES.items()} == needed
+    assert {op.name: len(op.partials) for op in OPS.values() if op.partials} == needed
 
 
 @pytest.mark.parametrize(("name", "kind"), OPERATIONS)

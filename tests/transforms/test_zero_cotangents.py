@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 import tensorc as tc
-from tensorc.ir.ops import OPS
+from tensorc.ir.ops import CONVERSIONS, OPS
 from tensorc.ops.elementwise import apply
-from tensorc.transforms.derivatives import DERIVATIVES
 
-MAPS = [name for name in DERIVATIVES if name not in ("where", "cast", "narrow", "bitcast", "materialise")]
+MAPS = [name for name, op in OPS.items() if op.partials and name not in ("where", *CONVERSIONS)]
 BAD = [0.0, -1.0, 1.0, 1e300, np.inf, -np.inf, np.nan]
 
 
