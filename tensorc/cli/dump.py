@@ -32,7 +32,7 @@ def _dump(arguments: argparse.Namespace) -> int:
 
 def _one_file(kernels: list[Located], target: Target) -> str:
     names = distinct(plain_name(each.step) for each in kernels)
-    return dump([Located(renamed(step, name, target), place) for (step, place), name in zip(kernels, names)])
+    return dump([each._replace(step=renamed(each.step, name, target)) for each, name in zip(kernels, names)])
 
 
 def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

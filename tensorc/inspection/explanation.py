@@ -47,6 +47,10 @@ def boundaries(plan: Plan) -> dict[int, list[str]]:
     found: dict[int, list[str]] = {}
 
     def visit(part: Plan) -> None:
+        reading = collections.defaultdict(list)
+        for place, step in enumerate(part.steps):
+            for node in dict.fromkeys(step.binding.reads):
+                reading[node].append(place)
         for place, step in enumerate(part.steps):
             if isinstance(step, Replay):
                 visit(step.setup)
@@ -54,9 +58,10 @@ def boundaries(plan: Plan) -> dict[int, list[str]]:
                 continue
             lines = found[len(found)] = []
             for node in step.binding.writes:
-                if readers := [x for x in part.steps[place + 1 :] if node in x.binding.reads]:
+                if readers := [part.steps[later] for later in reading[node] if later > place]:
                     source = node.args[0] if node.kind == "pick" else node
                     why = reasons.get(source) or _plain_reason(source, node in part.outputs, readers, bool(partitions))
+                    why = "a segment of the graph ends here" if node in part.cuts else why
                     names = ", ".join(x.kernel.name if isinstance(x, Step) else "a replayed loop" for x in readers)
                     lines.append(f"{_operation(source)} {node.dtype}{list(node.shape)} is stored for {names}: {why}")
 
@@ -86,9 +91,10 @@ def explain(plan: Plan, disabled: frozenset[str]) -> str:
     kernels, stored = locate(plan), boundaries(plan)
     lines = [f"{counted(len(kernels), 'kernel')} for {plan.target.name}", *map(_line, verdicts(plan, None))]
     lines += [f"  disabled  {printable(name)}" for name in sorted(disabled)]
-    for number, (step, place) in enumerate(kernels):
+    for step, place, number, launches in kernels:
         lines += ["", f"{step.kernel.name}: {operations(step)}      {place}".rstrip()]
         lines += [f"  work      {work(step)}", f"  schedule  {step.kernel.schedule}"]
+        lines += [f"  launches  {launches}"] * (launches > 1)
         lines += [f"  not fused {line}" for line in stored[number]]
         lines += map(_line, verdicts(plan, number))
     return "\n".join(lines)

@@ -23,6 +23,7 @@ from ..tracing.capture import Traced
 from ..tracing.environment import Environment
 from ..tracing.inputs import Inputs
 from ..tracing.results import Computed
+from ..tracing.variants import donated
 from .formulas import Parts, translate
 from .text import distinct, identifier
 
@@ -58,6 +59,8 @@ class Interface:
     formulas: dict[Node, Parts] = field(default_factory=dict)
     """The scalars that follow from `numbers`. The others keep their values."""
     conditions: list[str] = field(default_factory=list)
+    donated: list[Port] = field(default_factory=list)
+    """The inputs that a jitted call updates in place."""
 
 
 def of_tensors(results: Any) -> Interface:
@@ -119,6 +122,7 @@ def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[
         ],
         formulas={node: found for node, slot in slots.items() if (found := formulas[slot])},
         conditions=conditions,
+        donated=[inputs[place] for place in donated(traced, given_inputs)],
     )
 
 

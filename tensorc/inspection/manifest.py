@@ -62,7 +62,7 @@ def describe(plan: Plan, interface: Interface, name: str) -> tuple[Entry, bytes]
         "outputs": list(map(_port, interface.outputs)),
         "buffers": [{"name": buffer, "bytes": nbytes} for buffer, nbytes in writer.sizes.items()],
         "fault": "fault" if "fault" in writer.sizes else None,
-        "kernels": [_kernel(*each) for each in locate(plan)],
+        "kernels": [_kernel(each.step, each.place) for each in locate(plan)],
         "steps": [_clear("fault", 4)] * ("fault" in writer.sizes) + steps,
     }
     return manifest, bytes(data)

@@ -78,7 +78,9 @@ def _best_times(plan: Plan, interface: Interface, device: KernelDevice) -> dict[
         latest[step.kernel.name] = Timing(before.seconds + seconds, before.launches + 1, total)
 
     # Under their plain names they are the kernels that really run, and the cache may have them.
-    launches = [renamed(step, plain_name(step), plan.target).launch for step in steps]
+    distinct = {step.kernel.name: step for step in steps}
+    plain = {name: renamed(step, plain_name(step), plan.target).launch for name, step in distinct.items()}
+    launches = [plain[step.kernel.name] for step in steps]
     launchers = debug.Timed(device, steps, device.load(launches), note)
     run = PlanRunner(device, plan, list(interface.values), launchers)
     values = [x if node.kind == "scalar" else _buffer(x, device) for node, x in interface.values.items()]

@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from .. import registry, settings
+from ..ir.graph import Node
 from ..ir.schedule import Schedule
 from ..ir.target import Target
-from ..planning.plan import make_plan
+from ..planning.plan import Plan
 from ..runtime.autotune.database import Records
 from ..runtime.device import Device
 from ..runtime.kernel_device import KernelDevice
 from ..tensor.tensor import Tensor
 from ..tracing import pytree
+from .as_run import plan_as_run
 from .explanation import explain
 from .interface import Interface, of_call, of_tensors
 from .sources import dump, locate
+from .text import printable
 
 
 @dataclass(frozen=True)
@@ -36,15 +41,17 @@ class CompiledKernel:
 
 
 class Program:
-    """The kernels that compute some tensors on one target, in the order that they run. `tc.compile` makes one."""
+    """The kernels that compute some tensors on one target, each once, as they first run. `tc.compile` makes one."""
 
     def __init__(self, interface: Interface, target: str | None) -> None:
-        self._interface, self._disabled = interface, settings.current().disable
-        plan = make_plan(interface.graph, _target(interface.device, target), distinct_names=True)
-        device = interface.device.home
-        if settings.current().tune and plan.target == device.target:
-            plan = Records(device, settings.current()).applied(plan)
-        self._plan = plan
+        self._disabled, chosen = settings.current().disable, _target(interface.device, target)
+        self._plan = _planned(interface, chosen, ())
+        """What is saved and measured: it leaves its inputs as they are."""
+        donated = [port.node for port in interface.donated]
+        self._shown = plan = _planned(interface, chosen, donated) if donated else self._plan
+        # The constants of a long graph that have become arguments.
+        numbers = {x: x.attr.value for x in _scalars(self._plan) if x not in interface.values}
+        self._interface = dataclasses.replace(interface, values=interface.values | numbers)
         self.target: str = plan.target.name
         self.kernels: list[CompiledKernel] = []
         for each in locate(plan):
@@ -59,7 +66,10 @@ class Program:
     @property
     def source(self) -> str:
         """All the kernels as one file, which defines each helper once."""
-        return dump(locate(self._plan))
+        notes = [
+            f"// {printable(port.label)} is donated, and so updated in place.\n" for port in self._interface.donated
+        ]
+        return "".join(notes) + dump(locate(self._shown))
 
     @property
     def inputs(self) -> dict[str, Tensor]:
@@ -68,7 +78,7 @@ class Program:
 
     def explain(self) -> str:
         """What was fused and scheduled, what was not and why, and what each suggestion would cost."""
-        return explain(self._plan, self._disabled)
+        return explain(self._shown, self._disabled)
 
     def save(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
         """Write the source and a manifest, and for C a header with the entry point `<name>_run`. Returns the folder.
@@ -126,6 +136,17 @@ def compile(*tensors: Any, target: str | None = None, **keywords: Any) -> Progra
 def source(*tensors: Any, target: str | None = None, **keywords: Any) -> str:
     """The source of the kernels behind these tensors or this call, as one file that compiles alone. See `compile`."""
     return compile(*tensors, target=target, **keywords).source
+
+
+def _planned(interface: Interface, target: Target, donated: Collection[Node]) -> Plan:
+    plan, device = plan_as_run(interface.graph, target, donated), interface.device.home
+    if settings.current().tune and target == device.target:
+        return Records(device, settings.current()).applied(plan)
+    return plan
+
+
+def _scalars(plan: Plan) -> list[Node]:
+    return [node for step in plan.steps for node in step.binding.scalars]
 
 
 def _target(device: Device, name: str | None) -> Target:

@@ -71,7 +71,7 @@ class _Page:
     def program(self, anchor: str, chapter: Chapter) -> dict[str, Any]:
         plan, timings = chapter.plan, chapter.timings
         located, stored = sources.locate(plan), explanation.boundaries(plan)
-        kernels = [self._kernel(f"{anchor}-{n + 1}", n, each, chapter, stored[n]) for n, each in enumerate(located)]
+        kernels = [self._kernel(f"{anchor}-{x.number + 1}", x.number, x, chapter, stored[x.number]) for x in located]
         device, used = plan.target.capabilities, {each.step.kernel.schedule.instruction for each in located}
         peaks = {"arithmetic": device.flops} | {x.name: x.flops for x in device.matrix_instructions if x.name in used}
         points = [kernel["point"] for kernel in kernels if kernel["point"]]

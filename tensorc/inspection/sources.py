@@ -12,6 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..ir.graph import Node, Origin
+from ..ir.kernel import Kernel
 from ..ir.target import Target
 from ..planning.plan import Plan, Replay, Step, render
 from .text import counted, printable
@@ -26,17 +27,30 @@ class Located(NamedTuple):
     step: Step
     place: str
     """The user's file and line, or nothing."""
+    number: int = 0
+    """The place of its first launch among the plan's."""
+    launches: int = 1
+    """How many of the plan's launches it is. A loop's steps are not counted."""
 
 
-def locate(plan: Plan, around: Origin | None = None) -> list[Located]:
-    """Every kernel. One that only passes and libraries built has the line of its reader, or of its loop."""
+def locate(plan: Plan) -> list[Located]:
+    """Each kernel once, in the order of their first launches."""
+    found: dict[Kernel, Located] = {}
+    for number, each in enumerate(_located(plan)):
+        first = found.get(each.step.kernel) or each._replace(number=number, launches=0)
+        found[each.step.kernel] = first._replace(launches=first.launches + 1)
+    return list(found.values())
+
+
+def _located(plan: Plan, around: Origin | None = None) -> list[Located]:
+    """Every launch. One that only passes and libraries built has the line of its reader, or of its loop."""
     readers: dict[Node, Origin | None] = {}
     found: list[Located] = []
     for step in reversed(plan.steps):
         origin = step.binding.origin or next(filter(None, map(readers.get, step.binding.writes)), around)
         readers |= dict.fromkeys(step.binding.reads, origin)
         if isinstance(step, Replay):
-            found[:0] = [*locate(step.setup, origin), *locate(step.advance, origin)]
+            found[:0] = [*_located(step.setup, origin), *_located(step.advance, origin)]
         else:
             found.insert(
                 0, Located(step, f"{printable(os.path.basename(origin.file))}:{origin.line}" if origin else "")
@@ -83,6 +97,7 @@ def header(kernel: Located) -> str:
     step, launch = kernel.step, kernel.step.launch
     work = counted(launch.blocks, "block" if launch.threads > 1 else "task")
     work += f", {launch.scratch_bytes} bytes of scratch" * bool(launch.scratch_bytes)
+    work += f", launched {kernel.launches} times" * (kernel.launches > 1)
     sizes = ", ".join(f"{size}\0=\0{value}" for size, value in zip(launch.size_names, launch.sizes))
     lines = textwrap.wrap(f"{launch.name}: {operations(step)}", max(_WIDTH - 6 - len(kernel.place), 60))
     lines[-1] += f"      {kernel.place}".rstrip()

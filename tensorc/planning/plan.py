@@ -70,6 +70,8 @@ class Plan:
     """The nodes whose buffers are the results: each is an input, is empty, or is written by a step."""
     steps: tuple[Step | Replay, ...]
     decisions: tuple[Decision, ...]
+    cuts: frozenset[Node] = frozenset()
+    """What one segment of a long graph stores for later ones."""
 
     def launches(self) -> Iterator[Step]:
         """Every kernel, those of replayed loops too."""
@@ -79,18 +81,23 @@ class Plan:
 
 def make_plan(graph: Graph, target: Target, distinct_names: bool = False) -> Plan:
     """Plan under the current options. With `distinct_names`, the kernels can stand together in one file."""
-    planner = _Planner(target, distinct_names)
-    donated = {node for node in graph.nodes() if type(node.attr) is Donated}
-    return planner.plan(planner.manager.run("program", planner.manager.run("canonicalise", graph)), donated)
+    return Planner(target, distinct_names).program(graph)
 
 
-class _Planner:
-    def __init__(self, target: Target, distinct_names: bool) -> None:
-        self.target, self.distinct_names = target, distinct_names
+class Planner:
+    def __init__(self, target: Target, distinct_names: bool, shares_names: bool = False) -> None:
+        """If it `shares_names`, only kernels that differ get distinct ones."""
+        self.target, self.distinct_names, self.shares_names = target, distinct_names, shares_names
+        self.launches = 0
+        """How many there are before the next. Decisions name a kernel by that."""
         self.manager = PassManager(target, settings.current())
         self.seen: collections.Counter[str] = collections.Counter()
         self.rendered: dict[Kernel, tuple[Kernel, Launch]] = {}
         """A graph that a Python loop built has the same kernel many times."""
+
+    def program(self, graph: Graph) -> Plan:
+        donated = {node for node in graph.nodes() if type(node.attr) is Donated}
+        return self.plan(self.manager.run("program", self.manager.run("canonicalise", graph)), donated)
 
     def plan(self, graph: Graph, owned: Collection[Node] = ()) -> Plan:
         jobs, outputs = make_jobs(self.manager, graph, owned, self._loop_job)
@@ -103,17 +110,21 @@ class _Planner:
         return Job.of_loop(node)
 
     def _step(self, job: Job) -> Step:
-        kernel, number = job.kernel, self.seen.total()
+        kernel, number = job.kernel, self.launches
         assert kernel is not None
         _require_dtypes(kernel, self.target)
-        self.seen[kernel.name] += 1
-        if self.distinct_names and self.seen[kernel.name] > 1:
-            kernel = dataclasses.replace(kernel, name=f"{kernel.name}_{self.seen[kernel.name]}")
-        if kernel not in self.rendered:
-            self.rendered[kernel] = self._scheduled(kernel, number)
+        self.launches += 1
+        if kernel not in self.rendered or (self.distinct_names and not self.shares_names):
+            self.rendered[kernel] = self._scheduled(self._named(kernel), number)
         kernel, launch = self.rendered[kernel]
         steps = _steps(job.loop, roofline(kernel, self.target.capabilities)) if job.loop else None
         return Step(kernel, job.binding, launch, steps)
+
+    def _named(self, kernel: Kernel) -> Kernel:
+        self.seen[kernel.name] += 1
+        if self.distinct_names and self.seen[kernel.name] > 1:
+            return dataclasses.replace(kernel, name=f"{kernel.name}_{self.seen[kernel.name]}")
+        return kernel
 
     def _scheduled(self, kernel: Kernel, number: int) -> tuple[Kernel, Launch]:
         """Only the rendering that is kept records the decisions within a loop."""

@@ -90,10 +90,9 @@ def _prepare_segments(
 ) -> Prepared:
     """A constant may be an argument of one segment and written into another, so the whole takes none."""
     leaves = dict.fromkeys(node for node in nodes if node.kind in ("input", "scalar"))
-    outputs, groups = segments.with_groups(nodes, outputs)
+    outputs, pieces = segments.split(nodes, outputs, donated)
     parts, fixed = [], {}
-    pieces = segments.cut(walk(outputs) if groups else nodes, outputs, alone=groups)
-    for (stores, results, stand_ins), spent in zip(pieces, segments.written_over(pieces, outputs, donated)):
+    for (stores, results, stand_ins), spent in pieces:
         run, needed = _prepare_whole(walk(results), results, device, spent)
         taken = [stand_ins[leaf] for leaf in spent if leaf in stand_ins]
         parts.append(segments.Part(run, [stand_ins.get(leaf, leaf) for leaf in needed], stores, taken))
@@ -101,29 +100,56 @@ def _prepare_segments(
     return Prepared(segments.SegmentRunner(parts, list(leaves), fixed, outputs, donated), list(leaves))
 
 
-def _prepare_whole(nodes: list[Node], outputs: Sequence[Node], device: Device, donated: Collection[Node]) -> Prepared:
-    outputs, nodes, wired, varying = _generalised(nodes, outputs)
+class Template(NamedTuple):
+    """A graph, less the values that its plan takes as arguments."""
+
+    key: Hashable
+    """Graphs with the same one share a plan."""
+    outputs: Sequence[Node]
+    leaves: list[Node]
+    spent: tuple[int, ...]
+    """The places of the leaves that are donated."""
+
+    def with_parameters(self) -> tuple[Graph, list[Node]]:
+        """The graph to plan, and what stands in it for each leaf."""
+        leaves = self.leaves
+        parameters = [_parameter(leaf, place in self.spent) for place, leaf in enumerate(leaves)]
+        spread = [x if x.shape == leaf.shape else graph.view(x, (), leaf.shape) for x, leaf in zip(parameters, leaves)]
+        return Graph(graph.replace(self.outputs, dict(zip(leaves, spread)))), parameters
+
+
+def template(
+    nodes: list[Node], outputs: Sequence[Node], donated: Collection[Node], history: Callable[[Hashable], History]
+) -> Template:
+    outputs, nodes, wired, varying = _generalised(nodes, outputs, history)
     leaves = [node for node in nodes if node.kind in ("input", "scalar") or node in varying]
     given = set(leaves)
     details = tuple([(node.shape, None if node in given else node.attr) for node in nodes])
-    spent = () if _watchers else tuple([place for place, leaf in enumerate(leaves) if leaf in donated])
+    spent = tuple([place for place, leaf in enumerate(leaves) if leaf in donated])
+    return Template((wired, details, spent), outputs, leaves, spent)
+
+
+def _history(outline: Hashable) -> History:
+    return _histories.get(outline, History)
+
+
+def _prepare_whole(nodes: list[Node], outputs: Sequence[Node], device: Device, donated: Collection[Node]) -> Prepared:
+    found = template(nodes, outputs, () if _watchers else donated, _history)
     is_new = False
 
     def plan() -> Runner:
         nonlocal is_new
         is_new = True
-        parameters = [_parameter(leaf, place in spent) for place, leaf in enumerate(leaves)]
-        spread = [x if x.shape == leaf.shape else graph.view(x, (), leaf.shape) for x, leaf in zip(parameters, leaves)]
-        general = Graph(graph.replace(outputs, dict(zip(leaves, spread))))
+        general, parameters = found.with_parameters()
         run = device.prepare(general, parameters)
         for watcher in _watchers:
             run = watcher(run, general, parameters, device)
         return run
 
-    run = _plans.get((wired, details, spent, device, settings.current().for_plans(), registry.version), plan)
+    run = _plans.get((found.key, device, settings.current().for_plans(), registry.version), plan)
     if not is_new:
         totals.cache_hits += kernel_count(run)
-    return Prepared(run, leaves)
+    return Prepared(run, found.leaves)
 
 
 def _has_program_passes() -> bool:
@@ -131,14 +157,16 @@ def _has_program_passes() -> bool:
 
 
 def _has_varied(nodes: list[Node], outputs: Sequence[Node]) -> bool:
-    general, _, _, varying = _generalised(nodes, outputs)
+    general, _, _, varying = _generalised(nodes, outputs, _history)
     return general is not outputs or bool(varying)
 
 
-def _generalised(nodes: list[Node], outputs: Sequence[Node]) -> tuple[Sequence[Node], list[Node], Wiring, set[Node]]:
+def _generalised(
+    nodes: list[Node], outputs: Sequence[Node], history: Callable[[Hashable], History]
+) -> tuple[Sequence[Node], list[Node], Wiring, set[Node]]:
     """The outputs to plan, their nodes and wiring, and the constants among those that have been seen to vary."""
     wired = wiring(nodes, outputs)
-    general, varying = _histories.get(wired.outline, History).observe(nodes, outputs)
+    general, varying = history(wired.outline).observe(nodes, outputs)
     if general is not outputs:
         nodes = walk(general)
         wired = wiring(nodes, general)

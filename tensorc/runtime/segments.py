@@ -93,6 +93,15 @@ def cut(nodes: Sequence[Node], outputs: Sequence[Node], alone: Collection[Node] 
     return [*segments, _segment([node for node in dict.fromkeys(outputs) if node not in stand_ins], stand_ins)]
 
 
+def split(
+    nodes: list[Node], outputs: Sequence[Node], donated: Collection[Node]
+) -> tuple[Sequence[Node], list[tuple[Segment, list[Node]]]]:
+    """The nodes that stand for the outputs of a long graph, and its segments, each with what it may write over."""
+    outputs, groups = with_groups(nodes, outputs)
+    pieces = cut(walk(outputs) if groups else nodes, outputs, alone=groups)
+    return outputs, list(zip(pieces, written_over(pieces, outputs, donated)))
+
+
 def _segment(stores: list[Node], stand_ins: dict[Node, Node]) -> Segment:
     done = rebuilt(stores, stand_ins.get)
     used = {stand_ins[node]: node for node in done if node in stand_ins}

@@ -29,7 +29,7 @@ class Variant:
         self._outside_ids = frozenset(map(id, (*self.outside, *arrays, *(x.array for x in environment.memories))))
         self._in_order = sorted(enumerate(self.results), key=lambda entry: {Viewed: 1, Again: 2}.get(type(entry[1]), 0))
         """A view comes after its base, and a repeat after what it repeats."""
-        self.donated = _donated(traced, inputs)
+        self.donated = donated(traced, inputs)
         own = dict(traced.own)
         donors = [node for node, place in own.items() if place in self.donated]
         self.run, needed = execute.prepare(traced.outputs, self.device, donors)
@@ -95,10 +95,10 @@ class Variant:
         return build(self.outline, made, objects)
 
 
-def _donated(traced: Traced, inputs: Inputs) -> list[int]:
+def donated(traced: Traced, inputs: Inputs) -> list[int]:
     """The sources that it changes only a little of. One that an error must leave whole is not written in place."""
     changed = {number: traced.outputs[output] for number, output in traced.written.items()}
     small = [n for n, x in changed.items() if beneath_reshapes(x).args and traced.own.get(beneath_small_writes(x)) == n]
     if small and checks_indices(traced.outputs):
-        small = [number for number in small if not inputs.buffers[number].borrowed]
+        small = [number for number in small if not (inputs.buffers[number] and inputs.buffers[number].borrowed)]
     return [] if traced.errors else small

@@ -1,0 +1,52 @@
+"""`tc.compile` shows the kernels that run, for long graphs and donated arguments too."""
+
+import numpy as np
+import pytest
+from saved_programs import run_in_c
+
+import tensorc as tc
+from tensorc.runtime import segments
+
+
+@pytest.fixture
+def short_segments(monkeypatch):
+    for name, value in {"MOST_WHOLE": 16, "_SHORTEST": 8, "_LONGEST": 16}.items():
+        monkeypatch.setattr(segments, name, value)
+
+
+def descend(x):
+    for number in range(30):
+        x = x - x.sum() / (number + 100)
+        x[2] = number
+    return x
+
+
+def test_a_long_graph_shows_each_of_its_kernels_once(short_segments, tmp_path):
+    start = np.arange(50.0)
+    result = descend(tc.asarray(start, device="cpu"))
+    program = tc.compile(result)
+    launches = [each.launch for each in program._plan.launches()]
+    assert [kernel.name for kernel in program.kernels] == list(dict.fromkeys(each.name for each in launches))
+    assert len(program.kernels) < len(launches) / 2 and "times" in program.source
+    assert "a segment of the graph ends here" in program.explain()
+
+    before = tc.stats().launches
+    np.testing.assert_allclose(result.numpy(), descend(start))
+    assert tc.stats().launches - before == len(launches)
+    status, (saved,) = run_in_c(program.save(tmp_path), [start])
+    assert status == 0
+    np.testing.assert_allclose(saved, descend(start))
+    assert "Measured on cpu" in program.report(tmp_path / "report.html").read_text()
+
+
+def test_a_donated_argument_is_shown_updated_in_place():
+    @tc.jit
+    def mark(table, value):
+        table[3] = value
+
+    table = tc.asarray(np.zeros((4096, 8), np.float32), device="cpu")
+    program, before = tc.compile(mark, table, 1.0), tc.stats().launches
+    mark(table, 1.0)
+    assert tc.stats().launches - before == len(program.kernels) == 1
+    assert program.kernels[0].bytes == 8 * 4
+    assert program.source.startswith("// table is donated")
