@@ -90,7 +90,7 @@ def _amx_obstacle(product: Product) -> str | None:
 
 
 def _amx_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
-    """The sums and a slab of `b` take under half of a 2 MB cache, which two threads may share.
+    """The sums and a k-tile of `b` take under half of a 2 MB cache, which two threads may share.
 
     32 rows of `a` stay in the first-level cache. Each tile packs its own operands, so tiles shrink only to give
     every core a task.

@@ -17,7 +17,7 @@ from tensorc.planning.schedule.autotune.neighbours import around
 from tensorc.planning.schedule.product_cost import shared_bytes
 from tensorc.registry import Suggester, Suggestion
 
-_SLAB = 256
+_K_TILE = 256
 """The k that a CPU packs at once. It sets how a product's sums are grouped."""
 _NARROW_TILE = 48
 """With fewer columns, a CPU's tall tile does little with each row of `a` that it packs. A square one packs less."""
@@ -112,7 +112,7 @@ def _turned_tile(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any] |
 
 
 def _gpu_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
-    """Those that the registers and the shared memory can hold, with two slabs in flight where there is room."""
+    """Those that the registers and the shared memory can hold, with two k-tiles in flight where there is room."""
     words = product.dtype.parts * product.total[0].dtype.itemsize // 4
     for (m, n, k), (rows, columns), teams in _GPU_TILES:
         threads = m * n // (rows * columns) * teams
@@ -130,20 +130,20 @@ def _gpu_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -> 
 
 
 def _cpu_tile(kernel: Kernel, product: Product, device: DeviceCapabilities) -> dict[str, Any]:
-    """Three quarters of the registers hold sums. A packed slab of `b` takes half of a typical second-level cache."""
+    """Three quarters of the registers hold sums. A packed k-tile of `b` takes half of a typical second-level cache."""
     batches, m, n, k = product.shape
     lanes, parts = kernel.schedule.lanes, product.dtype.parts
     vectors = max(min(device.vector_registers // (8 * parts), math.ceil(n / lanes)), 1)
     rows = min(device.vector_registers * 3 // (4 * vectors * parts) - (parts - 1), 8)
     columns = vectors * lanes
-    widest = device.vector_bytes * 8192 // (_SLAB * parts * product.total[0].dtype.itemsize)
+    widest = device.vector_bytes * 8192 // (_K_TILE * parts * product.total[0].dtype.itemsize)
     across = math.ceil(n / widest)
     tasks = min(2 * device.units, math.ceil(batches * m * n * k / 2**22))
     down = max(math.ceil(m / 528), min(math.ceil(tasks / (batches * across)), m // 192))
     across = max(across, min(math.ceil(tasks / (batches * down)), math.ceil(n / (2 * columns))))
     while across > 1 and n / across < min(_NARROW_TILE, m / down / 2):
         down, across = 2 * down, math.ceil(across / 2)
-    tile = rows * math.ceil(m / down / rows), columns * math.ceil(n / across / columns), _SLAB
+    tile = rows * math.ceil(m / down / rows), columns * math.ceil(n / across / columns), _K_TILE
     return {"tile": tile, "registers": (rows, columns), "staged": True}
 
 

@@ -72,7 +72,7 @@ class Suggester(ABC):
     order: float = 1000
     """Its place in a phase, lowest first. Equals run as they were registered."""
     trusted: bool = False
-    """What it returns is verified only under `verify=True`. A subclass does not inherit this."""
+    """It reads no tensor, and what it returns is verified only under `verify=True`. No subclass inherits this."""
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
@@ -188,7 +188,7 @@ def _by_name(added: Iterable[Suggester]) -> dict[str, Suggester]:
 
 
 def _discover(group: str, add: Callable[[EntryPoint], None]) -> None:
-    """Take in a group's entry points, once. That comes before any plan that could use them, so none is out of date."""
+    """Take in a group's entry points, once."""
     with _discovering:
         if group not in _discovered:
             _discovered.add(group)
@@ -203,6 +203,7 @@ def _add_suggester(entry: EntryPoint) -> None:
         warnings.warn(f"{error}. tensorc goes on without it.", RuntimeWarning, stacklevel=1)
     else:
         _suggesters.setdefault(suggester.name, suggester)
+        _changed()  # loading it may have planned something
 
 
 def _add_renderer(entry: EntryPoint) -> None:

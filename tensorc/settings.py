@@ -47,8 +47,15 @@ class Options:
         return hash(tuple(getattr(self, x.name) for x in dataclasses.fields(self) if x.hash is not False))
 
     def passes(self, phase: str) -> list[registry.Suggester]:
-        disabled = self.disable | _BY_THE_BATCH if self.batch_invariant else self.disable
-        return registry.suggesters(phase, disabled, self.suggesters)
+        if phase not in self._passes or self._passes[phase][0] != registry.version:
+            disabled = self.disable | _BY_THE_BATCH if self.batch_invariant else self.disable
+            self._passes[phase] = registry.version, registry.suggesters(phase, disabled, self.suggesters)
+        return self._passes[phase][1]
+
+    @functools.cached_property
+    def _passes(self) -> dict[str, tuple[int, list[registry.Suggester]]]:
+        """Those of each phase, as of a version of the registry."""
+        return {}
 
     def for_plans(self) -> Options:
         """Without what only matters while an expression is built."""

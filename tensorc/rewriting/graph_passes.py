@@ -128,27 +128,27 @@ class _Rewriter:
     def __init__(self, rule: Rule) -> None:
         self._rule = rule
         self._done: dict[Node, Node] = {}
-        """What each node has settled as."""
+        """The fixed point of each node."""
         self._next: dict[Node, Node] = {}
 
     def closed(self, roots: Sequence[Node], leaves: Sequence[Node], known: Mapping[Node, Node]) -> tuple[Node, ...]:
         """Rewrite what is computed from `leaves` alone. Those that are `known` are seen as their constants."""
         stand_ins = _stand_ins([leaf for leaf in leaves if leaf not in known])
         opened = graph.replace(roots, {**stand_ins, **known})
-        settled = self._settle_all(opened)
-        if settled == opened:
+        final = self._fixed_points(opened)
+        if final == opened:
             return tuple(roots)
         own = {stand_in: leaf for leaf, stand_in in stand_ins.items()}
         # The number of steps of a loop that the pass built is a scalar, which no call would supply.
-        numbers = [x for x in walk(settled) if x.kind == "scalar" and isinstance(x.attr, Number)]
-        return graph.replace(settled, own | {x: graph.constant(x.attr.value, x.dtype) for x in numbers})
+        numbers = [x for x in walk(final) if x.kind == "scalar" and isinstance(x.attr, Number)]
+        return graph.replace(final, own | {x: graph.constant(x.attr.value, x.dtype) for x in numbers})
 
-    def _settle_all(self, roots: Sequence[Node]) -> tuple[Node, ...]:
+    def _fixed_points(self, roots: Sequence[Node]) -> tuple[Node, ...]:
         for node in walk(roots, stop=self._done.__contains__):
-            self._settle(node)
+            self._follow(node)
         return tuple([self._done[root] for root in roots])
 
-    def _settle(self, start: Node) -> None:
+    def _follow(self, start: Node) -> None:
         """Follow one node through all that it becomes, so that a rule with no end shows at its first match."""
         done, pending, steps, most = self._done, [start], 0, _SPARE_STEPS
         while pending:
@@ -186,9 +186,9 @@ class _Rewriter:
         loop, (count, *captured) = node.attr, node.args
         own = _stand_ins([loop.step, *loop.states])
         opened = graph.replace(loop.roots, own | dict(zip(loop.captures, captured)))
-        if (settled := self._settle_all(opened)) == opened:
+        if (final := self._fixed_points(opened)) == opened:
             return None
-        (step, *states), changed = own.values(), loop.with_roots(settled)
+        (step, *states), changed = own.values(), loop.with_roots(final)
         built = build_loop(count, step, states, changed.initial, changed.results)
         return graph.loop(dataclasses.replace(built.attr, conditional=loop.conditional), count, built.args[1:])
 

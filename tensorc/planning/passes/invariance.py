@@ -28,7 +28,7 @@ _COLUMNS = 32
 """A row is folded in a multiple of so many interleaved runs, so that neighbouring threads read adjacent memory."""
 _CPU_SCAN = 4096
 """The longest scan that one lane takes whole, unless it is a sum, which would drift."""
-_PART, _SLAB = 2048, 256
+_PART, _K_TILE = 2048, 256
 """The most terms that one product adds up, and that a CPU adds in one chain."""
 _LEAST_SIDE = 5
 """Of a product that is worth tiling. It changes the speed alone."""
@@ -64,14 +64,14 @@ def regroups(kernel: Kernel, device: DeviceCapabilities) -> bool:
     if kernel.product is None or kernel.product.dtype.kind not in "fc":
         return False
     plain = Schedule(**{name: getattr(schedule, name) for name in _HARMLESS})
-    return schedule != plain or not schedule.tile or not (device.gpu or schedule.tile[2] == _SLAB)
+    return schedule != plain or not schedule.tile or not (device.gpu or schedule.tile[2] == _K_TILE)
 
 
 def plainly_tiled(kernel: Kernel, device: DeviceCapabilities) -> Kernel:
     """For a product to which no pass has offered a schedule that keeps its order."""
     if device.gpu:
         return kernel.scheduled(tile=(32, 32, 16), registers=(4, 4), threads=64, lanes=4, staged=True)
-    return kernel.scheduled(tile=(32, 32, _SLAB), registers=(4, 4), lanes=4, staged=True)
+    return kernel.scheduled(tile=(32, 32, _K_TILE), registers=(4, 4), lanes=4, staged=True)
 
 
 def _rounds(function: Function) -> bool:
@@ -134,16 +134,16 @@ def _product(node: Node, device: DeviceCapabilities) -> Node:
     if device.units > 1 and min(node.shape[1:]) >= _LEAST_SIDE and a.shape[2] > 1:
         of_part = functools.partial(graph.contract, in_order=True)
     else:
-        of_part = functools.partial(_chains, slab=_PART if device.gpu else _SLAB)
+        of_part = functools.partial(_chains, k_tile=_PART if device.gpu else _K_TILE)
     parts = math.ceil(a.shape[2] / _PART)
-    total = _sum(of_part(*_cut(a, b, _SLAB * math.ceil(a.shape[2] / parts / _SLAB))), node.shape)
+    total = _sum(of_part(*_cut(a, b, _K_TILE * math.ceil(a.shape[2] / parts / _K_TILE))), node.shape)
     return elementwise("add", total, graph.constant(0, node.dtype))  # a tile's padding may add a zero too
 
 
-def _chains(a: Node, b: Node, slab: int) -> Node:
+def _chains(a: Node, b: Node, k_tile: int) -> Node:
     """What a tiled product gives, without tiles."""
     result, dtype = (*a.shape[:2], b.shape[2]), a.dtype.accumulator
-    a, b = _cut(a, b, slab)
+    a, b = _cut(a, b, k_tile)
     shape = (a.shape[0], *result[1:], a.shape[2])
     batch, m, n, k = index.axes(shape)
     factors = [graph.cast(graph.view(x, at, shape), dtype) for x, at in ((a, (batch, m, k)), (b, (batch, k, n)))]

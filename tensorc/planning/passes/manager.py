@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -46,7 +45,7 @@ class PassManager:
     def __init__(self, target: Target, options: Options, decisions: list[Decision] | None = None) -> None:
         self.target, self.options = target, options
         self.decisions = [] if decisions is None else decisions
-        self.passes = functools.cache(options.passes)
+        self.passes = options.passes
 
     def optimise(self, graph: Graph) -> Graph:
         if self.options.batch_invariant:
@@ -125,9 +124,13 @@ class PassManager:
                 verify_launch(changed, launch, self.target)
 
 
+def running(suggester: Suggester) -> contextlib.AbstractContextManager[None]:
+    return blaming(f"the suggester {suggester.name!r}") if suggester.trusted else _running_untrusted(suggester)
+
+
 @contextlib.contextmanager
-def running(suggester: Suggester) -> Iterator[None]:
-    """A pass may compute with tensors itself. Those are planned without it, or there would be no end."""
+def _running_untrusted(suggester: Suggester) -> Iterator[None]:
+    """It may compute with tensors itself. Those are planned without it, or there would be no end."""
     with settings.without(suggester.name), blaming(f"the suggester {suggester.name!r}"):
         yield
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -33,10 +34,11 @@ class InLoopScheduler:
     def __call__(self, kernel: Kernel, scope: str) -> Kernel:
         """Each pass in turn may improve on the schedule so far. A tie goes to the suggestion."""
         search = Search(PassManager(dataclasses.replace(self.target, scope=scope), self.options))
+        seconds = functools.cache(lambda schedule: search.seconds(kernel.scheduled(**vars(schedule))))
         for suggester in self.passes:
             if legal := list(self._legal(search.manager, suggester, kernel)):
-                costs = [search.seconds(changed) / suggestion.speedup for changed, suggestion in legal]
-                if min(costs) <= search.seconds(kernel):
+                costs = [seconds(changed.schedule) / suggestion.speedup for changed, suggestion in legal]
+                if min(costs) <= seconds(kernel.schedule):
                     kernel, suggestion = legal[costs.index(min(costs))]
                     self._record(suggester, kernel, suggestion.description, taken=True)
         return kernel

@@ -11,8 +11,8 @@ from ...ir.target import DeviceCapabilities
 from ...ir.walk import walk
 from .instructions import instructions
 
-_SLAB_SECONDS = 0.3e-6
-"""The least that a block takes for one slab, since it waits for its loads."""
+_K_TILE_SECONDS = 0.3e-6
+"""The least that a block takes for one k-tile, since it waits for its loads."""
 
 
 def seconds(kernel: Kernel, product: Product, device: DeviceCapabilities) -> float:
@@ -42,13 +42,13 @@ def _by_multiply_adds(kernel: Kernel, product: Product, turns: int, device: Devi
     """Reading a thread's operands, and staging the block's, add to each multiply-add. The weights fit an H100."""
     schedule = kernel.schedule
     (tile_m, tile_n, depth), (rows, columns) = schedule.tile, schedule.registers
-    slabs = math.ceil(product.shape[3] / depth)
+    k_tiles = math.ceil(product.shape[3] / depth)
     reading = (0.6 if schedule.staged else 8) * (rows + columns) / (rows * columns)
     staging = 6 * (tile_m + tile_n) / (tile_m * tile_n)
-    terms = tile_m * tile_n * (slabs * depth + 4 * schedule.row_threads) * product.dtype.parts**2
+    terms = tile_m * tile_n * (k_tiles * depth + 4 * schedule.row_threads) * product.dtype.parts**2
     busy = turns * device.units * 2 * terms * (1 + reading + staging) / device.flops
     waves = math.ceil(turns * schedule.threads / (512 if rows * columns >= 32 else 1024))
-    return math.hypot(busy, waves * slabs * _SLAB_SECONDS)
+    return math.hypot(busy, waves * k_tiles * _K_TILE_SECONDS)
 
 
 def tile_pitch(length: int, dtype: DType) -> int:
