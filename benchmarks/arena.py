@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from . import machine, seat, timing
-from .cases import Case, is_gpu
+from .cases import KEPT, Case, is_gpu
 from .contenders import CONTENDERS
 from .results import Cell, Row
 from .worker import CallError, Worker, describe
@@ -103,7 +103,7 @@ class Arena:
 
     def _time(self, row: Row, schedule: timing.Schedule) -> None:
         turns = {name: functools.partial(self._step, row, name, seat.turn) for name in row.cells}
-        for name, seconds in timing.take_turns(turns, schedule, [row.case.baseline]).items():
+        for name, seconds in timing.take_turns(turns, schedule, [row.case.baseline, row.case.baseline + KEPT]).items():
             row.cells[name].seconds = seconds
 
         def leave(name: str) -> None:
@@ -148,6 +148,6 @@ def _together(function: Callable[[str], None], names: Iterable[str]) -> None:
     """For work that is not timed. The slowest to compile goes first."""
     threads = ThreadPoolExecutor(machine.cores())
     try:
-        list(threads.map(function, sorted(names, key=lambda name: name != "torch.compile")))
+        list(threads.map(function, sorted(names, key=lambda name: not name.startswith("torch.compile"))))
     finally:
         threads.shutdown(wait=False, cancel_futures=True)  # after Ctrl-C the arena ends the processes that they wait on

@@ -10,6 +10,10 @@ from .workloads import WORKLOADS, Shape, arrays, programs, quasim, scans
 from .workloads.base import shrink
 from .workloads.spins import INSTANCES
 
+KEPT = "+kept"
+"""Ends the name of a peer in a process where glibc keeps its pages."""
+GRAPHS = "torch.compile+graphs"
+
 
 @dataclass(frozen=True)
 class Case:
@@ -142,6 +146,8 @@ GROUPS = {
     "overheads": _OVERHEADS,
     "cold": ("cold_chain", "cold_encoder"),
 }
+RECORDED = (*GROUPS["networks"], "heat", "k_means", "covariance", "life", "logistic", "call")
+"""The workloads of several short kernels, which tensorc starts as one CUDA graph; and the cost of a call."""
 NAMES = [name for group in GROUPS.values() for name in group]
 
 

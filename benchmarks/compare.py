@@ -17,7 +17,7 @@ ALLOWED = 0.05
 CHECKOUT = Path(__file__).parents[1]
 _PARTS = ("tensorc", "renderers", "suggesters", "pyproject.toml")
 _LEFT_OUT = ("import", "anneal")
-_FIGURES = " {:>17} {:>17} {:>8}  {}"
+_FIGURES = " {:>17} {:>17} {:>8} {:>11}  {}"
 
 
 def export(revision: str, folder: Path) -> Path:
@@ -44,7 +44,12 @@ def is_slower(row: Row) -> bool:
 def measure(case: Case, arena: Arena) -> Row:
     """A slowdown has to show again on new buffers, since where they lie can change a time by several percent."""
     row = arena.measure(case, ["before"], timing.CAREFUL)
-    return arena.measure(case, ["before"], timing.CAREFUL) if is_slower(row) else row
+    if not is_slower(row):
+        return row
+    again = arena.measure(case, ["before"], timing.CAREFUL)
+    for name, cell in again.cells.items():  # by now its kernels are cached
+        cell.first_call = row.cells[name].first_call
+    return again
 
 
 def _line(row: Row, is_judged: bool) -> str:
@@ -54,12 +59,16 @@ def _line(row: Row, is_judged: bool) -> str:
     if before.error:
         return f"{report.label(row.case)} only the later revision runs: {report.brief(before.error)}"
     change, mark = f"{after.median / before.median - 1:+.1%}", "SLOWER" if is_judged and is_slower(row) else ""
-    return (report.label(row.case) + _FIGURES.format(report.timed(before), report.timed(after), change, mark)).rstrip()
+    first = f"{after.first_call / before.first_call - 1:+.0%}" if after.first_call and before.first_call else ""
+    figures = report.timed(before), report.timed(after), change, first, mark
+    return (report.label(row.case) + _FIGURES.format(*figures)).rstrip()
 
 
 def main(run: Run, cases: Sequence[Case], arena: Arena, save: Callable[[], None]) -> int:
     """It returns 1 if a row is slower, fails or changes its answer. At tiny sizes only the answers count."""
-    print(f"\n{report.CASE_HEADER}{_FIGURES.format('before', 'after', 'change', '')}".rstrip(), flush=True)
+    print(
+        f"\n{report.CASE_HEADER}{_FIGURES.format('before', 'after', 'change', 'first call', '')}".rstrip(), flush=True
+    )
     for case in [case for case in cases if not case.cold and case.workload not in _LEFT_OUT]:
         run.rows.append(measure(case, arena))
         print(_line(run.rows[-1], not arena.tiny), flush=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 import os
+import platform
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 import tensorc as tc
 
 from . import memory
-from .cases import is_gpu
+from .cases import GRAPHS, KEPT, is_gpu
 from .workloads import Shape, Workload
 from .workloads.base import leaves
 
@@ -225,6 +226,44 @@ class TorchCompile(Torch):
         return self.namespace.compile(function, fullgraph=True, dynamic=False)
 
 
+class TorchGraphs(TorchCompile):
+    """With CUDA graphs. Its inputs are marked as staying where they are, or each call would copy them."""
+
+    kinds = ("cuda",)
+
+    def compile(self, function: Callable[..., Any]) -> Any:
+        compiler = self.namespace.compiler
+        compiler.reset()
+        compiled = self.namespace.compile(function, fullgraph=True, dynamic=False, mode="reduce-overhead")
+
+        def step(*inputs: Any) -> Any:
+            compiler.cudagraph_mark_step_begin()
+            return compiled(*inputs)
+
+        return step
+
+    def upload(self, array: NDArray[Any]) -> Any:
+        tensor = super().upload(array)
+        self.namespace._dynamo.mark_static_address(tensor)
+        return tensor
+
+
+def _keeping_pages(peer: type[Contender]) -> type[Contender]:
+    class Keeping(peer):  # type: ignore[valid-type, misc]
+        """In a process whose freed memory is reused, as tensorc's is, so that no call pays for page faults."""
+
+        kinds = ("cpu",) * (platform.libc_ver()[0] == "glibc")
+
+        def __init__(self, device: str) -> None:
+            memory.keep_pages()
+            super().__init__(device)
+
+        def peak_bytes(self, call: Call) -> None:
+            """Resident memory does not show it."""
+
+    return Keeping
+
+
 class Triton(Torch):
     library = "triton"
     kinds = ("cuda",)
@@ -275,7 +314,11 @@ PEERS: dict[str, type[Contender]] = {
     "triton": Triton,
     "dwave": Dwave,
 }
-CONTENDERS = {"tensorc": Tensorc, "before": Tensorc, "forward": Forward, **PEERS}
+PAGES_KEPT = {
+    name + KEPT: _keeping_pages(PEERS[name]) for name in ("numpy", "jax.jit", "torch", "torch.compile", "numba")
+}
+"""tinygrad's captured functions keep their buffers as it is."""
+CONTENDERS = {"tensorc": Tensorc, "before": Tensorc, "forward": Forward, **PEERS, **PAGES_KEPT, GRAPHS: TorchGraphs}
 """`before` is another revision's tensorc."""
 
 

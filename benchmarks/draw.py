@@ -15,7 +15,19 @@ from pathlib import Path
 from . import cases, report, results
 from .results import Row, Run
 
-_COLUMNS = ("Work", "Size", "tensorc", "Fastest peer", "Ratio", "Other peers", "Of the limit", "First call", "Peak")
+_COLUMNS = (
+    "Work",
+    "Size",
+    "tensorc",
+    "Fastest peer",
+    "Ratio",
+    "As installed",
+    "Other peers",
+    "Of the limit",
+    "First call",
+    "Peak",
+)
+_AS_INSTALLED = _COLUMNS.index("As installed")
 _WIN, _LOSS = "#0072b2", "#d55e00"
 
 
@@ -38,13 +50,21 @@ def merge(runs: Iterable[Run]) -> dict[str, Run]:
 def _cells(row: Row) -> list[str]:
     work = [f"`{row.case.name}` {row.case.dtype}".strip(), row.case.shape]
     if row.error:
-        return [*work, "**failed**", "", "", report.brief(row.error), "", "", ""]
+        return [*work, "**failed**", "", "", "", report.brief(row.error), "", "", ""]
     own, ratio = row.cells["tensorc"], row.ratio()
     peer = f"{report.starred(row, row.fastest)} {report.timed(row.cells[row.fastest])}" if ratio else "none answered"
     shown = f"**{report.ratio(ratio)}**" if ratio and round(ratio, 2) < 1 else report.ratio(ratio)
     rest = [report.others(row), *(f"{name} failed" for name, cell in row.cells.items() if cell.error)]
     costs = report.share(row), report.duration(own.first_call), report.memory(own.peak_bytes)
-    return [*work, report.timed(own), peer, shown, ", ".join(filter(None, rest)), *costs]
+    return [
+        *work,
+        report.timed(own),
+        peer,
+        shown,
+        report.ratio(row.ratio_as_installed),
+        ", ".join(filter(None, rest)),
+        *costs,
+    ]
 
 
 def _line(cells: Iterable[str]) -> str:
@@ -57,11 +77,14 @@ def section(run: Run, image: str) -> str:
     ratios = [ratio for row in run.rows if row.fastest != "forward" and (ratio := row.ratio())]
     losses = sum(round(ratio, 2) < 1 for ratio in ratios)
     summary = f"tensorc is slower than the fastest peer in {losses} of {len(ratios)} rows. Ratios below 1 are in bold."
+    table = [list(_COLUMNS), *map(_cells, run.rows)]
+    if not any(row.ratio_as_installed for row in run.rows):
+        table = [cells[:_AS_INSTALLED] + cells[_AS_INSTALLED + 1 :] for cells in table]
     parts = [
         "\n".join(f"- {name[0].upper()}{name[1:]}: {fact}" for name, fact in facts.items()),
         "\n".join(filter(None, [summary, report.programs(run.rows)])),
         f"![The fastest peer's time over tensorc's, row by row]({image})",
-        "\n".join([_line(_COLUMNS), "|---" * len(_COLUMNS) + "|", *(_line(_cells(row)) for row in run.rows)]),
+        "\n".join([_line(table[0]), "|---" * len(table[0]) + "|", *map(_line, table[1:])]),
         "\n".join(f"- `{row.case.name}`, {row.case.shape}: {row.note}" for row in run.rows if row.note),
     ]
     return "\n\n".join(filter(None, parts))

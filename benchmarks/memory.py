@@ -1,4 +1,4 @@
-"""The peak memory of one warm call, beyond its inputs."""
+"""The peak memory of one warm call, beyond its inputs, and how the process's allocator treats freed memory."""
 
 from __future__ import annotations
 
@@ -10,6 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import tensorc as tc
+
+_TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+
+
+def keep_pages() -> None:
+    """As MALLOC_ARENA_MAX=1, MALLOC_MMAP_MAX_=0 and no trimming do in glibc. Call it before any thread allocates."""
+    for option, value in ((_ARENA_MAX, 1), (_MMAP_MAX, 0), (_TRIM_THRESHOLD, -1)):
+        if not ctypes.CDLL(None).mallopt(option, value):
+            raise OSError(f"glibc refused mallopt({option}, {value})")
 
 
 def resident_peak(call: Callable[[], Any]) -> int | None:

@@ -9,9 +9,11 @@ from .cases import GROUPS, Case
 from .results import Cell, Row
 
 _CASE = "{:<15} {:<10} {:<21}"
-_FIGURES = " {:>17}  {:<14}{:>17} {:>8} {:>6} {:>10} {:>9}"
+_FIGURES = " {:>17}  {:<21}{:>17} {:>8} {:>12} {:>6} {:>10} {:>9}"
 CASE_HEADER = _CASE.format("workload", "dtype", "size")
-HEADER = CASE_HEADER + _FIGURES.format("tensorc", "fastest peer", "", "ratio", "limit", "first call", "peak")
+HEADER = CASE_HEADER + _FIGURES.format(
+    "tensorc", "fastest peer", "", "ratio", "as installed", "limit", "first call", "peak"
+)
 LEGEND = """\
 Times are medians, +- half the distance between the quartiles. A ratio above 1 means that tensorc is the faster.
 Under a row are the other peers and their ratios; * marks the row's baseline. Each timed peer agrees with tensorc.
@@ -25,7 +27,9 @@ Samplers must agree in the mean of a statistic. A run's time includes its start,
 In "anneal" each anneals 64 replicas by its own schedule. tensorc's sweeps rise by 9% at a time, until two counts in
 a row reach the peer's mean cut; the first is then timed, on other seeds.
 dwave-samplers uses one core, and tensorc may use all. Numba's lattice runs with or without threads, as is faster."""
-PAGE_FAULTS = "On a CPU, part of a lead is page faults: tensorc reuses its buffers, and the peers take new memory."
+PAGE_FAULTS = """\
+tensorc reuses its buffers, while glibc gives a peer's large ones back, and each call then pays for page faults.
+So a peer also runs "+kept", with glibc keeping its pages. "As installed" is the ratio without those."""
 
 
 def label(case: Case) -> str:
@@ -37,7 +41,8 @@ def lines(row: Row) -> str:
         return f"{label(row.case)} FAILED: {row.error}"
     own, fastest = row.cells["tensorc"], row.fastest
     peer = (starred(row, fastest), timed(row.cells[fastest])) if fastest else ("none answered", "")
-    figures = timed(own), *peer, ratio(row.ratio()), share(row), duration(own.first_call), memory(own.peak_bytes)
+    ratios = ratio(row.ratio()), ratio(row.ratio_as_installed)
+    figures = timed(own), *peer, *ratios, share(row), duration(own.first_call), memory(own.peak_bytes)
     failures = [f"{name} failed: {brief(cell.error)}" for name, cell in row.cells.items() if cell.error]
     below = [others(row), *failures, row.note, f"BELOW the aim of {row.case.aim:g}x" if row.misses_aim else ""]
     return "\n    ".join([(label(row.case) + _FIGURES.format(*figures)).rstrip(), *filter(None, below)])
@@ -54,14 +59,18 @@ def starred(row: Row, name: str) -> str:
 
 
 def programs(rows: Sequence[Row]) -> str:
-    """The scientist's programs as a whole, beside `jax.jit`."""
-    chosen = [row for row in rows if row.case.name in GROUPS["programs"]]
-    ratios = {row.case.name: found for row in chosen if (found := row.ratio("jax.jit"))}
+    """The scientist's programs as a whole, each beside its fastest peer."""
+    chosen = [row for row in rows if row.case.name in GROUPS["programs"] and row.ratio()]
+    ratios = {row.case.name: row.ratio() or 1 for row in chosen}
     if not ratios:
         return ""
     mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
-    count = f"{len(ratios)} of the {len(GROUPS['programs'])} programs"
-    return f"Against jax.jit, {count} have a geometric mean of {mean:.2f}x. The least is {worst}, {ratios[worst]:.2f}x."
+    installed = [row.ratio_as_installed for row in chosen]
+    both = f" ({statistics.geometric_mean(filter(None, installed)):.2f}x as installed)" if all(installed) else ""
+    return (
+        f"Against the fastest peer of each, {len(ratios)} of the {len(GROUPS['programs'])} programs have a geometric "
+        f"mean of {mean:.2f}x{both}. The least is {worst}, {ratios[worst]:.2f}x."
+    )
 
 
 def limits(found: Mapping[str, float]) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .cases import Case
+from .cases import KEPT, Case
 
 VERSION = 1
 """Of the JSON. It rises when a field changes its meaning or is removed."""
@@ -71,6 +71,12 @@ class Row:
         """Of the peers, if any was timed."""
         medians = {name: cell.median for name, cell in self.timed.items() if name != "tensorc"}
         return min(medians, key=medians.__getitem__, default="")
+
+    @property
+    def ratio_as_installed(self) -> float | None:
+        """Against the fastest peer whose memory is glibc's to give back, if others were timed too."""
+        plain = [name for name in self.timed if name != "tensorc" and not name.endswith(KEPT)]
+        return min(filter(None, map(self.ratio, plain)), default=None) if len(plain) + 1 < len(self.timed) else None
 
     def ratio(self, peer: str = "") -> float | None:
         """Against the fastest peer, unless one is named. It is above 1 where tensorc is the faster."""

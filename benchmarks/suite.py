@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import cold, contenders, limits, report, sampling
 from .arena import PATIENCE, Arena
-from .cases import Case, is_gpu
+from .cases import GRAPHS, KEPT, RECORDED, Case, is_gpu
 from .results import Cell, Row, Run
 from .worker import describe
 from .workloads import WORKLOADS
@@ -31,6 +31,14 @@ def peers_of(case: Case, device: str, allowed: Sequence[str]) -> list[str]:
     names = [name for name in suitable(case, device) if name in (*allowed, "forward")]
     is_sampler = case.workload in (*sampling.CHAINS, "anneal")
     return names or ([] if is_sampler else ["numpy"])
+
+
+def with_twins(case: Case, device: str, peers: Sequence[str]) -> list[str]:
+    """The peers, and the same again with what tensorc gives itself: memory that is reused, and CUDA graphs."""
+    if case.cold or case.workload not in WORKLOADS:
+        return list(peers)
+    twins = [name + KEPT for name in peers] + [GRAPHS] * ("torch.compile" in peers and case.workload in RECORDED)
+    return [*peers, *(name for name in twins if name in contenders.CONTENDERS and contenders.runs_on(name, device))]
 
 
 def measure(case: Case, peers: Sequence[str], arena: Arena, instances: Path | None = None) -> Row:
@@ -70,7 +78,7 @@ def main(
         print(f"limits: {report.limits(run.limits)}")
     print(f"\n{report.HEADER}", flush=True)
     for case in filter(lineups.get, cases):
-        row = measure(case, lineups[case], arena, instances)
+        row = measure(case, with_twins(case, arena.device, lineups[case]), arena, instances)
         limits.apply(run.limits, row)
         run.rows.append(row)
         print(report.lines(row), flush=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks import compare, draw, limits, results, sweep, timing
+from benchmarks import compare, draw, limits, report, results, sweep, timing
 from benchmarks.cases import Case
 from benchmarks.results import Cell, Row, Run
 
@@ -15,6 +15,14 @@ def test_a_ratio_is_of_medians_and_against_the_fastest_peer():
     found = row(tensorc=[1, 2, 2, 3, 50], numpy=[8], numba=[6])
     assert (found.fastest, found.ratio(), found.ratio("numpy")) == ("numba", 3, 4)
     assert (found.cells["tensorc"].spread, found.cells["numpy"].spread) == (0.25, None)
+
+
+def test_a_lead_is_shown_with_and_without_the_peers_page_faults():
+    heat = row("heat", tensorc=[1], numpy=[9], numba=[8], **{"numpy+kept": [2], "numba+kept": [4]})
+    life = row("life", tensorc=[1], numpy=[2], **{"numpy+kept": [0.5]})
+    assert (heat.fastest, heat.ratio(), heat.ratio_as_installed) == ("numpy+kept", 2, 8)
+    assert "mean of 1.00x (4.00x as installed). The least is life, 0.50x" in report.programs([heat, life])
+    assert "| 2.00x | 8.00x |" in draw.section(Run("cpu", {}, rows=[heat]), "image")
 
 
 def test_rounds_alternate_in_order():
