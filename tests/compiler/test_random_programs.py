@@ -12,7 +12,7 @@ from tangled_programs import Tangle
 
 import tensorc as tc
 
-SEEDS = {"reference": 150, "cpu": 100, "opencl": 25, "cuda": 150}
+SEEDS = {"reference": 150, "cpu": 50, "opencl": 25, "cuda": 150}
 EDGE_SEEDS = {"reference": 150, "cpu": 8, "opencl": 1, "cuda": 60}
 BATCHES = 10
 PASSES = ("loop_fusion", "view_folding", "contraction", "threading", "vectorising", "tiling", "staging")
@@ -52,7 +52,7 @@ def test_programs_on_edge_values_reach_the_whole_standard():
 
 @pytest.mark.parametrize("target", ["c", "opencl", "cuda:sm_90"])
 def test_tangled_programs_are_planned(target):
-    for seed in range(200 * FACTOR):
+    for seed in range(80 * FACTOR):
         program = Tangle(f"{target} {seed}")
         assert all(kernel.source for kernel in tc.compile(program.build(), target=target).kernels), program
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import make_reference_embeddings as oracle
 import numpy as np
 import pytest
+from numpy_answers import FACTOR
 
 import tensorc as tc
 
@@ -55,6 +56,13 @@ def copy(folder, tmp_path):
     shutil.copytree(folder, tmp_path / "model", ignore=shutil.ignore_patterns("*.safetensors", "*.bin", "onnx"))
     (tmp_path / "model" / "model.safetensors").symlink_to(folder / "model.safetensors")
     return tmp_path / "model"
+
+
+@pytest.fixture
+def device(device):
+    if device == "opencl" and FACTOR == 1 and not tc.zeros(0).device.is_accelerator:
+        pytest.skip("slow on PoCL: set TENSORC_TEST_SEEDS above 1")
+    return device
 
 
 def encode_short(encoder):

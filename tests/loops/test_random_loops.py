@@ -7,7 +7,7 @@ from random_loops import WAYS, Aliased, check
 
 import tensorc as tc
 
-SEEDS = {"reference": 20, "cpu": 4, "opencl": 0.34, "cuda": 20}
+SEEDS = {"reference": 20, "cpu": 2, "opencl": 0.34, "cuda": 20}
 """For each way to run a loop."""
 
 

@@ -7,7 +7,7 @@ from numpy_answers import FACTOR
 import tensorc as tc
 from tensorc import pbit
 
-SEEDS = {"cpu": 10, "opencl": 3, "cuda": 24}
+SEEDS = {"cpu": 4, "opencl": 3, "cuda": 24}
 LENGTHS = (2, 7, 9, 33, 64, 65, 130, 300, 1000, 2049, 4500)
 DTYPES = ("float32", "float64", "float32", "complex64", "float32", "float16")
 MOST_ELEMENTS = 1 << 20

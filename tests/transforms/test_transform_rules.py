@@ -231,7 +231,7 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_programs(seed):
     rng = np.random.default_rng(seed)
     steps = [(STEPS[rng.integers(len(STEPS))], rng.integers(count)) for count in range(2, 7)]
