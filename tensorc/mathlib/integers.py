@@ -91,11 +91,13 @@ shifted_left, shifted_right = _shift(operator.lshift, shift_left), _shift(operat
 
 @routine
 def integer_power(base: Expr, exponent: Expr) -> Expr:
-    """By squaring. A negative exponent, which NumPy refuses, gives the fraction's integer part."""
-    result, square = select((exponent & 1).ne(0), base, 1), base
-    for place in range(1, base.dtype.bits - _is_signed(base)):
-        square = square * square
-        result = select((exponent & (1 << place)).ne(0), result * square, result)
+    """By squaring. A negative exponent, which NumPy refuses, gives the fraction's integer part.
+
+    It starts from the highest bit: gcc's loop passes expand a chain of the base's own squares as a tree, and never end.
+    """
+    result = base.lift(1)
+    for place in reversed(range(base.dtype.bits - _is_signed(base))):
+        result = result * result * select((exponent & (1 << place)).ne(0), base, 1)
     return select((exponent < 0) & base.ne(1) & base.ne(-1), 0, result) if _is_signed(base) else result
 
 

@@ -18,6 +18,7 @@ from . import (
     assignment,
     bits,
     conversion,
+    creation,
     dispatch,
     elementwise,
     indexing,
@@ -38,8 +39,10 @@ _Operator = Callable[[Tensor, Any], Tensor]
 def _operator(name: str, reflected: bool = False) -> _Operator:
     function: Callable[..., Tensor] = products.matmul if name == "matmul" else getattr(elementwise, name).function
 
-    def method(self: Tensor, other: Any) -> Any:
-        if not isinstance(other, operands.ACCEPTED):
+    def method(self: Tensor, other: Any, modulus: None = None) -> Any:
+        if modulus is not None:
+            return NotImplemented
+        if type(other) is not Tensor and (not isinstance(other, operands.ACCEPTED) or isinstance(other, np.matrix)):
             return _with_foreign(name, function, self, other, reflected)
         if self._is_weak and python_numbers.is_python_number(other):
             return python_numbers.operate(name, function, *((other, self) if reflected else (self, other)))
@@ -50,6 +53,10 @@ def _operator(name: str, reflected: bool = False) -> _Operator:
 
 def _with_foreign(name: str, function: Callable[..., Tensor], x: Tensor, other: Any, reflected: bool) -> Any:
     """An operator with what may be another library's array. One that takes over NumPy's operators takes ours too."""
+    if isinstance(other, np.matrix):
+        raise TypeError(f"{name}: * and ** mean products to a numpy.matrix and not to a tensor; use np.asarray(matrix)")
+    if other is None and name in ("equal", "not_equal"):
+        return creation.full(x.shape, name == "not_equal", device=x.device)
     is_sequence = isinstance(other, Sequence) and not isinstance(other, (str, bytes))
     has_memory = borrowing.has_memory(other)
     if not (has_memory or is_sequence or hasattr(other, "__array__") or hasattr(other, "__array_interface__")):

@@ -24,6 +24,8 @@ class Line(NamedTuple):
         return ValueError(f"line {self.number}: {cause}")
 
     def unlike(self, wanted: str) -> ValueError:
+        if "\0" in "".join(self.words):
+            return self.error("it holds a zero byte, so it is not UTF-8 text; save it as UTF-8")
         return self.error(f"expected {wanted}, and found {reprlib.repr(' '.join(self.words))}")
 
     def size(self, place: int, what: str, least: int, most: int) -> int:

@@ -89,6 +89,6 @@ def require_values(nodes: Iterable[Node]) -> None:
             f"{file}:{line} asks for the value of a traced tensor, which has only a shape and a dtype. To branch on "
             "it, write tc.where(condition, a, b); to loop on it, tc.fori_loop or tc.while_loop; to slice at it, "
             "tc.dynamic_slice; to index an array or a list with it, tc.asarray(table)[i]; for a size or an axis, "
-            "pass a Python int; to read it, return it."
+            "pass a Python int; to make an array of some, tc.asarray([a, b]); to read it, return it."
         )
     raise TraceError(f"{file}:{line} uses a tensor that escaped from a traced function; return it from there instead")

@@ -39,6 +39,8 @@ class Variant:
         self.order = [own[leaf] for leaf in needed]
         """Where the runner's arguments lie among a call's buffers, then its scalars, then `fixed`."""
         has_effects = bool(self.written or self.written_outside or self.edits or self.viewed)
+        self._checks_first = has_effects and not self.device.is_accelerator and checks_indices(traced.outputs)
+        """A bad index is raised before the results reach the caller's state, where waiting for that costs little."""
         self.suits_any = not (has_effects or self._outside_ids or self._identities)
         is_plain = not has_effects and self.results == [Computed(n, False) for n in range(len(self.layouts))]
         self._plain_outputs = [(*layout, self.device) for layout in self.layouts] if is_plain else None
@@ -66,6 +68,9 @@ class Variant:
         buffers = self.run([values[place] for place in self.order])
         if self.errors:
             raise_first(buffers.pop(), self.errors)
+        if self._checks_first:
+            for buffer in buffers:
+                buffer.check()
         if plain := self._plain_outputs:
             if self.outline is None and not buffers[0].borrowed:
                 return over(buffers[0], *plain[0])

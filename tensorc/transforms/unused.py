@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import weakref
 
-from ..ir import graph, index, views
+from ..ir import graph, index
 from ..ir.dtypes import bool_
 from ..ir.graph import Node
 from ..ir.pieces import expand, varying_axes, where
@@ -61,8 +61,15 @@ def _map(node: Node) -> Blank:
     if node.op != "where":
         return _union(*(_operand(node, arg) for arg in node.args))
     condition, *sides = node.args
-    own = _others(node, varying_axes(condition)) if any(is_constant(x, 0) for x in sides) else None
+    varying = set() if _marks_missing(condition) else varying_axes(condition)
+    own = _others(node, varying) if any(is_constant(x, 0) for x in sides) else None
     return _union(own, *(_operand(node, side) for side in sides))
+
+
+def _marks_missing(condition: Node) -> bool:
+    """Whether it is a mask that was given, or a test for NaN. Either may leave out any elements."""
+    tests = walk([condition], stop=lambda x: x.dtype is not bool_)
+    return any(x.op in ("isnan", "isfinite", "isinf") or (x.kind == "input" and x.dtype is bool_) for x in tests)
 
 
 def _view(node: Node) -> Blank:
@@ -74,7 +81,9 @@ def _view(node: Node) -> Blank:
     padded = [n for n, (at, size) in enumerate(zip(node.attr, source.shape)) if index.within([at], (size,)) is not TRUE]
     inner = _found[source]
     passed = None if inner is None else _others(node, moving(list(_others(source, set(inner)))))
-    return _union(passed, _others(node, moving(padded)) if views.is_padded(node) else None)
+    count = source.args[2].size if source.kind == "scatter" and _is_zeros(source.args[0]) else node.size
+    too_few = frozenset(axis for axis, size in enumerate(node.shape) if count * size < node.size)
+    return _union(passed, too_few or None, *(_others(node, moving([place])) for place in padded))
 
 
 def _update(node: Node) -> Blank:

@@ -33,3 +33,8 @@ def test_its_cuda_compiles(name):
     from tensorc.renderers.cuda import nvrtc, target
 
     assert nvrtc.compile_cubin(tc.source(PROGRAMS[name]()[0], target="cuda:sm_90"), target.target("cuda:sm_90"))
+
+
+def test_a_power_of_a_value_that_the_loop_does_not_change_compiles():
+    with tc.options(device="cpu"):
+        assert tc.jit(lambda base: tc.fori_loop(0, 6, lambda i, s: s + base**i, 0))(3).item() == 364

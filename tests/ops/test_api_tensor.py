@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+import warnings
 
 import ml_dtypes
 import numpy as np
@@ -208,3 +209,11 @@ def test_the_facade_lists_what_it_offers():
     namespace = {}
     exec("from tensorc import *", namespace)
     assert set(namespace) - {"__builtins__"} == set(tc.__all__)
+
+
+def test_none_and_numpys_matrix_are_not_taken_for_arrays():
+    x = tc.ones((2, 2))
+    assert (x == None).tolist() == [[False] * 2] * 2 and (x != None).all()  # noqa: E711
+    for mix in (lambda m: x * m, lambda m: m * x):
+        with warnings.catch_warnings(action="ignore"), pytest.raises(TypeError, match="matrix"):
+            mix(np.matrix(np.eye(2)))

@@ -175,7 +175,7 @@ def test_an_array_that_overrides_numpys_operators_overrides_ours():
 
 def test_what_is_no_array_is_unequal():
     x = tc.ones(2)
-    assert (operator.eq(x, None), x == "a", x != "a") == (False, False, True)
+    assert (x == "a", x != "a") == (False, True)
 
 
 @pytest.mark.parametrize("operation", [operator.add, operator.mul, operator.pow, operator.matmul])

@@ -520,3 +520,10 @@ def test_a_torch_tensor_is_an_array():
     for turn in range(3):
         outside += 1
         assert step(given).tolist() == (given * outside).tolist() and given[0] == turn + 2
+
+
+def test_a_bad_index_leaves_the_arguments_whole():
+    x = tc.zeros(3, device="cpu")
+    with pytest.raises(IndexError):
+        tc.jit(lambda x, i: x.__setitem__(i, 5))(x, tc.asarray([7], device="cpu"))
+    assert x.tolist() == [0, 0, 0]

@@ -8,6 +8,7 @@ import tensorc as tc
 RNG = np.random.default_rng(0)
 X, W1, W2 = RNG.normal(size=(2, 5, 3)), RNG.normal(size=(3, 4)), RNG.normal(size=(4, 3))
 VALID = np.arange(5) < 4
+HOLES = np.where(VALID[:, None], X, np.nan)
 
 
 def cleared(y):
@@ -28,6 +29,10 @@ def network(weights, x):
         lambda y: tc.where(VALID, tc.nn.log_softmax(y)[..., 0], 0),
         lambda y: (y * y).sum(-1)[:, :-1],
         cleared,
+        lambda y: y[:, :4, 0],
+        lambda y: tc.nn.log_softmax(y)[[0, 1], [1, 2], [2, 0]],
+        lambda y: tc.nansum(y + HOLES, 1),
+        lambda y: tc.where(np.isfinite(HOLES), y, 0),
     ],
 )
 @pytest.mark.parametrize("model", [network, tc.vmap(tc.vmap(network, (None, 0)), (None, 0))])
