@@ -9,6 +9,7 @@ from typing import Any
 
 from tensorc.ir import index
 from tensorc.ir.kernel import SMALL, Kernel, stores_lines
+from tensorc.ir.narrowing import narrowed
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.lowering.coarse import Coarse
 from tensorc.lowering.vectors import is_wide, row_skew
@@ -20,6 +21,8 @@ from tensorc.registry import Suggester, Suggestion
 
 _SHIFTED_ROW = 1024
 _MANY_ELEMENTS = 1 << 14
+_NARROW_LINE = 256
+"""Elements. A shorter line loses more in the partial vector at its end than narrow lanes gain in the whole ones."""
 _FEWER_LINES = 1.2
 """The cost model does not count what it takes to start and end a line."""
 
@@ -73,6 +76,9 @@ def _for_cpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
         most = device.vector_bytes // widest(kernel.exprs, varying)
         extent = index.extent(kernel.axes[-1]) if across else kernel.length
         has_outer_loop = len(kernel.axes) > across and not kernel.product and not kernel.is_slight
+        is_long = extent >= _NARROW_LINE or not has_outer_loop
+        if is_long and (narrow := narrowed(kernel, device.vector_bytes)):
+            return device.vector_bytes // narrow[1].itemsize
         return min(most, max(power_of_two(extent), 4)) if has_outer_loop else most
 
     if kernel.sweeps and all(scan.jumps for scan in kernel.scans):

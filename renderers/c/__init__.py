@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tensorc.ir.kernel import Kernel
 from tensorc.ir.launch import Launch
+from tensorc.ir.narrowing import narrowed
 from tensorc.ir.target import Target
 from tensorc.lowering import lower
 from tensorc.registry import Renderer
@@ -11,6 +12,7 @@ from tensorc.runtime.device import Device
 
 from . import amx
 from .device import CpuDevice, count
+from .narrow import NarrowPrinter
 from .simd import SimdPrinter
 from .target import target as named_target
 
@@ -22,8 +24,12 @@ class CRenderer(Renderer):
     def render(self, kernel: Kernel, target: Target) -> Launch:
         if kernel.schedule.instruction == "amx":
             return amx.render(kernel, target)
+        lanes, vector_bytes = kernel.schedule.lanes, target.capabilities.vector_bytes
+        if 4 * lanes > vector_bytes and (narrow := narrowed(kernel, lanes)):
+            procedure = lower(narrow[0], target)
+            return NarrowPrinter(procedure.index_dtype, vector_bytes, narrow[1]).launch(procedure)
         procedure = lower(kernel, target)
-        return SimdPrinter(procedure.index_dtype, target.capabilities.vector_bytes).launch(procedure)
+        return SimdPrinter(procedure.index_dtype, vector_bytes).launch(procedure)
 
     def device_count(self) -> int:
         return count()

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from tensorc.ir import index
 from tensorc.ir.dtypes import DType, bool_, float32, float64
-from tensorc.ir.kernel import Array, Store, load
+from tensorc.ir.kernel import Array, Store
 from tensorc.ir.loops import SHORT_STEPS, Declare
-from tensorc.ir.scalar import TRUE, Expr, constant
+from tensorc.ir.scalar import TRUE, Expr, constant, rebuild
 
 from ..expressions import BITS, CHOICE, Text
 from .vectors import VectorPrinter
@@ -30,6 +30,10 @@ class _Access(NamedTuple):
 
 
 class SimdPrinter(VectorPrinter):
+    def register(self, stored: DType) -> DType:
+        """The lanes that elements are loaded into, and stored from."""
+        return stored.register
+
     def _slot(self, array: Array, at: Expr) -> str:
         """A private array of vectors is read and written by whole vectors."""
         if array.is_variable:
@@ -107,7 +111,7 @@ class SimdPrinter(VectorPrinter):
             return Text(self._slot(array, x.args[0]))
         at, guard = x.args
         if guard is not TRUE and not self.varies(guard):
-            loaded, blank = self.code(load(array, at, part)), self.spread(constant(0, x.dtype)).code
+            loaded, blank = self.code(rebuild(x, (at, TRUE))), self.spread(constant(0, x.dtype)).code
             return Text(f"{self.text(guard).within(BITS)} ? {loaded} : {blank}", CHOICE)
         access, arguments = self._access(array, at, guard)
         return Text(f"{self._loader(array.dtype, part, access)}({', '.join(arguments)})")
@@ -128,11 +132,11 @@ class SimdPrinter(VectorPrinter):
         read = f"from[{access.element}{' + 1' * part}]"
         if access.step:
             body = self._picked(stored, access.step)
+        elif access.kind == "_masked":
+            body = [self._if_full(f"return {self._loader(dtype, part, _Access())}(from);")]
+            body += self.load_run(stored, read)
         elif access.kind.endswith("masked"):
-            body = [f"{vector} x = {{0}};", f"{self.each_lane} x[lane] = mask[lane] ? {read} : 0;"]
-            if access.kind == "_masked":
-                body.insert(0, self._if_full(f"return {self._loader(dtype, part, _Access())}(from);"))
-                body.insert(1, f"if (!{self.any_lane()}(mask)) return ({self.vector(stored.register)}){{0}};")
+            body = self._load_lanes(stored, read)
         elif access.kind:  # GCC would take a loop's lanes through memory, and then wait to load them as a vector
             body = [f"const {vector} x = {{{', '.join(read.replace('lane', str(n)) for n in range(self.lanes))}}};"]
         elif dtype.parts == 2:
@@ -143,11 +147,23 @@ class SimdPrinter(VectorPrinter):
             ]
         else:
             body = [f"{vector} x;", "__builtin_memcpy(&x, from, sizeof x);"]
-        body.append(f"return {self.converted(Text('x'), stored, stored.register).code};")
+        body.append(f"return {self.converted(Text('x'), stored, self.register(stored)).code};")
         body = self._or_masked_move(dtype, "load", body) if access.kind == "_masked" else body
         name = f"load{('_real', '_imag')[part] * (dtype.parts == 2)}{access.kind}_{vector}"
         parameters = ", ".join([f"const {self.type_name(stored)}* from", *access.parameters])
-        return self.function(name, self.vector(stored.register), parameters, *body)
+        return self.function(name, self.vector(self.register(stored)), parameters, *body)
+
+    def _load_lanes(self, stored: DType, read: str) -> list[str]:
+        return [f"{self.vector(stored)} x = {{0}};", f"{self.each_lane} x[lane] = mask[lane] ? {read} : 0;"]
+
+    def load_run(self, stored: DType, read: str) -> list[str]:
+        """Define `x`, with some of its lanes from adjacent elements. Each lane's is `read`."""
+        if_empty = f"if (!{self.any_lane()}(mask)) return ({self.vector(self.register(stored))}){{0}};"
+        return [if_empty, *self._load_lanes(stored, read)]
+
+    def store_run(self, stored: DType, loop: str) -> str:
+        """A statement that stores some lanes of `x` to adjacent elements, as `loop` does."""
+        return loop
 
     def _picked(self, stored: DType, step: int) -> list[str]:
         """Load whole vectors, the last ending on the last element that is wanted, and take each lane's from them."""
@@ -181,8 +197,8 @@ class SimdPrinter(VectorPrinter):
             writes = ", ".join(f"to[{access.element}{' + 1' * n}] = {name}[lane]" for n, name in enumerate(names))
             body = [f"{self.each_lane} {'if (mask[lane]) ' * access.kind.endswith('masked')}{writes};"]
             if access.kind == "_masked":
-                body = [self._if_full(f"{self._storer(dtype, _Access())}(to, {', '.join(names)});"), f"else {body[0]}"]
-                body = self._or_masked_move(dtype, "store", body)
+                whole = self._if_full(f"{self._storer(dtype, _Access())}(to, {', '.join(names)});")
+                body = self._or_masked_move(dtype, "store", [whole, f"else {self.store_run(stored, body[0])}"])
         elif dtype.parts == 2:
             mixed = [lane + part * self.lanes for lane in range(self.lanes) for part in range(2)]
             halves = {"a": mixed[: self.lanes], "b": mixed[self.lanes :]}
@@ -191,11 +207,11 @@ class SimdPrinter(VectorPrinter):
                 for half, lanes in halves.items()
             ]
             body += [f"__builtin_memcpy(to, &a, sizeof a), __builtin_memcpy(to + {self.lanes}, &b, sizeof b);"]
-        elif stored is not stored.register:
-            narrowed = self.converted(Text("x"), stored.register, stored).code
+        elif stored is not self.register(stored):
+            narrowed = self.converted(Text("x"), self.register(stored), stored).code
             body = [f"const {vector} narrow = {narrowed};", "__builtin_memcpy(to, &narrow, sizeof narrow);"]
         else:
             body = ["__builtin_memcpy(to, &x, sizeof x);"]
-        values = [f"{self.vector(stored.register)} {name}" for name in names]
+        values = [f"{self.vector(self.register(stored))} {name}" for name in names]
         parameters = ", ".join([f"{self.type_name(stored)}* to", *access.parameters, *values])
         return self.function(f"store{'_pairs' * (dtype.parts == 2)}{access.kind}_{vector}", "void", parameters, *body)

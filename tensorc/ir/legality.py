@@ -58,6 +58,9 @@ def _memory(launch: Launch, target: Target) -> Checks:
 def _schedule(kernel: Kernel, target: Target) -> Checks:
     schedule, device = kernel.schedule, target.capabilities
     yield from _fields(schedule, device)
+    is_narrow = not device.gpu and kernel.form == "map" and all(x.array.dtype.itemsize < 4 for x in kernel.stores)
+    most_lanes = max(16, device.vector_bytes * is_narrow)
+    yield schedule.lanes <= most_lanes, f"lanes is at most {most_lanes}"
     yield not (schedule.order and (kernel.product or kernel.in_order)), "a product or a scatter keeps its loops' order"
     if schedule.joined:
         is_map = kernel.form == "map" and len(kernel.axes) > 1 and not (device.gpu or kernel.in_order)
@@ -89,7 +92,6 @@ def _fields(schedule: Schedule, device: DeviceCapabilities) -> Checks:
         yield getattr(schedule, name) in (False, True), f"{name} is True or False"
     yield schedule.unroll <= 1024, "unroll is at most 1024"
     yield schedule.lanes.bit_count() == schedule.row_threads.bit_count() == 1, "lanes and row_threads are powers of two"
-    yield schedule.lanes <= 16, "lanes is at most 16"
     yield math.prod(schedule.registers) <= _MOST_SUMS, f"registers hold at most {_MOST_SUMS} sums"
     yield not device.gpu or schedule.threads <= device.max_threads, f"a block has at most {device.max_threads} threads"
     yield device.gpu or schedule.threads == 1, "threads is 1 on a CPU, which has tasks and no blocks"

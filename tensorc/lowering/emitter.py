@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..ir import index
 from ..ir.dtypes import INDEX, DType, bool_, float32, int32, int64
-from ..ir.kernel import SMALL, Array, Combiner, Kernel, Store, load, results
+from ..ir.kernel import SMALL, Array, Combiner, Kernel, Store, results
 from ..ir.loops import BLOCK, SHORT_STEPS, Declare, Procedure, Scope, Statement
 from ..ir.scalar import TRUE, Expr, constant, make, raw, rebuild, select, variable
 from ..ir.walk import walk
@@ -233,10 +233,7 @@ class Emitter(Builder):
         if x.op == "bounded":
             return make("cast", args, INDEX)
         if x.op == "load":
-            read = functools.partial(load, x.attr[0], part=x.attr[1], guard=args[1] & self._guard(x))
-            apart = read(self._address(x.args[0], args[0]))
-            run = self._unless_it_wraps(x.args[0])
-            return apart if run is None else select(run[0], read(run[1]), apart)
+            return self._load(x, args[0], args[1] & self._guard(x))
         if x.op == "check":
             self.put(x.attr, index.ZERO, constant(1, int32), args[1] & self._guard(x) & self.checking)
             return args[0]
@@ -265,8 +262,20 @@ class Emitter(Builder):
             return value
         return self.value(*index.substitute([at], {var: start})) + self.lane * step
 
-    def _unless_it_wraps(self, at: Expr) -> tuple[Expr, Expr] | None:
-        """If `at` runs with the lanes but for a remainder: whether this vector escapes the jump, and its run then."""
+    def _load(self, x: Expr, at: Expr, guard: Expr) -> Expr:
+        """A vector in which the position wraps round is gathered. Narrow lanes cannot gather, and read two runs."""
+        apart = rebuild(x, (self._address(x.args[0], at), guard))
+        wrap = self._wrap(x.args[0])
+        if wrap is None or self.lane is None:
+            return apart
+        run, place, size = wrap
+        if x.dtype.bits < 32:
+            ahead = place + self.lane
+            apart = rebuild(x, (run, guard & (ahead < size))) | rebuild(x, (run - size, guard & (ahead >= size)))
+        return select(place + index.extent(self.lane) <= size, rebuild(x, (run, guard)), apart)
+
+    def _wrap(self, at: Expr) -> tuple[Expr, Expr, Expr] | None:
+        """If `at` runs with the lanes but for a remainder: its run, the first lane's remainder, and the divisor."""
         if self._vector is None or self.lane is None:
             return None
         (var, start), lanes = self._vector, index.extent(self.lane)
@@ -276,7 +285,7 @@ class Emitter(Builder):
         if index.in_vectors(at, var, lanes)[0] is not None:
             return None
         place, first = self.values(index.substitute([atom, at], {var: start}))
-        return place + lanes <= self.sizes.number("size", atom.attr), first + self.lane
+        return first + self.lane, place, self.sizes.number("size", atom.attr)
 
     def _tidy(self, x: Expr, value: Expr, uses: int, is_root: bool) -> Expr:
         length = sum(self._lengths.get(arg, 1) for arg in value.args) + (value.op in ("call", "fma", "select"))

@@ -1,4 +1,4 @@
-"""Integers of 8 and 16 bits are computed in 32, and wrapped only where their high bits would show."""
+"""Integers of 8 and 16 bits are wrapped only where their high bits would show."""
 
 import numpy as np
 import pytest
