@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorc.ir import dtypes as dt
 from tensorc.ir.dtypes import INDEX, DType, bool_, float32
-from tensorc.ir.kernel import Array
+from tensorc.ir.nest import Array
 from tensorc.ir.scalar import TRUE, Expr, Routine, constant
 
 WIDTH = 120

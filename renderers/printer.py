@@ -9,10 +9,23 @@ from collections.abc import Iterable, Sequence
 
 from tensorc.ir import index
 from tensorc.ir.dtypes import DType, int32
-from tensorc.ir.kernel import Array, Store
 from tensorc.ir.launch import Launch, TensorMap
-from tensorc.ir.loops import Assign, Barrier, Comment, Copy, Declare, For, If, Let, Procedure, Scope, Statement, While
+from tensorc.ir.nest import Array, Store
 from tensorc.ir.scalar import TRUE, Expr, Routine
+from tensorc.ir.statements import (
+    Assign,
+    Barrier,
+    Comment,
+    Copy,
+    Declare,
+    For,
+    If,
+    Let,
+    Procedure,
+    Scope,
+    Statement,
+    While,
+)
 from tensorc.lowering.emitter import Emitter
 from tensorc.lowering.unrolling import routine_operations
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 from tensorc import settings
 from tensorc.ir import graph, index, views
+from tensorc.ir.builders import materialised
 from tensorc.ir.dtypes import DType, bool_, complex64, complex128, float32, float64, int32, int64, uint32, uint64
-from tensorc.ir.graph import Function, Graph, Jumps, Node, Reduction, Scan, Scatter, cast, elementwise
-from tensorc.ir.pieces import materialised
+from tensorc.ir.graph import AssociativeOperator, Function, Graph, Node, Reduction, Scan, Scatter, cast, elementwise
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.registry import Suggester, Suggestion
 
@@ -189,8 +189,8 @@ def _segmented_add(dtype: DType) -> Function:
 
 def _scan(name: str, combine: Function, operands: Sequence[Node], axis: int) -> tuple[Node, ...]:
     element = combine.parameters[: len(operands)]
-    jumps = Jumps(Function(element, element), combine, combine)
-    return graph.scan(Scan(name, axis, False, len(operands), False, combine, jumps), operands)
+    operator = AssociativeOperator(Function(element, element), combine, combine)
+    return graph.scan(Scan(name, axis, False, len(operands), False, combine, operator), operands)
 
 
 def _arguments(dtypes: Sequence[DType]) -> tuple[Node, ...]:

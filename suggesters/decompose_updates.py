@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 
 from tensorc.ir import graph as graphs
 from tensorc.ir import index, updates
+from tensorc.ir.builders import beneath_reshapes
 from tensorc.ir.graph import Donated, Graph, Node
 from tensorc.ir.partition import is_loop_result
-from tensorc.ir.pieces import beneath_reshapes
 from tensorc.ir.target import Target
 from tensorc.ir.walk import walk
 from tensorc.registry import Suggester, Suggestion

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 
 from tensorc.ir import index
-from tensorc.ir.kernel import Kernel, trips
+from tensorc.ir.nest import Kernel, trips
 from tensorc.ir.scalar import Expr
 from tensorc.ir.target import Target
 from tensorc.registry import Suggester, Suggestion

@@ -6,19 +6,19 @@ import itertools
 import math
 from collections.abc import Iterator
 
+from tensorc.fusion.lookahead import LOAD, epilogue_ends, weights
+from tensorc.fusion.merging import align, can_have_rows, counting_order
+from tensorc.fusion.partitioner import Partitioner
 from tensorc.ir import index
 from tensorc.ir.graph import Node
 from tensorc.ir.index import Index
-from tensorc.ir.kernel import trips
+from tensorc.ir.nest import trips
 from tensorc.ir.ops import OPS
 from tensorc.ir.partition import SHORT, Group, Partition, in_operand, reduced_length, row_index, variables
 from tensorc.ir.scalar import Role
 from tensorc.ir.target import Target
-from tensorc.planning.fusion.lookahead import LOAD, epilogue_ends, weights
-from tensorc.planning.fusion.merging import align, can_have_rows, counting_order
-from tensorc.planning.fusion.partitioner import Partitioner
-from tensorc.planning.schedule.cost import LONG_ROW, fills
 from tensorc.registry import Suggester, Suggestion
+from tensorc.schedule.cost import LONG_ROW, fills
 
 MOST_OPERATIONS = 400
 """In one kernel: compilers slow down faster than their input grows."""
@@ -214,7 +214,7 @@ class _Fuser(Partitioner):
         """Whether its rows are so few and long that blocks should share them, as they can if it is the only stage."""
         device, length = self.target.capabilities, scan.shape[scan.attr.axis]
         few = scan.size // length < device.units and length > LONG_ROW // 8
-        return few and scan.attr.jumps is not None and "forward_progress" in device.features
+        return few and scan.attr.operator is not None and "forward_progress" in device.features
 
     def _place_product(self, node: Node, readers: list[Group]) -> None:
         """Go on with the reader as the product's epilogue if it can be one; otherwise the epilogue ends here."""

@@ -7,17 +7,17 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from tensorc.ir.kernel import Kernel, trips
+from tensorc.ir.nest import Kernel, trips
 from tensorc.ir.scalar import Expr
 from tensorc.ir.target import Target
-from tensorc.planning.schedule.instructions import power_of_two
-from tensorc.planning.schedule.packable import REUSE, packable
 from tensorc.registry import Suggester, Suggestion
+from tensorc.schedule.instructions import power_of_two
+from tensorc.schedule.packable import REUSE, packable
 
 _LEAST_ELEMENTS = 1 << 14
 _NEAR_BYTES = 1 << 15
 """Copies that each line reads again should stay in the first-level cache."""
-_TURNED_BYTES = 1 << 17
+_TRANSPOSED_BYTES = 1 << 17
 """Copies that are read once need only the second, and longer runs suit the prefetcher."""
 _STRIP = 256
 """Rows that are reduced together. In a single vector of them, each term would wait for the one before."""
@@ -58,14 +58,14 @@ def _grain(kernel: Kernel, loads: list[Expr]) -> dict[str, Any]:
 
 def _tile(kernel: Kernel, loads: list[Expr]) -> dict[str, Any]:
     schedule, (lines, columns) = kernel.schedule, kernel.shape[-2:]
-    turned = sum(x.dtype.itemsize for x in loads if kernel.axes[-2] in x.free)
+    transposed = sum(x.dtype.itemsize for x in loads if kernel.axes[-2] in x.free)
     column_bytes = sum(trips(x.free - set(kernel.axes)) * x.dtype.itemsize for x in loads)
-    if turned:
+    if transposed:
         width = 256
-        height = max(power_of_two(_TURNED_BYTES / turned / width), 16)
+        height = max(power_of_two(_TRANSPOSED_BYTES / transposed / width), 16)
     else:
         width = min(max(power_of_two(_NEAR_BYTES / column_bytes), 64), 1024)
         height = max(math.ceil(schedule.grain / kernel.length / min(width, columns)), 8 * REUSE)
     width = min(width, power_of_two(columns))
-    unroll = max(min(width, _STRIP) // schedule.lanes, 1) if kernel.sweeps and not turned else schedule.unroll
+    unroll = max(min(width, _STRIP) // schedule.lanes, 1) if kernel.sweeps and not transposed else schedule.unroll
     return {"tile": (min(height, lines), width), "unroll": unroll}

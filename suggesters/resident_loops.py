@@ -12,16 +12,16 @@ from tensorc.ir import graph
 from tensorc.ir.dtypes import INDEX
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.iteration import by_elements
-from tensorc.ir.kernel import SMALL, Array, Kernel
+from tensorc.ir.nest import SMALL, Array, Kernel
 from tensorc.ir.scalar import Expr
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.walk import walk
-from tensorc.planning.schedule.autotune.neighbours import around
-from tensorc.planning.schedule.in_loop import SURE_GAIN
-from tensorc.planning.schedule.instructions import power_of_two
-from tensorc.planning.schedule.loop_cost import by_row, gathers, largest, varying
-from tensorc.planning.schedule.work import work
 from tensorc.registry import Suggester, Suggestion
+from tensorc.schedule.autotune.neighbours import around
+from tensorc.schedule.in_loop import SURE_GAIN
+from tensorc.schedule.instructions import power_of_two
+from tensorc.schedule.loop_cost import by_row, gathers, largest, varying
+from tensorc.schedule.work import work
 
 _MOST_WORK = {False: 1 << 20, True: 1 << 21}
 """In one step of a CPU thread, and of a GPU block. Past that, the whole device is done sooner in spite of launches."""

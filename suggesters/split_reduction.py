@@ -8,13 +8,13 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tensorc.ir import graph, index, views
+from tensorc.ir.builders import is_reshape
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.partition import reduced_length
-from tensorc.ir.pieces import is_reshape
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.walk import walk
-from tensorc.planning.schedule.cost import LONG_ROW, part_length, parts_to_fill
 from tensorc.registry import Suggester, Suggestion
+from tensorc.schedule.cost import LONG_ROW, part_length, parts_to_fill
 
 _LONG_PRODUCT = 1 << 15
 _BEYOND_CACHE = 1 << 22

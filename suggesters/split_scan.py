@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.planning.passes.scan_parts import in_parts
-from tensorc.planning.schedule.cost import part_length, parts_to_fill
+from tensorc.passes.scan_parts import in_parts
 from tensorc.registry import Suggester, Suggestion
+from tensorc.schedule.cost import part_length, parts_to_fill
 
 
 class SplitScan(Suggester):
@@ -32,7 +32,7 @@ class SplitScan(Suggester):
 
 def _split(device: DeviceCapabilities, pick: Node) -> Node | None:
     node = pick.args[0] if pick.kind == "pick" else pick
-    if pick.kind != "pick" or node.kind != "scan" or node.attr.jumps is None or node.size == 0:
+    if pick.kind != "pick" or node.kind != "scan" or node.attr.operator is None or node.size == 0:
         return None
     axis, length = node.attr.axis, node.shape[node.attr.axis]
     parts = parts_to_fill(node.shape, (axis,), device)

@@ -6,13 +6,13 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from tensorc.ir.kernel import Kernel
+from tensorc.ir.nest import Kernel
 from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.lowering.holding import is_costly, is_slow, shared_values
+from tensorc.lowering.promotion import is_costly, is_slow, shared_values
 from tensorc.lowering.vectors import row_span
-from tensorc.planning.schedule.in_loop import SURE_GAIN
-from tensorc.planning.schedule.instructions import power_of_two
 from tensorc.registry import Suggester, Suggestion
+from tensorc.schedule.in_loop import SURE_GAIN
+from tensorc.schedule.instructions import power_of_two
 
 _ROW_REGISTERS = 64
 """The 32-bit registers that a GPU thread may fill with its share of a row."""
@@ -53,7 +53,7 @@ class Staging(Suggester):
             needed = math.ceil(row_span(kernel, schedule.lanes) / (schedule.row_threads * schedule.lanes))
             step = max(power_of_two(needed) // 8, 1)
             steps = math.ceil(needed / step) * step
-            is_fixed = kernel.is_slight and not schedule.across
+            is_fixed = kernel.is_small and not schedule.across
             steps = schedule.unroll if is_fixed else steps
             if needed > steps or steps * schedule.lanes * element_bytes > 4 * _ROW_REGISTERS * min(
                 1, 512 / schedule.threads

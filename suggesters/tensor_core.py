@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorc.ir import graph, index, views
 from tensorc.ir.graph import Graph, Node
-from tensorc.ir.kernel import Array, Kernel, Product
+from tensorc.ir.nest import Array, Kernel, Product
 from tensorc.ir.partition import product_axes
 from tensorc.ir.strided import ALIGNMENT, strided_at, strided_operands
 from tensorc.ir.target import DeviceCapabilities, MatrixInstruction, Target

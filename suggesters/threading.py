@@ -7,14 +7,14 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from tensorc.ir.kernel import Kernel, can_chain, trips
+from tensorc.ir.nest import Kernel, can_chain, trips
 from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.lowering.coarse import Coarse
-from tensorc.planning.schedule.autotune.neighbours import MOST_SLOTS, around
-from tensorc.planning.schedule.cost import THREADS_TO_FILL
-from tensorc.planning.schedule.in_loop import SURE_GAIN
-from tensorc.planning.schedule.instructions import function_instructions, instructions, power_of_two
+from tensorc.lowering.hoisting import Coarse
 from tensorc.registry import Suggester, Suggestion
+from tensorc.schedule.autotune.neighbours import MOST_SLOTS, around
+from tensorc.schedule.cost import THREADS_TO_FILL
+from tensorc.schedule.in_loop import SURE_GAIN
+from tensorc.schedule.instructions import function_instructions, instructions, power_of_two
 
 _BLOCK = 256
 _WARP = 32
@@ -76,7 +76,7 @@ def _teams(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, i
     team = max(min(power_of_two(length / 4), _WARP), min(power_of_two(length / 16), _BLOCK), power_of_two(length / 32))
     if len(kernel.sweeps) == 1 and length < 128 * _BLOCK and kernel.rows >= 8 * device.units:
         team = min(team, _BLOCK)  # there is no row to hold, and the last step of a smaller team is fuller
-    if kernel.is_slight:
+    if kernel.is_small:
         team = _BLOCK if length <= 4 * _BLOCK else 4 * _BLOCK
     yield False, min(team, device.max_threads)
     if kernel.rows == 1:
@@ -90,8 +90,8 @@ def _teams(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, i
 def _scan_schedules(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
     """A scan's vectors are its serial stretches, so they are chosen with its threads: longer where joining is dear."""
     block = min(_BLOCK, device.max_threads)
-    joins = [scan.jumps[1] for scan in kernel.scans if scan.jumps]
-    if len(joins) == len(kernel.scans) and kernel.is_slight and kernel.length <= 4 * block:
+    joins = [scan.operator[1] for scan in kernel.scans if scan.operator]
+    if len(joins) == len(kernel.scans) and kernel.is_small and kernel.length <= 4 * block:
         yield {"across": False, "threads": block, "row_threads": block, "lanes": 4}
         return
     yield {"threads": min(block, 64), "lanes": 4}
@@ -136,7 +136,7 @@ def _other_threads(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[
 
 def _in_loop(kernel: Kernel, device: DeviceCapabilities) -> Iterator[Suggestion]:
     """All the rows in one pass of the loop's block where that fits, so that their loads wait for memory together."""
-    if not (device.gpu and kernel.sweeps and all(scan.jumps for scan in kernel.scans)):
+    if not (device.gpu and kernel.sweeps and all(scan.operator for scan in kernel.scans)):
         return
     team = min(max(kernel.schedule.threads // power_of_two(kernel.rows), 1), power_of_two(kernel.length))
     team = min(team, power_of_two(kernel.length / 4)) if kernel.scans and team > _WARP else team

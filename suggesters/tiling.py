@@ -9,13 +9,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorc.ir import index
-from tensorc.ir.kernel import Kernel, Product
+from tensorc.ir.nest import Kernel, Product
 from tensorc.ir.schedule import Schedule
 from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.lowering.gpu_tiles import blocks, turned_loads
-from tensorc.planning.schedule.autotune.neighbours import around
-from tensorc.planning.schedule.product_cost import shared_bytes
+from tensorc.lowering.gpu_tiles import blocks, transposed_loads
 from tensorc.registry import Suggester, Suggestion
+from tensorc.schedule.autotune.neighbours import around
+from tensorc.schedule.product_cost import shared_bytes
 
 _K_TILE = 256
 """The k that a CPU packs at once. It sets how a product's sums are grouped."""
@@ -37,7 +37,7 @@ _CACHED_LINE = 1 << 14
 _LONG_LINE = 1 << 20
 _READ_ONCE = 1.4
 """The cost model takes every element to be read from memory once, as only such tiles make true of long lines."""
-_TURNED_TILES = ((64, 128, 512), (64, 64, 256), (32, 32, 256))
+_TRANSPOSED_TILES = ((64, 128, 512), (64, 64, 256), (32, 32, 256))
 """The lines, columns and threads of a GPU's map that transposes."""
 
 
@@ -60,9 +60,9 @@ class Tiling(Suggester):
                 yield Suggestion(
                     f"{tile} tiles, {registers} in registers", functools.partial(kernel.scheduled, **changes)
                 )
-        elif device.gpu and kernel.form == "map" and (turned := _turned_tile(kernel, device)):
-            tile = " x ".join(map(str, turned["tile"]))
-            yield Suggestion(f"{tile} tiles, turned in shared memory", lambda: kernel.scheduled(**turned))
+        elif device.gpu and kernel.form == "map" and (transposed := _transposed_tile(kernel, device)):
+            tile = " x ".join(map(str, transposed["tile"]))
+            yield Suggestion(f"{tile} tiles, transposed in shared memory", lambda: kernel.scheduled(**transposed))
         elif device.gpu and kernel.form == "map" and _lines_share_more_than_a_cache(kernel):
             threads, lanes = min(256, device.max_threads), kernel.schedule.lanes
             changes = {"tile": (8, threads // 2 * lanes), "threads": threads, "unroll": 4}
@@ -96,12 +96,12 @@ def _lines_share_more_than_a_cache(kernel: Kernel) -> bool:
     return any(lines not in at.free for _, at in read) or len({array for array, _ in read}) < len(read)
 
 
-def _turned_tile(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any] | None:
+def _transposed_tile(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any] | None:
     """The largest that fits shared memory, leaves enough blocks, and has few of its threads past the edges."""
-    if len(kernel.axes) < 2 or not (loads := turned_loads(kernel)):
+    if len(kernel.axes) < 2 or not (loads := transposed_loads(kernel)):
         return None
     column_bytes, lanes = sum(max(x.dtype.itemsize, 4) for x in loads), min(kernel.schedule.lanes, 4)
-    for lines, columns, threads in _TURNED_TILES:
+    for lines, columns, threads in _TRANSPOSED_TILES:
         tiled = kernel.scheduled(tile=(lines, columns))
         fits = (lines + 1) * columns * column_bytes <= device.shared_bytes and threads <= device.max_threads
         is_full = blocks(tiled) * lines * columns <= kernel.rows * (2 if lines == 32 else 1.1)
@@ -116,7 +116,7 @@ def _gpu_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -> 
     words = product.dtype.parts * product.total[0].dtype.itemsize // 4
     for (m, n, k), (rows, columns), teams in _GPU_TILES:
         threads = m * n // (rows * columns) * teams
-        if rows * columns * words > 64 or threads > device.max_threads or (teams > 1 and kernel.is_slight):
+        if rows * columns * words > 64 or threads > device.max_threads or (teams > 1 and kernel.is_small):
             continue
         shape = {"registers": (rows, columns), "threads": threads, "row_threads": teams, "lanes": min(columns, 4)}
         choices = [

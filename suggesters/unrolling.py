@@ -7,11 +7,11 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from tensorc.ir.kernel import Kernel
+from tensorc.ir.nest import Kernel
 from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.planning.schedule.autotune.neighbours import MOST_SLOTS, around
-from tensorc.planning.schedule.in_loop import SURE_GAIN
 from tensorc.registry import Suggester, Suggestion
+from tensorc.schedule.autotune.neighbours import MOST_SLOTS, around
+from tensorc.schedule.in_loop import SURE_GAIN
 
 _MOST_VECTORS = 8
 _LONGER_CODE = 0.85
@@ -35,7 +35,7 @@ class Unrolling(Suggester):
                 yield from _in_loop(kernel, target.capabilities)
             return
         schedule = kernel.schedule
-        if kernel.product or kernel.repeat or kernel.scans or kernel.in_order or kernel.is_slight:
+        if kernel.product or kernel.repeat or kernel.scans or kernel.in_order or kernel.is_small:
             return
         if kernel.sweeps and schedule.across and not target.capabilities.gpu:
             return  # there it sets the width of a strip of rows

@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorc.ir import index
-from tensorc.ir.kernel import SMALL, Kernel, stores_lines
 from tensorc.ir.narrowing import narrowed
+from tensorc.ir.nest import SMALL, Kernel, stores_lines
 from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.lowering.coarse import Coarse
+from tensorc.lowering.hoisting import Coarse
 from tensorc.lowering.vectors import is_wide, row_skew
-from tensorc.planning.schedule.autotune.neighbours import around
-from tensorc.planning.schedule.cost import WHOLE_LINE, neighbours
-from tensorc.planning.schedule.in_loop import SURE_GAIN
-from tensorc.planning.schedule.instructions import power_of_two, widest
 from tensorc.registry import Suggester, Suggestion
+from tensorc.schedule.autotune.neighbours import around
+from tensorc.schedule.cost import WHOLE_LINE, neighbours
+from tensorc.schedule.in_loop import SURE_GAIN
+from tensorc.schedule.instructions import power_of_two, widest
 
 _SHIFTED_ROW = 1024
 _MANY_ELEMENTS = 1 << 14
@@ -75,14 +75,14 @@ def _for_cpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
         varying = {*neighbours(kernel, across), *(kernel.product.total if kernel.product else ())}
         most = device.vector_bytes // widest(kernel.exprs, varying)
         extent = index.extent(kernel.axes[-1]) if across else kernel.length
-        has_outer_loop = len(kernel.axes) > across and not kernel.product and not kernel.is_slight
+        has_outer_loop = len(kernel.axes) > across and not kernel.product and not kernel.is_small
         is_long = extent >= _NARROW_LINE or not has_outer_loop
         if is_long and (narrow := narrowed(kernel, device.vector_bytes)):
             return device.vector_bytes // narrow[1].itemsize
         return min(most, max(power_of_two(extent), 4)) if has_outer_loop else most
 
-    if kernel.sweeps and all(scan.jumps for scan in kernel.scans):
-        yield False, lanes(False), 4 if kernel.is_slight or kernel.length >= 16 * lanes(False) else 1
+    if kernel.sweeps and all(scan.operator for scan in kernel.scans):
+        yield False, lanes(False), 4 if kernel.is_small or kernel.length >= 16 * lanes(False) else 1
     if kernel.axes:
         strip = next((wide for wide in (1024, 512) if kernel.rows > wide * (device.units // 2 - 1)), 256)
         if len(kernel.sweeps) == 1 and len(kernel.axes) > 1 and kernel.shape[-1] > 1024 and kernel.rows > 16 * strip:
@@ -94,7 +94,7 @@ def _for_cpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
 def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, int, int]]:
     """Vectors if what is stored, or else something that is read, is aligned; otherwise more single elements."""
     schedule = kernel.schedule
-    if kernel.sweeps and kernel.is_slight and not schedule.across:
+    if kernel.sweeps and kernel.is_small and not schedule.across:
         yield False, 1, 4 if kernel.length <= 4 * schedule.row_threads else 8
         return
     along = neighbours(kernel, across=not kernel.sweeps)
@@ -132,7 +132,9 @@ def _in_loop(kernel: Kernel, device: DeviceCapabilities) -> Iterator[Suggestion]
         if (lanes := _lanes_in_block(kernel)) > 1:
             yield Suggestion(f"{lanes} lanes", functools.partial(kernel.scheduled, lanes=lanes), SURE_GAIN)
         return
-    for across in [True] * bool(kernel.axes) + [False] * (bool(kernel.sweeps) and all(x.jumps for x in kernel.scans)):
+    for across in [True] * bool(kernel.axes) + [False] * (
+        bool(kernel.sweeps) and all(x.operator for x in kernel.scans)
+    ):
         extent = index.extent(kernel.axes[-1]) if across else kernel.length
         lanes = min(device.vector_bytes // widest(kernel.exprs, neighbours(kernel, across)), power_of_two(extent))
         unroll = 4 if not across and extent >= 16 * lanes else 1
@@ -142,7 +144,7 @@ def _in_loop(kernel: Kernel, device: DeviceCapabilities) -> Iterator[Suggestion]
 
 def _lanes_in_block(kernel: Kernel) -> int:
     schedule, along = kernel.schedule, neighbours(kernel, across=not kernel.sweeps)
-    if not all(scan.jumps for scan in kernel.scans):
+    if not all(scan.operator for scan in kernel.scans):
         return 4
     if kernel.sweeps and schedule.across:
         return 1

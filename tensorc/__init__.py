@@ -51,7 +51,7 @@ from .ir.dtypes import (
 from .ir.dtypes import as_dtype as dtype
 from .ir.dtypes import bool_ as bool
 from .ir.graph import Graph
-from .ir.kernel import Kernel
+from .ir.nest import Kernel
 from .ir.partition import Partition
 from .ir.schedule import Schedule
 from .ir.target import DeviceCapabilities, Target
@@ -184,12 +184,12 @@ from .ops.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
 from .ops.searching import nonzero, repeat, searchsorted
 from .ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from .ops.sorting import argsort, sort
-from .planning.schedule.cost import roofline
 from .registry import Renderer, Suggester, Suggestion, register_renderer, register_suggester, unregister_suggester
 from .rewriting.graph_passes import Operation, map_graph
 from .rewriting.patterns import rewrite
 from .runtime.counters import stats
 from .runtime.devices import devices, synchronize
+from .schedule.cost import roofline
 from .settings import options
 from .tensor.promotion import can_cast, isdtype, result_type
 from .tensor.tensor import Tensor

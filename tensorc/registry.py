@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from . import plugins
 from .errors import DeviceError
 from .ir.graph import Graph
-from .ir.kernel import Kernel
 from .ir.launch import Launch
+from .ir.nest import Kernel
 from .ir.partition import Partition
 from .ir.target import Target
 

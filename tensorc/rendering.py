@@ -10,9 +10,10 @@ from .errors import CompileError, DeviceError
 from .ir import dtypes
 from .ir.dtypes import INDEX, DType
 from .ir.index import substitute
-from .ir.kernel import Array, Kernel, Store, load
 from .ir.launch import Launch
-from .ir.loops import (
+from .ir.nest import Array, Kernel, Store, load
+from .ir.scalar import TRUE, Expr, Routine, constant, select, variable
+from .ir.statements import (
     BLOCK,
     THREAD,
     Assign,
@@ -29,7 +30,6 @@ from .ir.loops import (
     While,
     has_barrier,
 )
-from .ir.scalar import TRUE, Expr, Routine, constant, select, variable
 from .ir.target import DeviceCapabilities, Target
 from .lowering import lower
 from .registry import Renderer, register_renderer

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from . import registry
-from .ir.kernel import Kernel
+from .ir.nest import Kernel
 from .ir.target import DeviceCapabilities
 
 _CHOICES = {"math": ("exact", "fast"), "search": ("greedy", "beam")}

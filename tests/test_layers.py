@@ -15,6 +15,9 @@ LAYERS = [
     "ir",
     "mathlib registry",
     "settings",
+    "passes",
+    "fusion",
+    "schedule",
     "planning",
     "lowering",
     "runtime",
@@ -32,8 +35,6 @@ LAYERS = [
     "__init__ __main__",
 ]
 """From the lowest. A part imports those of its own line and of earlier ones."""
-PLANNING = ["passes", "fusion", "schedule"]
-"""The folders of `planning`, from the lowest. Its own files stand above them."""
 HEIGHTS = {part: height for height, line in enumerate(LAYERS) for part in line.split()}
 PLUG_INS = ("suggesters", "renderers")
 PINNED = (ROOT / "tests" / "public_names.txt").read_text()
@@ -126,12 +127,3 @@ def test_no_files_form_a_cycle(uses):
     }
     order = list(graphlib.TopologicalSorter(imports).static_order())
     assert order.index("tensorc.runtime.device") < order.index("tensorc.tensor.tensor")
-
-
-def test_the_parts_of_planning_point_one_way(uses):
-    def height(name):
-        part = name.split(".")[2]
-        return PLANNING.index(part) if part in PLANNING else len(PLANNING)
-
-    inside = [(user, name) for user in uses for name in uses[user] if part_of(user) == part_of(name) == "planning"]
-    assert inside and [(user, name) for user, name in inside if height(name) > height(user)] == []

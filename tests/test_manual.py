@@ -58,7 +58,11 @@ def test_the_readme_lists_every_page():
 
 
 def test_every_built_in_pass_is_listed_once():
-    listed = re.findall(r"^\| `(\w+)` \| (?:graph|both|partition|kernel) ", prose(ROOT / "docs" / "passes.md"), re.M)
+    listed = re.findall(
+        r"^\| `(\w+)` \| (?:canonicalise|optimise|decompose|fuse|schedule|both)\b",
+        prose(ROOT / "docs" / "passes.md"),
+        re.M,
+    )
     assert sorted(listed) == sorted(path.stem for path in (ROOT / "suggesters").glob("[a-z]*.py"))
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tensorc.ir.kernel import Kernel
 from tensorc.ir.launch import Launch
 from tensorc.ir.narrowing import narrowed
+from tensorc.ir.nest import Kernel
 from tensorc.ir.target import Target
 from tensorc.lowering import lower
 from tensorc.registry import Renderer

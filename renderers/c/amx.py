@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tensorc.ir.kernel import Kernel, Store
 from tensorc.ir.launch import Launch
-from tensorc.ir.loops import Copy, Procedure
+from tensorc.ir.nest import Kernel, Store
 from tensorc.ir.scalar import Expr
+from tensorc.ir.statements import Copy, Procedure
 from tensorc.ir.target import Target
 from tensorc.lowering import amx_product
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tensorc.ir import index
 from tensorc.ir.dtypes import INDEX, DType, bool_
-from tensorc.ir.loops import Let
 from tensorc.ir.narrowing import COMPARISONS, SIGNED
 from tensorc.ir.scalar import Expr
+from tensorc.ir.statements import Let
 
 from ..expressions import BITS, CHOICE, INFIX, UNARY, Text, infix
 from .simd import SimdPrinter

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import ClassVar
 
 from tensorc.ir.dtypes import DType, bool_, float32
-from tensorc.ir.loops import BLOCK, Procedure
 from tensorc.ir.scalar import Expr
+from tensorc.ir.statements import BLOCK, Procedure
 
 from ..expressions import UNARY, Text
 from ..printer import Printer, indented, wrapped

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from tensorc.ir import index
 from tensorc.ir.dtypes import DType, bool_, float32, float64
-from tensorc.ir.kernel import Array, Store
-from tensorc.ir.loops import SHORT_STEPS, Declare
+from tensorc.ir.nest import Array, Store
 from tensorc.ir.scalar import TRUE, Expr, constant, rebuild
+from tensorc.ir.statements import SHORT_STEPS, Declare
 
 from ..expressions import BITS, CHOICE, Text
 from .vectors import VectorPrinter

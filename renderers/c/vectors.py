@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 
 from tensorc.ir import index
 from tensorc.ir.dtypes import DType, as_dtype, bool_, float32, int32, int64, uint32
-from tensorc.ir.loops import Procedure, Scope
 from tensorc.ir.scalar import Expr
+from tensorc.ir.statements import Procedure, Scope
 
 from ..expressions import ATOM, BITS, CHOICE, INFIX, UNARY, Text, infix
 from .printer import CPrinter

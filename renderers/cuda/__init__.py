@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from tensorc.ir.kernel import Kernel
 from tensorc.ir.launch import Launch
+from tensorc.ir.nest import Kernel
 from tensorc.ir.target import Target
 from tensorc.lowering import lower
 from tensorc.registry import Renderer

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tensorc.ir.dtypes import float64
-from tensorc.ir.kernel import Array, Kernel
 from tensorc.ir.launch import Launch
-from tensorc.ir.loops import THREAD
+from tensorc.ir.nest import Array, Kernel
 from tensorc.ir.scalar import Expr
+from tensorc.ir.statements import THREAD
 from tensorc.ir.target import Target
 from tensorc.lowering.emitter import Emitter
 from tensorc.lowering.epilogue import epilogue

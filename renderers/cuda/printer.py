@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from tensorc.ir import dtypes as dt
 from tensorc.ir.dtypes import DType, float32
-from tensorc.ir.loops import BLOCK, Copy, Declare, For, Procedure, has_barrier
 from tensorc.ir.scalar import Expr
+from tensorc.ir.statements import BLOCK, Copy, Declare, For, Procedure, has_barrier
 from tensorc.ir.target import DeviceCapabilities
 
 from ..expressions import UNARY, Text

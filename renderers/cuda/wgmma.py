@@ -8,10 +8,10 @@ import math
 from tensorc import mathlib
 from tensorc.ir import index
 from tensorc.ir.dtypes import bfloat16, float16, float32, tfloat32
-from tensorc.ir.kernel import Array, Kernel, Product, Store, load
 from tensorc.ir.launch import Launch, TensorMap
-from tensorc.ir.loops import THREAD
+from tensorc.ir.nest import Array, Kernel, Product, Store, load
 from tensorc.ir.scalar import TRUE, Expr, variable
+from tensorc.ir.statements import THREAD
 from tensorc.ir.strided import Strided, strided_at, strided_operands
 from tensorc.ir.target import Target
 from tensorc.ir.walk import walk

@@ -5,10 +5,10 @@ from __future__ import annotations
 from tensorc import mathlib
 from tensorc.ir import index
 from tensorc.ir.dtypes import bfloat16, float16, float32, tfloat32
-from tensorc.ir.kernel import Kernel, load
 from tensorc.ir.launch import Launch
-from tensorc.ir.loops import THREAD
+from tensorc.ir.nest import Kernel, load
 from tensorc.ir.scalar import Expr, variable
+from tensorc.ir.statements import THREAD
 from tensorc.ir.target import Target
 from tensorc.lowering.emitter import Emitter
 from tensorc.lowering.epilogue import epilogue

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tensorc.ir.kernel import Kernel
 from tensorc.ir.launch import Launch
+from tensorc.ir.nest import Kernel
 from tensorc.ir.target import Target
 from tensorc.lowering import lower
 from tensorc.registry import Renderer

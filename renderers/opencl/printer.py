@@ -7,8 +7,8 @@ from typing import ClassVar
 from tensorc.ir import dtypes as dt
 from tensorc.ir import index
 from tensorc.ir.dtypes import DType
-from tensorc.ir.loops import BLOCK, Barrier, Copy, For, Procedure, has_barrier
 from tensorc.ir.scalar import Expr
+from tensorc.ir.statements import BLOCK, Barrier, Copy, For, Procedure, has_barrier
 
 from ..expressions import Text
 from ..printer import Printer, indented, wrapped

@@ -10,7 +10,7 @@ from ..ir import graph as graphs
 from ..ir.graph import Donated, Graph, Node, Number, Parameter
 from ..ir.target import Target
 from ..ir.walk import walk
-from ..planning.passes.manager import Decision
+from ..passes.manager import Decision
 from ..planning.plan import Plan, Planner, Replay, Step
 from ..runtime import execute, segments
 from ..runtime.constants import History

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..ir.graph import Node
 from ..ir.partition import Partition
-from ..planning.passes.manager import Decision
+from ..passes.manager import Decision
 from ..planning.plan import Plan, Replay, Step
 from ..runtime.debug import quantity
 from .sources import locate, operations

@@ -18,8 +18,8 @@ from ..files import write_atomically
 from ..ir.graph import Graph, Node
 from ..ir.partition import Partition
 from ..planning.plan import Plan
-from ..planning.schedule import cost
 from ..runtime.debug import quantity
+from ..schedule import cost
 from . import drawing, explanation, roofline, sources
 from .drawing import Mark
 from .interface import Interface

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..ir.graph import Node, Origin
-from ..ir.kernel import Kernel
+from ..ir.nest import Kernel
 from ..ir.target import Target
 from ..planning.plan import Plan, Replay, Step, render
 from .text import counted, printable

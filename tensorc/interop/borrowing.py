@@ -9,9 +9,9 @@ import numpy as np
 
 from .. import registry
 from ..ir import graph, index
+from ..ir.builders import materialised
 from ..ir.dtypes import DType
 from ..ir.index import Shape
-from ..ir.pieces import materialised
 from ..runtime import cuda_interface, dlpack, execute
 from ..runtime.device import Array, Buffer, Device
 from ..runtime.devices import resolve

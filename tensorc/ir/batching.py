@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 from ..errors import TensorcError
 from . import graph, index, views
+from .builders import built_since, expand, is_below, is_reshape, where
 from .dtypes import int64
 from .graph import Node
 from .index import Shape
 from .iteration import until_counted
-from .pieces import built_since, expand, is_below, is_reshape, where
 
 
 class Batch:

@@ -159,7 +159,7 @@ class Reduction:
         return self.combine.results
 
 
-class Jumps(NamedTuple):
+class AssociativeOperator(NamedTuple):
     """What lets a scan pass over a stretch at once. Each function also takes the scan's captures, last."""
 
     lift: Function
@@ -184,7 +184,7 @@ class Scan:
     """How many operands there are."""
     has_initial: bool
     step: Function
-    jumps: Jumps | None
+    operator: AssociativeOperator | None
 
     @property
     def results(self) -> tuple[Node, ...]:

@@ -172,7 +172,7 @@ def _reduce(node: Node, args: list[Array]) -> list[Array]:
 
 
 def _scan(node: Node, args: list[Array]) -> list[Array]:
-    """Double the stretch that each element stands for until it reaches the start; or with no jumps, take each step."""
+    """Double each element's stretch until it reaches the start; with no operator, take each step."""
     scan, order = node.attr, slice(None, None, -1 if node.attr.reverse else 1)
     operands, initial, captures = scan.split([_widen(array, arg.dtype) for array, arg in zip(args, node.args)])
     operands = [np.moveaxis(x, scan.axis, 0)[order] for x in operands]
@@ -181,18 +181,18 @@ def _scan(node: Node, args: list[Array]) -> list[Array]:
         return [np.broadcast_to(x, shape) for x in _call_widened(function, [*values, *captures])]
 
     length, *row = shape = operands[0].shape
-    if scan.jumps is None:
+    if scan.operator is None:
         history = [initial]
         for position in range(length):
             history.append(call(scan.step, tuple(row), *history[-1], *(x[position] for x in operands)))
         states = [np.stack(each) for each in zip(*history[1:])]
     else:
-        states = call(scan.jumps.lift, shape, *operands)
+        states = call(scan.operator.lift, shape, *operands)
         for distance in (1 << level for level in range((length - 1).bit_length())):
             earlier, later = [x[:-distance] for x in states], [x[distance:] for x in states]
-            joined = call(scan.jumps.combine, later[0].shape, *earlier, *later)
+            joined = call(scan.operator.combine, later[0].shape, *earlier, *later)
             states = [np.concatenate([x[:distance], y]) for x, y in zip(states, joined)]
-        states = call(scan.jumps.advance, shape, *initial, *states) if initial else states
+        states = call(scan.operator.advance, shape, *initial, *states) if initial else states
     return [np.moveaxis(x[order], 0, scan.axis) for x in states]
 
 

@@ -8,10 +8,10 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 from . import graph, index
+from .builders import built_since, expand
 from .dtypes import bool_, int64
 from .graph import Loop, Node
 from .ops import OPS
-from .pieces import built_since, expand
 from .walk import post_order, walk
 
 _LONGEST_CHAIN = 8

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from ..errors import VerificationError
-from .kernel import Kernel, Product, can_chain, stores_lines
 from .launch import Launch
+from .nest import Kernel, Product, can_chain, stores_lines
 from .schedule import Schedule
 from .strided import ALIGNMENT, strided_operands
 from .target import DeviceCapabilities, MatrixInstruction, Target
@@ -111,8 +111,11 @@ def _rows(kernel: Kernel, device: DeviceCapabilities) -> Checks:
     yield is_row or schedule.across, "across is True, since only a row can be run along"
     yield is_row or shares_k or schedule.row_threads == 1, "row_threads is 1, since only a row or a tile's k is shared"
     shares_rows = schedule.row_threads > 1 or (not device.gpu and not schedule.across and schedule.lanes > 1)
-    is_serial = not all(scan.jumps for scan in kernel.scans)
-    yield not (is_serial and shares_rows), "a scan without jumps runs serially, so no lanes or row_threads share it"
+    is_serial = not all(scan.operator for scan in kernel.scans)
+    yield (
+        not (is_serial and shares_rows),
+        "a scan without an associative operator runs serially, so no lanes or row_threads share it",
+    )
     if schedule.chained:
         yield can_chain(kernel, device), "only a lone scan can be chained, where blocks may wait"
         is_whole = not schedule.across and schedule.row_threads == schedule.threads

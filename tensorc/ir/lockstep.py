@@ -7,11 +7,11 @@ import functools
 
 from . import graph
 from .batching import Batch
+from .builders import beneath_scatters, where
 from .dtypes import bool_, int64
 from .graph import Graph, Loop, Node
 from .index import Shape
 from .iteration import as_conditional, capturing, ended_by, shared_by_rows
-from .pieces import beneath_scatters, where
 
 
 def predicated(loop: Loop) -> Loop:

@@ -11,7 +11,7 @@ import operator
 
 from . import index
 from .dtypes import INDEX, DType, bool_, int8, int16, uint8, uint16
-from .kernel import Array, Kernel, Once, Store
+from .nest import Array, Kernel, Once, Store
 from .scalar import Expr, constant, make, rebuild, select
 from .walk import walk
 

@@ -11,7 +11,7 @@ from . import index
 from .dtypes import INDEX
 from .graph import Graph, Node
 from .index import Index
-from .kernel import trips
+from .nest import trips
 from .scalar import Expr, Role, variable
 from .walk import post_order, walk
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from . import graph, index, views
+from .builders import is_below
 from .dtypes import int64
 from .graph import Node
 from .index import Index, Shape
-from .pieces import is_below
 from .scalar import Expr
 
 _DEEPEST = 24

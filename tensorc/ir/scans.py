@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from . import graph, index, views
 from .dtypes import DType, bool_
-from .graph import Function, Jumps, Node, Reduction, Scan
+from .graph import AssociativeOperator, Function, Node, Reduction, Scan
 
 
 def arguments(*groups: Sequence[DType]) -> list[tuple[Node, ...]]:
@@ -48,14 +48,16 @@ def reduce_in_order(node: Node) -> tuple[Node, ...]:
     operands = [
         views.reshape(views.permute(x, [*kept[:place], *axes, *kept[place:]]), merged) for x in node.args[:count]
     ]
-    jumps = Jumps(identity(dtypes(operands), dtypes(node.args[2 * count :])), reduction.combine, reduction.combine)
-    scan = Scan(reduction.name, place, False, count, True, reduction.combine, jumps)
+    operator = AssociativeOperator(
+        identity(dtypes(operands), dtypes(node.args[2 * count :])), reduction.combine, reduction.combine
+    )
+    scan = Scan(reduction.name, place, False, count, True, reduction.combine, operator)
     return last_states(graph.scan(scan, [*operands, *node.args[count:]]), place, reverse=False)
 
 
 def is_sum(scan: Scan) -> bool:
     parameters, sums = scan.step.parameters, scan.step.results
-    plain = scan.jumps is not None and scan.step == scan.jumps.combine == scan.jumps.advance
+    plain = scan.operator is not None and scan.step == scan.operator.combine == scan.operator.advance
     pairs = zip(sums, parameters, parameters[len(sums) :])
     return (
         plain and len(parameters) == 2 * len(sums) and all(x.op == "add" and set(x.args) == {a, b} for x, a, b in pairs)
@@ -67,7 +69,7 @@ def with_initial(scan: Scan, args: Sequence[Node]) -> tuple[Scan, list[Node]]:
     operands, initial, captures = scan.split(args)
     if initial:
         return scan, list(args)
-    assert scan.jumps is not None
+    assert scan.operator is not None
     step, blanks = (
         scan.step,
         [graph.constant(complex(-0.0, -0.0) if x.dtype.kind == "c" else -0.0, x.dtype) for x in operands],
@@ -77,5 +79,5 @@ def with_initial(scan: Scan, args: Sequence[Node]) -> tuple[Scan, list[Node]]:
         moved = [graph.elementwise("where", begun, y, x) for x, y in zip(own, scan.step(*state, *own, *captured))]
         step = Function((*state, begun, *own, *captured), (*moved, graph.constant(True, bool_)))
         blanks.append(graph.constant(False, bool_))
-    started = Scan(scan.name, scan.axis, scan.reverse, scan.count, True, step, scan.jumps._replace(advance=step))
+    started = Scan(scan.name, scan.axis, scan.reverse, scan.count, True, step, scan.operator._replace(advance=step))
     return started, [*operands, *blanks, *captures]

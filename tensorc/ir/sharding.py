@@ -11,9 +11,9 @@ import enum
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from . import graph, index, views
+from .builders import is_reshape, varying_axes
 from .graph import Node
 from .index import Index, Shape
-from .pieces import is_reshape, varying_axes
 from .rows import Known, Position, Rows, Span, divisors, known_position, own_rows
 from .walk import walk
 

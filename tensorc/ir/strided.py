@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from . import index
-from .kernel import Array, Product, Value
+from .nest import Array, Product, Value
 from .scalar import TRUE, Expr
 
 ALIGNMENT = 16

@@ -11,10 +11,10 @@ import math
 from collections.abc import Sequence
 
 from . import graph, index, views
+from .builders import beneath_reshapes, size_node
 from .dtypes import bool_
 from .graph import Node, Scatter
 from .index import Index, Shape
-from .pieces import beneath_reshapes, size_node
 from .scalar import Expr
 
 Shifts = Sequence[tuple[Node, int]]

@@ -106,8 +106,8 @@ def _scan(node: Node) -> Checks:
     yield node.shape[scan.axis] > 1, "there is nothing to scan"
     state = initial or operands
     signatures = [(scan.step, state + operands, state)]
-    if scan.jumps:
-        lift, combine, advance = scan.jumps
+    if scan.operator:
+        lift, combine, advance = scan.operator
         element = [x.dtype for x in lift.results]
         signatures += [(lift, operands, element), (combine, element * 2, element), (advance, state + element, state)]
     for function, takes, gives in signatures:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ..ir.kernel import Kernel
-from ..ir.loops import Procedure
+from ..ir.nest import Kernel
+from ..ir.statements import Procedure
 from ..ir.target import Target
 from . import cpu, cpu_product, gpu, gpu_product, resident
 from .untiled import without_product

@@ -17,9 +17,9 @@ from collections.abc import Callable
 from .. import mathlib
 from ..ir import index
 from ..ir.dtypes import bfloat16, bool_, int32, uint32
-from ..ir.kernel import Array, Kernel, Store, runs_along
-from ..ir.loops import Copy, Procedure, smaller
+from ..ir.nest import Array, Kernel, Store, runs_along
 from ..ir.scalar import TRUE, Expr, constant, make, select
+from ..ir.statements import Copy, Procedure, smaller
 from ..ir.walk import walk
 from .cpu_product import Tiles
 from .transposing import Squares
@@ -68,7 +68,7 @@ class _AmxTiles(Tiles):
         out.comment("pack b into panels of 16 columns, two k to a word")
         if runs_along(product.b, product.k) and not runs_along(product.b, product.n):
             with out.loop("panel", 0, panels) as panel, out.loop("first_pair", 0, self.padded // 2, 8) as first:
-                read = self._turned(product.b[0], product.n, start + panel * 16, end, slab + first * 2, slab_end)
+                read = self._transposed(product.b[0], product.n, start + panel * 16, end, slab + first * 2, slab_end)
                 with out.loop("pair", first, first + 8) as pair:
                     copy(read, panel, pair)
         else:
@@ -90,7 +90,7 @@ class _AmxTiles(Tiles):
         out.comment(f"pack {self.rows} rows of a; the sums of those past the last are not used")
         if runs_along(product.a, product.m) and not runs_along(product.a, product.k):
             with out.loop("depth", 0, self.padded, 16) as k, out.loop("first_row", 0, self.rows, 16) as first:
-                read = self._turned(product.a[0], product.k, slab + k, slab_end, top + first, m_end)
+                read = self._transposed(product.a[0], product.k, slab + k, slab_end, top + first, m_end)
                 with out.loop("row", first, first + 16) as row:
                     copy(read, row, k)
         else:
@@ -128,7 +128,7 @@ class _AmxTiles(Tiles):
 
         return read
 
-    def _turned(self, value: Expr, across: Expr, first: Expr, stop: Expr, line: Expr, end: Expr) -> _Read:
+    def _transposed(self, value: Expr, across: Expr, first: Expr, stop: Expr, line: Expr, end: Expr) -> _Read:
         """The same for 16 lines from `line`, where those are adjacent in memory."""
         squares = Squares(self.out, across, self._lines(across), (first, stop), walk([value]), ())
         squares.load(line, end)

@@ -7,11 +7,11 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from .. import mathlib
-from ..ir import index, loops
+from ..ir import index
 from ..ir.dtypes import INDEX, DType, bool_
-from ..ir.kernel import Array, Store, load
-from ..ir.loops import Assign, Comment, Declare, For, If, Let, Statement, While
+from ..ir.nest import Array, Store, load
 from ..ir.scalar import TRUE, Expr, variable
+from ..ir.statements import Assign, Comment, Declare, For, If, Let, Statement, While, varying
 from ..ir.walk import walk
 
 
@@ -45,7 +45,7 @@ class Builder:
         return self.lane in value.free
 
     def variable(self, name: str, dtype: DType, varies: bool) -> Expr:
-        return loops.varying(name, dtype, self.lane) if varies and self.lane is not None else variable(name, dtype)
+        return varying(name, dtype, self.lane) if varies and self.lane is not None else variable(name, dtype)
 
     def let(self, role: str, value: Expr, numbered: bool = False) -> Expr:
         """`value` under a name, unless it is a name or a number already."""

@@ -7,17 +7,17 @@ from collections.abc import Callable, Sequence
 
 from ..ir import index
 from ..ir.dtypes import INDEX
-from ..ir.kernel import Array, Kernel, Once, Sweep, trips
-from ..ir.loops import Procedure, first, permute, smaller
+from ..ir.nest import Array, Kernel, Once, Sweep, trips
 from ..ir.scalar import TRUE, Expr, variable
+from ..ir.statements import Procedure, first, permute, smaller
 from ..ir.walk import walk
-from ..planning.schedule.collapsing import joined
-from .coarse import Coarse
+from ..schedule.collapsing import joined
+from .accumulators import Totals
 from .emitter import Emitter
-from .holding import Held, computed_in, is_costly, is_slow, shared_values
+from .hoisting import Coarse
 from .packing import packed
+from .promotion import Held, computed_in, is_costly, is_slow, shared_values
 from .scanner import Scanner
-from .totals import Totals
 from .transposing import Squares
 
 _STREAMS = 8

@@ -12,9 +12,9 @@ from abc import ABC, abstractmethod
 
 from .. import mathlib
 from ..ir import index
-from ..ir.kernel import Array, Kernel, Value, runs_along
-from ..ir.loops import BLOCK, Procedure, smaller
+from ..ir.nest import Array, Kernel, Value, runs_along
 from ..ir.scalar import Expr, constant, select
+from ..ir.statements import BLOCK, Procedure, smaller
 from ..ir.walk import walk
 from .cpu import each_vector, task_range
 from .emitter import Emitter
@@ -140,14 +140,14 @@ class _SimdTiles(Tiles):
             with out.loop("k", slab, slab_end) as k, out.loop("panel", 0, whole, self.columns) as panel:
                 copy(panel, k, None)
         elif self.lanes > 1 and _lies_along(product.b, product.k, product.n):
-            return self._turn_b(slab, slab_end, start, end)
+            return self._transpose_b(slab, slab_end, start, end)
         else:
             with out.loop("panel", 0, whole, self.columns) as panel, out.loop("k", slab, slab_end) as k:
                 copy(panel, k, None)
         with out.when(start + whole < end), out.loop("k", slab, slab_end) as k:
             copy(whole, k, end)
 
-    def _turn_b(self, slab: Expr, slab_end: Expr, start: Expr, end: Expr) -> None:
+    def _transpose_b(self, slab: Expr, slab_end: Expr, start: Expr, end: Expr) -> None:
         out, product, lanes = self.out, self.product, self.lanes
         with out.loop("panel", 0, end - start, self.columns) as panel, out.loop("part", 0, self.columns, lanes) as part:
             first = out.let("first", start + panel + part)
@@ -186,7 +186,7 @@ class _SimdTiles(Tiles):
     def _multiply_panels(self, width: Expr, slab: Expr, slab_end: Expr, sums_start: Expr) -> None:
         """A last panel that is at most half full takes only half of the vectors."""
         out, half = self.out, self.columns // self.lanes // 2
-        if not 0 < self.product.shape[2] % self.columns <= half * self.lanes or self.kernel.is_slight:
+        if not 0 < self.product.shape[2] % self.columns <= half * self.lanes or self.kernel.is_small:
             return super()._multiply_panels(width, slab, slab_end, sums_start)
         with out.loop("panel", 0, width, self.columns) as panel:
             with out.when(half * self.lanes < width - panel):

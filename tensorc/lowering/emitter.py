@@ -14,9 +14,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..ir import index
 from ..ir.dtypes import INDEX, DType, bool_, float32, int32, int64
-from ..ir.kernel import SMALL, Array, Combiner, Kernel, Store, results
-from ..ir.loops import BLOCK, SHORT_STEPS, Declare, Procedure, Scope, Statement
+from ..ir.nest import SMALL, Array, Combiner, Kernel, Store, results
 from ..ir.scalar import TRUE, Expr, constant, make, raw, rebuild, select, variable
+from ..ir.statements import BLOCK, SHORT_STEPS, Declare, Procedure, Scope, Statement
 from ..ir.walk import walk
 from .builder import Builder
 from .sizes import Sizes
@@ -114,7 +114,7 @@ class Emitter(Builder):
     @property
     def serves_any_length(self) -> bool:
         """Whether to write the code that long and ragged rows need, even for one that does not."""
-        return self.kernel is not None and self.kernel.is_slight and self.sizes.literal_up_to == 1
+        return self.kernel is not None and self.kernel.is_small and self.sizes.literal_up_to == 1
 
     def size(self, role: str, value: int) -> Expr:
         """An argument of its own, except for a small number within a loop."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..ir import index
-from ..ir.kernel import Product, Store, Value
-from ..ir.loops import smaller
+from ..ir.nest import Product, Store, Value
 from ..ir.scalar import TRUE, Expr
+from ..ir.statements import smaller
 from ..ir.walk import walk
 from .emitter import Emitter
 from .vectors import Vectors

@@ -6,19 +6,19 @@ import math
 
 from ..ir import index
 from ..ir.dtypes import INDEX
-from ..ir.kernel import Array, Kernel, Sweep
-from ..ir.loops import BLOCK, THREAD, Procedure, smaller
+from ..ir.nest import Array, Kernel, Sweep
 from ..ir.scalar import TRUE, Expr, variable
+from ..ir.statements import BLOCK, THREAD, Procedure, smaller
 from ..ir.target import DeviceCapabilities
 from ..ir.walk import walk
 from . import gpu_tiles
-from .chain import Chain
+from .accumulators import Totals
 from .emitter import Emitter
-from .holding import Held, computed_in, is_slow, shared_values
+from .look_back import Chain
+from .promotion import Held, computed_in, is_slow, shared_values
 from .scanner import Scanner
 from .team import Team
 from .tile_scan import TileScan
-from .totals import Totals
 from .vectors import Vectors, row_skew, row_span
 
 

@@ -13,11 +13,11 @@ from collections.abc import Callable
 from .. import mathlib
 from ..ir import index
 from ..ir.dtypes import bool_
-from ..ir.kernel import Array, Kernel, Product, Value
-from ..ir.loops import BLOCK, THREAD, Barrier, Copy, Procedure, smaller
+from ..ir.nest import Array, Kernel, Product, Value
 from ..ir.scalar import Expr
 from ..ir.schedule import Schedule
-from ..planning.schedule.product_cost import rows_joined_at_once
+from ..ir.statements import BLOCK, THREAD, Barrier, Copy, Procedure, smaller
+from ..schedule.product_cost import rows_joined_at_once
 from .emitter import Emitter
 from .epilogue import Total, epilogue
 from .staging import Slabs, StagedOperand

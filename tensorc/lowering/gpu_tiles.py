@@ -1,6 +1,6 @@
 """A GPU's map in tiles of its last two loops, so that neighbouring lines share the cache and no thread divides.
 
-When the tile is staged, an operand that lies along the other loop is read along that, and turned in shared memory.
+When the tile is staged, an operand that lies along the other loop is read along that, and transposed in shared memory.
 """
 
 from __future__ import annotations
@@ -8,15 +8,15 @@ from __future__ import annotations
 import math
 
 from ..ir import index
-from ..ir.kernel import Array, Kernel, is_direct
-from ..ir.loops import THREAD, Barrier, smaller
+from ..ir.nest import Array, Kernel, is_direct
 from ..ir.scalar import Expr
+from ..ir.statements import THREAD, Barrier, smaller
 from ..ir.walk import walk
 from .emitter import Emitter
 from .vectors import Vectors
 
 
-def turned_loads(kernel: Kernel) -> list[Expr]:
+def transposed_loads(kernel: Kernel) -> list[Expr]:
     """Those that find adjacent elements from line to line, and not from column to column."""
     lines, columns = kernel.axes[-2:]
     loads = [x for x in _outside_folds(kernel) if x.op == "load" and is_direct(*x.args)]
@@ -48,7 +48,7 @@ def write(out: Emitter, kernel: Kernel) -> int:
     out.bind_flat(outer, strip // down)
     top = out.let("top", (strip % down if outer else strip) * height)
     left = out.let("left", out.task % across * width)
-    turned = _turn(out, kernel, top, left) if schedule.staged else {}
+    transposed = _transpose(out, kernel, top, left) if schedule.staged else {}
     out.hoist(kernel.stages[0].exprs)
     per_line = width // schedule.lanes
 
@@ -60,16 +60,18 @@ def write(out: Emitter, kernel: Kernel) -> int:
 
     def recall(slot: Expr) -> None:
         at = out.let("column", out.known[columns] - left) * (height + 1) + out.known[lines] - top
-        out.known.update({x: out.get(tile, at) for x, tile in turned.items()})
+        out.known.update({x: out.get(tile, at) for x, tile in transposed.items()})
 
-    exprs = [x for x in _outside_folds(kernel) if x not in turned]
-    Vectors(out, columns, schedule.lanes, schedule.unroll, exprs).run(locate, kernel.stores, recall if turned else None)
+    exprs = [x for x in _outside_folds(kernel) if x not in transposed]
+    Vectors(out, columns, schedule.lanes, schedule.unroll, exprs).run(
+        locate, kernel.stores, recall if transposed else None
+    )
     return blocks(kernel)
 
 
-def _turn(out: Emitter, kernel: Kernel, top: Expr, left: Expr) -> dict[Expr, Array]:
+def _transpose(out: Emitter, kernel: Kernel, top: Expr, left: Expr) -> dict[Expr, Array]:
     """Past the edges a thread reads the last element again, which spares a branch around each load."""
-    schedule, (lines, columns), loads = kernel.schedule, kernel.axes[-2:], turned_loads(kernel)
+    schedule, (lines, columns), loads = kernel.schedule, kernel.axes[-2:], transposed_loads(kernel)
     height, width = schedule.tile
     tiles = {x: out.array(f"{x.attr[0].name}_tile", x.dtype, width * (height + 1), "shared") for x in loads}
     with out.assuming(), out.unrolled("part", schedule.lanes * schedule.unroll) as part:

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 from ..ir import index
 from ..ir.dtypes import INDEX
-from ..ir.kernel import Array, Kernel, load, rewritten
-from ..ir.loops import smaller
+from ..ir.nest import Array, Kernel, load, rewritten
 from ..ir.scalar import Expr, rebuild, variable
-from ..planning.schedule.packable import packable
+from ..ir.statements import smaller
+from ..schedule.packable import packable
 from .emitter import Emitter
 from .transposing import Squares
 
@@ -55,14 +55,14 @@ class _Copy:
             with out.loop("strip", start, stop, self._lanes) as strip:
                 end = out.let("strip_end", smaller(strip + self._lanes, stop))
                 out.bind_lanes(self.across, strip, end)
-                self._put() if along is None else self._turn(along, strip, end)
+                self._put() if along is None else self._transpose(along, strip, end)
         return load(self.array, self.at)
 
     @property
     def _lanes(self) -> int:
         return 1 if self.out.lane is None else index.extent(self.out.lane)
 
-    def _turn(self, along: Expr, strip: Expr, end: Expr) -> None:
+    def _transpose(self, along: Expr, strip: Expr, end: Expr) -> None:
         squares = Squares(self.out, self.across, along, (strip, end), [self.x], ())
         with squares.positions(*self.spans[along][:2]):
             self._put()

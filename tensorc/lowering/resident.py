@@ -16,14 +16,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from .. import mathlib
 from ..ir import index
 from ..ir.dtypes import INDEX, bool_, int32, int64
-from ..ir.kernel import FAULT, Array, Call, Kernel, Repeat, Window, copy_kernel, load, stores_lines
-from ..ir.loops import BLOCK, THREAD, Barrier, For, Procedure
+from ..ir.nest import FAULT, Array, Call, Kernel, Repeat, Window, copy_kernel, load, stores_lines
 from ..ir.scalar import TRUE, Expr, constant, variable
+from ..ir.statements import BLOCK, THREAD, Barrier, For, Procedure
 from ..ir.target import DeviceCapabilities
-from ..planning.schedule.loop_cost import varying
+from ..schedule.loop_cost import varying
 from . import cpu, gpu, serial
+from .allocation import Place, Rooms, relocated
 from .emitter import Emitter
-from .places import Place, Rooms, relocated
 from .untiled import without_product
 
 Places = Mapping[Array, Place]
@@ -290,5 +290,5 @@ def _is_serial(kernel: Kernel, device: DeviceCapabilities) -> bool:
     """Whether there is nothing to share. What stores one number is run by every thread, since each keeps it."""
     gathers_one = any(store.array.size == 1 for store in kernel.stores) and kernel.rows > 1
     is_ordered = kernel.in_order and (device.gpu or not stores_lines(kernel))
-    has_one_row = kernel.rows == 1 and (kernel.length <= 4 or not all(scan.jumps for scan in kernel.scans))
+    has_one_row = kernel.rows == 1 and (kernel.length <= 4 or not all(scan.operator for scan in kernel.scans))
     return gathers_one or is_ordered or has_one_row or (not device.gpu and kernel.rows * kernel.length < 4)

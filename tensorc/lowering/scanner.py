@@ -1,13 +1,13 @@
-"""The arithmetic of a sweep's scan: one step, or a jump over a stretch, and SIMD lanes that scan one row together."""
+"""The arithmetic of a sweep's scan: one step, or a whole stretch at once, and SIMD lanes that scan one row together."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from ..ir import index
-from ..ir.kernel import Combiner, Recurrence, Sweep, results
-from ..ir.loops import permute
+from ..ir.nest import Combiner, Recurrence, Sweep, results
 from ..ir.scalar import TRUE, Expr, constant, select
+from ..ir.statements import permute
 from .emitter import Emitter
 
 Values = Sequence[Expr]
@@ -34,11 +34,11 @@ class Scanner:
 
     def blank(self) -> Values:
         """Some element."""
-        return [constant(0, x.dtype) for x in self._jump(0).results]
+        return [constant(0, x.dtype) for x in self._function(0).results]
 
-    def _jump(self, which: int) -> Combiner:
-        assert self.scan.jumps is not None
-        return self.scan.jumps[which]
+    def _function(self, which: int) -> Combiner:
+        assert self.scan.operator is not None
+        return self.scan.operator[which]
 
     def _call(self, function: Combiner, *values: Expr) -> Values:
         return self.out.combine(function, *values, *self.out.values(self._captures))
@@ -49,13 +49,13 @@ class Scanner:
 
     def lift(self) -> Values:
         """The element at the sweep's position."""
-        return self.named("element", self._call(self._jump(0), *self.out.values(self._operands)))
+        return self.named("element", self._call(self._function(0), *self.out.values(self._operands)))
 
     def combine(self, earlier: Values, later: Values) -> Values:
-        return self._call(self._jump(1), *earlier, *later)
+        return self._call(self._function(1), *earlier, *later)
 
     def advance(self, state: Values, element: Values, is_first: Expr) -> Values:
-        return self._from(self._jump(2), state, element, is_first)
+        return self._from(self._function(2), state, element, is_first)
 
     def _from(self, function: Combiner, state: Values, values: Values, is_first: Expr) -> Values:
         moved = self._call(function, *state, *values)

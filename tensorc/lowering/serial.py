@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..ir import index
-from ..ir.kernel import Array, Kernel, Sweep
+from ..ir.nest import Array, Kernel, Sweep
 from ..ir.scalar import TRUE, Expr
-from .coarse import Coarse
+from .accumulators import Totals
+from .allocation import Place
 from .emitter import Emitter
-from .holding import Held, shared_values
-from .places import Place
+from .hoisting import Coarse
+from .promotion import Held, shared_values
 from .scanner import Scanner
-from .totals import Totals
 
 _UNROLLED = 16
 

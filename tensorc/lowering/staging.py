@@ -9,15 +9,15 @@ from collections.abc import Iterator
 
 from ..ir import index
 from ..ir.dtypes import DType
-from ..ir.kernel import Product, Value, runs_along
-from ..ir.loops import THREAD, Barrier, Copy, smaller
+from ..ir.nest import Product, Value, runs_along
 from ..ir.scalar import TRUE, Expr, constant
+from ..ir.statements import THREAD, Barrier, Copy, smaller
 from ..ir.walk import walk
-from ..planning.schedule.product_cost import tile_pitch
+from ..schedule.product_cost import tile_pitch
 from .emitter import Emitter
 from .vectors import Vectors, widest_vector
 
-_TURNED_RUN = 16
+_TRANSPOSED_RUN = 16
 """The k that neighbouring threads take of an operand that they transpose. More would store to the same banks."""
 
 
@@ -128,8 +128,8 @@ class StagedOperand:
         """Where in the tile one of this thread's vectors starts, along `outer` and along k."""
         lanes, number = self.vectors.lanes, part * self.threads + THREAD
         per_line = (self.depth if self.reads_along_k else self.size) // lanes
-        if self.reads_along_k and not self.is_k_major and self.depth > _TURNED_RUN:
-            per_run = _TURNED_RUN // lanes
+        if self.reads_along_k and not self.is_k_major and self.depth > _TRANSPOSED_RUN:
+            per_run = _TRANSPOSED_RUN // lanes
             return number // per_run % self.size, (number // (per_run * self.size) * per_run + number % per_run) * lanes
         if self.threads % per_line == 0:
             line, column = part * (self.threads // per_line) + THREAD // per_line, THREAD % per_line * lanes

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 
 from ..ir import index
 from ..ir.dtypes import DType
-from ..ir.kernel import Array
-from ..ir.loops import THREAD, Barrier, shuffle
+from ..ir.nest import Array
 from ..ir.scalar import Expr
 from ..ir.schedule import Schedule
+from ..ir.statements import THREAD, Barrier, shuffle
 from ..ir.target import DeviceCapabilities
+from .accumulators import Totals
 from .emitter import Emitter
-from .totals import Totals
 
 _EXCHANGED_AT_ONCE = 2048
 """Values of all threads that pass through shared memory between two barriers."""

@@ -11,9 +11,9 @@ import functools
 from collections.abc import Callable
 
 from ..ir import index
-from ..ir.kernel import Array
-from ..ir.loops import Barrier, smaller
+from ..ir.nest import Array
 from ..ir.scalar import Expr
+from ..ir.statements import Barrier, smaller
 from .scanner import Scanner, Values, chosen
 from .team import Team
 from .vectors import Locate, Vectors

@@ -1,4 +1,4 @@
-"""Squares of memory turned in registers, for accesses that run along one variable while SIMD lanes run across another.
+"""Squares transposed in registers, for accesses that run along one variable while SIMD lanes run across another.
 
 A vector is loaded for each lane's line, and shuffles turn those into a vector for each position. That is several
 times as fast as gathering each element.
@@ -10,21 +10,21 @@ import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 
 from ..ir import index
-from ..ir.kernel import Array, Store, is_direct
-from ..ir.loops import permute, smaller
+from ..ir.nest import Array, Store, is_direct
 from ..ir.scalar import Expr
+from ..ir.statements import permute, smaller
 from .emitter import Emitter
 
 
 def turns(at: Expr, across: Expr, along: Expr) -> bool:
-    """Whether an access is worth turning."""
+    """Whether an access is worth transposing."""
     return index.stride(at, along) == 1 and across in at.free and index.stride(at, across) not in (1, -1)
 
 
 class Squares:
     """The lanes take `across` from `first` up to `stop`, and a square has as many positions `along` the lines.
 
-    With no `lines`, nothing is turned.
+    With no `lines`, nothing is transposed.
     """
 
     def __init__(
@@ -69,7 +69,7 @@ class Squares:
             for x, square in self._loads.items():
                 out.put(square, self._slot(line), out.read(x))
         for square in self._loads.values():
-            self._turn(square)
+            self._transpose(square)
 
     def recall(self, offset: Expr) -> None:
         """At one position of the squares, take up what was loaded."""
@@ -96,7 +96,7 @@ class Squares:
             return
         out = self.out
         for square in (square for squares in self._stores.values() for square in squares):
-            self._turn(square)
+            self._transpose(square)
         with out.loop("line", 0, self.stop - self.first) as line:
             out.bind(self.across, self.first + line)
             inside = out.bind_lanes(self.along, start, stop)
@@ -104,17 +104,17 @@ class Squares:
                 at, guard = out.values([store.at, store.guard])
                 out.add(Store(store.array, at, tuple(out.get(x, self._slot(line)) for x in squares), guard & inside))
 
-    def _turn(self, square: Array) -> None:
+    def _transpose(self, square: Array) -> None:
         """Each round interleaves the vectors of the first half with those of the second."""
         out, half, rounds = self.out, self.side // 2, self.side.bit_length() - 1
         mixed = [n // 2 + n % 2 * self.side for n in range(self.side)]
         with out.loop("round", 0, rounds, unroll=rounds):
-            turned = out.array("turned", square.dtype, square.size, lanes=self.side)
+            transposed = out.array("transposed", square.dtype, square.size, lanes=self.side)
             with out.unrolled("pair", half) as pair:
                 a, b = (out.get(square, self._slot(pair + skipped)) for skipped in (0, half))
                 for place, name in enumerate(("zip_low", "zip_high")):
                     out.put(
-                        turned, self._slot(pair * 2 + place), permute(a, name, [n + place * half for n in mixed], b)
+                        transposed, self._slot(pair * 2 + place), permute(a, name, [n + place * half for n in mixed], b)
                     )
             with out.unrolled("line", self.side) as line:
-                out.put(square, self._slot(line), out.get(turned, self._slot(line)))
+                out.put(square, self._slot(line), out.get(transposed, self._slot(line)))

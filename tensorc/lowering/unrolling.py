@@ -12,9 +12,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from ..ir.dtypes import DType
-from ..ir.kernel import Array, Store
-from ..ir.loops import Assign, Block, Copy, For, If, Let, Scope, Statement, While
+from ..ir.nest import Array, Store
 from ..ir.scalar import Expr, Routine
+from ..ir.statements import Assign, Block, Copy, For, If, Let, Scope, Statement, While
 from ..ir.walk import walk
 
 TASK_BUDGET, BLOCK_BUDGET = 12_000, 40_000

@@ -7,7 +7,7 @@ import dataclasses
 from .. import mathlib
 from ..ir import index
 from ..ir.dtypes import bool_
-from ..ir.kernel import Combiner, Fold, Kernel, Once, Store
+from ..ir.nest import Combiner, Fold, Kernel, Once, Store
 from ..ir.scalar import constant, variable
 
 

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..ir import index
-from ..ir.kernel import Array, Kernel, Store, is_direct, load, trips
-from ..ir.loops import Copy
+from ..ir.nest import Array, Kernel, Store, is_direct, load, trips
 from ..ir.scalar import TRUE, Expr
-from .coarse import Coarse
+from ..ir.statements import Copy
 from .emitter import Emitter
+from .hoisting import Coarse
 
 _MOST_PRELOADED = 96
 """Registers that loads may fill ahead of their use."""

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..interop import borrowing
 from ..ir import graph, views
+from ..ir.builders import any_of, compare
 from ..ir.dtypes import DType, as_dtype, bool_, round_to, tfloat32
 from ..ir.graph import Node
-from ..ir.pieces import any_of, compare
 from ..runtime.device import Array, Device
 from ..runtime.devices import resolve
 from ..tensor import context, windows

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..ir import graph, index, views
+from ..ir.builders import expand, size_node
 from ..ir.dtypes import int64, uint64
 from ..ir.graph import Node, Scatter
 from ..ir.index import Shape
-from ..ir.pieces import expand, size_node
 from ..tensor.tensor import Tensor, wrap
 from .conversion import asarray
 from .elementwise import clip, minimum, where

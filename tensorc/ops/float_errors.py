@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from ..ir import graph
+from ..ir.builders import all_of, any_of, compare, where
 from ..ir.dtypes import DType, bfloat16, float32, float64, uint32, uint64
 from ..ir.graph import Node, Origin
-from ..ir.pieces import all_of, any_of, compare, where
 from ..runtime.device import Device
 from ..tensor.checks import Checks, checking
 from ..tensor.errstate import raising

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..ir import graph, index, views
+from ..ir.builders import size_node
 from ..ir.graph import Node
-from ..ir.pieces import size_node
 from ..tensor.tensor import Tensor, view, wrap
 from . import keys
 from .conversion import asarray, computed, is_scalar

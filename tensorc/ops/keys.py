@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir import graph, index, views
+from ..ir.builders import size_node
 from ..ir.dtypes import int64, uint64
 from ..ir.graph import Node
 from ..ir.index import Index, Shape
-from ..ir.pieces import size_node
 from ..tensor.numbers import TracedNumber, number_node
 from ..tensor.tensor import Tensor
 from ..tensor.windows import Window

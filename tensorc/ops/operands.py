@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..ir import graph
+from ..ir.builders import any_of, compare, size_node, where
 from ..ir.dtypes import bool_
 from ..ir.graph import Node
 from ..ir.index import Shape
-from ..ir.pieces import any_of, compare, size_node, where
 from ..runtime.device import Device
 from ..runtime.devices import resolve
 from ..tensor import context, intervals

@@ -12,9 +12,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ..ir import graph
+from ..ir.builders import all_of, compare, where
 from ..ir.dtypes import bool_, float32, float64, int64
 from ..ir.graph import Node
-from ..ir.pieces import all_of, compare, where
 from ..tensor import intervals
 from ..tensor.checks import Checks, checking
 from ..tensor.numbers import number_node

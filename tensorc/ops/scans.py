@@ -8,7 +8,7 @@ from typing import Any
 from .. import settings
 from ..ir import graph, views
 from ..ir.dtypes import DType
-from ..ir.graph import Function, Jumps, Node, Scan
+from ..ir.graph import AssociativeOperator, Function, Node, Scan
 from ..tensor.errstate import raising
 from ..tensor.promotion import promote
 from ..tensor.tensor import Tensor, wrap
@@ -38,7 +38,9 @@ def build_scan(scan: Scan, args: Sequence[Node]) -> Sequence[Node]:
 def _running(op: str, label: str, dtype: DType, axis: int, reverse: bool = False) -> Scan:
     pair = graph.argument(0, dtype), graph.argument(1, dtype)
     combine = Function(pair, (graph.elementwise(op, *pair, fast=settings.current().math == "fast"),))
-    return Scan(label, axis, reverse, 1, False, combine, Jumps(Function(pair[:1], pair[:1]), combine, combine))
+    return Scan(
+        label, axis, reverse, 1, False, combine, AssociativeOperator(Function(pair[:1], pair[:1]), combine, combine)
+    )
 
 
 def running_total(terms: Node, axis: int, reverse: bool = False) -> Node:

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from ..ir import graph, index, views
+from ..ir.builders import size_node, varying_axes
 from ..ir.dtypes import int64, tfloat32
 from ..ir.graph import Node, Scatter
-from ..ir.pieces import size_node, varying_axes
 
 
 def scatter_at(target: Node, positions: Sequence[Node], updates: Node, adds: bool) -> Node:

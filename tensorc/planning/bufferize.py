@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..fusion.kernels import Binding, build_kernel
 from ..ir import graph as graphs
+from ..ir.builders import beneath_reshapes
 from ..ir.graph import Node
-from ..ir.kernel import Kernel
+from ..ir.nest import Kernel
 from ..ir.partition import Group
-from ..ir.pieces import beneath_reshapes
 from ..ir.walk import post_order
-from .fusion.kernels import Binding, build_kernel
 
 
 class Job(NamedTuple):

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from ..ir import graph as graphs
 from ..ir import views
+from ..ir.builders import beneath_reshapes, materialised
 from ..ir.dtypes import int64
 from ..ir.graph import Graph, Loop, Node, Parameter
 from ..ir.iteration import as_conditional, trimmed
 from ..ir.lockstep import in_lockstep, predicated
 from ..ir.partition import is_loop_result
-from ..ir.pieces import beneath_reshapes, materialised
 from ..ir.target import DeviceCapabilities
 from ..ir.walk import transform, walk
 

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 from ..errors import SuggesterError
+from ..fusion.partitioner import Partitioner
 from ..ir import graph as graphs
 from ..ir import scans
+from ..ir.builders import beneath_reshapes
 from ..ir.graph import Graph, Node
 from ..ir.partition import SHORT, Partition, reduced_length
-from ..ir.pieces import beneath_reshapes
 from ..ir.target import Target
+from ..passes.manager import PassManager
 from .bufferize import Job, in_place, kernel_job
-from .fusion.partitioner import Partitioner
 from .loop_simplification import trim_loops, with_early_reads
-from .passes.manager import PassManager
 
 
 def make_jobs(

@@ -9,22 +9,22 @@ from dataclasses import dataclass
 
 from .. import registry, settings
 from ..errors import DeviceError
+from ..fusion.kernels import Binding
+from ..ir.builders import beneath_reshapes
 from ..ir.dtypes import float64
 from ..ir.graph import Donated, Graph, Node
-from ..ir.kernel import Kernel
 from ..ir.launch import Launch
 from ..ir.legality import verify_launch, verify_schedule
-from ..ir.pieces import beneath_reshapes
+from ..ir.nest import Kernel
 from ..ir.target import Target
+from ..passes.manager import Decision, PassManager
+from ..schedule.cost import roofline
+from ..schedule.in_loop import InLoopScheduler
+from ..schedule.search import Search
 from .bufferize import Job
-from .fusion.kernels import Binding
 from .loop_simplification import Body, replayed_body
-from .passes.manager import Decision, PassManager
 from .pipeline import make_jobs
 from .resident import resident_job
-from .schedule.cost import roofline
-from .schedule.in_loop import InLoopScheduler
-from .schedule.search import Search
 
 _LAUNCH_SECONDS = 3e-6
 _LONG_SECONDS = 0.01

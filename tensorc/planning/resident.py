@@ -8,18 +8,18 @@ import functools
 import math
 from collections.abc import Sequence
 
+from ..fusion.inline import scalar_variables
 from ..ir import index
+from ..ir.builders import beneath_reshapes
 from ..ir.dtypes import int64
 from ..ir.graph import Graph, Loop, Node
-from ..ir.kernel import FAULT, Array, Call, Kernel, Repeat, Sweep, Window, copy_kernel
-from ..ir.pieces import beneath_reshapes
+from ..ir.nest import FAULT, Array, Call, Kernel, Repeat, Sweep, Window, copy_kernel
 from ..ir.scalar import Expr, constant, variable
 from ..ir.target import Target
 from ..ir.walk import walk
+from ..passes.manager import PassManager
 from .bufferize import Job
-from .fusion.inline import scalar_variables
 from .loop_simplification import body_of
-from .passes.manager import PassManager
 from .pipeline import make_jobs
 
 STEP, FIRST, END = (variable(name, int64) for name in ("step", "first_step", "end_step"))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .. import settings
 from ..errors import TraceError
 from ..ir import graph
-from ..ir.graph import Function, Graph, Jumps, Node, Number
+from ..ir.graph import AssociativeOperator, Function, Graph, Node, Number
 from ..ir.iteration import build_loop
 from ..ir.views import is_padded
 from ..ir.walk import walk
@@ -210,8 +210,8 @@ class _Rewriter:
         if node.kind == "reduce":
             attr = dataclasses.replace(attr, combine=change(attr.combine))
         else:
-            jumps = attr.jumps and Jumps(*map(change, attr.jumps))
-            attr = dataclasses.replace(attr, step=change(attr.step), jumps=jumps)
+            operator = attr.operator and AssociativeOperator(*map(change, attr.operator))
+            attr = dataclasses.replace(attr, step=change(attr.step), operator=operator)
         return graph.make(node.kind, node.args, attr, node.shape, node.dtype)
 
 

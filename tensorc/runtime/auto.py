@@ -13,12 +13,12 @@ from typing import Any
 
 from .. import registry
 from ..errors import CompileError, DeviceError, TensorcError
+from ..ir.builders import beneath_reshapes
 from ..ir.dtypes import DType, uint8
 from ..ir.graph import Graph, Node
 from ..ir.index import Shape
-from ..ir.pieces import beneath_reshapes
 from ..ir.target import Target
-from ..planning.schedule.work import Work, work
+from ..schedule.work import Work, work
 from . import debug, dlpack
 from .device import Array, Buffer, Device, Runner
 

@@ -16,7 +16,7 @@ from ..ir import graph
 from ..ir.graph import Graph, Node
 from ..ir.locks import lasting_lock
 from ..ir.walk import walk
-from ..planning.passes.manager import PassManager
+from ..passes.manager import PassManager
 from . import segments
 from .constants import History, Wiring, wiring
 from .counters import totals

@@ -12,8 +12,8 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from ..ir import graph
+from ..ir.builders import beneath_reshapes
 from ..ir.graph import Node
-from ..ir.pieces import beneath_reshapes
 from ..ir.updates import beneath_small_writes
 from ..ir.walk import walk
 from .device import Buffer, Runner, kernel_count

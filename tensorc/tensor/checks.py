@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir import graph, views
+from ..ir.builders import all_of, where
 from ..ir.dtypes import int32, int64
 from ..ir.graph import Node, Origin
-from ..ir.pieces import all_of, where
 from ..ir.walk import walk
 from ..runtime.device import Buffer, Device
 from . import context, intervals

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ..ir import graph
+from ..ir.builders import beneath_reshapes
 from ..ir.graph import Node
-from ..ir.pieces import beneath_reshapes
 from ..ir.updates import beneath_small_writes
 from ..ir.walk import walk
 from ..runtime import execute, interrupts, segments

@@ -7,10 +7,10 @@ import weakref
 import numpy as np
 
 from ..ir import graph, updates
+from ..ir.builders import checks_indices, materialised
 from ..ir.dtypes import DType, uint8
 from ..ir.graph import Node
 from ..ir.index import Shape
-from ..ir.pieces import checks_indices, materialised
 from ..runtime import dlpack, execute
 from ..runtime.device import Buffer, Device
 from . import context

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..ir import graph, views
+from ..ir.builders import all_of, row_at, size_node, where, with_row
 from ..ir.dtypes import DType, bool_, int32, int64
 from ..ir.graph import Node
 from ..ir.iteration import build_loop, trimmed
-from ..ir.pieces import all_of, row_at, size_node, where, with_row
 from ..ir.walk import walk
 from ..ops.conversion import asarray, cast, require_room
 from ..ops.operands import MixedDevices, common_device

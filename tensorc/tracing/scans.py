@@ -7,7 +7,7 @@ from typing import Any
 
 from ..ir import graph, views
 from ..ir.dtypes import DType
-from ..ir.graph import Function, Jumps, Node, Reduction, Scan
+from ..ir.graph import AssociativeOperator, Function, Node, Reduction, Scan
 from ..ir.index import Shape
 from ..ir.ops import OPS
 from ..ops.conversion import asarray
@@ -72,8 +72,8 @@ def associative_scan(
         state = _state_layout(init, element, promote(*given.dtypes))
         step, jump = _steps(tracer, apply, lift, advance, (state, given), lifted, joined)
     initial = [] if init is None else _starts(name, init, state, shape, (axis,), device)
-    jumps = Jumps(*map(tracer.function, (lifted, joined, jump))) if jump else None
-    scan = Scan("scan", axis, bool(reverse), len(operands), init is not None, tracer.function(step), jumps)
+    operator = AssociativeOperator(*map(tracer.function, (lifted, joined, jump))) if jump else None
+    scan = Scan("scan", axis, bool(reverse), len(operands), init is not None, tracer.function(step), operator)
     given_nodes = [*operands, *initial, *tracer.captures]
     results = _results(build_scan(scan, given_nodes), state, device)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..ir import graph
-from ..ir.pieces import beneath_reshapes, checks_indices
+from ..ir.builders import beneath_reshapes, checks_indices
 from ..ir.updates import beneath_small_writes
 from ..runtime import execute
 from ..runtime.device import Buffer

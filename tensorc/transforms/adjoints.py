@@ -8,9 +8,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from ..ir import graph, index, views
+from ..ir.builders import expand, is_below, where
 from ..ir.dtypes import int64
-from ..ir.graph import Function, Jumps, Node, Scan, Scatter
-from ..ir.pieces import expand, is_below, where
+from ..ir.graph import AssociativeOperator, Function, Node, Scan, Scatter
 from ..ops.reductions import narrow
 from ..ops.scans import build_scan
 from . import markers
@@ -142,7 +142,7 @@ def _running(node: Node, reverse: bool = False) -> Scan:
     count, combine = node.attr.count, node.attr.combine
     captures = [graph.argument(count + place, x.dtype) for place, x in enumerate(combine.parameters[2 * count :])]
     lift = Function((*combine.parameters[:count], *captures), combine.parameters[:count])
-    return Scan("scan", len(node.shape), reverse, count, True, combine, Jumps(lift, combine, combine))
+    return Scan("scan", len(node.shape), reverse, count, True, combine, AssociativeOperator(lift, combine, combine))
 
 
 def _product(node: Node, cotangent: Node) -> Cotangents:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ..errors import TensorcError
 from ..ir import graph
+from ..ir.builders import built_since
 from ..ir.graph import Node
-from ..ir.pieces import built_since
 from ..ir.walk import walk
 from .activity import active_nodes
 from .gathers import added_to, is_sparse, without_views

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .. import settings
+from ..ir.builders import expand
 from ..ir.graph import Node
 from ..ir.ops import OPS, Partial, Transpose
-from ..ir.pieces import expand
 from ..mathlib.slopes import is_ordinary, over, times
 from ..ops import elementwise as xp
 from ..ops.conversion import cast

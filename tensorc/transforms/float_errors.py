@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from ..ir import graph
+from ..ir.builders import any_of, where
 from ..ir.graph import Node
-from ..ir.pieces import any_of, where
 from ..ops.float_errors import add_errors, non_finite
 from ..tensor.checks import PASSED, Checks
 from ..tensor.errstate import raising

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Sequence
 
 from ..ir import graph, index, views
+from ..ir.builders import beneath_reshapes, expand, is_reshape, size_node
 from ..ir.graph import Node, Scatter
 from ..ir.index import Shape
-from ..ir.pieces import beneath_reshapes, expand, is_reshape, size_node
 from ..ir.scalar import Expr
 from ..ir.walk import walk
 from ..ops.reductions import narrow

@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from ..ir import graph, views
 from ..ir.batching import Batch
+from ..ir.builders import beneath_reshapes, built_since, row_at, with_row
 from ..ir.dtypes import int64
 from ..ir.graph import Node
 from ..ir.iteration import build_loop, trimmed
 from ..ir.lockstep import in_lockstep
-from ..ir.pieces import beneath_reshapes, built_since, row_at, with_row
 from ..ir.walk import post_order, walk
 from ..tensor import context
 from ..tensor.numbers import concrete

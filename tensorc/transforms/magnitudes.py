@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ..ir import graph
+from ..ir.builders import where
 from ..ir.graph import Node
-from ..ir.pieces import where
 
 _MAGNITUDES = ("abs", "hypot", "sqrt")
 

@@ -15,8 +15,8 @@ from typing import TypeVar
 
 from ..ir import graph
 from ..ir.batching import RULES, Batch
+from ..ir.builders import built_since
 from ..ir.graph import Node
-from ..ir.pieces import built_since
 from ..tensor import context
 from .nodes import Cotangents, zeros_for
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ..ir import graph, views
+from ..ir.builders import built_since
 from ..ir.dtypes import DType, float32, tfloat32
 from ..ir.graph import Node
-from ..ir.pieces import built_since
 from ..ops.reductions import narrow
 
 Cotangents = Sequence[Node | None]

@@ -12,10 +12,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..ir import graph, views
+from ..ir.builders import expand, size_node, where
 from ..ir.dtypes import DType
-from ..ir.graph import Function, Jumps, Node, Scan
+from ..ir.graph import AssociativeOperator, Function, Node, Scan
 from ..ir.ops import OPS
-from ..ir.pieces import expand, size_node, where
 from ..ir.walk import walk
 from ..ops.conversion import cast
 from ..ops.scans import build_scan
@@ -189,5 +189,5 @@ def _linear_scan(
     joined = [accumulate(each) if each else graph.constant(0, dtype) for each in terms]
     combine = Function(arguments, (*advance(earlier[:count], later), *joined))
     step = Function(arguments[: count + width], advance(arguments[:count], arguments[count : count + width]))
-    jumps = Jumps(Function(earlier, earlier), combine, step)
-    return Scan("adjoint_scan" if varying else "cumsum", axis, reverse, width, True, step, jumps)
+    operator = AssociativeOperator(Function(earlier, earlier), combine, step)
+    return Scan("adjoint_scan" if varying else "cumsum", axis, reverse, width, True, step, operator)

@@ -9,10 +9,10 @@ from __future__ import annotations
 import math
 
 from ..ir import graph, index, views
+from ..ir.builders import is_reshape, where
 from ..ir.dtypes import bool_, int64
 from ..ir.graph import Node, Scatter
 from ..ir.index import ZERO, Index, Shape
-from ..ir.pieces import is_reshape, where
 from ..ir.scalar import Expr
 from ..ir.walk import walk
 from ..ops.reductions import narrow

@@ -10,9 +10,9 @@ import dataclasses
 import weakref
 
 from ..ir import graph, index
+from ..ir.builders import expand, varying_axes, where
 from ..ir.dtypes import bool_
 from ..ir.graph import Node
-from ..ir.pieces import expand, varying_axes, where
 from ..ir.scalar import TRUE
 from ..ir.walk import walk
 from .nodes import is_constant

@@ -9,7 +9,7 @@ from tensorc.ir.graph import Graph, Parameter, Scatter
 from tensorc.ir.interpret import evaluate
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.verify import verify_graph
-from tensorc.planning.passes.manager import PassManager
+from tensorc.passes.manager import PassManager
 from tensorc.settings import Options
 
 CPU, GPU = (DeviceCapabilities(gpu, vector_bytes=16, units=1, bandwidth=1, flops=1) for gpu in (False, True))

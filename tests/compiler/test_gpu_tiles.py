@@ -5,8 +5,8 @@ import pytest
 
 import tensorc as tc
 from tensorc import settings
-from tensorc.planning.schedule.autotune import neighbours
-from tensorc.planning.schedule.product_cost import shared_bytes
+from tensorc.schedule.autotune import neighbours
+from tensorc.schedule.product_cost import shared_bytes
 
 RNG = np.random.default_rng(0)
 

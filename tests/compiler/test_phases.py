@@ -177,7 +177,7 @@ def test_a_pass_schedules_the_kernels_in_a_loop_where_it_can(device):
 
 
 def test_tuning_asks_each_pass_for_neighbours():
-    from tensorc.planning.schedule.autotune.neighbours import neighbours
+    from tensorc.schedule.autotune.neighbours import neighbours
 
     plan = tc.compile(blank(4096) + 1, target="c")._plan
     mine = suggester(lambda *_: (), neighbours=lambda *_: [{"unroll": 7}, {"lanes": 3}])

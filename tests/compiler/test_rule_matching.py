@@ -10,7 +10,7 @@ import pytest
 
 import tensorc as tc
 from tensorc.ir.interpret import evaluate
-from tensorc.planning.passes.manager import PassManager
+from tensorc.passes.manager import PassManager
 
 VALUES = np.array([[0.25, 0.5, 1.5], [2.0, 3.0, 0.75]])
 

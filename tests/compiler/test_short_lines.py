@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorc as tc
-from tensorc.ir.kernel import Kernel
+from tensorc.ir.nest import Kernel
 
 DTYPES = ["float32", "float64", "float16", "int8", "complex64"]
 MAPS = {

@@ -8,7 +8,7 @@ import pytest
 from transforms.differences import check_gradient, leaves, sample, verified, weighted
 
 import tensorc as tc
-from tensorc.ir.pieces import beneath_scatters
+from tensorc.ir.builders import beneath_scatters
 from tensorc.ir.walk import walk
 from tensorc.tracing import pytree
 

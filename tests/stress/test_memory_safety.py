@@ -80,7 +80,8 @@ def sanitised(function, **arguments):
     if not library.startswith("/"):
         pytest.skip("there is no gcc with AddressSanitizer")
     compiler = f"env -u LD_PRELOAD {SANITISED}"
-    return run_alone(function, arguments, cap=0, CC=compiler, LD_PRELOAD=library, ASAN_OPTIONS="detect_leaks=0")
+    options = "detect_leaks=0:detect_stack_use_after_return=0"  # GCC's fake stack misaligns vectors of 64 bytes
+    return run_alone(function, arguments, cap=0, CC=compiler, LD_PRELOAD=library, ASAN_OPTIONS=options)
 
 
 def test_generated_c_passes_the_sanitisers():

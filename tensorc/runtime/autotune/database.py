@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 
 from ...errors import VerificationError
 from ...ir import index
-from ...ir.kernel import Kernel
 from ...ir.legality import verify_schedule
-from ...planning.passes.manager import Decision
+from ...ir.nest import Kernel
+from ...passes.manager import Decision
 from ...planning.plan import Plan, Replay, Step, render
-from ...planning.schedule.instructions import function_instructions
+from ...schedule.instructions import function_instructions
 from ...settings import Options
 from .. import cache
 from ..debug import quantity

@@ -14,10 +14,10 @@ from ...errors import TensorcError
 from ...ir import graph
 from ...ir.dtypes import int64, uint8
 from ...ir.graph import Node
-from ...ir.kernel import Kernel
+from ...ir.nest import Kernel
 from ...ir.schedule import Schedule
 from ...planning.plan import Plan, Step, Steps
-from ...planning.schedule.autotune.neighbours import neighbours, suggested
+from ...schedule.autotune.neighbours import neighbours, suggested
 from ...settings import Options
 from .. import debug
 from ..device import Array, Buffer

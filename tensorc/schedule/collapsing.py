@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 
-from ...ir import index
-from ...ir.dtypes import INDEX
-from ...ir.kernel import Kernel, rewritten, trips
-from ...ir.scalar import Expr, rebuild, variable
+from ..ir import index
+from ..ir.dtypes import INDEX
+from ..ir.nest import Kernel, rewritten, trips
+from ..ir.scalar import Expr, rebuild, variable
 
 _LONG_LINE = 256
 """Elements among which one part-filled vector hardly counts."""

@@ -5,10 +5,10 @@ from __future__ import annotations
 import heapq
 from typing import NamedTuple
 
-from ...ir import index, views
-from ...ir.graph import Node
-from ...ir.ops import OPS
-from ...ir.partition import SHORT, reduced_length
+from ..ir import index, views
+from ..ir.graph import Node
+from ..ir.ops import OPS
+from ..ir.partition import SHORT, reduced_length
 
 LOAD = 8
 """The instructions that reading one element is worth."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from .. import mathlib
 from ..ir import index
 from ..ir.dtypes import DType
-from ..ir.kernel import SMALL, Array, Kernel, Store, load, rewritten
+from ..ir.nest import SMALL, Array, Kernel, Store, load, rewritten
 from ..ir.scalar import TRUE, Expr, make, rebuild, select
 from ..ir.target import DeviceCapabilities
 from .emitter import Emitter

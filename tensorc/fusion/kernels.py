@@ -8,16 +8,16 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ... import mathlib
-from ...ir import index
-from ...ir.dtypes import INDEX, int64
-from ...ir.graph import Node, Origin
-from ...ir.index import Index
-from ...ir.kernel import FAULT, Array, Kernel, Once, Stage, Store, Sweep, load
-from ...ir.ops import OPS
-from ...ir.partition import Group, Root, split_point, variables
-from ...ir.scalar import Expr, Role, make, select, variable
-from ...ir.walk import transform, walk
+from .. import mathlib
+from ..ir import index
+from ..ir.dtypes import INDEX, int64
+from ..ir.graph import Node, Origin
+from ..ir.index import Index
+from ..ir.nest import FAULT, Array, Kernel, Once, Stage, Store, Sweep, load
+from ..ir.ops import OPS
+from ..ir.partition import Group, Root, split_point, variables
+from ..ir.scalar import Expr, Role, make, select, variable
+from ..ir.walk import transform, walk
 from .inline import Inliner, sweep_position
 
 

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from ...ir.graph import Node
-from ...ir.ops import OPS
-from ...ir.walk import walk
+from ..ir.graph import Node
+from ..ir.ops import OPS
+from ..ir.walk import walk
 
 _COSTS = {"gather": 2, "concat": 1, "update": 1, "scatter": 2, "sort": 200, "contract": 2}
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ..ir import index
 from ..ir.dtypes import INDEX
-from ..ir.kernel import Array
-from ..ir.loops import permute
+from ..ir.nest import Array
 from ..ir.scalar import Expr, rebuild, variable
+from ..ir.statements import permute
 from ..ir.walk import transform, walk
 from .emitter import Emitter
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ...ir import index
-from ...ir.dtypes import INDEX
-from ...ir.graph import Node
-from ...ir.index import Index
-from ...ir.kernel import trips
-from ...ir.partition import Group, variables
-from ...ir.scalar import Expr, variable
+from ..ir import index
+from ..ir.dtypes import INDEX
+from ..ir.graph import Node
+from ..ir.index import Index
+from ..ir.nest import trips
+from ..ir.partition import Group, variables
+from ..ir.scalar import Expr, variable
 
 
 class Alignment(NamedTuple):

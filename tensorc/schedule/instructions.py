@@ -6,10 +6,10 @@ import functools
 import math
 from collections.abc import Iterable
 
-from ...ir.dtypes import INDEX
-from ...ir.kernel import Combiner
-from ...ir.scalar import Expr, Routine
-from ...ir.walk import walk
+from ..ir.dtypes import INDEX
+from ..ir.nest import Combiner
+from ..ir.scalar import Expr, Routine
+from ..ir.walk import walk
 
 _INSTRUCTIONS = {"divide": 6, "sqrt": 6, "quotient": 20, "modulo": 20, "div": 10, "mod": 10, "libm": 4}
 _SHARING = {"philox": 16}

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ...ir import index
-from ...ir.kernel import Kernel, trips
-from ...ir.scalar import TRUE, Expr
-from ...ir.walk import walk
+from ..ir import index
+from ..ir.nest import Kernel, trips
+from ..ir.scalar import TRUE, Expr
+from ..ir.walk import walk
 
 _MOST_ELEMENTS = 1 << 20
 """Of one copy that each task takes whole."""
@@ -30,7 +30,7 @@ def _follows_loops(x: Expr, kernel: Kernel) -> bool:
 
 
 def _repays(x: Expr, across: Expr, kernel: Kernel) -> bool:
-    """Whether many rows read it, or it can be turned a square at a time."""
+    """Whether many rows read it, or it can be transposed a square at a time."""
     if not kernel.schedule.across:
         return trips(x.free) <= _MOST_ELEMENTS and trips(set(kernel.axes) - x.free) >= REUSE
     lines, terms = kernel.axes[-2], trips(x.free - set(kernel.axes))

@@ -10,11 +10,11 @@ import operator
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ...ir.kernel import Kernel
-from ...ir.schedule import Schedule
-from ...registry import Suggester
+from ..ir.nest import Kernel
+from ..ir.schedule import Schedule
 from ..passes import invariance
 from ..passes.manager import Decision, PassManager, blaming
+from ..registry import Suggester
 from .cost import roofline
 
 BEAM_WIDTHS = {"greedy": 1, "beam": 4}

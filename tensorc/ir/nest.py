@@ -115,7 +115,7 @@ class Recurrence:
     operands: int
     has_initial: bool
     step: Combiner
-    jumps: tuple[Combiner, Combiner, Combiner] | None
+    operator: tuple[Combiner, Combiner, Combiner] | None
     """Lift, combine and advance."""
 
     def split(self, args: Sequence[Expr]) -> tuple[Index, Index, Index]:
@@ -311,7 +311,7 @@ class Kernel:
         return max((sweep.length for sweep in self.sweeps), default=1)
 
     @property
-    def is_slight(self) -> bool:
+    def is_small(self) -> bool:
         """Whether it has so few rows and elements that a source written for its length would gain nothing."""
         return self.rows <= 64 and self.rows * self.length <= 1 << 17
 
@@ -399,7 +399,7 @@ def runs_along(value: Value, var: Expr) -> bool:
 def can_chain(kernel: Kernel, device: DeviceCapabilities) -> bool:
     """Whether blocks can share the kernel's rows: it is one scan, and they may wait for each other."""
     alone = len(kernel.stages) == len(kernel.scans) == 1 and not kernel.sweeps[0].folds
-    return alone and kernel.scans[0].jumps is not None and "forward_progress" in device.features
+    return alone and kernel.scans[0].operator is not None and "forward_progress" in device.features
 
 
 def stores_lines(kernel: Kernel) -> bool:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ...ir import index
-from ...ir.index import Shape
-from ...ir.kernel import Kernel, Recurrence, trips
-from ...ir.scalar import Expr
-from ...ir.schedule import Schedule
-from ...ir.target import DeviceCapabilities
+from ..ir import index
+from ..ir.index import Shape
+from ..ir.nest import Kernel, Recurrence, trips
+from ..ir.scalar import Expr
+from ..ir.schedule import Schedule
+from ..ir.target import DeviceCapabilities
 from . import loop_cost, product_cost
 from .collapsing import joined
 from .instructions import function_instructions, instructions
@@ -124,8 +124,8 @@ def part_length(length: int, parts: int, alignment: int = 1) -> int:
 def _scanning(scan: Recurrence, schedule: Schedule, device: DeviceCapabilities) -> float:
     """Instructions an element."""
     sharing = schedule.row_threads if device.gpu else 1 if schedule.across else schedule.lanes
-    if sharing == 1 or scan.jumps is None:
+    if sharing == 1 or scan.operator is None:
         return max(function_instructions(scan.step), _LATENCY)
-    lift, combine, advance = map(function_instructions, scan.jumps)
-    doubling = math.log2(sharing) * (combine + 3 * len(scan.jumps[1].results)) + advance
+    lift, combine, advance = map(function_instructions, scan.operator)
+    doubling = math.log2(sharing) * (combine + 3 * len(scan.operator[1].results)) + advance
     return lift + (combine + function_instructions(scan.step) + doubling / schedule.lanes if device.gpu else doubling)

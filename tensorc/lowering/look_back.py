@@ -15,9 +15,9 @@ from collections.abc import Iterator
 
 from ..ir import index
 from ..ir.dtypes import INDEX, bool_, int32, uint32, uint64
-from ..ir.kernel import Array, Kernel, load
-from ..ir.loops import THREAD, Barrier, ticket
+from ..ir.nest import Array, Kernel, load
 from ..ir.scalar import FALSE, TRUE, Expr, constant, select
+from ..ir.statements import THREAD, Barrier, ticket
 from .emitter import Emitter
 from .scanner import Scanner, Values, chosen
 from .team import Team
@@ -30,10 +30,10 @@ _READY = 1 << 32
 class Chain:
     def __init__(self, out: Emitter, kernel: Kernel, team: Team, span: int) -> None:
         self.out, self.team, (scan,) = out, team, kernel.scans
-        assert scan.jumps is not None
+        assert scan.operator is not None
         self.tiles = math.ceil(kernel.length / span)
         self.levels = max(math.ceil((self.tiles - 1).bit_length() / (team.width.bit_length() - 1)), 2)
-        self.words = sum(max(x.dtype.itemsize // 4, 1) for x in scan.jumps[0].results)
+        self.words = sum(max(x.dtype.itemsize // 4, 1) for x in scan.operator[0].results)
         self.signals = out.workspace(
             "signals", uint64, 1 + kernel.rows * self.levels * self.tiles * self.words, "signals"
         )

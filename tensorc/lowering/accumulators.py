@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from ..ir import index
-from ..ir.kernel import Array, Sweep, results
-from ..ir.loops import smaller
+from ..ir.nest import Array, Sweep, results
 from ..ir.scalar import TRUE, Expr, select
+from ..ir.statements import smaller
 from ..ir.walk import walk
 from .emitter import Emitter
 

@@ -1,8 +1,8 @@
 """`batch_invariant`: every sum, scan and product of floats is written in forms that leave a schedule no choice.
 
-Those are a scan without jumps and a short reduction that does not commute, which one thread or lane takes in order,
-and a tiled product, each of whose sums is a chain of multiply-adds. A long row is cut by its length alone, into
-enough of them to fill a device.
+Those are a scan without an associative operator and a short reduction that does not commute, which one thread or lane
+takes in order, and a tiled product, each of whose sums is a chain of multiply-adds. A long row is cut by its length
+alone, into enough of them to fill a device.
 """
 
 from __future__ import annotations
@@ -12,14 +12,14 @@ import functools
 import math
 from collections.abc import Sequence
 
-from ...ir import graph, index, scans, views
-from ...ir.graph import Function, Graph, Node, Reduction, Scan, elementwise
-from ...ir.kernel import Kernel
-from ...ir.partition import SHORT, reduced_length
-from ...ir.pieces import expand, size_node
-from ...ir.schedule import Schedule
-from ...ir.target import DeviceCapabilities
-from ...ir.walk import walk
+from ..ir import graph, index, scans, views
+from ..ir.builders import expand, size_node
+from ..ir.graph import Function, Graph, Node, Reduction, Scan, elementwise
+from ..ir.nest import Kernel
+from ..ir.partition import SHORT, reduced_length
+from ..ir.schedule import Schedule
+from ..ir.target import DeviceCapabilities
+from ..ir.walk import walk
 from .scan_parts import in_parts
 
 _RUN = 64
@@ -49,7 +49,7 @@ def with_fixed_order(subject: Graph, device: DeviceCapabilities) -> Graph:
             return _product(node, device)
         if node.kind == "pick" and source.kind == "reduce" and _rounds(source.attr.combine):
             return _reduction(source)[int(node.attr)]
-        if node.kind == "pick" and source.kind == "scan" and source.attr.jumps and _rounds(source.attr.step):
+        if node.kind == "pick" and source.kind == "scan" and source.attr.operator and _rounds(source.attr.step):
             return _scan(node, device)
         return None
 
@@ -120,7 +120,7 @@ def _scan(pick: Node, device: DeviceCapabilities) -> Node:
     (node,) = pick.args
     if node.shape[node.attr.axis] > (2 * _RUN if device.gpu or scans.is_sum(node.attr) else _CPU_SCAN):
         return in_parts(pick, _RUN)
-    return graph.scan(dataclasses.replace(node.attr, jumps=None), node.args)[int(pick.attr)]
+    return graph.scan(dataclasses.replace(node.attr, operator=None), node.args)[int(pick.attr)]
 
 
 def _product(node: Node, device: DeviceCapabilities) -> Node:

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from .dtypes import INDEX, DType
-from .kernel import Array, Store
+from .nest import Array, Store
 from .scalar import TRUE, Expr, make, raw, variable
 
 BLOCK = variable("block")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from ...ir.dtypes import DType
-from ...ir.kernel import Kernel, Product
-from ...ir.schedule import Schedule
-from ...ir.target import DeviceCapabilities
-from ...ir.walk import walk
+from ..ir.dtypes import DType
+from ..ir.nest import Kernel, Product
+from ..ir.schedule import Schedule
+from ..ir.target import DeviceCapabilities
+from ..ir.walk import walk
 from .instructions import instructions
 
 _K_TILE_SECONDS = 0.3e-6

@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ... import registry, settings
-from ...errors import SuggesterError, VerificationError
-from ...ir.graph import Graph
-from ...ir.kernel import Kernel
-from ...ir.legality import verify_launch, verify_schedule
-from ...ir.partition import Partition
-from ...ir.target import Target
-from ...ir.verify import verify_graph
-from ...registry import Suggester, Suggestion
-from ...settings import Options
+from .. import registry, settings
+from ..errors import SuggesterError, VerificationError
+from ..ir.graph import Graph
+from ..ir.legality import verify_launch, verify_schedule
+from ..ir.nest import Kernel
+from ..ir.partition import Partition
+from ..ir.target import Target
+from ..ir.verify import verify_graph
+from ..registry import Suggester, Suggestion
+from ..settings import Options
 from . import invariance
 
 _PROGRAM_ROUNDS, _ROUNDS, _SPARE_NODES = 5, 50, 10_000

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ...ir import index, views
-from ...ir.dtypes import INDEX
-from ...ir.graph import Node
-from ...ir.index import Index
-from ...ir.kernel import trips
-from ...ir.partition import (
+from ..ir import index, views
+from ..ir.builders import beneath_reshapes
+from ..ir.dtypes import INDEX
+from ..ir.graph import Node
+from ..ir.index import Index
+from ..ir.nest import trips
+from ..ir.partition import (
     SHORT,
     Group,
     Partition,
@@ -27,10 +28,9 @@ from ...ir.partition import (
     row_index,
     variables,
 )
-from ...ir.pieces import beneath_reshapes
-from ...ir.scalar import Expr, Role, raw
-from ...ir.target import Target
-from ...ir.walk import post_order
+from ..ir.scalar import Expr, Role, raw
+from ..ir.target import Target
+from ..ir.walk import post_order
 
 FREE = ("constant", "iota", "view", "pick")
 """Kinds that cost nothing to compute in place."""

@@ -7,13 +7,13 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ...errors import SuggesterError
-from ...ir.kernel import Kernel
-from ...ir.legality import broken_in_loop
-from ...ir.target import Target
-from ...registry import Suggester, Suggestion
-from ...settings import Options
+from ..errors import SuggesterError
+from ..ir.legality import broken_in_loop
+from ..ir.nest import Kernel
+from ..ir.target import Target
 from ..passes.manager import Decision, PassManager
+from ..registry import Suggester, Suggestion
+from ..settings import Options
 from .search import Search
 
 SURE_GAIN = 1024

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import contextlib
 
-from ....errors import VerificationError
-from ....ir.kernel import Kernel
-from ....ir.legality import verify_schedule
-from ....ir.schedule import Schedule
-from ....ir.target import Target
-from ....settings import Options
+from ...errors import VerificationError
+from ...ir.legality import verify_schedule
+from ...ir.nest import Kernel
+from ...ir.schedule import Schedule
+from ...ir.target import Target
 from ...passes.invariance import regroups
 from ...passes.manager import PassManager, running
+from ...settings import Options
 from ..search import Search
 
 _HOPELESS = 6

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
-from ...ir import index
-from ...ir.kernel import SMALL, Array, Call, Kernel, Repeat, is_direct, trips
-from ...ir.target import DeviceCapabilities
-from ...ir.walk import walk
+from ..ir import index
+from ..ir.nest import SMALL, Array, Call, Kernel, Repeat, is_direct, trips
+from ..ir.target import DeviceCapabilities
+from ..ir.walk import walk
 from .instructions import function_instructions, instructions
 
 _INNER_STEPS = 16

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Generator, Sequence
 
-from ... import mathlib
-from ...ir import index, views
-from ...ir.dtypes import INDEX, DType, bool_, int32, int64
-from ...ir.graph import Function, Node
-from ...ir.index import Index
-from ...ir.kernel import FAULT, Array, Combiner, Fold, Product, Recurrence, Value, check, load
-from ...ir.ops import CONVERSIONS
-from ...ir.partition import Group, operand_index, piece_indices, product_axes, reduced_length, row_index, variables
-from ...ir.scalar import TRUE, UNBOUNDED, Expr, Role, constant, select, variable
-from ...ir.walk import walk
+from .. import mathlib
+from ..ir import index, views
+from ..ir.dtypes import INDEX, DType, bool_, int32, int64
+from ..ir.graph import Function, Node
+from ..ir.index import Index
+from ..ir.nest import FAULT, Array, Combiner, Fold, Product, Recurrence, Value, check, load
+from ..ir.ops import CONVERSIONS
+from ..ir.partition import Group, operand_index, piece_indices, product_axes, reduced_length, row_index, variables
+from ..ir.scalar import TRUE, UNBOUNDED, Expr, Role, constant, select, variable
+from ..ir.walk import walk
 from .compensated_sums import scan_results
 
 Request = tuple[Node, Index]
@@ -209,8 +209,12 @@ class Inliner:
         assert position is sweep_position(node.shape[scan.axis])
         for args, where in zip(scan.split(node.args), (at, row_index(node, at), row_index(node, at))):
             parts.append(tuple(x for value in (yield from self._each(args, where)) for x in value))
-        jumps = scan.jumps and (combiner(scan.jumps.lift), combiner(scan.jumps.combine), combiner(scan.jumps.advance))
-        recurrence = Recurrence(scan.name, scan.reverse, len(parts[0]), scan.has_initial, combiner(scan.step), jumps)
+        operator = scan.operator and (
+            combiner(scan.operator.lift),
+            combiner(scan.operator.combine),
+            combiner(scan.operator.advance),
+        )
+        recurrence = Recurrence(scan.name, scan.reverse, len(parts[0]), scan.has_initial, combiner(scan.step), operator)
         return scan_results(recurrence, parts[0], parts[1], parts[2], position)
 
     def _contract(self, node: Node, at: Index) -> Steps:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container
 
 from ..ir.dtypes import INDEX
-from ..ir.kernel import Array, Kernel, Sweep
+from ..ir.nest import Array, Kernel, Sweep
 from ..ir.scalar import Expr
 from ..ir.walk import walk
 from .emitter import Emitter
