@@ -3,6 +3,7 @@
 import functools
 import os
 import shutil
+import signal
 import sys
 import tempfile
 
@@ -25,6 +26,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """Parallel workers inherit the folder, and so share what they compile."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # or PoCL compiles each kernel twice
     if os.environ.get("TENSORC_TEST_SEEDS", "1") == "1":  # outside the long mode; optimising is most of PoCL's time
         os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
