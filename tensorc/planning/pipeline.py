@@ -13,14 +13,14 @@ from ..ir.graph import Graph, Node
 from ..ir.partition import SHORT, Partition, reduced_length
 from ..ir.target import Target
 from ..passes.manager import PassManager
-from .bufferize import Job, in_place, kernel_job
+from .bufferize import Dispatch, in_place, kernel_dispatch
 from .loop_simplification import trim_loops, with_early_reads
 
 
-def make_jobs(
-    manager: PassManager, graph: Graph, owned: Collection[Node], of_loop: Callable[[Node], Job]
-) -> tuple[list[Job], tuple[Node, ...]]:
-    """The jobs, and the nodes that hold the results. They may write over the inputs that are `owned`."""
+def make_dispatches(
+    manager: PassManager, graph: Graph, owned: Collection[Node], of_loop: Callable[[Node], Dispatch]
+) -> tuple[list[Dispatch], tuple[Node, ...]]:
+    """The dispatches, and the nodes that hold the results. They may write over the inputs that are `owned`."""
     graph = manager.optimise(graph)
     if (decomposed := manager.run("decompose", trim_loops(graph))) != graph:
         graph = manager.optimise(decomposed)
@@ -29,12 +29,14 @@ def make_jobs(
     graph = Graph(tuple(map(_as_result, (with_early_reads(graph) if owned or _has_run(graph) else graph).outputs)))
     partition = manager.run("fuse", Partition(graph))
     partition = Partitioner(partition, manager.target).run() if partition.groups is None else partition
-    jobs = {group: of_loop(group.loop) if group.loop else kernel_job(group) for group in partition.groups or ()}
+    dispatches = {
+        group: of_loop(group.loop) if group.loop else kernel_dispatch(group) for group in partition.groups or ()
+    }
 
     def may_change(node: Node) -> bool:
         return (node.kind != "input" or node in owned) and node not in graph.outputs
 
-    return in_place(jobs, graph.outputs, may_change)
+    return in_place(dispatches, graph.outputs, may_change)
 
 
 def _require_decomposed(graph: Graph, target: Target) -> None:

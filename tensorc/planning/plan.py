@@ -21,10 +21,10 @@ from ..passes.manager import Decision, PassManager
 from ..schedule.cost import roofline
 from ..schedule.in_loop import InLoopScheduler
 from ..schedule.search import Search
-from .bufferize import Job
+from .bufferize import Dispatch
 from .loop_simplification import Body, replayed_body
-from .pipeline import make_jobs
-from .resident import resident_job
+from .pipeline import make_dispatches
+from .resident import resident_dispatch
 
 _LAUNCH_SECONDS = 3e-6
 _LONG_SECONDS = 0.01
@@ -100,25 +100,25 @@ class Planner:
         return self.plan(self.manager.run("program", self.manager.run("canonicalise", graph)), donated)
 
     def plan(self, graph: Graph, owned: Collection[Node] = ()) -> Plan:
-        jobs, outputs = make_jobs(self.manager, graph, owned, self._loop_job)
-        steps = [self._step(job) if job.kernel else self._replay(job) for job in jobs]
+        dispatches, outputs = make_dispatches(self.manager, graph, owned, self._loop_dispatch)
+        steps = [self._step(dispatch) if dispatch.kernel else self._replay(dispatch) for dispatch in dispatches]
         return Plan(self.target, outputs, tuple(steps), tuple(self.manager.decisions))
 
-    def _loop_job(self, node: Node) -> Job:
+    def _loop_dispatch(self, node: Node) -> Dispatch:
         if node.attr.resident:
-            return resident_job(self.manager, node, sliced=True)
-        return Job.of_loop(node)
+            return resident_dispatch(self.manager, node, sliced=True)
+        return Dispatch.of_loop(node)
 
-    def _step(self, job: Job) -> Step:
-        kernel, number = job.kernel, self.launches
+    def _step(self, dispatch: Dispatch) -> Step:
+        kernel, number = dispatch.kernel, self.launches
         assert kernel is not None
         _require_dtypes(kernel, self.target)
         self.launches += 1
         if kernel not in self.rendered or (self.distinct_names and not self.shares_names):
             self.rendered[kernel] = self._scheduled(self._named(kernel), number)
         kernel, launch = self.rendered[kernel]
-        steps = _steps(job.loop, roofline(kernel, self.target.capabilities)) if job.loop else None
-        return Step(kernel, job.binding, launch, steps)
+        steps = _steps(dispatch.loop, roofline(kernel, self.target.capabilities)) if dispatch.loop else None
+        return Step(kernel, dispatch.binding, launch, steps)
 
     def _named(self, kernel: Kernel) -> Kernel:
         self.seen[kernel.name] += 1
@@ -146,16 +146,16 @@ class Planner:
         verify_launch(kernel, launch := render(kernel, self.target), self.target)
         return launch
 
-    def _replay(self, job: Job) -> Replay:
-        node = job.loop
+    def _replay(self, dispatch: Dispatch) -> Replay:
+        node = dispatch.loop
         assert node is not None
         body = replayed_body(node, self.target.capabilities)
         setup = self.plan(Graph(tuple(filter(None, body.initial))))
         advance = self.plan(Graph(body.results), owned=body.states)
         seconds = sum(roofline(step.kernel, self.target.capabilities) + _LAUNCH_SECONDS for step in advance.launches())
-        renamed = dict(zip(Job.of_loop(node).binding.reads, job.binding.reads))
+        renamed = dict(zip(Dispatch.of_loop(node).binding.reads, dispatch.binding.reads))
         captured = tuple(renamed.get(x, x) for x in map(beneath_reshapes, node.args[1:]))
-        return Replay(job.binding, _steps(node, seconds or _LAUNCH_SECONDS), body, setup, advance, captured)
+        return Replay(dispatch.binding, _steps(node, seconds or _LAUNCH_SECONDS), body, setup, advance, captured)
 
 
 def render(kernel: Kernel, target: Target) -> Launch:

@@ -18,17 +18,17 @@ from ..ir.scalar import Expr, constant, variable
 from ..ir.target import Target
 from ..ir.walk import walk
 from ..passes.manager import PassManager
-from .bufferize import Job
+from .bufferize import Dispatch
 from .loop_simplification import body_of
-from .pipeline import make_jobs
+from .pipeline import make_dispatches
 
 STEP, FIRST, END = (variable(name, int64) for name in ("step", "first_step", "end_step"))
 
 
-def resident_job(manager: PassManager, node: Node, sliced: bool = False) -> Job:
+def resident_dispatch(manager: PassManager, node: Node, sliced: bool = False) -> Dispatch:
     """Only a loop that lies in no other kernel is `sliced`."""
-    job, loop, count = Job.of_loop(node), node.attr, node.args[0]
-    reads, writes, scalars, _ = job.binding
+    dispatch, loop, count = Dispatch.of_loop(node), node.attr, node.args[0]
+    reads, writes, scalars, _ = dispatch.binding
     wholes = {x: Array(f"x{place}", x.dtype, x.size) for place, x in enumerate(reads)}
     wholes |= {x: Array(f"out{place}", x.dtype, x.size, written=True) for place, x in enumerate(writes)}
     numbers = {x: scalar_variables(f"scalar{place}", x.dtype) for place, x in enumerate(scalars)}
@@ -61,7 +61,7 @@ def resident_job(manager: PassManager, node: Node, sliced: bool = False) -> Job:
         axes=() if row is index.ZERO else (row,),
         stages=(repeat,),
     )
-    return job._replace(kernel=kernel, donations=() if sliced else _donations(node, writes))
+    return dispatch._replace(kernel=kernel, donations=() if sliced else _donations(node, writes))
 
 
 def _one_unit(target: Target) -> Target:
@@ -111,14 +111,16 @@ class _Row:
 
     def calls(self, following: dict[Node, Node], in_place: bool) -> tuple[Call, ...]:
         """Calls that leave each state with its `following` value."""
-        of_loop = functools.partial(resident_job, self.manager)
+        of_loop = functools.partial(resident_dispatch, self.manager)
         states = list(following)
-        jobs, results = make_jobs(self.manager, Graph(tuple(following.values())), states * in_place, of_loop)
+        dispatches, results = make_dispatches(
+            self.manager, Graph(tuple(following.values())), states * in_place, of_loop
+        )
         before = dict(self.arrays)
         for state, result in zip(states, results):
-            if result not in self.arrays and state not in results and _is_free_in_time(jobs, state, result):
+            if result not in self.arrays and state not in results and _is_free_in_time(dispatches, state, result):
                 self.arrays[result] = self.arrays[state]
-        calls = [self._call(job) for job in jobs]
+        calls = [self._call(dispatch) for dispatch in dispatches]
         copies = {self.arrays[x]: self.array(result) for x, result in zip(states, results) if x.size}
         copies = {state: source for state, source in copies.items() if state is not source}
         for target, source in copies.items():
@@ -128,8 +130,8 @@ class _Row:
         self.arrays = before
         return (*calls, *(Call(copy_kernel(source), (source, state)) for state, source in copies.items()))
 
-    def _call(self, job: Job) -> Call:
-        kernel, (reads, writes, scalars, _) = job.kernel, job.binding
+    def _call(self, dispatch: Dispatch) -> Call:
+        kernel, (reads, writes, scalars, _) = dispatch.kernel, dispatch.binding
         assert kernel is not None
         arrays = [self.array(node) for node in (*reads, *writes)] + [FAULT] * (FAULT in kernel.arrays)
         return Call(kernel, tuple(arrays), tuple(x for node in scalars for x in self.scalars[node]))
@@ -141,12 +143,12 @@ def _operation(node: Node) -> str:
     return node.op
 
 
-def _is_free_in_time(jobs: Sequence[Job], state: Node, result: Node) -> bool:
+def _is_free_in_time(dispatches: Sequence[Dispatch], state: Node, result: Node) -> bool:
     """Whether `result` can be written over `state`: all that needs the old elements has them by then."""
-    first = next((place for place, job in enumerate(jobs) if result in job.binding.writes), None)
-    if first is None or any(state in (*job.binding.reads, *job.binding.writes) for job in jobs[first + 1 :]):
+    first = next((place for place, x in enumerate(dispatches) if result in x.binding.writes), None)
+    if first is None or any(state in (*x.binding.reads, *x.binding.writes) for x in dispatches[first + 1 :]):
         return False
-    kernel, (reads, writes, _, _) = jobs[first].kernel, jobs[first].binding
+    kernel, (reads, writes, _, _) = dispatches[first].kernel, dispatches[first].binding
     if kernel is None or kernel.repeat or state in writes or state not in reads:
         return state not in (*reads, *writes)
     old, new = kernel.arrays[reads.index(state)], kernel.arrays[len(reads) + writes.index(result)]
