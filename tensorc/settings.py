@@ -57,6 +57,7 @@ class Options:
         """Those of each phase, as of a version of the registry."""
         return {}
 
+    @functools.lru_cache(64)  # noqa: B019 - every read asks, and each block makes new options
     def for_plans(self) -> Options:
         """Without what only matters while an expression is built."""
         return dataclasses.replace(self, device=None, math="exact", verify=False)

@@ -31,8 +31,8 @@ def _dump(arguments: argparse.Namespace) -> int:
 
 
 def _one_file(kernels: list[Located], target: Target) -> str:
-    names = distinct(plain_name(each.step) for each in kernels)
-    return dump([each._replace(step=renamed(each.step, name, target)) for each, name in zip(kernels, names)])
+    names = distinct(plain_name(each.command) for each in kernels)
+    return dump([each._replace(command=renamed(each.command, name, target)) for each, name in zip(kernels, names)])
 
 
 def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

@@ -10,7 +10,7 @@ import os
 import runpy
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +22,7 @@ from ..inspection.measuring import UNMEASURED, Timings, measured
 from ..inspection.text import counted, printable
 from ..ir.graph import Graph, Node
 from ..runtime import execute
-from ..runtime.device import Buffer, Device, Runner
+from ..runtime.device import Buffer, Device, Runner, kernel_count
 from ..tensor import context
 
 
@@ -50,7 +50,7 @@ class _Watched:
         self._seen: Seen | None = None
 
     def __len__(self) -> int:
-        return len(self._run) if isinstance(self._run, Sized) else 0
+        return kernel_count(self._run)
 
     def __call__(self, values: Sequence[Any]) -> list[Buffer]:
         results = self._run(values)

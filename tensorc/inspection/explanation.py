@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Collection
 from typing import NamedTuple
 
 from ..ir.graph import Node
 from ..ir.partition import Partition
 from ..passes.manager import Decision
-from ..planning.plan import Plan, Replay, Step
+from ..planning.commands import CallCommand, Command, LaunchCommand, LoopCommand, Plan, inner_plans
 from ..runtime.debug import quantity
 from .sources import locate, operations
 from .text import counted, printable
@@ -46,33 +47,36 @@ def boundaries(plan: Plan) -> dict[int, list[str]]:
     reasons = {node: reason for each in partitions for node, reason in each.reasons.items()}
     found: dict[int, list[str]] = {}
 
-    def visit(part: Plan) -> None:
+    def visit(part: Plan, cuts: Collection[Node] = ()) -> None:
         reading = collections.defaultdict(list)
-        for place, step in enumerate(part.steps):
-            for node in dict.fromkeys(step.binding.reads):
+        for place, command in enumerate(part.commands):
+            for node in dict.fromkeys(command.binding.reads):
                 reading[node].append(place)
-        for place, step in enumerate(part.steps):
-            if isinstance(step, Replay):
-                visit(step.setup)
-                visit(step.advance)
+        for place, command in enumerate(part.commands):
+            for inner in inner_plans(command).values():
+                stored = zip(inner.outputs, command.binding.writes) if isinstance(command, CallCommand) else ()
+                visit(inner, {own for own, node in stored if reading[node]})
+            if not isinstance(command, LaunchCommand):
                 continue
             lines = found[len(found)] = []
-            for node in step.binding.writes:
-                if readers := [part.steps[later] for later in reading[node] if later > place]:
-                    source = node.args[0] if node.kind == "pick" else node
+            for node in command.binding.writes:
+                source = node.args[0] if node.kind == "pick" else node
+                what = f"{_operation(source)} {node.dtype}{list(node.shape)} is stored"
+                if node in cuts:
+                    lines.append(f"{what}: a segment of the graph ends here")
+                elif readers := [part.commands[later] for later in reading[node] if later > place]:
                     why = reasons.get(source) or _plain_reason(source, node in part.outputs, readers, bool(partitions))
-                    why = "a segment of the graph ends here" if node in part.cuts else why
-                    names = ", ".join(x.kernel.name if isinstance(x, Step) else "a replayed loop" for x in readers)
-                    lines.append(f"{_operation(source)} {node.dtype}{list(node.shape)} is stored for {names}: {why}")
+                    names = [x.kernel.name if isinstance(x, LaunchCommand) else "a replayed loop" for x in readers]
+                    lines.append(f"{what} for {', '.join(names)}: {why}")
 
     visit(plan)
     return found
 
 
-def _plain_reason(node: Node, is_result: bool, readers: list[Step | Replay], has_fused: bool) -> str:
+def _plain_reason(node: Node, is_result: bool, readers: list[Command], has_fused: bool) -> str:
     if node.kind in _ALWAYS_STORED:
         return _ALWAYS_STORED[node.kind]
-    if any(reader.steps for reader in readers):
+    if any(isinstance(reader, LaunchCommand | LoopCommand) and reader.steps for reader in readers):
         return "a loop takes it from memory"
     if any(node in reader.binding.writes for reader in readers):
         return "it is updated in place"
@@ -83,17 +87,17 @@ def _operation(node: Node) -> str:
     return "matmul" if node.kind == "contract" else node.op
 
 
-def work(step: Step) -> str:
-    return f"{step.kernel.flops:,} flops{' a step' * bool(step.steps)}, {step.kernel.bytes:,} bytes"
+def work(command: LaunchCommand) -> str:
+    return f"{command.kernel.flops:,} flops{' a step' * bool(command.steps)}, {command.kernel.bytes:,} bytes"
 
 
 def explain(plan: Plan, disabled: frozenset[str]) -> str:
     kernels, stored = locate(plan), boundaries(plan)
     lines = [f"{counted(len(kernels), 'kernel')} for {plan.target.name}", *map(_line, verdicts(plan, None))]
     lines += [f"  disabled  {printable(name)}" for name in sorted(disabled)]
-    for step, place, number, launches in kernels:
-        lines += ["", f"{step.kernel.name}: {operations(step)}      {place}".rstrip()]
-        lines += [f"  work      {work(step)}", f"  schedule  {step.kernel.schedule}"]
+    for command, place, number, launches in kernels:
+        lines += ["", f"{command.kernel.name}: {operations(command)}      {place}".rstrip()]
+        lines += [f"  work      {work(command)}", f"  schedule  {command.kernel.schedule}"]
         lines += [f"  launches  {launches}"] * (launches > 1)
         lines += [f"  not fused {line}" for line in stored[number]]
         lines += map(_line, verdicts(plan, number))

@@ -5,14 +5,13 @@ from __future__ import annotations
 import collections
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, assert_never
 
 from ..ir.dtypes import round_to
 from ..ir.graph import Node
 from ..ir.launch import Launch
-from ..planning.plan import Plan, Replay, Step, Steps
-from ..runtime.repeat import ENDLESS
+from ..planning.commands import ENDLESS, CallCommand, CopyCommand, LaunchCommand, LoopCommand, Plan, Steps
 from .interface import Interface, Port
 from .sources import locate
 
@@ -27,7 +26,7 @@ Places = dict[Node, Any]
 def describe(plan: Plan, interface: Interface, name: str) -> tuple[Entry, bytes]:
     """The manifest, and the bytes of its constants."""
     places: Places = {port.node: port.name for port in interface.inputs}
-    used = {*plan.outputs, *(node for step in plan.steps for node in step.binding.reads)}
+    used = {*plan.outputs, *(node for command in plan.commands for node in command.binding.reads)}
     constants: list[Entry] = []
     data = bytearray()
     for node, value in interface.values.items():
@@ -62,7 +61,7 @@ def describe(plan: Plan, interface: Interface, name: str) -> tuple[Entry, bytes]
         "outputs": list(map(_port, interface.outputs)),
         "buffers": [{"name": buffer, "bytes": nbytes} for buffer, nbytes in writer.sizes.items()],
         "fault": "fault" if "fault" in writer.sizes else None,
-        "kernels": [_kernel(each.step, each.place) for each in locate(plan)],
+        "kernels": [_kernel(each.command, each.place) for each in locate(plan)],
         "steps": [_clear("fault", 4)] * ("fault" in writer.sizes) + steps,
     }
     return manifest, bytes(data)
@@ -81,35 +80,55 @@ class _Writer:
         self.sizes[name] = nbytes
         return name
 
-    def _release(self, buffers: Sequence[str]) -> None:
+    def _release(self, buffers: Iterable[str]) -> None:
         for name in dict.fromkeys(buffers):
             self._idle[self.sizes[name]].append(name)
 
     def plan(self, plan: Plan, given: Places, steps: list[Entry], targets: Mapping[Node, str] = {}) -> list[str]:
         """Add its steps, and return the buffers of its outputs. Kernels write straight into the `targets`."""
-        places, kept = dict(given), {*plan.outputs, *given}
-        last_use = {node: step for step in plan.steps for node in (*step.binding.reads, *step.binding.writes)}
-        for step in plan.steps:
-            reads, writes = step.binding.reads, step.binding.writes
-            if isinstance(step, Replay):
-                places.update(zip(writes, self._loop(step, places, steps)))
-            else:
-                places |= {x: targets.get(x) or self._take(x.nbytes) for x in writes if x not in places}
-                self._launch(step, places, steps)
-            self._release([places[x] for x in (*reads, *writes) if last_use[x] is step and x not in kept])
+        places: Places = given | {node: _scalar(node, value) for node, value in plan.numbers.items()}
+        others = {name for name in given.values() if isinstance(name, str)}
+        for command, dead in plan.lifetimes():
+            match command:
+                case LaunchCommand(binding):
+                    places |= {x: targets.get(x) or self._take(x.nbytes) for x in binding.writes if x not in places}
+                    self._launch(command, places, steps)
+                case LoopCommand(binding):
+                    places.update(zip(binding.writes, self._loop(command, places, steps)))
+                case CallCommand(binding):
+                    places.update(zip(binding.writes, self._call(command, places, steps, targets)))
+                case CopyCommand():
+                    self._copy_on_write(command, places, steps)
+                case _:
+                    assert_never(command)
+            names = [places.pop(node) for node in dead]
+            self._release(name for name in names if name not in others and name not in places.values())
         return [places.get(x) or targets.get(x) or self._take(0) for x in plan.outputs]
 
-    def _launch(self, step: Step, places: Places, steps: list[Entry]) -> None:
-        launch, buffers = step.launch, [places[x] for x in (*step.binding.reads, *step.binding.writes)]
-        if len(step.kernel.arrays) > len(buffers):
+    def _call(self, call: CallCommand, places: Places, steps: list[Entry], targets: Mapping[Node, str]) -> list[str]:
+        callee = call.callee
+        assert isinstance(callee, Plan)
+        given = {own: places[node] for own, node in zip(callee.parameters, call.arguments)}
+        own_targets = {own: targets[node] for own, node in zip(callee.outputs, call.binding.writes) if node in targets}
+        return self.plan(callee, given, steps, own_targets)
+
+    def _copy_on_write(self, command: CopyCommand, places: Places, steps: list[Entry]) -> None:
+        (node,) = command.binding.reads
+        if list(places.values()).count(source := places[node]) > 1:
+            places[node] = self._take(node.nbytes)
+            steps.append(_copy(places[node], source, node))
+
+    def _launch(self, command: LaunchCommand, places: Places, steps: list[Entry]) -> None:
+        launch, buffers = command.launch, [places[x] for x in (*command.binding.reads, *command.binding.writes)]
+        if command.checks_indices:
             self.sizes["fault"] = 4
             buffers.append("fault")
         workspaces = [self._take(nbytes) for nbytes, _ in launch.workspaces]
         steps += [_clear(name, nbytes) for name, (nbytes, zeroed) in zip(workspaces, launch.workspaces) if zeroed]
         self._release(workspaces)
-        scalars = [part for node in step.binding.scalars for part in places[node]]
-        if step.steps:
-            scalars += [_number(0), _count(step.steps, places) or _number(ENDLESS)]
+        scalars = [part for node in command.binding.scalars for part in places[node]]
+        if command.steps:
+            scalars += [_number(0), _count(command.steps, places) or _number(ENDLESS)]
         steps.append(
             {
                 "do": "launch",
@@ -126,18 +145,18 @@ class _Writer:
             }
         )
 
-    def _loop(self, replay: Replay, places: Places, steps: list[Entry]) -> list[str]:
+    def _loop(self, loop: LoopCommand, places: Places, steps: list[Entry]) -> list[str]:
         """Returns the buffers of its last states."""
-        body, counter = replay.body, f"step_{self._loops}"
+        body, counter = loop.body, f"step_{self._loops}"
         self._loops += 1
-        given = {own: places[node] for own, node in zip(body.captures, replay.captured)}
-        begun = iter(self.plan(replay.setup, given, steps))
+        given = {own: places[node] for own, node in zip(body.captures, loop.arguments)}
+        begun = iter(self.plan(loop.setup, given, steps))
         states = [next(begun) if start else self._take(x.nbytes) for start, x in zip(body.initial, body.states)]
         base = {node: self._take(node.nbytes) for node in filter(None, [body.base])}
         steps += [_clear(name, node.nbytes) for node, name in base.items()]
         inner: list[Entry] = []
         own = given | base | dict(zip(body.states, states)) | {body.step: [{"formula": counter}]}
-        results = self.plan(replay.advance, own, inner)
+        results = self.plan(loop.advance, own, inner)
         for place, (result, node) in enumerate(zip(results, body.states)):
             if result in results[:place] or result in given.values():
                 results[place] = self._take(node.nbytes)
@@ -147,7 +166,7 @@ class _Writer:
             if (result := results[place]) != state:
                 inner.append({"do": "swap", "buffers": [state, result]})
                 results = [result if x == state else x for x in results]
-        count = _count(replay.steps, places)
+        count = _count(loop.steps, places)
         steps.append({"do": "loop", "counter": counter, "count": count, "while": None if count else states[-1]})
         steps[-1]["steps"] = inner
         return states
@@ -190,8 +209,8 @@ def _port(port: Port) -> Entry:
     return {"name": port.name, "label": port.label, **_layout(port.node)}
 
 
-def _kernel(step: Step, place: str) -> Entry:
-    kernel = step.kernel
+def _kernel(command: LaunchCommand, place: str) -> Entry:
+    kernel = command.kernel
     return {
         "name": kernel.name,
         "operations": list(kernel.operations),
@@ -199,5 +218,5 @@ def _kernel(step: Step, place: str) -> Entry:
         "schedule": dataclasses.asdict(kernel.schedule),
         "flops": kernel.flops,
         "bytes": kernel.bytes,
-        "size_names": list(step.launch.size_names),
+        "size_names": list(command.launch.size_names),
     }

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from .. import registry
 from ..errors import DeviceError, TensorcError
-from ..planning.plan import Plan, Step
-from ..runtime import debug
+from ..planning.commands import LaunchCommand, Plan
 from ..runtime.counters import totals
 from ..runtime.device import Buffer
 from ..runtime.devices import resolve
 from ..runtime.kernel_device import KernelDevice
+from ..runtime.launchers import timed
 from ..runtime.runner import PlanRunner
 from ..tensor.tensor import Tensor
 from ..tracing.evaluation import realize
@@ -69,21 +69,21 @@ def _device_for(plan: Plan, interface: Interface) -> KernelDevice:
 
 
 def _best_times(plan: Plan, interface: Interface, device: KernelDevice) -> dict[str, Timing]:
-    steps, best = list(plan.launches()), dict[str, Timing]()
+    commands, best = list(dict.fromkeys(plan.launches())), dict[str, Timing]()
     latest: collections.defaultdict[str, Timing] = collections.defaultdict(Timing)
 
-    def note(step: Step, seconds: float, flops: int | None) -> None:
-        before = latest[step.kernel.name]
+    def note(command: LaunchCommand, seconds: float, flops: int | None) -> None:
+        before = latest[command.kernel.name]
         total = None if flops is None or before.flops is None else before.flops + flops
-        latest[step.kernel.name] = Timing(before.seconds + seconds, before.launches + 1, total)
+        latest[command.kernel.name] = Timing(before.seconds + seconds, before.launches + 1, total)
 
     # Under their plain names they are the kernels that really run, and the cache may have them.
-    distinct = {step.kernel.name: step for step in steps}
-    plain = {name: renamed(step, plain_name(step), plan.target).launch for name, step in distinct.items()}
-    launches = [plain[step.kernel.name] for step in steps]
-    launchers = debug.Timed(device, steps, device.load(launches), note)
-    run = PlanRunner(device, plan, list(interface.values), launchers)
-    values = [x if node.kind == "scalar" else _buffer(x, device) for node, x in interface.values.items()]
+    distinct = {command.kernel.name: command for command in commands}
+    plain = {name: renamed(command, plain_name(command), plan.target).launch for name, command in distinct.items()}
+    launchers = device.load([plain[command.kernel.name] for command in commands])
+    run = PlanRunner(device, plan, timed(device, dict(zip(commands, launchers)), note))
+    given = interface.values
+    values = [given[x] if x.kind == "scalar" else _buffer(given[x], device) for x in plan.parameters]
     started = time.perf_counter()
     for _ in range(_MOST_RUNS):
         latest.clear()

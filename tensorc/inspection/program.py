@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from .. import registry, settings
 from ..ir.graph import Node
 from ..ir.schedule import Schedule
 from ..ir.target import Target
-from ..planning.plan import Plan
+from ..planning.commands import Plan
 from ..runtime.autotune.database import Records
 from ..runtime.device import Device
 from ..runtime.kernel_device import KernelDevice
@@ -49,13 +48,11 @@ class Program:
         """What is saved and measured: it leaves its inputs as they are."""
         donated = [port.node for port in interface.donated]
         self._shown = plan = _planned(interface, chosen, donated) if donated else self._plan
-        # The constants of a long graph that have become arguments.
-        numbers = {x: x.attr.value for x in _scalars(self._plan) if x not in interface.values}
-        self._interface = dataclasses.replace(interface, values=interface.values | numbers)
+        self._interface = interface
         self.target: str = plan.target.name
         self.kernels: list[CompiledKernel] = []
         for each in locate(plan):
-            kernel = each.step.kernel
+            kernel = each.command.kernel
             self.kernels.append(CompiledKernel(kernel.name, dump([each]), kernel.schedule, kernel.flops, kernel.bytes))
         self.applied: list[str] = list(dict.fromkeys(each.suggester for each in plan.decisions if each.taken))
         """The names of the suggesters whose suggestions were taken."""
@@ -143,10 +140,6 @@ def _planned(interface: Interface, target: Target, donated: Collection[Node]) ->
     if settings.current().tune and target == device.target:
         return Records(device, settings.current()).applied(plan)
     return plan
-
-
-def _scalars(plan: Plan) -> list[Node]:
-    return [node for step in plan.steps for node in step.binding.scalars]
 
 
 def _target(device: Device, name: str | None) -> Target:

@@ -17,7 +17,7 @@ from pygments.lexers import find_lexer_class_by_name, find_lexer_class_for_filen
 from ..files import write_atomically
 from ..ir.graph import Graph, Node
 from ..ir.partition import Partition
-from ..planning.plan import Plan
+from ..planning.commands import Plan
 from ..runtime.debug import quantity
 from ..schedule import cost
 from . import drawing, explanation, roofline, sources
@@ -72,7 +72,7 @@ class _Page:
         plan, timings = chapter.plan, chapter.timings
         located, stored = sources.locate(plan), explanation.boundaries(plan)
         kernels = [self._kernel(f"{anchor}-{x.number + 1}", x.number, x, chapter, stored[x.number]) for x in located]
-        device, used = plan.target.capabilities, {each.step.kernel.schedule.instruction for each in located}
+        device, used = plan.target.capabilities, {each.command.kernel.schedule.instruction for each in located}
         peaks = {"arithmetic": device.flops} | {x.name: x.flops for x in device.matrix_instructions if x.name in used}
         points = [kernel["point"] for kernel in kernels if kernel["point"]]
         seconds = sum(each.seconds for each in timings.kernels.values())
@@ -96,11 +96,11 @@ class _Page:
     def _kernel(
         self, anchor: str, number: int, located: sources.Located, chapter: Chapter, stored: list[str]
     ) -> dict[str, Any]:
-        plan, step, kernel = chapter.plan, located.step, located.step.kernel
+        plan, command, kernel = chapter.plan, located.command, located.command.kernel
         costs = [each.cost for each in plan.decisions if each.kernel == number and each.taken and each.cost]
         modelled = costs[-1] if costs else cost.roofline(kernel, plan.target.capabilities)
         timing = chapter.timings.kernels.get(kernel.name)
-        seconds, launches, flops = timing or Timing(modelled, 1, None if step.steps else kernel.flops)
+        seconds, launches, flops = timing or Timing(modelled, 1, None if command.steps else kernel.flops)
         rates = [
             quantity(kernel.bytes * launches / seconds, "B/s"),
             quantity(flops / seconds, "FLOP/s") if flops else "",
@@ -108,18 +108,18 @@ class _Page:
         note = f"{kernel.name}: {quantity(seconds / launches, 's')}, {', '.join(rates)}"
         point = flops and kernel.bytes and (flops / launches / kernel.bytes, flops / seconds, bool(timing))
         first = self._shown.setdefault(
-            "".join(step.launch.body.replace(kernel.name, "").split()), (anchor, kernel.name)
+            "".join(command.launch.body.replace(kernel.name, "").split()), (anchor, kernel.name)
         )
-        body = step.launch.body.lstrip("\n") * (first[0] == anchor)
+        body = command.launch.body.lstrip("\n") * (first[0] == anchor)
         return {
             "anchor": anchor,
             "number": number + 1,
             "name": kernel.name,
             "place": located.place,
-            "operations": sources.operations(step),
-            "work": explanation.work(step),
+            "operations": sources.operations(command),
+            "work": explanation.work(command),
             "schedule": str(kernel.schedule),
-            "modelled": quantity(modelled, "s") + " a step" * bool(step.steps),
+            "modelled": quantity(modelled, "s") + " a step" * bool(command.steps),
             "measured": quantity(seconds / launches, "s") + f" x {launches}" * (launches > 1) if timing else "",
             "rates": rates if timing else ["", ""],
             "point": point and roofline.Point(number + 1, anchor, note, *point),
@@ -155,7 +155,7 @@ class _Page:
 
 def _by_kernel(partition: Partition, plan: Plan) -> dict[Node, Mark]:
     """Its first kernel's colour and number for each node. Those of a loop that is one kernel have no numbers."""
-    writers = {node: (n, step.kernel.name) for n, step in enumerate(plan.launches(), 1) for node in step.binding.writes}
+    writers = {node: (n, x.kernel.name) for n, x in enumerate(plan.launches(), 1) for node in x.binding.writes}
     marks: dict[Node, Mark] = {}
     for place, group in enumerate(partition.groups or ()):
         own = [group.loop, *(x for x in writers if x.args[:1] == (group.loop,))] if group.loop else []

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 from ..files import keep_permissions
-from ..planning.plan import Plan
+from ..planning.commands import Plan
 from .entry import c_files, entry_point
 from .interface import Interface
 from .manifest import FORMAT, Entry, describe

@@ -110,6 +110,13 @@ class Number(Parameter):
         self.value = value
 
 
+def leaf_value(leaf: Node) -> Any:
+    """The buffer or the number of a leaf that holds its own."""
+    if leaf.kind == "scalar":
+        return leaf.attr.value
+    return leaf.value.item() if leaf.kind == "constant" else leaf.attr
+
+
 class Apply(NamedTuple):
     name: str
     fast: bool = False

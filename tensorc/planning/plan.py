@@ -1,15 +1,13 @@
-"""The whole pipeline in one function: a graph goes in, and rendered kernels come out in the order that they run."""
+"""The whole pipeline in one function: a graph goes in, and a list of commands comes out, its kernels rendered."""
 
 from __future__ import annotations
 
 import collections
 import dataclasses
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 
 from .. import registry, settings
 from ..errors import DeviceError
-from ..fusion.kernels import Binding
 from ..ir.builders import beneath_reshapes
 from ..ir.dtypes import float64
 from ..ir.graph import Donated, Graph, Node
@@ -17,12 +15,13 @@ from ..ir.launch import Launch
 from ..ir.legality import verify_launch, verify_schedule
 from ..ir.nest import Kernel
 from ..ir.target import Target
-from ..passes.manager import Decision, PassManager
+from ..passes.manager import PassManager
 from ..schedule.cost import roofline
 from ..schedule.in_loop import InLoopScheduler
 from ..schedule.search import Search
 from .bufferize import Dispatch
-from .loop_simplification import Body, replayed_body
+from .commands import LaunchCommand, LoopCommand, Plan, Steps
+from .loop_simplification import replayed_body
 from .pipeline import make_dispatches
 from .resident import resident_dispatch
 
@@ -30,63 +29,14 @@ _LAUNCH_SECONDS = 3e-6
 _LONG_SECONDS = 0.01
 
 
-@dataclass(frozen=True)
-class Steps:
-    """How long a loop runs."""
-
-    count: Node | None
-    """A scalar or a constant. A loop without one ends by its condition."""
-    seconds: float
-    """The cost model's time for one step."""
-
-
-@dataclass(frozen=True)
-class Step:
-    kernel: Kernel
-    binding: Binding
-    launch: Launch
-    steps: Steps | None = None
-    """If it is a loop, the kernel's last two scalars are the first step of a slice and its end."""
-
-
-@dataclass(frozen=True)
-class Replay:
-    """A loop that runs the same launches for each step."""
-
-    binding: Binding
-    steps: Steps
-    body: Body
-    setup: Plan
-    """From the captures to the states that are no records."""
-    advance: Plan
-    """From the step, the states and the captures to the next states. It may write over the old ones."""
-    captured: tuple[Node, ...]
-
-
-@dataclass(frozen=True)
-class Plan:
-    target: Target
-    outputs: tuple[Node, ...]
-    """The nodes whose buffers are the results: each is an input, is empty, or is written by a step."""
-    steps: tuple[Step | Replay, ...]
-    decisions: tuple[Decision, ...]
-    cuts: frozenset[Node] = frozenset()
-    """What one segment of a long graph stores for later ones."""
-
-    def launches(self) -> Iterator[Step]:
-        """Every kernel, those of replayed loops too."""
-        for step in self.steps:
-            yield from (step,) if isinstance(step, Step) else (*step.setup.launches(), *step.advance.launches())
-
-
-def make_plan(graph: Graph, target: Target, distinct_names: bool = False) -> Plan:
-    """Plan under the current options. With `distinct_names`, the kernels can stand together in one file."""
-    return Planner(target, distinct_names).program(graph)
+def make_plan(graph: Graph, target: Target, parameters: Sequence[Node] = ()) -> Plan:
+    """Plan under the current options."""
+    return Planner(target, distinct_names=False).program(graph, parameters)
 
 
 class Planner:
     def __init__(self, target: Target, distinct_names: bool, shares_names: bool = False) -> None:
-        """If it `shares_names`, only kernels that differ get distinct ones."""
+        """Kernels with `distinct_names` can stand in one file. If it `shares_names`, equal ones have the same."""
         self.target, self.distinct_names, self.shares_names = target, distinct_names, shares_names
         self.launches = 0
         """How many there are before the next. Decisions name a kernel by that."""
@@ -95,21 +45,21 @@ class Planner:
         self.rendered: dict[Kernel, tuple[Kernel, Launch]] = {}
         """A graph that a Python loop built has the same kernel many times."""
 
-    def program(self, graph: Graph) -> Plan:
+    def program(self, graph: Graph, parameters: Sequence[Node]) -> Plan:
         donated = {node for node in graph.nodes() if type(node.attr) is Donated}
-        return self.plan(self.manager.run("program", self.manager.run("canonicalise", graph)), donated)
+        return self.plan(self.manager.run("program", self.manager.run("canonicalise", graph)), parameters, donated)
 
-    def plan(self, graph: Graph, owned: Collection[Node] = ()) -> Plan:
+    def plan(self, graph: Graph, parameters: Sequence[Node], owned: Collection[Node] = ()) -> Plan:
         dispatches, outputs = make_dispatches(self.manager, graph, owned, self._loop_dispatch)
-        steps = [self._step(dispatch) if dispatch.kernel else self._replay(dispatch) for dispatch in dispatches]
-        return Plan(self.target, outputs, tuple(steps), tuple(self.manager.decisions))
+        commands = tuple(self._launch(x) if x.kernel else self._loop(x) for x in dispatches)
+        return Plan(self.target, tuple(parameters), commands, outputs, tuple(self.manager.decisions))
 
     def _loop_dispatch(self, node: Node) -> Dispatch:
         if node.attr.resident:
             return resident_dispatch(self.manager, node, sliced=True)
         return Dispatch.of_loop(node)
 
-    def _step(self, dispatch: Dispatch) -> Step:
+    def _launch(self, dispatch: Dispatch) -> LaunchCommand:
         kernel, number = dispatch.kernel, self.launches
         assert kernel is not None
         _require_dtypes(kernel, self.target)
@@ -118,7 +68,7 @@ class Planner:
             self.rendered[kernel] = self._scheduled(self._named(kernel), number)
         kernel, launch = self.rendered[kernel]
         steps = _steps(dispatch.loop, roofline(kernel, self.target.capabilities)) if dispatch.loop else None
-        return Step(kernel, dispatch.binding, launch, steps)
+        return LaunchCommand(dispatch.binding, kernel, launch, steps)
 
     def _named(self, kernel: Kernel) -> Kernel:
         self.seen[kernel.name] += 1
@@ -146,16 +96,17 @@ class Planner:
         verify_launch(kernel, launch := render(kernel, self.target), self.target)
         return launch
 
-    def _replay(self, dispatch: Dispatch) -> Replay:
+    def _loop(self, dispatch: Dispatch) -> LoopCommand:
         node = dispatch.loop
         assert node is not None
         body = replayed_body(node, self.target.capabilities)
-        setup = self.plan(Graph(tuple(filter(None, body.initial))))
-        advance = self.plan(Graph(body.results), owned=body.states)
-        seconds = sum(roofline(step.kernel, self.target.capabilities) + _LAUNCH_SECONDS for step in advance.launches())
+        setup = self.plan(Graph(tuple(filter(None, body.initial))), body.captures)
+        parameters = body.step, *body.states, *body.captures, *filter(None, [body.base])
+        advance = self.plan(Graph(body.results), parameters, owned=body.states)
+        seconds = sum(roofline(x.kernel, self.target.capabilities) + _LAUNCH_SECONDS for x in advance.launches())
         renamed = dict(zip(Dispatch.of_loop(node).binding.reads, dispatch.binding.reads))
         captured = tuple(renamed.get(x, x) for x in map(beneath_reshapes, node.args[1:]))
-        return Replay(dispatch.binding, _steps(node, seconds or _LAUNCH_SECONDS), body, setup, advance, captured)
+        return LoopCommand(dispatch.binding, captured, _steps(node, seconds or _LAUNCH_SECONDS), body, setup, advance)
 
 
 def render(kernel: Kernel, target: Target) -> Launch:

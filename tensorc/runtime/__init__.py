@@ -1,4 +1,4 @@
-"""Running plans: devices, their buffers, and the caches of plans and compiled kernels."""
+"""Running plans: devices, their buffers, and the caches of plans and of compiled kernels."""
 
 from .interrupts import keep_ctrl_c
 

@@ -6,8 +6,8 @@ Equal constants are one node, so each use is followed by itself: in `x * step + 
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
 
 from ..ir import graph
 from ..ir.dtypes import bool_
@@ -22,30 +22,15 @@ _MANY_ROUNDS = 16
 _FEW_USES = 4
 
 
-class Wiring(NamedTuple):
-    """What a graph does, without its shapes and numbers."""
-
-    outline: Hashable
-    """It takes all constants of one dtype for the same."""
-    constants: tuple[int, ...]
-    """Which of them each use is of."""
-
-
-def wiring(nodes: Sequence[Node], outputs: Sequence[Node]) -> Wiring:
+def outline(nodes: Sequence[Node], outputs: Sequence[Node]) -> Hashable:
+    """What a graph does, without its shapes and numbers. It takes all constants of one dtype for the same."""
     places: dict[Node, int] = {}
-    constants: dict[Node, int] = {}
-    uses: list[int] = []
-
-    def use(constant: Node) -> str:
-        uses.append(constants.setdefault(constant, len(constants)))
-        return constant.dtype.name
-
     steps: list[Hashable] = []
     for node in nodes:
         if node.kind != "constant":
             places[node] = len(steps)
-            steps.append((node.op, node.dtype.name, *[places[x] if x in places else use(x) for x in node.args]))
-    return Wiring((*steps, *[places[x] if x in places else use(x) for x in outputs]), tuple(uses))
+            steps.append((node.op, node.dtype.name, *[places.get(x, x.dtype.name) for x in node.args]))
+    return (*steps, *[places.get(x, x.dtype.name) for x in outputs])
 
 
 class History:
@@ -77,6 +62,12 @@ class History:
         varying = {constant for constant, found in seen.items() if len(found) == 1 and None not in found}
         apart = {(node, place): group for (node, place), group in changed.items() if node.args[place] not in varying}
         return _with_scalars(nodes, apart).args if apart else outputs, varying
+
+
+@functools.lru_cache(2048)
+def history(outline: Hashable) -> History:
+    """That of this process."""
+    return History()
 
 
 def _first_states(nodes: Sequence[Node], uses: Sequence[Use]) -> list[bytes | int]:

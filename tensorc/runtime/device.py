@@ -16,6 +16,7 @@ from ..ir.target import DeviceCapabilities, Target
 Array = np.ndarray[Any, Any]
 Runner = Callable[[Sequence[Any]], list["Buffer"]]
 """Takes a buffer for each input and a number for each scalar; launches, and returns a buffer for each output."""
+Allocate = Callable[[int], "Buffer"]
 
 
 def kernel_count(run: Runner) -> int:

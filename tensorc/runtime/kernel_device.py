@@ -9,9 +9,7 @@ from .. import settings
 from ..ir.graph import Graph, Node
 from ..ir.launch import Launch
 from ..planning.plan import make_plan
-from . import debug
 from .device import Buffer, Device, Runner
-from .recording import RecordingRunner, is_worth_recording
 from .runner import PlanRunner
 
 Launcher = Callable[..., None]
@@ -42,13 +40,12 @@ class KernelDevice(Device):
         raise NotImplementedError
 
     def prepare(self, graph: Graph, parameters: Sequence[Node]) -> Runner:
-        plan, options = make_plan(graph, self.target), settings.current()
-        largest = max([node.nbytes for step in plan.steps for node in step.binding.writes], default=0)
+        plan, options = make_plan(graph, self.target, parameters), settings.current()
+        largest = max([node.nbytes for command in plan.commands for node in command.binding.writes], default=0)
         if largest > _HUGE_BYTES:
             self.allocate(largest)  # or its MemoryError would wait for all the kernels before the one that writes it
         if options.tune:
-            from .autotune.rehearsal import TuningRunner  # few programs need it
+            from .autotune.rehearsal import Rehearsal  # few programs need it
 
-            return TuningRunner(self, plan, parameters, options)
-        runner = PlanRunner(self, plan, parameters)
-        return RecordingRunner(self, runner) if is_worth_recording(self, runner) and not debug.is_on() else runner
+            return Rehearsal(self, plan, options)
+        return PlanRunner(self, plan)

@@ -1,137 +1,88 @@
-"""Runs a plan: allocates each result just before its kernel, and lets go of each buffer after its last reader."""
+"""Runs a plan: allocates each result just before its command, and lets go of each buffer after its last reader.
+
+A run keeps its buffers and numbers in a table. Each command is bound once to its places there, and keeps no node.
+"""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, assert_never
 
 from ..ir.dtypes import DType, round_to
 from ..ir.graph import Node
-from ..planning.plan import Plan, Replay, Step
-from . import debug
+from ..planning.commands import ENDLESS, CallCommand, Command, CopyCommand, LaunchCommand, LoopCommand, Plan, Steps
 from .counters import totals
-from .device import Buffer
-from .repeat import ENDLESS, Allocate, Replayer, Slices
+from .device import Allocate, Buffer, kernel_count
+from .donation import duplicate, sole_hold
+from .launchers import Launchers, load
+from .loops import Pace, Replay, launch_in_slices
+from .recording import Recordings, is_worth_recording
 
 if TYPE_CHECKING:
-    from .kernel_device import KernelDevice, Launcher
+    from .kernel_device import KernelDevice
 
 _MOST_FAULTS = 64
 """Unread fault flags that one buffer may wait on, before they are read."""
 
-
-class _Call(NamedTuple):
-    """One launch or loop. Its numbers are places in the table of a run's buffers and scalars."""
-
-    launcher: Any
-    """A `Launcher`, or for a loop its `Slices` or its `Replayer`."""
-    allocations: list[tuple[int, int]]
-    arrays: list[int]
-    scalars: list[int]
-    written: list[int]
-    checks_indices: bool
-    workspaces: tuple[tuple[int, bool], ...]
-    released: list[int]
-    loop: _Loop | None
+Action = Callable[[list[Any], Sequence[Any], Allocate, Buffer | None], None]
+"""Does a command, given the run's table, the caller's values, the run's allocator and the fault flag to set."""
 
 
-class _Loop(NamedTuple):
-    count: Callable[[Sequence[Any]], int]
-    """From the run's values."""
-    is_conditional: bool
-    captured: list[int]
+class _Bound(NamedTuple):
+    action: Action
+    allocations: Sequence[tuple[int, int]] = ()
+    """The place and the bytes of each result that needs a new buffer."""
+    arrays: Sequence[int] = ()
+    written: Sequence[int] = ()
+    """These take on the fault flags of the `arrays`, and the command's own if it `checks_indices`."""
+    checks_indices: bool = False
+    released: Sequence[int] = ()
 
 
 class PlanRunner:
     def __init__(
-        self, device: KernelDevice, plan: Plan, parameters: Sequence[Node], launchers: Iterator[Launcher] | None = None
+        self, device: KernelDevice, plan: Plan, launchers: Launchers | None = None, in_loop: bool = False
     ) -> None:
-        self._device, self._kernels = device, sum(1 for _ in plan.launches())
-        launchers = launchers or debug.load(device, list(plan.launches()))
-        places = {node: place for place, node in enumerate(parameters)}
-        self._conversions = [(places[x], _as_arguments(x.dtype)) for x in parameters if x.kind == "scalar"]
-        self._inputs = [places[x] for x in parameters if x.kind == "input"]
-        last_use = {node: step for step in plan.steps for node in (*step.binding.reads, *step.binding.writes)}
-        kept = {*plan.outputs, *parameters}
-        self._calls = []
-        for step in plan.steps:
-            reads, writes, scalars, _ = step.binding
-            fresh = [(places.setdefault(node, len(places)), node.nbytes) for node in writes if node not in places]
-            arrays = [places[node] for node in (*reads, *writes)]
-            released = [places[node] for node in (*reads, *writes) if last_use[node] is step and node not in kept]
-            launcher: Any
-            workspaces: tuple[tuple[int, bool], ...]
-            if isinstance(step, Replay):
-                launcher, fresh, workspaces, captured = _replayer(device, step, launchers), [], (), step.captured
-                checks = launcher.setup.checks_indices or launcher.advance.checks_indices
-            else:
-                launcher, workspaces, captured = next(launchers), step.launch.workspaces, ()
-                launcher = Slices(device, launcher, step.steps) if step.steps else launcher
-                checks = len(step.kernel.arrays) > len(arrays)
-            count = step.steps.count if step.steps else None
-            loop = _Loop(_counter(count, places), count is None, [places[x] for x in captured]) if step.steps else None
-            numbers, written = [places[node] for node in scalars], arrays[len(reads) :]
-            self._calls.append(_Call(launcher, fresh, arrays, numbers, written, checks, workspaces, released, loop))
-        self._empty = [places.setdefault(node, len(places)) for node in plan.outputs if node not in places]
-        self._outputs = [places[node] for node in plan.outputs]
-        self._room = [None] * (len(places) - len(parameters))
-        self._launches = sum(isinstance(step, Step) for step in plan.steps)
-        self.checks_indices = any(call.checks_indices for call in self._calls)
+        """A plan `in_loop` is a part of a loop, all of whose kernels share the fault flag that a run gives."""
+        launchers = launchers or load(device, plan)
+        binder = _Binder(device, plan, launchers, in_loop)
+        self._device, self._in_loop = device, in_loop
+        self._commands = [binder.bind(command)._replace(released=binder.at(dead)) for command, dead in plan.lifetimes()]
+        self._inputs = binder.at(x for x in plan.parameters if x.kind == "input")
+        self._empty = binder.at(x for x in plan.outputs if x not in binder.places)
+        self._outputs = binder.at(plan.outputs)
+        self._rest = [plan.numbers.get(node) for node in list(binder.places)[len(plan.parameters) :]]
+        self._kernels, self._launches = binder.kernels, sum(isinstance(x, LaunchCommand) for x in plan.commands)
+        checks = sum(command.checks_indices for command in self._commands)
+        self.checks_indices = checks > 0
+        may_record = not in_loop and not launchers.are_timed and checks <= _MOST_FAULTS
+        self._recordings = Recordings(device) if may_record and is_worth_recording(device, plan) else None
 
     def __len__(self) -> int:
         return self._kernels
 
-    @property
-    def allocation_sizes(self) -> set[int]:
-        return {nbytes for call in self._calls for _, nbytes in call.allocations}
-
-    @property
-    def never_waits(self) -> bool:
-        """Whether, given buffers with no fault flags, it only launches and never asks the device for an answer."""
-        return not any(x.loop for x in self._calls) and sum(x.checks_indices for x in self._calls) <= _MOST_FAULTS
-
-    def __call__(self, values: Sequence[Any], allocate: Allocate | None = None) -> list[Buffer]:
-        has_faults = self.checks_indices
-        for place in self._inputs:
-            has_faults = has_faults or bool(values[place].faults)
-        return self._run(values, allocate or self._device.allocate, has_faults, None, in_loop=False)
-
-    def within_loop(self, values: Sequence[Any], flag: Buffer | None, allocate: Allocate) -> list[Buffer]:
-        """The same as a step of a loop, all of whose kernels share one fault `flag`."""
-        return self._run(values, allocate, False, flag, in_loop=True)
-
-    def _run(
-        self, values: Sequence[Any], allocate: Allocate, has_faults: bool, flag: Buffer | None, in_loop: bool
+    def __call__(
+        self, values: Sequence[Any], allocate: Allocate | None = None, flag: Buffer | None = None
     ) -> list[Buffer]:
-        table: list[Any] = [*values, *self._room]
-        for place, convert in self._conversions:
-            table[place] = convert(table[place])
-        faults: tuple[Buffer, ...] = ()
-        for launcher, allocations, arrays, scalars, written, checks_indices, workspaces, released, loop in self._calls:
+        """Given no way to `allocate`, it uses the device's pool, or replays a recording."""
+        has_faults = False
+        if not self._in_loop:
+            for place in self._inputs:
+                if values[place].faults:
+                    has_faults = True
+            if self._recordings and not allocate and not has_faults:
+                return self._recordings.run(self, values)
+            has_faults |= self.checks_indices
+        allocate = allocate or self._device.allocate
+        table: list[Any] = [*values, *self._rest]
+        for action, allocations, arrays, written, checks_indices, released in self._commands:
             for place, nbytes in allocations:
                 table[place] = allocate(nbytes)
             if has_faults:
-                flag = self._workspace(allocate, 4, zeroed=True) if checks_indices else None
+                flag = _workspace(self._device, allocate, 4, zeroed=True) if checks_indices else None
                 faults = _faults([table[x] for x in arrays if table[x]], flag)
-            if loop and type(launcher) is Replayer:
-                captured = [values[x] if x < len(values) else table[x] for x in loop.captured]
-                for place, buffer in zip(written, launcher(captured, loop.count(values), flag)):
-                    table[place] = buffer
-            else:
-                arguments = [table[place].handle for place in arrays]
-                if flag and checks_indices:
-                    arguments.append(flag.handle)
-                if workspaces:
-                    own = [self._workspace(allocate, *each) for each in workspaces]
-                    arguments += [buffer.handle for buffer in own]
-                for place in scalars:
-                    arguments += table[place]
-                if loop is None:
-                    launcher(*arguments)
-                else:
-                    may_wait = not (in_loop and self._device.capabilities.gpu)
-                    launcher(arguments, loop.count(values), own[0] if loop.is_conditional else None, may_wait)
+            action(table, values, allocate, flag)
             if has_faults:
                 for place in written:
                     table[place].faults = faults
@@ -142,26 +93,121 @@ class PlanRunner:
             table[place] = allocate(0)
         return [table[place] for place in self._outputs]
 
-    def _workspace(self, allocate: Allocate, nbytes: int, zeroed: bool) -> Buffer:
-        buffer = allocate(nbytes)
-        if zeroed:
-            self._device.clear(buffer)
-        return buffer
+
+class _Binder:
+    """Gives each node a place in the table, and each command its action."""
+
+    def __init__(self, device: KernelDevice, plan: Plan, launchers: Launchers, in_loop: bool) -> None:
+        self._device, self._launchers, self._in_loop = device, launchers, in_loop
+        self.places = {node: place for place, node in enumerate(plan.parameters)}
+        self._donated = self.at(plan.donated)
+        self.kernels = 0
+
+    def at(self, nodes: Iterable[Node]) -> list[int]:
+        return [self.places.setdefault(node, len(self.places)) for node in nodes]
+
+    def bind(self, command: Command) -> _Bound:
+        match command:
+            case LaunchCommand():
+                return self._launch(command)
+            case LoopCommand():
+                return self._loop(command)
+            case CallCommand():
+                return self._call(command)
+            case CopyCommand():
+                return self._copy(command)
+        assert_never(command)
+
+    def _launch(self, command: LaunchCommand) -> _Bound:
+        device, launcher, (reads, writes, scalars, _) = self._device, self._launchers.of[command], command.binding
+        fresh = [node for node in writes if node not in self.places]
+        arrays, checks_indices, workspaces = self.at(reads + writes), command.checks_indices, command.launch.workspaces
+        numbers = [(self.places[node], _as_arguments(node.dtype)) for node in scalars]
+        pace = Pace(device, command.steps) if command.steps else None
+        count, may_wait = self._counter(command.steps), not (self._in_loop and device.capabilities.gpu)
+        is_conditional = command.steps is not None and command.steps.count is None
+        self.kernels += 1
+
+        def launch(table: list[Any], values: Sequence[Any], allocate: Allocate, flag: Buffer | None) -> None:
+            arguments, own = [], []
+            for place in arrays:
+                arguments.append(table[place].handle)
+            if flag and checks_indices:
+                arguments.append(flag.handle)
+            for nbytes, zeroed in workspaces:
+                own.append(_workspace(device, allocate, nbytes, zeroed))
+                arguments.append(own[-1].handle)
+            for place, convert in numbers:
+                arguments += convert(table[place])
+            if pace is None:
+                launcher(*arguments)
+            else:
+                more = own[0] if is_conditional else None
+                launch_in_slices(device, launcher, arguments, pace, count(table), more, may_wait)
+
+        allocations = [(self.places[node], node.nbytes) for node in fresh]
+        return _Bound(launch, allocations, arrays, arrays[len(reads) :], checks_indices)
+
+    def _loop(self, command: LoopCommand) -> _Bound:
+        device, body, (reads, writes, _, _) = self._device, command.body, command.binding
+        setup, advance = (PlanRunner(device, x, self._launchers, True) for x in (command.setup, command.advance))
+        arguments, written, count = self.at(command.arguments), self.at(writes), self._counter(command.steps)
+        records = [None if start else state.nbytes for start, state in zip(body.initial, body.states)]
+        pace, is_conditional, has_base = Pace(device, command.steps), command.steps.count is None, bool(body.base)
+        is_flat = all(isinstance(x, LaunchCommand) for x in command.advance.commands)
+        may_record = has_base and is_flat and not self._launchers.are_timed
+        self.kernels += len(setup) + len(advance)
+
+        def loop(table: list[Any], values: Sequence[Any], allocate: Allocate, flag: Buffer | None) -> None:
+            captured = [table[place] for place in arguments]
+            begun = iter(setup(captured, allocate, flag))
+            states = [next(begun) if nbytes is None else allocate(nbytes) for nbytes in records]
+            replay = Replay(device, advance, states, captured, flag, has_base, may_record)
+            if is_conditional:
+                replay.while_true(pace)
+            else:
+                replay.until(count(table), pace)
+            for place, buffer in zip(written, replay.states):
+                table[place] = buffer
+
+        return _Bound(loop, (), self.at(reads + writes), written, setup.checks_indices or advance.checks_indices)
+
+    def _call(self, command: CallCommand) -> _Bound:
+        """The callee allocates its results, and passes on fault flags."""
+        callee, arguments, written = command.callee, self.at(command.arguments), self.at(command.binding.writes)
+        run = PlanRunner(self._device, callee, self._launchers) if isinstance(callee, Plan) else callee
+        self.kernels += kernel_count(run)
+
+        def call(table: list[Any], values: Sequence[Any], allocate: Allocate, flag: Buffer | None) -> None:
+            for place, buffer in zip(written, run([table[place] for place in arguments])):
+                table[place] = buffer
+
+        return _Bound(call)
+
+    def _copy(self, command: CopyCommand) -> _Bound:
+        (place,), donated = self.at(command.binding.reads), self._donated
+
+        def copy(table: list[Any], values: Sequence[Any], allocate: Allocate, flag: Buffer | None) -> None:
+            is_donated = any(table[place] is values[x] for x in donated)
+            if not (table.count(table[place]) == 1 if is_donated else sole_hold(table, place)):
+                table[place] = duplicate(table[place])
+
+        return _Bound(copy)
+
+    def _counter(self, steps: Steps | None) -> Callable[[list[Any]], int]:
+        """From a run's table, the most steps that a loop takes."""
+        count = steps.count if steps else None
+        if count is not None and count.kind == "scalar":
+            return operator.itemgetter(self.places[count])
+        fixed = ENDLESS if count is None else int(count.value)
+        return lambda table: fixed
 
 
-def _replayer(device: KernelDevice, replay: Replay, launchers: Iterator[Launcher]) -> Replayer:
-    body = replay.body
-    parameters = [body.step, *body.states, *body.captures, *filter(None, [body.base])]
-    setup = PlanRunner(device, replay.setup, body.captures, launchers)
-    advance = PlanRunner(device, replay.advance, parameters, launchers)
-    return Replayer(device, replay, setup, advance, is_timed=isinstance(launchers, debug.Timed))
-
-
-def _counter(count: Node | None, places: dict[Node, int]) -> Callable[[Sequence[Any]], int]:
-    if count is not None and count.kind == "scalar":
-        return operator.itemgetter(places[count])
-    fixed = ENDLESS if count is None else int(count.value)
-    return lambda values: fixed
+def _workspace(device: KernelDevice, allocate: Allocate, nbytes: int, zeroed: bool) -> Buffer:
+    buffer = allocate(nbytes)
+    if zeroed:
+        device.clear(buffer)
+    return buffer
 
 
 def _faults(buffers: list[Buffer], own: Buffer | None) -> tuple[Buffer, ...]:

@@ -12,7 +12,8 @@ from ..ir.builders import beneath_reshapes
 from ..ir.graph import Node
 from ..ir.updates import beneath_small_writes
 from ..ir.walk import walk
-from ..runtime import execute, interrupts, segments
+from ..planning import segments
+from ..runtime import execute, interrupts
 from ..runtime.device import Buffer, Device
 from ..runtime.donation import Transfer
 from ..runtime.kernel_device import KernelDevice
@@ -91,12 +92,12 @@ def _compute_in_place(nodes: dict[Cell, Node], donors: list[Node], device: Devic
         outputs = list(dict.fromkeys(nodes.values()))
         try:
             _set_nodes(dict.fromkeys(nodes))
-            launch = execute.bind(outputs, device, donors)
+            run, leaves = execute.prepare(outputs, device, donors)
         except BaseException:
             _set_nodes(nodes)
             raise
         with interrupts.deferred():
-            results = dict(zip(outputs, launch()))
+            results = dict(zip(outputs, run(list(map(graph.leaf_value, leaves)))))
             for cell, node in nodes.items():
                 cell.store(results[node])
     return [results[node] for node in nodes.values()]

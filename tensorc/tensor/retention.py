@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ..ir.graph import Node
 from ..ir.walk import walk
-from ..runtime import segments
+from ..planning import segments
 from ..runtime.device import Buffer, Device
 from . import context
 from .cells import Cell, recent

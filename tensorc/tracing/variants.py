@@ -34,7 +34,7 @@ class Variant:
         donors = [node for node, place in own.items() if place in self.donated]
         self.run, needed = execute.prepare(traced.outputs, self.device, donors)
         fixed = [leaf for leaf in needed if leaf not in own]
-        self.fixed = [execute.leaf_value(leaf) for leaf in fixed]
+        self.fixed = [graph.leaf_value(leaf) for leaf in fixed]
         own.update({leaf: place - len(fixed) for place, leaf in enumerate(fixed)})
         self.order = [own[leaf] for leaf in needed]
         """Where the runner's arguments lie among a call's buffers, then its scalars, then `fixed`."""

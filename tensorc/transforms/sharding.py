@@ -104,7 +104,7 @@ class Sharded:
             self._prepared[distinct] = execute.prepare(distinct, self.device)
         run, needed = self._prepared[distinct]
         values = {own: x for x, own in self.leaves.items()} | {x: part.node for x, part in zip(inputs, parts)}
-        buffers = dict(zip(distinct, run([execute.leaf_value(values.get(leaf, leaf)) for leaf in needed])))
+        buffers = dict(zip(distinct, run([graph.leaf_value(values.get(leaf, leaf)) for leaf in needed])))
         nodes = {x: graph.input_(buffer, x.shape, x.dtype) for x, buffer in buffers.items()}
         report(nodes.get(code, PASSED), self.errors, self.device)
         return [Tensor(nodes[x], self.device) for x in outputs]

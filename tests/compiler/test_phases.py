@@ -182,5 +182,5 @@ def test_tuning_asks_each_pass_for_neighbours():
     plan = tc.compile(blank(4096) + 1, target="c")._plan
     mine = suggester(lambda *_: (), neighbours=lambda *_: [{"unroll": 7}, {"lanes": 3}])
     with tc.options(suggesters=[mine]) as options:
-        found = [each.schedule for each in neighbours(plan.steps[0].kernel, plan.target, options)]
+        found = [each.schedule for each in neighbours(plan.commands[0].kernel, plan.target, options)]
     assert found[-1].unroll == 7 and all(each.lanes != 3 for each in found)

@@ -106,9 +106,9 @@ def copies(source):
 def test_the_sweeps_of_a_small_lattice_are_not_unrolled(monkeypatch):
     sources = []
 
-    def plan_for_avx512_too(graph, target):
+    def plan_for_avx512_too(graph, target, parameters):
         sources.extend(step.launch.source for step in make_plan(graph, registry.target("c:amx")).launches())
-        return make_plan(graph, target)
+        return make_plan(graph, target, parameters)
 
     monkeypatch.setattr(kernel_device, "make_plan", plan_for_avx512_too)
     run = tc.pbit.sample(tc.pbit.Model.lattice((20, 22)), 2.1, sweeps=2000, replicas=256, seed=5, device="cpu")

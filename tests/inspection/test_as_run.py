@@ -5,7 +5,7 @@ import pytest
 from saved_programs import run_in_c
 
 import tensorc as tc
-from tensorc.runtime import segments
+from tensorc.planning import segments
 
 
 @pytest.fixture
@@ -50,3 +50,26 @@ def test_a_donated_argument_is_shown_updated_in_place():
     assert tc.stats().launches - before == len(program.kernels) == 1
     assert program.kernels[0].bytes == 8 * 4
     assert program.source.startswith("// table is donated")
+
+
+def overwrite(table):
+    """The first segment only passes `table` on, and later ones update both names."""
+    same, total = table.T.T * 1, table[0]
+    for _ in range(20):
+        total = total * 3 % 7 + 1
+    table[1] = total
+    for _ in range(20):
+        total = total * 3 % 7 + 1
+    same[2] = total
+    return same
+
+
+def test_a_segment_copies_what_another_name_still_holds(short_segments, tmp_path):
+    start = np.arange(4096 * 8).reshape(4096, 8)
+    table, expected_table = tc.asarray(start, device="cpu"), start.copy()
+    expected = overwrite(expected_table)
+    folder = tc.compile(overwrite, table).save(tmp_path)
+    np.testing.assert_array_equal([tc.jit(overwrite)(table).numpy(), table.numpy()], [expected, expected_table])
+    status, saved = run_in_c(folder, [start])
+    assert status == 0
+    np.testing.assert_array_equal(saved, [expected, expected_table])

@@ -5,7 +5,7 @@ import pytest
 from loop_programs import INTEGERS, PROGRAMS, ROW, assigned, in_python
 
 import tensorc as tc
-from tensorc.runtime import repeat
+from tensorc.runtime import loops
 
 HOW = pytest.mark.parametrize("disabled", [[], ["resident_loops"]], ids=["resident", "replayed"])
 
@@ -50,7 +50,7 @@ def test_a_new_length_of_scan_compiles_nothing(device):
 @pytest.mark.parametrize("name", ["power_iteration", "point_updates", "collatz_rows", "scan_rows"])
 def test_slices_change_no_bit(name, device, monkeypatch):
     whole, cost = counted(lambda: PROGRAMS[name]()[0])
-    monkeypatch.setattr(repeat, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(loops, "SLICE_SECONDS", 0)
     sliced, sliced_cost = counted(lambda: PROGRAMS[name]()[0])
     assert sliced_cost["launches"] > cost["launches"] + 5
     for a, b in zip(*(x if isinstance(x, tuple) else (x,) for x in (whole, sliced))):

@@ -1,5 +1,6 @@
-"""A short plan that repeats is replayed with one call: on CUDA, and on a CPU that notes its launches as CUDA does."""
+"""Short plans and the steps of loops are replayed with one call: on CUDA, and on a CPU that records as CUDA does."""
 
+import ctypes
 import dataclasses
 import functools
 
@@ -26,11 +27,22 @@ class NotingCpu(CpuDevice):
     def clear(self, buffer):
         self._do(super().clear, tc.rendering.Buffer(self, buffer.nbytes, buffer.handle, None))
 
+    def copy(self, target, source):
+        self._do(ctypes.memmove, target.handle, source.handle, source.nbytes)
+
     def record(self, work, counter):
         self._noted = noted = []
         work()
         self._noted = None
-        return lambda value: [function(*arguments) for function, arguments in noted]
+        address = counter and counter.handle
+
+        def replay(value):
+            if address:
+                ctypes.c_int64.from_address(address).value = value
+            for function, arguments in noted:
+                function(*arguments)
+
+        return replay
 
 
 @pytest.fixture(params=["noting", "cuda"])
@@ -86,3 +98,21 @@ def test_a_replayed_index_out_of_range_spoils_only_its_own_results(replays):
             assert gathered.numpy()[4].tolist() == [0, 0, 8, 0, 0]
         del gathered, apart
     assert len(replays) >= 15
+
+
+def test_recorded_steps_of_a_loop_count_on_and_keep_states_that_change_places(replays):
+    def step(xp, i, state):
+        return state[1], (state[0] + xp.roll(state[1], 1) * i) % 101
+
+    expected = start = np.arange(40), np.arange(40) ** 2
+    for i in range(150):
+        expected = step(np, i, expected)
+    costs = []
+    with tc.options(disable=["resident_loops"]):
+        for count in (1, 2, 150):
+            before = tc.stats().launches
+            found = tc.realize(tc.fori_loop(0, count, functools.partial(step, tc), tuple(map(tc.asarray, start))))
+            costs.append(tc.stats().launches - before)
+    np.testing.assert_array_equal([x.numpy() for x in found], expected)
+    assert replays == list(range(0, 144, 16))
+    assert costs[2] == costs[0] + 149 * (costs[1] - costs[0])

@@ -81,7 +81,7 @@ def test_a_compile_by_nvrtc_which_changes_how_the_signal_arrives():
 
 def test_a_long_kernel_can_still_be_stopped_under_a_tuned_schedule():
     cpu = tc.asarray(0, device="cpu").device
-    (step,) = make_plan(tc.Graph((tc.arange(10**10, device=cpu).node,)), cpu.target).steps
+    (step,) = make_plan(tc.Graph((tc.arange(10**10, device=cpu).node,)), cpu.target).commands
     tuned = Records(cpu, Options()).rescheduled(step, step.kernel.scheduled(grain=2**20))
     assert tuned is not step and tuned.launch.may_run_long
 

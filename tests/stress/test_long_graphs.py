@@ -10,7 +10,8 @@ from tangled_programs import Tangle
 import tensorc as tc
 from benchmarks import stress
 from benchmarks.stress import ROW, check_repeated, repeated
-from tensorc.runtime import execute, segments
+from tensorc.planning import segments
+from tensorc.runtime import execute
 from tensorc.tensor.evaluation import MAX_DEPTH
 
 compiled = pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"], indirect=True)

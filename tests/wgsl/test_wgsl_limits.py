@@ -44,7 +44,7 @@ def test_one_buffer_may_be_read_and_written(webgpu):
     from tensorc.ir.graph import Graph
     from tensorc.planning.plan import make_plan
 
-    (step,) = make_plan(Graph((tc.asarray(WORDS)[::-1].copy().node,)), webgpu.target).steps
+    (step,) = make_plan(Graph((tc.asarray(WORDS)[::-1].copy().node,)), webgpu.target).commands
     (reverse,), buffer = webgpu.load([step.launch]), webgpu.upload(WORDS)
     reverse(buffer.handle, buffer.handle)
     np.testing.assert_array_equal(buffer.read(WORDS.shape, tc.uint32), WORDS[::-1])

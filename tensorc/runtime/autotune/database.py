@@ -7,9 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-import itertools
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +16,8 @@ from ...ir import index
 from ...ir.legality import verify_schedule
 from ...ir.nest import Kernel
 from ...passes.manager import Decision
-from ...planning.plan import Plan, Replay, Step, render
+from ...planning.commands import LaunchCommand, Plan
+from ...planning.plan import render
 from ...schedule.instructions import function_instructions
 from ...settings import Options
 from .. import cache
@@ -72,24 +71,15 @@ class Records:
 
     def applied(self, plan: Plan) -> Plan:
         """The plan with the schedules that are on record."""
-        records = [self.find(step.kernel) for step in plan.launches()]
-        notes = map(_decision, itertools.count(), plan.launches(), records)
-        return dataclasses.replace(self._with(plan, iter(records)), decisions=(*plan.decisions, *notes))
+        records = {x: self.find(x.kernel) for x in dict.fromkeys(plan.launches())}
+        notes = [_decision(number, x, records[x]) for number, x in enumerate(plan.launches())]
+        changed = {x: self.rescheduled(x, record.kernel) for x, record in records.items() if record}
+        return dataclasses.replace(plan.with_launches(changed), decisions=(*plan.decisions, *notes))
 
-    def _with(self, plan: Plan, records: Iterator[Record | None]) -> Plan:
-        def changed(step: Step | Replay) -> Step | Replay:
-            if isinstance(step, Replay):
-                setup = self._with(step.setup, records)
-                return dataclasses.replace(step, setup=setup, advance=self._with(step.advance, records))
-            record = next(records)
-            return self.rescheduled(step, record.kernel) if record else step
-
-        return dataclasses.replace(plan, steps=tuple(map(changed, plan.steps)))
-
-    def rescheduled(self, step: Step, kernel: Kernel) -> Step:
-        if kernel.schedule == step.kernel.schedule:
-            return step
-        return dataclasses.replace(step, kernel=kernel, launch=render(kernel, self._target))
+    def rescheduled(self, command: LaunchCommand, kernel: Kernel) -> LaunchCommand:
+        if kernel.schedule == command.kernel.schedule:
+            return command
+        return dataclasses.replace(command, kernel=kernel, launch=render(kernel, self._target))
 
 
 def _outline(kernel: Kernel) -> Any:
@@ -107,13 +97,13 @@ def _outline(kernel: Kernel) -> Any:
     return kernel.operations, arrays, list(map(index.extent, loops)), strides, scans
 
 
-def _decision(number: int, step: Step, record: Record | None) -> Decision:
+def _decision(number: int, command: LaunchCommand, record: Record | None) -> Decision:
     if record is None:
         return Decision("tune", "no record yet; its schedules are timed when it first runs", False, number)
     if record.timed == 0:
         return Decision("tune", "it has too little work, or no other schedule, to time", False, number)
     default, best = (quantity(seconds, "s") for seconds in (record.default_seconds, record.seconds))
-    if record.kernel.schedule == step.kernel.schedule:
+    if record.kernel.schedule == command.kernel.schedule:
         return Decision("tune", f"of {record.timed} schedules timed, none beat the default's {default}", False, number)
     outcome = f"{record.kernel.schedule} took {best}, and the default {default}"
     return Decision("tune", f"of {record.timed} schedules timed, {outcome}", True, number)

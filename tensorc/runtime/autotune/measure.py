@@ -16,11 +16,12 @@ from ...ir.dtypes import int64, uint8
 from ...ir.graph import Node
 from ...ir.nest import Kernel
 from ...ir.schedule import Schedule
-from ...planning.plan import Plan, Step, Steps
+from ...planning.commands import LaunchCommand, Steps, alone
 from ...schedule.autotune.neighbours import neighbours, suggested
 from ...settings import Options
 from .. import debug
 from ..device import Array, Buffer
+from ..launchers import Launchers
 from ..runner import PlanRunner
 from .database import Record, Records
 from .validate import disagreement
@@ -60,25 +61,24 @@ class _Candidate:
 
 
 class Tuner:
-    """`values` holds what the step reads, and what it changes in place. A loop takes at most `count` steps."""
+    """`values` holds what the command reads, and what it changes in place. A loop takes at most `count` steps."""
 
     def __init__(
-        self, device: KernelDevice, plan: Plan, step: Step, values: dict[Node, Any], count: int, records: Records
+        self, device: KernelDevice, command: LaunchCommand, values: dict[Node, Any], count: int, records: Records
     ) -> None:
         self._device, self._records, self._count = device, records, count
         self._steps = graph.scalar(graph.Parameter(), int64)
-        self._step = dataclasses.replace(step, steps=step.steps and Steps(self._steps, 1e-15))  # in one slice
-        self._plan = dataclasses.replace(plan, outputs=step.binding.writes)
+        self._command = dataclasses.replace(command, steps=command.steps and Steps(self._steps, 1e-15))  # in one slice
         self._given = values
         self._values: dict[Node, Any] = {
-            node: values.get(node) for node in (*step.binding.reads, *step.binding.scalars)
+            node: values.get(node) for node in (*command.binding.reads, *command.binding.scalars)
         }
-        self._values |= dict.fromkeys(step.binding.writes) | {self._steps: 1}
+        self._values |= dict.fromkeys(command.binding.writes) | {self._steps: 1}
         self._flag = zeros(device, 4)
         self._expected: list[Array] | None = None
 
     def run(self, options: Options) -> Record:
-        kernel, target = self._step.kernel, self._device.target
+        kernel, target = self._command.kernel, self._device.target
         work = math.prod(kernel.product.shape) if kernel.product else kernel.rows * kernel.length
         if work < _LEAST_WORK and not kernel.repeat:
             return Record(kernel, 0, 0, 0)
@@ -106,23 +106,23 @@ class Tuner:
 
     def _enter(self, kernels: Sequence[Kernel]) -> list[_Candidate]:
         """Compile them side by side. One that the target refuses drops out, unless it is the default."""
-        steps, candidates = [], []
+        commands, candidates = [], []
         for kernel in kernels:
             with contextlib.suppress(TensorcError):
-                steps.append(self._records.rescheduled(self._step, kernel))
+                commands.append(self._records.rescheduled(self._command, kernel))
         with contextlib.suppress(TensorcError):
-            self._device.load([step.launch for step in steps])
-        for step in steps:
-            with _may_fail(step is not self._step):
-                launchers, alone = self._device.load([step.launch]), dataclasses.replace(self._plan, steps=(step,))
-                runner = PlanRunner(self._device, alone, list(self._values), iter(launchers))
-                candidates.append(_Candidate(step.kernel, runner))
+            self._device.load([command.launch for command in commands])
+        for command in commands:
+            with _may_fail(command is not self._command):
+                launchers = Launchers({command: self._device.load([command.launch])[0]})
+                plan = alone(command, self._device.target, self._values)
+                candidates.append(_Candidate(command.kernel, PlanRunner(self._device, plan, launchers, in_loop=True)))
         return candidates
 
     def _reset(self) -> None:
         """Give the kernel results of its own: zeros, or a copy of what it changes in place."""
         device = self._device
-        for node in self._step.binding.writes:
+        for node in self._command.binding.writes:
             self._values[node], given = None, self._given.get(node)
             before = given and device.download(given, (node.nbytes,), uint8, own=False)
             self._values[node] = zeros(device, node.nbytes) if before is None else device.upload(before)
@@ -141,7 +141,7 @@ class Tuner:
         device.synchronize()
         started = time.perf_counter()
         for _ in range(repeats):
-            candidate.runner.within_loop(values, self._flag, device.allocate)
+            candidate.runner(values, flag=self._flag)
         device.synchronize()
         seconds = (time.perf_counter() - started) / repeats
         candidate.seconds = min(candidate.seconds, seconds)
@@ -173,5 +173,5 @@ class Tuner:
 
     def _answers(self, candidate: _Candidate) -> list[Array]:
         self._reset()
-        buffers = candidate.runner.within_loop(list(self._values.values()), self._flag, self._device.allocate)
-        return [self._device.download(buffer, x.shape, x.dtype) for buffer, x in zip(buffers, self._plan.outputs)]
+        buffers = candidate.runner(list(self._values.values()), flag=self._flag)
+        return [self._device.download(y, x.shape, x.dtype) for x, y in zip(self._command.binding.writes, buffers)]

@@ -5,7 +5,6 @@ So gathers meet real indices, and loops real states. Timing writes to copies alo
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,11 +13,10 @@ import numpy as np
 from ...ir.dtypes import bool_
 from ...ir.graph import Donated, Node
 from ...ir.locks import lasting_lock
-from ...planning.plan import Plan, Replay, Step
+from ...planning.commands import ENDLESS, Command, LaunchCommand, LoopCommand, Plan, alone
 from ...settings import Options
 from ..device import Buffer
 from ..donation import duplicate
-from ..repeat import ENDLESS
 from ..runner import PlanRunner
 from .database import Records
 from .measure import Tuner, zeros
@@ -30,53 +28,55 @@ _one_at_a_time = lasting_lock()
 """Two tuners would spoil each other's times, and might leave two winners for one kernel."""
 
 
-class TuningRunner:
-    def __init__(self, device: KernelDevice, plan: Plan, parameters: Sequence[Node], options: Options) -> None:
-        self._device, self._plan, self._parameters, self._options = device, plan, parameters, options
+class Rehearsal:
+    """Stands for a plan's runner, which it makes at the first call."""
+
+    def __init__(self, device: KernelDevice, plan: Plan, options: Options) -> None:
+        self._device, self._plan, self._options = device, plan, options
         self._records = Records(device, options)
         self._run: PlanRunner | None = None
 
     def __len__(self) -> int:
-        return sum(1 for _ in self._plan.launches())
+        return len(list(self._plan.launches()))
 
     def __call__(self, values: Sequence[Any]) -> list[Buffer]:
         if self._run is None:
             with _one_at_a_time:
-                copies = {x: duplicate(y) if type(x.attr) is Donated else y for x, y in zip(self._parameters, values)}
+                given = zip(self._plan.parameters, values)
+                copies = {x: duplicate(y) if type(x.attr) is Donated else y for x, y in given}
                 self._rehearse(self._plan, copies, to_the_end=False)
-            self._run = PlanRunner(self._device, self._records.applied(self._plan), self._parameters)
+            self._run = PlanRunner(self._device, self._records.applied(self._plan))
         return self._run(values)
 
-    def _lacks_records(self, plan: Plan, steps: Sequence[Step | Replay]) -> bool:
-        launches = dataclasses.replace(plan, steps=tuple(steps)).launches()
-        return any(self._records.find(step.kernel) is None for step in launches)
+    def _lacks_records(self, plan: Plan) -> bool:
+        return any(self._records.find(command.kernel) is None for command in plan.launches())
 
     def _rehearse(self, plan: Plan, values: dict[Node, Any], to_the_end: bool) -> None:
-        """Tune each step, and run it if its results are needed. They are added to `values`."""
-        lacking = [place for place, step in enumerate(plan.steps) if self._lacks_records(plan, [step])]
-        last_use = {node: step for step in plan.steps for node in (*step.binding.reads, *step.binding.writes)}
-        for place, step in enumerate(plan.steps):
-            if place in lacking and (count := _count(step, values)) > 0:
-                if isinstance(step, Replay):
-                    self._rehearse_loop(step, values)
-                elif self._records.find(step.kernel) is None:
-                    tuner = Tuner(self._device, plan, step, values, count, self._records)
-                    self._records.keep(step.kernel, tuner.run(self._options))
-            if not to_the_end and place >= max(lacking, default=-1):
+        """Tune each command, and run it if its results are needed. They are added to `values`."""
+        lacking = {command for command in plan.commands if self._lacks_records(alone(command, plan.target))}
+        for command, dead in plan.lifetimes():
+            if command in lacking:
+                self._tune(command, values)
+                lacking.remove(command)
+            if not lacking and not to_the_end:
                 return
-            self._take(dataclasses.replace(plan, steps=(step,), outputs=step.binding.writes), values)
-            for node in {*step.binding.reads, *step.binding.writes} - set(plan.outputs):
-                if last_use[node] is step:
-                    del values[node]
+            run = PlanRunner(self._device, self._records.applied(alone(command, plan.target, values)))
+            values.update(zip(command.binding.writes, run(list(values.values()))))
+            for node in dead:
+                del values[node]
 
-    def _take(self, alone: Plan, values: dict[Node, Any]) -> None:
-        runner = PlanRunner(self._device, self._records.applied(alone), list(values))
-        values.update(zip(alone.outputs, runner(list(values.values()))))
+    def _tune(self, command: Command, values: dict[Node, Any]) -> None:
+        match command:
+            case LoopCommand() if _count(command, values) > 0:
+                self._rehearse_loop(command, values)
+            case LaunchCommand() if (count := _count(command, values)) > 0 and not self._records.find(command.kernel):
+                tuner = Tuner(self._device, command, values, count, self._records)
+                self._records.keep(command.kernel, tuner.run(self._options))
 
-    def _rehearse_loop(self, loop: Replay, values: dict[Node, Any]) -> None:
+    def _rehearse_loop(self, loop: LoopCommand, values: dict[Node, Any]) -> None:
         """The kernels of a loop that replays its launches are tuned on its first step."""
         body, device = loop.body, self._device
-        captured = dict(zip(body.captures, [values[node] for node in loop.captured]))
+        captured = dict(zip(body.captures, [values[node] for node in loop.arguments]))
         self._rehearse(loop.setup, begun := dict(captured), to_the_end=True)
         starts = (begun.get(node) for node in loop.setup.outputs)
         states = {x: (y and next(starts)) or zeros(device, x.nbytes) for x, y in zip(body.states, body.initial)}
@@ -85,9 +85,9 @@ class TuningRunner:
             self._rehearse(loop.advance, {body.step: 0} | states | captured | base, to_the_end=False)
 
 
-def _count(step: Step | Replay, values: dict[Node, Any]) -> int:
+def _count(command: LaunchCommand | LoopCommand, values: dict[Node, Any]) -> int:
     """The most steps that it takes."""
-    if step.steps is None:
+    if command.steps is None:
         return 1
-    count = step.steps.count
+    count = command.steps.count
     return ENDLESS if count is None else int(values[count] if count.kind == "scalar" else count.value)

@@ -11,13 +11,14 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
+from ..fusion.kernels import Binding
 from ..ir import graph
 from ..ir.builders import beneath_reshapes
 from ..ir.graph import Node
+from ..ir.target import Target
 from ..ir.updates import beneath_small_writes
 from ..ir.walk import walk
-from .device import Buffer, Runner, kernel_count
-from .donation import duplicate, sole_hold
+from .commands import CallCommand, Command, CopyCommand, Plan
 
 MOST_WHOLE = 1024
 """A graph with more operations than this is cut, and so is a concat of more pieces."""
@@ -39,6 +40,35 @@ class Segment(NamedTuple):
     """The node of the whole graph that each stands for."""
 
 
+Prepare = Callable[[list[Node], Sequence[Node], Collection[Node]], tuple[Any, list[Node]]]
+"""From a segment's nodes, outputs and donated inputs, to its callee and the leaves that are its arguments."""
+
+
+def plan(
+    target: Target, nodes: list[Node], outputs: Sequence[Node], donated: Collection[Node], prepare: Prepare
+) -> Plan:
+    """A call for each segment. A constant may be an argument of one and written into another, so the whole takes none.
+
+    A call may give one buffer for two results, or pass an input on, so a copy on write guards what another updates.
+    """
+    parameters = dict.fromkeys(node for node in nodes if node.kind in ("input", "scalar"))
+    outputs, groups = _with_groups(nodes, outputs)
+    pieces = cut(walk(outputs) if groups else nodes, outputs, alone=groups)
+    results = {x: x if x.args else graph.input_(graph.Parameter(), x.shape, x.dtype) for x in outputs}
+    commands: list[Command] = []
+    numbers = {}
+    for (stores, own_outputs, stand_ins), spent in zip(pieces, _written_over(pieces, outputs, donated)):
+        callee, leaves = prepare(walk(own_outputs), own_outputs, spent)
+        reads = tuple(stand_ins.get(x, x) for x in leaves if x.kind == "input")
+        scalars = tuple(x for x in leaves if x.kind != "input")
+        binding = Binding(reads, tuple(results.get(x, x) for x in stores), scalars, None)
+        commands += [CopyCommand(Binding((stand_ins.get(x, x),), (), (), None)) for x in spent]
+        commands.append(CallCommand(binding, tuple(stand_ins.get(x, x) for x in leaves), callee))
+        numbers.update({x: graph.leaf_value(x) for x in scalars if x not in parameters})
+    held, given = tuple(results[x] for x in outputs), frozenset(x for x in donated if x in parameters)
+    return Plan(target, tuple(parameters), tuple(commands), held, numbers=numbers, donated=given)
+
+
 def operations(nodes: Sequence[Node]) -> list[Node]:
     """In the order that they were built. Views are none, since any segment can have them for nothing."""
     found = [node for node in nodes if node.args and node.kind != "view"]
@@ -53,7 +83,7 @@ def _is_wide(node: Node) -> bool:
     return node.kind == "concat" and len(node.args) > MOST_WHOLE
 
 
-def with_groups(nodes: Sequence[Node], outputs: Sequence[Node]) -> tuple[Sequence[Node], set[Node]]:
+def _with_groups(nodes: Sequence[Node], outputs: Sequence[Node]) -> tuple[Sequence[Node], set[Node]]:
     """The outputs with each wide concat joined from groups of its pieces, and those groups.
 
     Each piece is planned as a kernel of its own, while groups that are alike share one plan.
@@ -91,15 +121,6 @@ def cut(nodes: Sequence[Node], outputs: Sequence[Node], alone: Collection[Node] 
         segments.append(_segment(stores, stand_ins))
         stand_ins |= {node: graph.input_(graph.Parameter(), node.shape, node.dtype) for node in stores}
     return [*segments, _segment([node for node in dict.fromkeys(outputs) if node not in stand_ins], stand_ins)]
-
-
-def split(
-    nodes: list[Node], outputs: Sequence[Node], donated: Collection[Node]
-) -> tuple[Sequence[Node], list[tuple[Segment, list[Node]]]]:
-    """The nodes that stand for the outputs of a long graph, and its segments, each with what it may write over."""
-    outputs, groups = with_groups(nodes, outputs)
-    pieces = cut(walk(outputs) if groups else nodes, outputs, alone=groups)
-    return outputs, list(zip(pieces, written_over(pieces, outputs, donated)))
 
 
 def _segment(stores: list[Node], stand_ins: dict[Node, Node]) -> Segment:
@@ -156,7 +177,7 @@ def _ends(steps: list[Node], kept: list[float]) -> list[int]:
     return ends
 
 
-def written_over(pieces: Sequence[Segment], outputs: Sequence[Node], donated: Collection[Node]) -> list[list[Node]]:
+def _written_over(pieces: Sequence[Segment], outputs: Sequence[Node], donated: Collection[Node]) -> list[list[Node]]:
     """For each segment, the inputs that it changes only a little of, and that nothing reads after it."""
     found, needed = [], set(outputs)
     for _, results, stand_ins in reversed(pieces):
@@ -164,65 +185,3 @@ def written_over(pieces: Sequence[Segment], outputs: Sequence[Node], donated: Co
         found.append([x for x in targets if (x in stand_ins or x in donated) and stand_ins.get(x, x) not in needed])
         needed.update(stand_ins.get(x, x) for x in walk(results) if x.kind == "input")
     return found[::-1]
-
-
-class Part(NamedTuple):
-    """A segment, ready to run."""
-
-    run: Runner
-    arguments: list[Node]
-    stores: list[Node]
-    taken: list[Node]
-    """The results of earlier parts that it may write over."""
-
-
-class SegmentRunner:
-    """Runs the parts in turn, and lets go of each buffer after its last reader. It keeps no graph."""
-
-    def __init__(
-        self,
-        parts: Sequence[Part],
-        leaves: Sequence[Node],
-        fixed: dict[Node, Any],
-        outputs: Sequence[Node],
-        donated: Collection[Node],
-    ) -> None:
-        """A call gives a value for each of `leaves`, and those of `fixed` are the same in every call."""
-        given, stored = [*leaves, *fixed], [node for part in parts for node in part.stores]
-        results = {node: place for place, node in enumerate(stored, len(given))}
-        places = results | {node: place for place, node in enumerate(given)}  # a leaf that is an output is in both
-        last_parts = {node: part for part in parts for node in part.arguments} | dict.fromkeys(outputs)
-        self._donated = [places[node] for node in donated if node in places]
-        self._rest = [*fixed.values(), *[None] * len(stored)]
-        self._outputs = [results[node] for node in outputs]
-        self._kernels = sum(kernel_count(part.run) for part in parts)
-        self._calls = [
-            (
-                part.run,
-                [places[node] for node in part.arguments],
-                [results[node] for node in part.stores],
-                [places[node] for node in part.arguments if last_parts[node] is part],
-                [places[node] for node in part.taken],
-            )
-            for part in parts
-        ]
-
-    def __len__(self) -> int:
-        return self._kernels
-
-    def __call__(self, values: Sequence[Any]) -> list[Buffer]:
-        table: list[Any] = [*values, *self._rest]
-        for run, arguments, stores, released, taken in self._calls:
-            for place in taken:  # a part may have given one buffer for two results, or passed an input on
-                is_donated = any(table[place] is values[x] for x in self._donated)
-                if not (table.count(table[place]) == 1 if is_donated else sole_hold(table, place)):
-                    table[place] = duplicate(table[place])
-            _put(table, stores, run([table[place] for place in arguments]))
-            for place in released:
-                table[place] = None
-        return [table[place] for place in self._outputs]
-
-
-def _put(table: list[Any], places: list[int], buffers: list[Buffer]) -> None:
-    for place, buffer in zip(places, buffers):
-        table[place] = buffer

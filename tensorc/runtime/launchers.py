@@ -1,0 +1,67 @@
+"""Loads a plan's kernels. To time them, each launcher is wrapped as it is loaded, so that other runs pay nothing."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..planning.commands import LaunchCommand, Plan
+from . import debug
+from .counters import totals
+from .debug import quantity
+
+if TYPE_CHECKING:
+    from .kernel_device import KernelDevice, Launcher
+
+Listener = Callable[[LaunchCommand, float, int | None], None]
+"""Is told of a launch, its seconds, and its floating-point operations where they are known."""
+
+
+class Launchers(NamedTuple):
+    of: Mapping[LaunchCommand, Launcher]
+    are_timed: bool = False
+    """They wait for the device, and so cannot be recorded."""
+
+
+def load(device: KernelDevice, plan: Plan) -> Launchers:
+    """Under `TENSORC_DEBUG` they are timed, and compiled one at a time so that each compile has its own time."""
+    commands = list(dict.fromkeys(plan.launches()))
+    if not debug.is_on():
+        return Launchers(dict(zip(commands, device.load([command.launch for command in commands]))))
+    log, launchers = debug.logger(), {}
+    for command in commands:
+        compiles, started = totals.compiles, time.perf_counter()
+        (launchers[command],) = device.load([command.launch])
+        event, seconds = "compile" if totals.compiles > compiles else "cached", time.perf_counter() - started
+        log.debug(f"{event:7} {command.launch.name} for {device.name}: {quantity(seconds, 's')}")
+
+    def tell(command: LaunchCommand, seconds: float, flops: int | None) -> None:
+        rates = [quantity(command.kernel.bytes / seconds, "B/s")]
+        rates += [] if flops is None else [quantity(flops / seconds, "FLOP/s")]
+        log.debug(f"launch  {command.launch.name} on {device.name}: {quantity(seconds, 's')}, {', '.join(rates)}")
+
+    return timed(device, launchers, tell)
+
+
+def timed(device: KernelDevice, launchers: Mapping[LaunchCommand, Launcher], listener: Listener) -> Launchers:
+    """Launchers that wait for the device before and after their kernels."""
+
+    def wrapped(command: LaunchCommand, launcher: Launcher) -> Launcher:
+        flops = command.kernel.flops
+
+        def launch(*arguments: Any) -> None:
+            device.synchronize()
+            started = time.perf_counter()
+            launcher(*arguments)
+            device.synchronize()
+            seconds = time.perf_counter() - started
+            if command.steps is None:
+                listener(command, seconds, flops)
+            else:
+                first, end = arguments[-2:]
+                listener(command, seconds, None if command.steps.count is None else flops * max(end - first, 0))
+
+        return launch
+
+    return Launchers({command: wrapped(command, each) for command, each in launchers.items()}, are_timed=True)
