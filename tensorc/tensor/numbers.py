@@ -110,8 +110,9 @@ class Tape:
 def replay(steps: Sequence[tuple[Callable[..., Any], list[int]]], numbers: list[Any]) -> list[Any]:
     """Every slot's value for other arguments, or `GuardFailed`."""
     values = numbers.copy()
+    at = values.__getitem__
     for function, slots in steps:
-        values.append(function(*[values[slot] for slot in slots]))
+        values.append(function(*map(at, slots)) if slots else function())
     return values
 
 

@@ -125,7 +125,7 @@ class Inputs:
         source = self.sources[number]
         if isinstance(source, Cell):
             base = source.base or source
-            if source.layout.covers(base.shape, base.dtype):
+            if source is base or source.layout.covers(base.shape, base.dtype):
                 self.buffers[number] = None
                 self.buffers[number] = writable_buffer(base)
             else:
