@@ -12,11 +12,13 @@ from tensorc.fusion.partitioner import Partitioner
 from tensorc.ir import index
 from tensorc.ir.graph import Node
 from tensorc.ir.index import Index
+from tensorc.ir.jamming import COMPONENTS, LEAST_TERMS, LONG_AXIS
 from tensorc.ir.nest import trips
 from tensorc.ir.ops import OPS
 from tensorc.ir.partition import SHORT, Group, Partition, in_operand, reduced_length, row_index, variables
 from tensorc.ir.scalar import Role
 from tensorc.ir.target import Target
+from tensorc.ir.walk import walk
 from tensorc.registry import Suggester, Suggestion
 from tensorc.schedule.cost import LONG_ROW, fills
 
@@ -33,6 +35,7 @@ _FILLING = 1 << 22
 """The same on a GPU."""
 _MOST_UNROLLED = 2048
 """Instructions that repeating a short reduction may add up to: loops within loops multiply."""
+_PAIR_TERMS = 32
 _MOST_DIVISIONS = 48
 """In one index. Each reshape or roll of a chain adds some."""
 _LARGE_PRODUCT = 1 << 27
@@ -130,7 +133,7 @@ class _Fuser(Partitioner):
             return False  # this reader could not run the scan, and one map is less to store than the scan's states
         if _widens(node):
             return True  # if anything is to be stored, it is the narrower argument
-        evaluations = sum(count for _, count in uses)
+        evaluations = sum(n // _sharers(node, group, at) for group in readers for at, n in group.reads[node].items())
         times = evaluations / node.size
         if (times - 1) * instructions <= _ROUND_TRIP * (times + 1) and (len(uses) <= 4 or instructions <= _ROUND_TRIP):
             return True
@@ -182,7 +185,7 @@ class _Fuser(Partitioner):
             widest = max(trips(variables(root.at)) for root in readers[0].roots) // trips(rows)
             if length > SHORT or readers[0].rows is not None or 1 < widest <= SHORT**2:
                 return self.compute(node, readers[0])
-        if length > SHORT or not self._is_worth_repeating(node, readers):
+        if not (self._is_worth_repeating(node, readers) if length <= SHORT else _is_of_pairs(node, readers)):
             return self._store(node, readers, _why_no_stage("reduction", readers))
         for group in readers:
             self.serial.add((node, group))
@@ -289,6 +292,24 @@ class _Fuser(Partitioner):
                 del group.needs[second]
                 group.needs[first] = None
         return True
+
+
+def _sharers(node: Node, group: Group, at: Index) -> int:
+    """The rows that one register tile will compute `node` for at once: a short vector's components, as of a force."""
+    rows = [var for var in group.axes if var in (group.rows or ())][-2:]
+    short = [var for var in rows if index.extent(var) <= COMPONENTS and var not in variables(at)]
+    return trips(short[-1:]) if node.size >= LEAST_TERMS and not variables(at) <= (group.rows or set()) else 1
+
+
+def _is_of_pairs(node: Node, readers: list[Group]) -> bool:
+    """Whether it is like the distances between all pairs of points: few terms, of data that many elements share."""
+    counts, rows = [n for group in readers for n in group.reads[node].values()], readers[0].rows or frozenset()
+    if reduced_length(node) > _PAIR_TERMS or counts != [node.size] or node.size < _FILLING // 4:
+        return False
+    if any(variables(root.at) != rows for root in readers[0].roots) or all(index.extent(x) < LONG_AXIS for x in rows):
+        return False  # its reader could have no register tile
+    sources = [x for x in walk(node.args, stop=lambda x: x.kind != "map") if x.kind != "map" and x.shape]
+    return all(x.kind == "view" and x.args[0].size * _PAIR_TERMS <= node.size for x in sources)
 
 
 def _widens(node: Node) -> bool:

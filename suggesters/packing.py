@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from tensorc.ir.jamming import jammed
 from tensorc.ir.nest import Kernel, trips
 from tensorc.ir.scalar import Expr
 from tensorc.ir.target import Target
@@ -42,8 +43,9 @@ class Packing(Suggester):
             return
         may_turn = not kernel.schedule.across and not kernel.scans
         for each in [kernel, *[kernel.scheduled(across=True)] * may_turn]:
-            if loads := list(packable(each)):
-                changes = _tile(each, loads) if each.schedule.across else _grain(each, loads)
+            if loads := list(packable(tiled := jammed(each))):
+                changes = _tile(tiled, loads) if each.schedule.across else _grain(tiled, loads)
+                changes |= {} if tiled is each else {"unroll": each.schedule.unroll}  # its sums stay in registers
                 names = ", ".join(dict.fromkeys(x.attr[0].name for x in loads))
                 lanes = "the lanes" if each is kernel else "lanes that run across rows"
                 yield Suggestion(

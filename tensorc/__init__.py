@@ -298,7 +298,6 @@ for _name in (
     "view_folding:ViewFolding",
     "common_subexpressions:CommonSubexpressions",
     "contraction:Contraction",
-    "components:Components",
     "split_reduction:SplitReduction",
     "split_scan:SplitScan",
     "resident_loops:ResidentLoops",
@@ -311,6 +310,7 @@ for _name in (
     "unrolling:Unrolling",
     "tiling:Tiling",
     "staging:Staging",
+    "register_tiling:RegisterTiling",
     "packing:Packing",
 ):
     register_suggester(_resolve_name(f"tensorc.suggesters.{_name}")())

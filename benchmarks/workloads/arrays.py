@@ -1,4 +1,4 @@
-"""Maps, reductions and stencils, which memory limits, and the cost of a call. Each takes a namespace first."""
+"""Maps, reductions and stencils, and the cost of a call. Each takes a namespace first."""
 
 from __future__ import annotations
 
@@ -40,6 +40,11 @@ def layer_norm(xp: Any, x: Any, weight: Any, bias: Any, epsilon: float = EPSILON
 
 def stencil(xp: Any, u: Any) -> Any:
     return 0.2 * (u[1:-1, 1:-1] + u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+
+
+def gaussian(xp: Any, x: Any, y: Any, weights: Any) -> Any:
+    """A Gaussian kernel matrix times a vector."""
+    return xp.exp(-((x[:, None] - y[None]) ** 2).sum(-1) / 2) @ weights
 
 
 def ten_operations(xp: Any, x: Any) -> Any:
@@ -117,4 +122,9 @@ WORKLOADS = {
         cost=passes(3),
     ),
     "stencil": Workload(lambda *size: [size], stencil, {"numba": in_numba("stencil")}, peers=EVERY, cost=passes(2)),
+    "gaussian": Workload(
+        lambda m, n, depth: [(m, depth), (n, depth), (n,)],
+        gaussian,
+        prepare=lambda x, y, weights: [x / x.shape[1] ** 0.5, y / y.shape[1] ** 0.5, 1 + np.abs(weights)],
+    ),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorc.ir.jamming import jammed
 from tensorc.ir.launch import Launch
 from tensorc.ir.narrowing import narrowed
 from tensorc.ir.nest import Kernel
@@ -25,7 +26,7 @@ class CRenderer(Renderer):
         if kernel.schedule.instruction == "amx":
             return amx.render(kernel, target)
         lanes, vector_bytes = kernel.schedule.lanes, target.capabilities.vector_bytes
-        if 4 * lanes > vector_bytes and (narrow := narrowed(kernel, lanes)):
+        if 4 * lanes > vector_bytes and (narrow := narrowed(jammed(kernel), lanes)):
             procedure = lower(narrow[0], target)
             return NarrowPrinter(procedure.index_dtype, vector_bytes, narrow[1]).launch(procedure)
         procedure = lower(kernel, target)

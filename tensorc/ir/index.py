@@ -241,6 +241,13 @@ rule("mod")(lambda args, dtype, attr: modulo(args[0], attr))
 rule("bounded")(lambda args, dtype, attr: bounded(args[0], attr))
 
 
+@rule("smaller")
+def _smaller(args: tuple[Expr, ...], dtype: DType, attr: Any) -> Expr:
+    a, b = args
+    bounds = min(a.bounds[0], b.bounds[0]), min(a.bounds[1], b.bounds[1])
+    return a if a is b else raw("smaller", args, INDEX, None, bounds)
+
+
 def _compare_as_indices(op: str) -> None:
     """Positions that tensor code compares as int64 are compared as indices, so that their bounds decide."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from ..errors import VerificationError
+from .jamming import jammed
 from .launch import Launch
 from .nest import Kernel, Product, can_chain, stores_lines
 from .schedule import Schedule
@@ -14,6 +15,7 @@ from .verify import Checks
 
 _MOST_SUMS = 4096
 """Of a product, in one thread or warp."""
+_MOST_COPIES = 64
 _MOST_HELD = 1 << 17
 """Elements that the threads of a block hold in one step."""
 
@@ -58,6 +60,9 @@ def _memory(launch: Launch, target: Target) -> Checks:
 def _schedule(kernel: Kernel, target: Target) -> Checks:
     schedule, device = kernel.schedule, target.capabilities
     yield from _fields(schedule, device)
+    if schedule.registers != (1, 1) and kernel.product is None:
+        yield from _register_tile(kernel)
+        kernel = jammed(kernel)
     is_narrow = not device.gpu and kernel.form == "map" and all(x.array.dtype.itemsize < 4 for x in kernel.stores)
     most_lanes = max(16, device.vector_bytes * is_narrow)
     yield schedule.lanes <= most_lanes, f"lanes is at most {most_lanes}"
@@ -96,6 +101,12 @@ def _fields(schedule: Schedule, device: DeviceCapabilities) -> Checks:
     yield not device.gpu or schedule.threads <= device.max_threads, f"a block has at most {device.max_threads} threads"
     yield device.gpu or schedule.threads == 1, "threads is 1 on a CPU, which has tasks and no blocks"
     yield schedule.threads % schedule.row_threads == 0, "row_threads divides threads"
+
+
+def _register_tile(kernel: Kernel) -> Checks:
+    yield not (kernel.repeat or kernel.scans or kernel.in_order), "a loop, a scan or a scatter has no register tile"
+    yield not kernel.schedule.joined, "joined lines have no register tile"
+    yield math.prod(kernel.schedule.registers) <= _MOST_COPIES, f"a register tile has at most {_MOST_COPIES} elements"
 
 
 def _loop(schedule: Schedule, device: DeviceCapabilities) -> Checks:

@@ -14,7 +14,7 @@ Python's operators build them, so a formula reads as one. `==` stays identity; w
 | cast, bitcast | a float that is cast to an integer is in its range |
 | call | `attr` is a `Routine` |
 | libm | `needed ? name(operands) : otherwise`, where `attr` is the C library's `name` |
-| affine, div, mod, bounded | indices: see `index` |
+| affine, div, mod, smaller, bounded | indices: see `index` |
 | load, check, fold, scan, pick | memory and reductions: see `kernel` |
 """
 
@@ -315,6 +315,13 @@ def _logic(neutral: Expr, absorbing: Expr) -> Rule:
 
 rule("and")(_logic(TRUE, FALSE))
 rule("or")(_logic(FALSE, TRUE))
+
+
+@rule("add")
+def _square_after_zero(args: tuple[Expr, ...], dtype: DType, attr: Any) -> Expr | None:
+    """Adding to zero changes only -0, which no square is."""
+    a, b = args
+    return b if b.op == "multiply" and b.args[0] is b.args[1] and a is constant(0, dtype) else None
 
 
 @rule("not")

@@ -24,7 +24,8 @@ class Schedule:
     tile: tuple[int, ...] = ()
     """What a block or task takes: the m, n and k of a product, or the lines and columns of a map."""
     registers: tuple[int, int] = (1, 1)
-    """The part of a product's tile that one thread, or one warp of a matrix instruction, accumulates."""
+    """The register tile: the lines and columns of the result that one thread or lane, or one warp of a matrix
+    instruction, computes together. In a map or a row, the other fields count each such tile as one element."""
     staged: bool = False
     """Values that are used again stay near: a product's tiles, a tile that a map transposes, or what the sweeps of
     a row share."""

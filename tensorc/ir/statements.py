@@ -4,7 +4,6 @@ Expressions are the scalar language's, without folds or checks, and with these b
 
 | op | meaning |
 |---|---|
-| smaller | the lesser of two indices |
 | shuffle | `args[0]` as thread `args[1]` of the same warp has it |
 | ticket | counts up the first element of the array `attr`, atomically, and gives what it was |
 | permute | lane `sources[lane]` of the one or two `args`, laid end to end, where `attr` is a name and the `sources` |
@@ -171,7 +170,7 @@ def varying(name: str, dtype: DType, lane: Expr) -> Expr:
 
 
 def smaller(a: Expr, b: Expr) -> Expr:
-    return a if a is b else make("smaller", (a, b), INDEX)
+    return make("smaller", (a, b), INDEX)
 
 
 def shuffle(value: Expr, thread: Expr) -> Expr:

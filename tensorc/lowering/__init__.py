@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..ir.jamming import jammed
 from ..ir.nest import Kernel
 from ..ir.statements import Procedure
 from ..ir.target import Target
@@ -18,5 +19,5 @@ def lower(kernel: Kernel, target: Target) -> Procedure:
         return resident.lower(kernel, device)
     if kernel.product and kernel.schedule.tile:
         return gpu_product.lower(kernel) if device.gpu else cpu_product.lower(kernel)
-    kernel = without_product(kernel)
+    kernel = without_product(jammed(kernel))
     return gpu.lower(kernel, device) if device.gpu else cpu.lower(kernel)

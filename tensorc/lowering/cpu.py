@@ -18,7 +18,7 @@ from .hoisting import Coarse
 from .packing import packed
 from .promotion import Held, computed_in, is_costly, is_slow, shared_values
 from .scanner import Scanner
-from .transposing import Squares
+from .transposing import Squares, turns
 
 _STREAMS = 8
 """Positions of a sweep that a strip reads side by side. One short run at a time leaves memory mostly idle."""
@@ -94,7 +94,7 @@ def _across(out: Emitter, kernel: Kernel) -> int:
     across = math.ceil(columns / tile_columns)
 
     def line(start: Expr, stop: Expr) -> None:
-        if kernel.sweeps and _squares_would_be_empty(kernel):
+        if kernel.sweeps and _needs_no_squares(kernel):
             each_vector(out, inner, start, stop, lambda *_: _row_a_lane(out, kernel, inner, None))
         elif kernel.sweeps:
             with out.loop("strip", start, stop, strip) as at:
@@ -193,11 +193,14 @@ def _common_to_rows(out: Emitter, sweep: Sweep, inner: Expr) -> list[Expr]:
     return [x for x in found if is_costly(x) and all(y.op not in ("fold", "scan") for y in walk([x]))]
 
 
-def _squares_would_be_empty(kernel: Kernel) -> bool:
-    """Whether there are many rows, so short that it is cheaper to pick their elements out of whole vectors."""
+def _needs_no_squares(kernel: Kernel) -> bool:
+    """Whether there are many short rows, whose elements are picked out of whole vectors or are packed already."""
     schedule = kernel.schedule
-    is_short = 4 * kernel.length <= schedule.lanes and schedule.unroll == 1
-    return is_short and bool(kernel.axes) and kernel.shape[-1] >= _MANY_ROWS
+    if schedule.unroll > 1 or not kernel.axes:
+        return False
+    if schedule.packed:
+        return not any(turns(at, kernel.axes[-1], x.position) for _, at in kernel.accesses for x in kernel.sweeps)
+    return 4 * kernel.length <= schedule.lanes and kernel.shape[-1] >= _MANY_ROWS
 
 
 def _row_a_lane(out: Emitter, kernel: Kernel, inner: Expr, rows: tuple[Expr, Expr] | None) -> None:
@@ -212,22 +215,13 @@ def _row_a_lane(out: Emitter, kernel: Kernel, inner: Expr, rows: tuple[Expr, Exp
         earlier = held.earlier(sweep)
         exprs = [x for x in computed_in(sweep, earlier) if x not in earlier]
         squares = Squares(out, inner, sweep.position, rows, exprs, sweep.stores)
-        with (
-            totals.blocks(lanes, lanes) as (begin, end, running),
-            out.loop("base", begin, end, lanes, back=sweep.reverse) as base,
-        ):
-            squares.load(base, end)
-            with out.loop("j", base, smaller(base + lanes, end), back=sweep.reverse) as at:
-                out.bind(sweep.position, at)
-                squares.recall(at - base)
-                held.recall(sweep, at * lanes + lane)
-                if scanner:
-                    out.assign(state, scanner.step(state))
-                held.keep(sweep, at * lanes + lane)
-                squares.keep(at - base)
-                out.write(squares.other_stores)
-                running.add_terms()
-            squares.store(base, end)
+        with totals.blocks(lanes, lanes) as (begin, end, running), squares.positions(begin, end, sweep.reverse) as at:
+            held.recall(sweep, at * lanes + lane)
+            if scanner:
+                out.assign(state, scanner.step(state))
+            held.keep(sweep, at * lanes + lane)
+            squares.write()
+            running.add_terms()
         totals.publish(totals.get())
     if isinstance(kernel.stages[-1], Once):
         out.write(kernel.stages[-1].stores)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,7 +31,7 @@ _BRIEF = 1 << 10
 """Elements so few that unrolling their serial reductions saves less than a launch costs."""
 _UNROLLED_TERMS = 8
 _ROLES = {"add": "sum", "subtract": "difference", "multiply": "product", "divide": "ratio", "select": "chosen"}
-_ROLES |= {"bitcast": "bits", "cast": "converted", "negative": "negated", "abs": "magnitude"}
+_ROLES |= {"bitcast": "bits", "cast": "converted", "negative": "negated", "abs": "magnitude", "smaller": "first"}
 
 
 class Emitter(Builder):
@@ -55,6 +56,7 @@ class Emitter(Builder):
         self._guards: dict[Expr, Expr] = {}
         self._vector: tuple[Expr, Expr] | None = None
         self._lengths: dict[Expr, int] = {}
+        self._in_runs = _places_in_runs(kernel) if kernel and not kernel.repeat else {}
 
     @contextlib.contextmanager
     def block(self) -> Iterator[list[Statement]]:
@@ -162,7 +164,9 @@ class Emitter(Builder):
         def is_ready(x: Expr) -> bool:
             return x.op != "fold" and all(var in self.known for var in x.free)
 
-        ready = [x for x in walk(exprs, stop=is_ready) if x.args and x.dtype is not INDEX and is_ready(x)]
+        found = [x for x in walk(exprs, stop=is_ready) if x.args and is_ready(x)]
+        ready = [x for x in found if x.dtype is not INDEX]
+        ready += [x for x in walk(found, stop=lambda x: x.dtype is not INDEX) if x.op == "smaller"]
         for x, value in zip(ready, self.values(ready)):
             self.known[x] = self.let(_role(x), value, numbered=True)
 
@@ -206,8 +210,18 @@ class Emitter(Builder):
 
     def _known(self, x: Expr) -> Expr:
         if x.op == "constant":
-            return self.sizes.number("size", x.attr) if x.dtype is INDEX else x
+            return self._affine(x, "size") if x.dtype is INDEX else x
         return self.known[x]
+
+    def _affine(self, x: Expr, role: str = "offset") -> Expr:
+        """Adjacent elements share one argument for their offsets, and the lines of a register tile need none."""
+        (parts, offset), place, terms = index.terms(x), self._in_runs.get(x, 0), []
+        offset -= place
+        for atom, c in parts.items():
+            lines = offset // c if atom.op == "smaller" and 0 <= offset // c <= SMALL else 0
+            offset -= lines * c
+            terms.append(((self.known[atom] + lines) * self.sizes.number("stride", abs(c)), 1 if c > 0 else -1))
+        return index.combine(terms, place) + self.sizes.number(role, offset)
 
     def _translate(self, x: Expr) -> Expr:
         if x.op == "pick":
@@ -216,9 +230,7 @@ class Emitter(Builder):
             return self.sizes.argument("size", x.args[0].attr).cast(x.dtype)  # it may be a number of steps
         args = tuple(self._known(arg) for arg in x.args)
         if x.op == "affine":
-            strides = [self.sizes.number("stride", abs(c)) for c in x.attr[0]]
-            terms = [(atom * stride, 1 if c > 0 else -1) for atom, stride, c in zip(args, strides, x.attr[0])]
-            return index.combine(terms) + self.sizes.number("offset", x.attr[1])
+            return self._affine(x)
         if x.op == "mod" and x.args[0].bounds[1] < 2 * x.attr:  # as in a roll
             size = self.sizes.number("size", x.attr)
             return select(args[0] < size, args[0], args[0] - size)
@@ -326,10 +338,25 @@ def _loop_variables(kernel: Kernel) -> list[Expr]:
     return [*kernel.axes[:-1], *inner, *kernel.axes[-1:]] if kernel.schedule.across else [*kernel.axes, *inner]
 
 
+def _places_in_runs(kernel: Kernel) -> dict[Expr, int]:
+    """How far each position is from the start of its run, where the kernel reads three or more elements in a row."""
+    reads = [x for x in kernel.exprs if x.op == "load"]
+    offsets: dict[object, dict[int, Expr]] = collections.defaultdict(dict)
+    for x in reads:
+        parts, offset = index.terms(x.args[0])
+        offsets[x.attr[0], *parts.items()][offset] = x.args[0]
+    places: dict[Expr, int] = {}
+    for found in offsets.values():
+        for _, group in itertools.groupby(enumerate(sorted(found)), lambda pair: pair[1] - pair[0]):
+            run = [found[offset] for _, offset in group]
+            places |= {at: place for place, at in enumerate(run) if len(run) > 2}
+    return places
+
+
 def _role(x: Expr) -> str:
     if x.op == "load":
         array, part = x.attr
         return f"{array.name}_{('real', 'imag')[part] if array.dtype.parts == 2 else 'value'}"
-    if x.dtype is INDEX or x.dtype is bool_:
+    if x.op != "smaller" and (x.dtype is INDEX or x.dtype is bool_):
         return "at" if x.dtype is INDEX else "holds"
     return str(x.attr.name) if x.op == "call" else _ROLES.get(x.op, "value")

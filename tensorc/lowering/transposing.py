@@ -50,7 +50,8 @@ class Squares:
             for store in stores
             if suits(store.at, store.guard)
         }
-        self.other_stores = [store for store in stores if store not in self._stores]
+        self._other_stores = [store for store in stores if store not in self._stores]
+        self._offset = index.ZERO
 
     def _square(self, array: Array, like: Expr) -> Array:
         return self.out.array(f"{array.name}_square", like.dtype, self.side**2, lanes=self.side)
@@ -76,20 +77,29 @@ class Squares:
         self.out.known.update({x: self.out.get(square, self._slot(offset)) for x, square in self._loads.items()})
 
     @contextlib.contextmanager
-    def positions(self, start: Expr, stop: Expr) -> Iterator[Expr]:
+    def positions(self, start: Expr, stop: Expr, back: bool = False) -> Iterator[Expr]:
         """A loop along the lines, a square at a time, in which the loads are read from the squares."""
-        out = self.out
-        with out.loop("base", start, stop, self.side) as base:
-            self.load(base, stop)
-            with out.loop(self.along.attr[0], base, smaller(base + self.side, stop)) as at:
+        out, name = self.out, self.along.attr[0]
+        if not self._loads and not self._stores:
+            with out.loop(name, start, stop, back=back) as at:
                 out.bind(self.along, at)
-                self.recall(at - base)
                 yield at
+            return
+        with out.loop("base", start, stop, self.side, back=back) as base:
+            self.load(base, stop)
+            with out.loop(name, base, smaller(base + self.side, stop), back=back) as at:
+                out.bind(self.along, at)
+                self._offset = at - base
+                self.recall(self._offset)
+                yield at
+            self.store(base, stop)
 
-    def keep(self, offset: Expr) -> None:
+    def write(self) -> None:
+        """The stores at one of the `positions`."""
         for store, squares in self._stores.items():
             for square, value in zip(squares, self.out.values(store.value)):
-                self.out.put(square, self._slot(offset), value)
+                self.out.put(square, self._slot(self._offset), value)
+        self.out.write(self._other_stores)
 
     def store(self, start: Expr, stop: Expr) -> None:
         if not self._stores:

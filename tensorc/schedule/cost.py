@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from ..ir import index
 from ..ir.index import Shape
+from ..ir.jamming import jammed
 from ..ir.nest import Kernel, Recurrence, trips
 from ..ir.scalar import Expr
 from ..ir.schedule import Schedule
@@ -43,6 +44,7 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
         return loop_cost.step_seconds(kernel, device)
     if kernel.product and kernel.schedule.tile:
         return max(product_cost.seconds(kernel, kernel.product, device), _LEAST_SECONDS / 4)
+    kernel = jammed(kernel)
     kernel = joined(kernel) if kernel.schedule.joined else kernel
     schedule = kernel.schedule
     along = neighbours(kernel, schedule.across)

@@ -52,7 +52,9 @@ class RandomSchedules(tc.Suggester):
             steps += [{"threads": pick([*SIDES, 128, 256])}]
         if kernel.product:
             steps += [self.product_tile(device)] * 3
-        elif device.gpu:
+            return pick(steps)
+        steps += [{"registers": (pick(COUNTS[:8]), pick(COUNTS[:5]))}]
+        if device.gpu:
             lanes, unroll, down, across = pick(POWERS), pick(COUNTS), pick(COUNTS), pick(COUNTS)
             tile = down * unroll, across * lanes
             steps += [{"tile": tile, "lanes": lanes, "unroll": unroll, "threads": down * across}]

@@ -233,15 +233,3 @@ def test_nested_loops_keep_their_own_variables_and_stay_small(device, name):
 def test_a_scalar_argument_can_be_a_result(device):
     assert tc.jit(tc.asarray)(2.5).item() == 2.5
     assert [tc.multiply(1.0, number).item() for number in (3.0, 2.0)] == [3.0, 2.0]
-
-
-def test_a_forces_components_share_one_sweep(device):
-    def forces(xp, positions):
-        offsets = positions[None] - positions[:, None]
-        return xp.sum(offsets / xp.sqrt(xp.sum(offsets**2, axis=2) + 1)[:, :, None], axis=1)
-
-    positions = np.random.default_rng(0).standard_normal((201, 3))
-    result = forces(tc, tc.asarray(positions))
-    program = tc.compile(result, target="cuda:sm_90")
-    assert "components" in program.applied and len(program.kernels) == 1 and program.source.count("sqrt(") == 1
-    np.testing.assert_allclose(result.numpy(), forces(np, positions), atol=1e-12)

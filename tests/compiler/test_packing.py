@@ -5,18 +5,12 @@ import pytest
 
 import tensorc as tc
 
-
-def forces(xp, points):
-    apart = points[None] - points[:, None]
-    return xp.sum(apart * xp.sum(apart * apart, axis=-1, keepdims=True), axis=1)
-
-
 PROGRAMS = {
     "transposed": (lambda xp, a, b: a + b.T, (131, 301), (301, 131)),
     "transposed batches": (lambda xp, a: xp.swapaxes(a, 1, 2)[:, :, ::-1] * 2, (3, 150, 141)),
     "few coordinates": (lambda xp, x, y: xp.sum((x[:, None] - y) ** 2, axis=-1), (150, 3), (1100, 3)),
     "many coordinates": (lambda xp, x, y: xp.sum(x[:, :, None] + y[:, None], axis=-1), (2, 133, 70), (2, 141, 70)),
-    "along the row": (forces, (203, 3)),
+    "along the row": (lambda xp, a, b: xp.sum(a * b[::2], axis=1), (100, 301), (602,)),
     "every other": (lambda xp, a, b: a * b[::2], (200, 101), (201,)),
 }
 

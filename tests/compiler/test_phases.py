@@ -38,17 +38,12 @@ def assigned(x):
 PROGRAMS = {
     "algebra": ("c", lambda: tc.exp(blank(9) * 1)),
     "common_subexpressions": ("c", lambda: (lambda x, y: tc.exp(x + y) * tc.exp(y + x))(blank(9), blank(9))),
-    "components": (
-        "c",
-        lambda: (lambda d: tc.sum(d * tc.exp(tc.sum(d * d, axis=2, keepdims=True)), axis=1))(
-            blank(500, 1, 3) - blank(1, 500, 3)
-        ),
-    ),
     "contraction": ("c", lambda: tc.sum(blank(64, 64, 1) * blank(1, 64, 64), axis=1)),
     "decompose_sorts": ("c", lambda: tc.argsort(blank(9))),
     "decompose_updates": ("c", lambda: assigned(blank(9))),
     "interchange": ("c", lambda: tc.sum(tc.permute_dims(blank(64, 64, 64), (2, 1, 0)), axis=1)),
     "packing": ("c", lambda: tc.sum((blank(500, 1, 16) - blank(1, 500, 16)) ** 2, axis=2)),
+    "register_tiling": ("cuda:sm_90", lambda: tc.sum((blank(999, 1, 16) - blank(1, 999, 16)) ** 2, axis=2)),
     "resident_loops": ("opencl", lambda: normalising(blank(3, 512))),
     "split_reduction": ("cuda:sm_90", lambda: tc.sum(blank(1 << 20))),
     "split_scan": ("opencl", lambda: tc.cumulative_sum(blank(1 << 20))),

@@ -1,0 +1,98 @@
+"""Register tiling, by unroll and jam: each row of the new kernel does the work of several rows of the old one.
+
+Expressions are interned, so whatever the copies have in common is there only once. Each copy keeps the operations
+that it had, in their order.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+
+from . import index
+from .index import Index
+from .nest import Kernel, Once, Stage, Store, Sweep, rewritten
+from .scalar import TRUE, Expr, Role, rebuild
+from .schedule import Schedule
+from .statements import smaller
+
+COMPONENTS = 4
+"""An axis of rows so short that a register tile takes it whole."""
+LEAST_TERMS = 1 << 14
+"""Fewer that the components share do not repay that."""
+LONG_AXIS = 128
+"""One so long that lanes and threads are left enough of it when a register tile takes a few positions."""
+_Copy = tuple[Expr, Expr]
+"""Its position along an axis, and whether no other copy has that position."""
+
+
+def jammed(kernel: Kernel) -> Kernel:
+    """The map or row that does without `schedule.registers`, since each of its elements is one register tile."""
+    if kernel.schedule.registers == (1, 1) or kernel.form not in ("map", "row"):
+        return kernel
+    tiled = _jammed(dataclasses.replace(kernel, schedule=Schedule()), kernel.schedule.registers)
+    return tiled.scheduled(**vars(kernel.schedule) | {"registers": (1, 1), "order": ()})
+
+
+@functools.lru_cache(8)
+def _jammed(kernel: Kernel, registers: tuple[int, int]) -> Kernel:
+    kernel, axes, copies = written_out(kernel), list[Expr](), dict[Expr, list[_Copy]]()
+    for var, count in zip(reversed(kernel.axes), itertools.chain(reversed(registers), itertools.repeat(1))):
+        tile = index.position(var.attr[0], math.ceil(index.extent(var) / count))
+        is_outer = bool(axes) and 1 < count < index.extent(var)
+        copies[var] = _adjacent(var, tile, count) if is_outer else _spread(var, tile)
+        axes = axes if tile is index.ZERO else [tile, *axes]
+    each = [_copy(kernel, dict(zip(copies, places))).stages for places in itertools.product(*copies.values())]
+    return dataclasses.replace(kernel, axes=tuple(axes), stages=tuple(map(_together, zip(*each))))
+
+
+def _adjacent(var: Expr, tile: Expr, count: int) -> list[_Copy]:
+    """Neighbours, whose loads may overlap. The last tile starts early, so that nothing is read past the end."""
+    first = smaller(tile * count, index.literal(index.extent(var) - count))
+    return [(first + n, TRUE if n == count - 1 else first + n >= tile * count) for n in range(count)]
+
+
+def _spread(var: Expr, tile: Expr) -> list[_Copy]:
+    """A copy in each part of the innermost axis, so that neighbouring lanes still take neighbouring elements."""
+    whole, part = index.extent(var), index.extent(tile)
+    starts = {start: min(start, whole - part) for start in range(0, whole, part)}
+    return [(tile + early, tile + early >= start) for start, early in starts.items()]
+
+
+def _copy(kernel: Kernel, places: dict[Expr, _Copy]) -> Kernel:
+    is_own = functools.reduce(operator.and_, (own for _, own in places.values()), TRUE)
+    return rewritten(
+        kernel,
+        lambda x, args: places[x][0] if x in places else rebuild(x, args),
+        lambda store: [Store(store.array, store.at, store.value, store.guard & is_own)],
+    )
+
+
+def _together(stages: Sequence[Stage]) -> Stage:
+    stores = tuple(store for stage in stages for store in stage.stores)
+    sweeps = [stage for stage in stages if isinstance(stage, Sweep)]
+    if not sweeps:
+        return Once(stores)
+    return Sweep(sweeps[0].position, tuple(dict.fromkeys(fold for sweep in sweeps for fold in sweep.folds)), stores)
+
+
+def written_out(kernel: Kernel) -> Kernel:
+    """With its serial folds unrolled, so that their terms can be shared, or computed before the loops around them."""
+
+    @functools.cache
+    def totals(fold: Expr) -> Index:
+        terms, total, captures = fold.attr.split(fold.args)
+        for at in range(index.extent(fold.attr.position)):
+            own = index.substitute(terms, {fold.attr.position: index.literal(at)})
+            total = fold.attr.combine(*total, *own, *captures)
+        return tuple(total)
+
+    def visit(x: Expr, args: Index) -> Expr:
+        is_serial = x.op == "pick" and args[0].op == "fold" and args[0].attr.position.role is Role.SERIAL
+        return totals(args[0])[int(x.attr)] if is_serial else rebuild(x, args)
+
+    return rewritten(kernel, visit)
