@@ -31,7 +31,7 @@ class Interchange(Suggester):
     trusted = True
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
-        if kernel.product or kernel.repeat or kernel.in_order or len(kernel.axes) < 2:
+        if kernel.dots or kernel.repeat or kernel.in_order or len(kernel.axes) < 2:
             return
         if kernel.rows * kernel.length < _LEAST_ELEMENTS or _scattered(kernel, kernel.axes[-1]) == 0:
             return

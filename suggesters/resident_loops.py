@@ -25,7 +25,9 @@ from tensorc.schedule.work import work
 
 _MOST_WORK = {False: 1 << 20, True: 1 << 21}
 """In one step of a CPU thread, and of a GPU block. Past that, the whole device is done sooner in spite of launches."""
-_LARGE_PRODUCT = 1 << 18
+_LARGE_PRODUCT, _MOST_TERMS, _FEW_ROWS = 1 << 18, 1 << 21, 8
+_SAVED_BY_TILES = 1.5
+"""Instructions, of the two that a term of a product counts for."""
 _MOST_SCRATCH = 1 << 22
 """Elements in the largest operation of all the rows of one vector."""
 
@@ -80,11 +82,15 @@ def _objection(node: Node, device: DeviceCapabilities) -> str | None:
     loop, rows = node.attr, math.prod(node.attr.batch)
     if len(set(node.args)) + len(loop.states) + 4 > device.max_buffers:
         return f"it needs more than {device.max_buffers} buffers"
-    for product in (x for x in walk(loop.results) if x.kind == "contract"):
-        terms = product.size * product.args[0].shape[2]
-        if max(min(product.shape[1:]), rows) >= 8 and terms >= 4096 and rows * terms >= _LARGE_PRODUCT:
-            return "its matrix products are worth tiling"
-    step = round(work(loop.results, lambda _: 4).instructions)
+    products = [x for x in walk(loop.results) if x.kind == "contract"]
+    for product in products:
+        terms, side = product.size * product.args[0].shape[2], min(product.shape[1:])
+        if side < _FEW_ROWS <= rows and terms >= 4096 and rows * terms >= _LARGE_PRODUCT:
+            return "the thin products of its rows make one large product together"
+        if terms > _MOST_TERMS:
+            return "its matrix products are large enough for the whole device"
+    tiled = sum(x.size * x.args[0].shape[2] for x in products if min(x.shape[1:]) >= _FEW_ROWS)
+    step = round(work(loop.results, lambda _: 4).instructions - _SAVED_BY_TILES * tiled)
     if rows < device.units and step > _MOST_WORK[device.gpu] * max(rows // (8 if device.gpu else 2), 1):
         return f"about {step} instructions in one step are too many for each of {rows} rows"
     return None
@@ -96,6 +102,8 @@ def _schedules(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str,
         yield {"across": True, "threads": min(64, device.max_threads)}
         each = 4 if kernel.rows < 2 * device.units else 16
         threads = min(max(power_of_two(elements / each), 32), device.max_threads)
+        if kernel.repeat and any(call.kernel.dots for call in kernel.repeat.body):  # which gain from register tiles
+            threads = min(threads, max(power_of_two(elements / 16), 256))
         yield {"across": False, "threads": threads, "row_threads": threads}
         return
     lanes = _lanes_across(kernel, device) if kernel.rows > 1 else 1

@@ -14,7 +14,7 @@ from tensorc.ir.partition import reduced_length
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.walk import walk
 from tensorc.registry import Suggester, Suggestion
-from tensorc.schedule.cost import LONG_ROW, part_length, parts_to_fill
+from tensorc.schedule.cost import LONG_ROW, fills, part_length, parts_to_fill
 
 _LONG_PRODUCT = 1 << 15
 _BEYOND_CACHE = 1 << 22
@@ -148,7 +148,7 @@ def _split_k(device: DeviceCapabilities, node: Node) -> Node | None:
     tiles = batch * math.ceil(m / 128) * math.ceil(n / 128)
     # Enough parts to fill the device and keep each sum short, while their results stay smaller than the operands.
     parts = min(max(device.units * 2 // tiles, k // 1024), k // 256, (m + n) * k // (8 * m * n))
-    if k < _LONG_PRODUCT or parts < 8:
+    if k < _LONG_PRODUCT or parts < 8 or _follows_product(node, device):
         return None
     part = part_length(k, parts, 8)
     parts = math.ceil(k / part)
@@ -157,3 +157,12 @@ def _split_k(device: DeviceCapabilities, node: Node) -> Node | None:
     both, term, column = index.axes((parts * batch, part, n))
     b = graph.view(node.args[1], (both % batch, both // batch * part + term, column), (parts * batch, part, n))
     return graph.reduce_with("add", "sum", views.reshape(graph.contract(a, b), (parts, *node.shape)), (0,), 0)
+
+
+def _follows_product(node: Node, device: DeviceCapabilities) -> bool:
+    """Whether an operand is made of another product's elements, in rows enough that the two are better fused."""
+    batch, m, n = node.shape
+    operand = node.args[m < n]
+    sources = walk([operand], stop=lambda x: x.kind not in ("map", "view") or x.size != operand.size)
+    has_rows = fills(batch * max(m, n) // 8, device)
+    return has_rows and any(x.kind == "contract" and x.size == operand.size for x in sources)

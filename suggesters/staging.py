@@ -34,12 +34,16 @@ class Staging(Suggester):
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
         if target.scope != "device":
-            if target.scope == "team" and not kernel.repeat:
+            if target.scope == "team" and not (kernel.repeat or kernel.schedule.tile):
                 yield from _in_loop(kernel, target.capabilities)
             return
         schedule, device = kernel.schedule, target.capabilities
-        if kernel.product and schedule.tile and not schedule.staged:
-            yield Suggestion("pass the operands' tiles through shared memory", lambda: kernel.scheduled(staged=True))
+        if kernel.dots and schedule.tile:
+            if not schedule.staged:
+                yield Suggestion(
+                    "pass the operands' tiles through shared memory", lambda: kernel.scheduled(staged=True)
+                )
+            return
         values = shared_values(kernel, is_slow if device.gpu or schedule.across else is_costly)
         if not values:
             return

@@ -9,17 +9,22 @@ from typing import Any
 
 from tensorc.ir import graph, index, views
 from tensorc.ir.graph import Graph, Node
-from tensorc.ir.nest import Array, Kernel, Product
+from tensorc.ir.instructions import WARP, MatrixInstruction
+from tensorc.ir.nest import Array, Kernel
 from tensorc.ir.partition import product_axes
-from tensorc.ir.strided import ALIGNMENT, strided_at, strided_operands
-from tensorc.ir.target import DeviceCapabilities, MatrixInstruction, Target
+from tensorc.ir.strided import copy_obstacle, strided_at, strided_operands
+from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.ir.tiles import Tiled, has_tiles, shared_bytes, tiled
 from tensorc.registry import Suggester, Suggestion
+from tensorc.schedule.in_loop import SURE_GAIN
+from tensorc.schedule.product_cost import register_words
+from tensorc.schedule.team_tiles import is_worth_tiling, team_tile
 
 _WORTH_COPYING = 1 << 32
 """Multiply-adds from which copying an operand into the layout of a faster instruction pays."""
-_DMMA_LEAST_SIDE = 256
-_AMX_LEAST_SIDE, _AMX_LEAST_WORK = 16, 1 << 18
-"""Below this side or these multiply-adds, padding to whole tiles and setting them up cost more than AMX gains."""
+_MOST_WORDS = 192
+"""Of a thread's registers, for sums."""
+Changes = Iterator[dict[str, Any]]
 
 
 class TensorCore(Suggester):
@@ -31,7 +36,7 @@ class TensorCore(Suggester):
     """
 
     name = "tensor_core"
-    phase = ("optimise", "schedule")
+    phase = ("optimise", "schedule", "schedule_in_loop")
     order = 100
     trusted = True
 
@@ -42,9 +47,13 @@ class TensorCore(Suggester):
                 align = functools.partial(_with_aligned_operands, device)
                 yield Suggestion("copy operands so that the copy engine can read them", lambda: subject.rewrite(align))
             return
-        product = subject.product
-        if product is None:
+        if target.scope != "device":
+            yield from _in_loop(subject, device) if target.scope == "team" and device.gpu else ()
             return
+        if not has_tiles(subject):
+            return
+        nest = tiled(subject)
+        product = nest.products[0]
         if not device.matrix_instructions:
             yield from [Suggestion(f"{target.name} has no Tensor Core instructions")] * device.gpu
             return
@@ -56,69 +65,93 @@ class TensorCore(Suggester):
             advice = f"; to use its Tensor Cores, cast both to {usable}" * (product.dtype.kind == "f")
             yield Suggestion(f"{target.name} has no Tensor Core instruction for {product.dtype} operands{advice}")
         for instruction in offered:
-            if obstacle := _obstacle(instruction, product) if device.gpu else _amx_obstacle(product):
+            if obstacle := _obstacle(instruction, nest, device.gpu):
                 yield Suggestion(f"{instruction.name} needs {obstacle}")
                 continue
-            for changes in _TILES.get(instruction.name, _wmma_tiles)(subject, product, device):
+            tiles = _warpgroup_tiles if instruction.needs_tensor_maps else _warp_tiles if device.gpu else _task_tiles
+            for changes in tiles(subject, instruction, device):
                 change = functools.partial(subject.scheduled, instruction=instruction.name, staged=True, **changes)
                 yield Suggestion(f"{instruction.name} on {' x '.join(map(str, changes['tile']))} tiles", change)
             return
 
     def neighbours(self, kernel: Kernel, target: Target) -> Iterator[dict[str, Any]]:
-        if kernel.product and kernel.schedule.instruction != "fma":
+        if kernel.dots and kernel.schedule.instruction != "fma":
             yield from _other_tiles(kernel)
 
 
-def _obstacle(instruction: MatrixInstruction, product: Product) -> str | None:
-    if instruction.name == "dmma" and min(product.shape[1:3]) < _DMMA_LEAST_SIDE:
-        return f"an m and n of at least {_DMMA_LEAST_SIDE} to pay"
-    if not instruction.needs_tensor_maps:
-        return None
-    operands = strided_operands(product)
-    if operands is None:
-        return f"operands that are plain strided buffers, with lines aligned to {ALIGNMENT} bytes"
-    if instruction.k_major_only and any(operand.along is not product.k for operand in operands):
-        return f"{product.dtype} operands whose k is adjacent in memory"
-    return None
+def _obstacle(instruction: MatrixInstruction, nest: Tiled, gpu: bool) -> str | None:
+    sides, least = nest.products[0].shape[1:], instruction.least_shape
+    if any(side < smallest for side, smallest in zip(sides, least)) or math.prod(sides) < instruction.least_terms:
+        terms = f", and {instruction.least_terms:,} multiply-adds a matrix," * bool(instruction.least_terms)
+        return f"an m, n and k of at least {' x '.join(map(str, least))}{terms} to pay"
+    if instruction.needs_tensor_maps:
+        return copy_obstacle(nest, instruction)
+    is_opaque = gpu and instruction.layouts is None
+    return "products that are only stored, since its layout is not defined" if is_opaque and nest.is_swept else None
 
 
-def _amx_obstacle(product: Product) -> str | None:
-    sides = product.shape[1:]
-    if min(sides) < _AMX_LEAST_SIDE or math.prod(sides) < _AMX_LEAST_WORK:
-        return f"an m, n and k of at least {_AMX_LEAST_SIDE}, and {_AMX_LEAST_WORK:,} multiply-adds a matrix, to pay"
-    return None
+def _in_loop(kernel: Kernel, device: DeviceCapabilities) -> Iterator[Suggestion]:
+    """By the loop's own warps, if its arrays have left room to stage the operands."""
+    if not is_worth_tiling(kernel):
+        return
+    nest, threads = tiled(kernel), kernel.schedule.threads
+    rows = (each for each in device.matrix_instructions if each.dtype is nest.products[0].dtype and each.layouts)
+    instruction = next((each for each in rows if not _obstacle(each, nest, gpu=True)), None)
+    if instruction is None or threads % WARP:
+        return
+    (m, n), registers = team_tile(kernel, threads // WARP, (32, 16))
+    depth = max(64 // instruction.dtype.itemsize, 16)
+    changed = kernel.scheduled(instruction=instruction.name, tile=(m, n, depth), registers=registers, staged=True)
+    if m * depth % threads == n * depth % threads == 0 and shared_bytes(changed, device) <= device.shared_bytes:
+        yield Suggestion(f"{instruction.name} on {m} x {n} x {depth} tiles", lambda: changed, SURE_GAIN)
 
 
-def _amx_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+def _task_tiles(kernel: Kernel, instruction: MatrixInstruction, device: DeviceCapabilities) -> Changes:
     """The sums and a k-tile of `b` take under half of a 2 MB cache, which two threads may share.
 
     32 rows of `a` stay in the first-level cache. Each tile packs its own operands, so tiles shrink only to give
     every core a task.
     """
-    batches, m, n, k = product.shape
+    nest, shape = tiled(kernel), {"registers": (32, 32), "lanes": 16}
+    batches, m, n, k = nest.products[0].shape
+    if nest.is_swept:
+        yield shape | {"tile": (32 * min(max(batches * m // (32 * device.units), 1), 8), 256, 512)}
+        return
     down, across = math.ceil(m / 512), math.ceil(n / 256)
     tasks = min(device.units, batches * m * n * k >> 23)
     while batches * down * across < tasks and max(m / down, n / across) > 64:
         down, across = (2 * down, across) if m / down > n / across else (down, 2 * across)
     tile = 32 * math.ceil(m / down / 32), 32 * math.ceil(n / across / 32), 512
-    yield {"tile": tile, "registers": (32, 32), "lanes": 16}
+    yield shape | {"tile": tile}
 
 
-def _wmma_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
-    depth = 64 // product.dtype.itemsize
-    yield {"tile": (128, 128, depth), "registers": (64, 32), "threads": 256}
-    yield {"tile": (64, 64, depth), "registers": (32, 32), "threads": 128}
+def _warp_tiles(kernel: Kernel, instruction: MatrixInstruction, device: DeviceCapabilities) -> Changes:
+    """Those that the registers and the shared memory can hold. Where rows are swept, a warp takes whole ones."""
+    nest, is_wide = tiled(kernel), instruction.dtype.itemsize == 8
+    depth = max(64 // instruction.dtype.itemsize, 16)
+    if nest.is_swept:
+        shapes = [((128, 64), (32, 64)), ((64, 64), (16, 64)), ((32, 64), (16, 64)), ((32, 32), (16, 32))]
+    elif len(nest.products) > 1:
+        shapes = [((128, 64), (32, 32))] * (not is_wide) + [((64, 64), (32, 16 if is_wide else 32))]
+    else:
+        shapes = [((128, 64), (32, 32))] if is_wide else [((128, 128), (64, 32)), ((64, 64), (32, 32))]
+    for tile, registers in shapes:
+        changes = {
+            "tile": (*tile, depth),
+            "registers": registers,
+            "threads": WARP * math.prod(tile) // math.prod(registers),
+        }
+        tried = kernel.scheduled(instruction=instruction.name, **changes)
+        if register_words(tried, instruction) <= _MOST_WORDS and shared_bytes(tried, device) <= device.shared_bytes:
+            yield changes
 
 
-def _dmma_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
-    yield {"tile": (128, 64, 16), "registers": (32, 32), "threads": 256}
-
-
-def _wgmma_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+def _warpgroup_tiles(kernel: Kernel, instruction: MatrixInstruction, device: DeviceCapabilities) -> Changes:
     """The ring of stages takes 192 KB. Two blocks share their `b` where each has many tiles to do.
 
     Two warpgroups share a tile, or where the registers of one hold it all, they take tiles in turn.
     """
+    product, count = tiled(kernel).products[0], len(tiled(kernel).products)
     (batches, m, n, _), operands = product.shape, strided_operands(product)
     line_bytes = operands[0].line_step * product.dtype.itemsize if operands else 0
     # An epilogue that reads and writes whole matrices at unaligned lines needs a quarter of the sums' registers.
@@ -132,16 +165,15 @@ def _wgmma_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -
     ]
     is_small = batches * math.ceil(m / 64) * math.ceil(n / 64) <= device.units
     for height, width, rows in [*shared, (64, 256, 16), *[(64, 64, 16)] * is_small]:
+        if width % (64 * count):
+            continue
         # No block shares `a`, so a tall tile loses most where its lines straddle those of the cache.
         if (is_crowded and rows * width > 16 * 192) or (height > 128 and line_bytes % 128):
             continue
         down = math.ceil(m / height)
-        paired = width > 64 and down > 1 and batches * down * math.ceil(n / width) >= device.units
-        shape = {"tile": (height, width, 128 // product.dtype.itemsize), "registers": (rows, width)}
+        paired = width > 64 and down > 1 and batches * down * math.ceil(n * count / width) >= device.units
+        shape = {"tile": (height, width // count, 128 // product.dtype.itemsize), "registers": (rows, width // count)}
         yield shape | {"threads": 384, "pipeline": 1536 // (height + width), "cluster": 1 + paired}
-
-
-_TILES = {"amx": _amx_tiles, "wmma": _wmma_tiles, "dmma": _dmma_tiles, "wgmma": _wgmma_tiles}
 
 
 def _with_aligned_operands(device: DeviceCapabilities, node: Node) -> Node | None:
@@ -162,7 +194,7 @@ def _aligned(node: Node, side: int, k_major_only: bool) -> Node:
     is_view = operand.kind == "view"
     source, source_at = (operand.args[0], views.look_through(operand, at)) if is_view else (operand, at)
     flat = index.flatten(source_at, source.shape)
-    matrix = strided_at(Array("", source.dtype, source.size), flat, batch, k, n if side else m)
+    matrix = strided_at(Array("", source.dtype, source.size), flat, (batch,), k, n if side else m)
     if matrix and not (is_view and views.is_padded(operand)) and (matrix.along is k or not k_major_only):
         return operand
     along = k if k_major_only or index.stride(flat, k) == 1 else n if side else m

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import math
@@ -9,13 +10,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorc.ir import index
-from tensorc.ir.nest import Kernel, Product
+from tensorc.ir.nest import Kernel
 from tensorc.ir.schedule import Schedule
 from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.ir.tiles import has_tiles, shared_bytes, tiled
 from tensorc.lowering.gpu_tiles import blocks, transposed_loads
 from tensorc.registry import Suggester, Suggestion
 from tensorc.schedule.autotune.neighbours import around
-from tensorc.schedule.product_cost import shared_bytes
+from tensorc.schedule.in_loop import SURE_GAIN
+from tensorc.schedule.product_cost import register_words
+from tensorc.schedule.team_tiles import is_worth_tiling, team_tile
 
 _K_TILE = 256
 """The k that a CPU packs at once. It sets how a product's sums are grouped."""
@@ -33,6 +37,19 @@ _GPU_TILES = (
     ((16, 8, 128), (2, 2), 8),
 )
 """A block's m, n and k, a thread's rows and columns, and the teams that share k. Of equals, the first is taken."""
+_SWEPT_TILES = (
+    ((64, 64, 16), (4, 4), 1),
+    ((64, 64, 16), (4, 8), 1),
+    ((128, 64, 16), (8, 4), 1),
+    ((128, 128, 16), (8, 8), 1),
+    ((32, 64, 16), (4, 4), 1),
+    ((32, 32, 16), (2, 2), 1),
+    ((16, 64, 16), (4, 4), 1),
+    ((16, 32, 16), (2, 2), 1),
+)
+"""The same where a block sweeps its rows, so that only short tiles make many blocks."""
+_SWEPT_ROWS, _SWEPT_COLUMNS = 128, 96
+"""Of a CPU's tile. Its sums, and the operand that is made of them, stay in the second-level cache."""
 _CACHED_LINE = 1 << 14
 _LONG_LINE = 1 << 20
 _READ_ONCE = 1.4
@@ -48,18 +65,20 @@ class Tiling(Suggester):
     """
 
     name = "tiling"
-    phase = "schedule"
+    phase = ("schedule", "schedule_in_loop")
     order = 150
     trusted = True
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
-        device, product = target.capabilities, kernel.product
-        if product and kernel.schedule.instruction == "fma":
-            for changes in _gpu_tiles(kernel, product, device) if device.gpu else [_cpu_tile(kernel, product, device)]:
-                tile, registers = (" x ".join(map(str, changes[field])) for field in ("tile", "registers"))
-                yield Suggestion(
-                    f"{tile} tiles, {registers} in registers", functools.partial(kernel.scheduled, **changes)
-                )
+        device = target.capabilities
+        if target.scope != "device":
+            if target.scope == "team" and is_worth_tiling(kernel) and not kernel.schedule.tile:
+                tiles = _in_block(kernel, device) if device.gpu else _in_task(kernel, device)
+                yield Suggestion(_described(tiles), lambda: kernel.scheduled(**tiles), SURE_GAIN)
+        elif has_tiles(kernel) and kernel.schedule.instruction == "fma":
+            cpu_tile = _swept_cpu_tile if tiled(kernel).is_swept else _cpu_tile
+            for changes in _gpu_tiles(kernel, device) if device.gpu else [cpu_tile(kernel, device)]:
+                yield Suggestion(_described(changes), functools.partial(kernel.scheduled, **changes))
         elif device.gpu and kernel.form == "map" and (transposed := _transposed_tile(kernel, device)):
             tile = " x ".join(map(str, transposed["tile"]))
             yield Suggestion(f"{tile} tiles, transposed in shared memory", lambda: kernel.scheduled(**transposed))
@@ -74,10 +93,31 @@ class Tiling(Suggester):
             yield Suggestion(description, lambda: kernel.scheduled(tile=(lines, columns)))
 
     def neighbours(self, kernel: Kernel, target: Target) -> Iterator[dict[str, Any]]:
-        if kernel.product and kernel.schedule.instruction == "fma":
+        if kernel.dots and kernel.schedule.instruction == "fma":
             yield from _other_product_tiles(kernel, target.capabilities)
         elif kernel.form == "map":
             yield from _other_map_tiles(kernel, target.capabilities)
+
+
+def _described(changes: dict[str, Any]) -> str:
+    tile, registers = (" x ".join(map(str, changes[field])) for field in ("tile", "registers"))
+    return f"{tile} tiles, {registers} in registers"
+
+
+def _in_task(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any]:
+    """Of a loop."""
+    return _cpu_tile(kernel, dataclasses.replace(device, units=1)) | {"unroll": 1}
+
+
+def _in_block(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any]:
+    """Of a loop. Its operands are staged if the loop's arrays have left room for that."""
+    threads, k = kernel.schedule.threads, tiled(kernel).products[0].shape[3]
+    (m, n), registers = team_tile(kernel, threads, (4, 2, 1))
+    shape = {"registers": registers, "lanes": registers[0], "unroll": 1}
+    depths = [depth for depth in (32, 16, 8) if depth < 2 * k and m * depth % threads == n * depth % threads == 0]
+    staged = (shape | {"tile": (m, n, depth), "staged": True} for depth in depths)
+    fitting = (each for each in staged if shared_bytes(kernel.scheduled(**each), device) <= device.shared_bytes)
+    return next(fitting, shape | {"tile": (m, n, 1)})
 
 
 def _transposes(kernel: Kernel) -> bool:
@@ -111,31 +151,53 @@ def _transposed_tile(kernel: Kernel, device: DeviceCapabilities) -> dict[str, An
     return None
 
 
-def _gpu_tiles(kernel: Kernel, product: Product, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
+def _gpu_tiles(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
     """Those that the registers and the shared memory can hold, with two k-tiles in flight where there is room."""
-    words = product.dtype.parts * product.total[0].dtype.itemsize // 4
-    for (m, n, k), (rows, columns), teams in _GPU_TILES:
+    nest = tiled(kernel)
+    for (m, n, k), (rows, columns), teams in _SWEPT_TILES if nest.is_swept else _GPU_TILES:
         threads = m * n // (rows * columns) * teams
-        if rows * columns * words > 64 or threads > device.max_threads or (teams > 1 and kernel.is_small):
+        if threads > device.max_threads or (teams > 1 and kernel.is_small):
             continue
         shape = {"registers": (rows, columns), "threads": threads, "row_threads": teams, "lanes": min(columns, 4)}
+        shape |= {"across": True, "staged": True} if nest.is_swept else {}
+        if register_words(kernel.scheduled(tile=(m, n, k), **shape)) > 64 + 32 * bool(nest.carried):
+            continue
         choices = [
             shape | {"tile": (m, n, depth), "pipeline": pipeline, "unroll": 1}
             for depth in (k, k // 2, k // 4)
             for pipeline in (2, 1)
             if min(m, n) * depth >= threads and depth >= 4 * teams
         ]
-        fitting = (each for each in choices if shared_bytes(kernel.scheduled(**each)) <= device.shared_bytes)
+        fitting = (each for each in choices if shared_bytes(kernel.scheduled(**each), device) <= device.shared_bytes)
         yield from itertools.islice(fitting, 1)
 
 
-def _cpu_tile(kernel: Kernel, product: Product, device: DeviceCapabilities) -> dict[str, Any]:
-    """Three quarters of the registers hold sums. A packed k-tile of `b` takes half of a typical second-level cache."""
-    batches, m, n, k = product.shape
-    lanes, parts = kernel.schedule.lanes, product.dtype.parts
-    vectors = max(min(device.vector_registers // (8 * parts), math.ceil(n / lanes)), 1)
-    rows = min(device.vector_registers * 3 // (4 * vectors * parts) - (parts - 1), 8)
-    columns = vectors * lanes
+def _cpu_registers(extent: int, lanes: int, parts: int, device: DeviceCapabilities) -> tuple[int, int]:
+    """Three quarters of the registers hold sums: lines of a few vectors, which run along this extent."""
+    vectors = max(min(device.vector_registers // (8 * parts), math.ceil(extent / lanes)), 1)
+    return min(device.vector_registers * 3 // (4 * vectors * parts) - (parts - 1), 8), vectors * lanes
+
+
+def _swept_cpu_tile(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any]:
+    """Wider where k is long, since each tile then packs the rows' operand again."""
+    product = tiled(kernel).products[0]
+    (batches, m, _, k), lanes = product.shape, device.vector_bytes // max(product.total[0].dtype.itemsize, 4)
+    columns, rows = _cpu_registers(m, lanes, product.dtype.parts, device)
+    down = max(math.ceil(m / _SWEPT_ROWS), min(math.ceil(device.units / 2 / batches), math.ceil(m / 32)))
+    unit = math.lcm(columns, lanes)
+    tile = (
+        rows * math.ceil(m / down / rows),
+        unit * math.ceil(_SWEPT_COLUMNS * (4 if k > _K_TILE else 1) / unit),
+        _K_TILE,
+    )
+    return {"tile": tile, "registers": (rows, columns), "lanes": lanes, "unroll": 1, "across": True, "staged": True}
+
+
+def _cpu_tile(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any]:
+    """A packed k-tile of `b` takes half of a typical second-level cache."""
+    product = tiled(kernel).products[0]
+    (batches, m, n, k), parts = product.shape, product.dtype.parts
+    rows, columns = _cpu_registers(n, kernel.schedule.lanes, parts, device)
     widest = device.vector_bytes * 8192 // (_K_TILE * parts * product.total[0].dtype.itemsize)
     across = math.ceil(n / widest)
     tasks = min(2 * device.units, math.ceil(batches * m * n * k / 2**22))
@@ -155,15 +217,15 @@ def _other_map_tiles(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dic
 
 
 def _other_product_tiles(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
-    assert kernel.product is not None
-    schedule, (_, whole_m, whole_n, whole_k) = kernel.schedule, kernel.product.shape
-    if not schedule.tile:
+    if not kernel.schedule.tile:
         return
+    schedule, product = kernel.schedule, tiled(kernel).products[0]
+    _, whole_m, whole_n, whole_k = product.shape
     (m, n, k), (rows, columns) = schedule.tile, schedule.registers
     depths = [{"tile": (m, n, depth)} for depth in around(k, least=4) if min(depth, k) < whole_k]
     if device.gpu:
         for changes in (*depths, *_product_blocks(schedule)):
-            if not schedule.staged or shared_bytes(kernel.scheduled(**changes)) <= device.shared_bytes:
+            if not schedule.staged or shared_bytes(kernel.scheduled(**changes), device) <= device.shared_bytes:
                 yield changes
         return
     yield from depths
@@ -174,7 +236,7 @@ def _other_product_tiles(kernel: Kernel, device: DeviceCapabilities) -> Iterator
 
     yield from (fitted(height, n) for height in around(m) if min(height, m) < whole_m)
     yield from (fitted(m, width) for width in around(n) if min(width, n) < whole_n)
-    vectors, sums = columns // schedule.lanes, device.vector_registers * 3 // (4 * kernel.product.dtype.parts)
+    vectors, sums = columns // schedule.lanes, device.vector_registers * 3 // (4 * product.dtype.parts)
     for count in (vectors - 1, vectors + 1):
         if 1 <= count <= sums:
             yield fitted(m, n, min(sums // count, 12), count * schedule.lanes)

@@ -31,11 +31,11 @@ class Unrolling(Suggester):
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
         if target.scope != "device":
-            if target.scope == "team" and not kernel.repeat:
+            if target.scope == "team" and not (kernel.repeat or kernel.schedule.tile):
                 yield from _in_loop(kernel, target.capabilities)
             return
         schedule = kernel.schedule
-        if kernel.product or kernel.repeat or kernel.scans or kernel.in_order or kernel.is_small:
+        if kernel.dots or kernel.repeat or kernel.scans or kernel.in_order or kernel.is_small:
             return
         if kernel.sweeps and schedule.across and not target.capabilities.gpu:
             return  # there it sets the width of a strip of rows

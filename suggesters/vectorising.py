@@ -40,11 +40,11 @@ class Vectorising(Suggester):
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
         if target.scope != "device":
-            if target.scope == "team" and not kernel.repeat:
+            if target.scope == "team" and not (kernel.repeat or kernel.schedule.tile):
                 yield from _in_loop(kernel, target.capabilities)
             return
         device = target.capabilities
-        if kernel.schedule.instruction != "fma" or kernel.repeat or (device.gpu and (kernel.product or kernel.scans)):
+        if kernel.schedule.instruction != "fma" or kernel.repeat or (device.gpu and (kernel.dots or kernel.scans)):
             return
         if kernel.in_order and not stores_lines(kernel):
             yield Suggestion("the updates of a scatter may collide, so they are taken one at a time")
@@ -72,10 +72,10 @@ def _lanes_over_lines(kernel: Kernel, device: DeviceCapabilities) -> int:
 
 def _for_cpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, int, int]]:
     def lanes(across: bool) -> int:
-        varying = {*neighbours(kernel, across), *(kernel.product.total if kernel.product else ())}
+        varying = neighbours(kernel, across)
         most = device.vector_bytes // widest(kernel.exprs, varying)
         extent = index.extent(kernel.axes[-1]) if across else kernel.length
-        has_outer_loop = len(kernel.axes) > across and not kernel.product and not kernel.is_small
+        has_outer_loop = len(kernel.axes) > across and not kernel.dots and not kernel.is_small
         is_long = extent >= _NARROW_LINE or not has_outer_loop
         if is_long and (narrow := narrowed(kernel, device.vector_bytes)):
             return device.vector_bytes // narrow[1].itemsize

@@ -303,6 +303,7 @@ for _name in (
     "resident_loops:ResidentLoops",
     "decompose_sorts:DecomposeSorts",
     "loop_fusion:LoopFusion",
+    "product_fusion:ProductFusion",
     "tensor_core:TensorCore",
     "interchange:Interchange",
     "threading:Threading",

@@ -11,7 +11,7 @@ from tensorc.lowering import lower
 from tensorc.registry import Renderer
 from tensorc.runtime.device import Device
 
-from . import amx
+from .amx import AmxPrinter
 from .device import CpuDevice, count
 from .narrow import NarrowPrinter
 from .simd import SimdPrinter
@@ -23,14 +23,13 @@ class CRenderer(Renderer):
         return named_target(name)
 
     def render(self, kernel: Kernel, target: Target) -> Launch:
-        if kernel.schedule.instruction == "amx":
-            return amx.render(kernel, target)
         lanes, vector_bytes = kernel.schedule.lanes, target.capabilities.vector_bytes
         if 4 * lanes > vector_bytes and (narrow := narrowed(jammed(kernel), lanes)):
             procedure = lower(narrow[0], target)
             return NarrowPrinter(procedure.index_dtype, vector_bytes, narrow[1]).launch(procedure)
         procedure = lower(kernel, target)
-        return SimdPrinter(procedure.index_dtype, vector_bytes).launch(procedure)
+        printer = SimdPrinter if kernel.schedule.instruction == "fma" else AmxPrinter
+        return printer(procedure.index_dtype, vector_bytes).launch(procedure)
 
     def device_count(self) -> int:
         return count()

@@ -4,23 +4,15 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from tensorc.ir.launch import Launch
-from tensorc.ir.nest import Kernel, Store
+from tensorc.ir.nest import Store
 from tensorc.ir.scalar import Expr
 from tensorc.ir.statements import Copy, Procedure
-from tensorc.ir.target import Target
-from tensorc.lowering import amx_product
 
 from ..expressions import Text
 from .simd import SimdPrinter
 
 
-def render(kernel: Kernel, target: Target) -> Launch:
-    procedure = amx_product.lower(kernel)
-    return _AmxPrinter(procedure.index_dtype, target.capabilities.vector_bytes).launch(procedure)
-
-
-class _AmxPrinter(SimdPrinter):
+class AmxPrinter(SimdPrinter):
     def body(self, procedure: Procedure) -> list[str]:
         self.helper("amx", Path(__file__).with_name("amx.c").read_text)
         return [*super().body(procedure), "amx_release();"]

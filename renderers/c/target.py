@@ -5,13 +5,17 @@ from __future__ import annotations
 import functools
 
 from tensorc.ir.dtypes import bfloat16
-from tensorc.ir.target import DeviceCapabilities, MatrixInstruction, Target
+from tensorc.ir.instructions import MatrixInstruction
+from tensorc.ir.target import DeviceCapabilities, Target
 
 from . import toolchain
 
 _UNITS = 16
 _CLOCK = 3e9
-_AMX = MatrixInstruction("amx", bfloat16, (16, 16, 32), _UNITS * _CLOCK * 1024)
+_AMX = MatrixInstruction(
+    "amx", bfloat16, (16, 16, 32), _UNITS * _CLOCK * 1024, least_shape=(16, 16, 16), least_terms=1 << 18
+)
+"""For less, padding to whole tiles and setting them up cost more than it gains."""
 
 
 def target(name: str) -> Target:

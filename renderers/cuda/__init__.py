@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-
+from tensorc.ir.instructions import MatrixInstruction
 from tensorc.ir.launch import Launch
 from tensorc.ir.nest import Kernel
 from tensorc.ir.target import Target
@@ -11,21 +10,19 @@ from tensorc.lowering import lower
 from tensorc.registry import Renderer
 from tensorc.runtime.device import Device
 from tensorc.runtime.devices import ContextRenderer
+from tensorc.schedule.product_cost import register_words
 
-from . import bindings_driver, dmma, pycuda_device, wgmma, wmma
+from . import bindings_driver, pycuda_device, wgmma
 from .device import CudaDevice, count
-from .printer import CudaPrinter, blocks_to_fit
+from .fragments import FragmentPrinter
+from .printer import blocks_to_fit
 from .pycuda_driver import PyCudaDriver
 from .target import target as named_target
 
-_TEMPLATES = {"wmma": wmma.render, "wgmma": wgmma.render, "dmma": dmma.render}
 
-
-def _blocks_to_fit(kernel: Kernel) -> int:
+def _blocks_to_fit(kernel: Kernel, instruction: MatrixInstruction | None) -> int:
     """0 leaves it to the compiler."""
-    if kernel.product is None or not kernel.schedule.tile:
-        return 0
-    words = math.prod(kernel.schedule.registers) * sum(max(x.dtype.itemsize // 4, 1) for x in kernel.product.total)
+    words = register_words(kernel, instruction) if kernel.dots and kernel.schedule.tile else 0
     return blocks_to_fit(kernel.schedule.threads, words) if words >= 64 else 0
 
 
@@ -34,10 +31,12 @@ class CudaRenderer(Renderer):
         return named_target(name)
 
     def render(self, kernel: Kernel, target: Target) -> Launch:
-        if kernel.schedule.instruction in _TEMPLATES:
-            return _TEMPLATES[kernel.schedule.instruction](kernel, target)
+        device, name = target.capabilities, kernel.schedule.instruction
+        instruction = device.matrix_instruction(name, kernel.dots[0].attr.dtype) if kernel.dots else None
+        if instruction and instruction.needs_tensor_maps:
+            return wgmma.render(kernel, target, instruction)
         procedure = lower(kernel, target)
-        return CudaPrinter(procedure.index_dtype, target.capabilities, _blocks_to_fit(kernel)).launch(procedure)
+        return FragmentPrinter(procedure.index_dtype, device, _blocks_to_fit(kernel, instruction)).launch(procedure)
 
     def device_count(self) -> int:
         return count(CudaDevice.driver_type)

@@ -6,8 +6,9 @@ import functools
 import re
 from typing import NamedTuple
 
-from tensorc.ir.dtypes import bfloat16, float16, float64, tfloat32
-from tensorc.ir.target import DeviceCapabilities, MatrixInstruction, Target
+from tensorc.ir.target import DeviceCapabilities, Target
+
+from . import instructions
 
 OLDEST = 70
 SHARED_BYTES = 48 << 10
@@ -16,7 +17,6 @@ DRIVER_FEATURES = frozenset({"graphs", "tensor_maps"})
 """The features that the library in front of the driver must offer, as well as the GPU."""
 _DEFAULT = 80
 _HOPPER = 90
-_FLOAT64_TENSOR_CORES = (80, 90, 100)
 
 
 class _Generation(NamedTuple):
@@ -70,24 +70,7 @@ def describe(architecture: int, units: int | None = None, driver_features: froze
         half_precision=True,
         compute_capability=divmod(architecture, 10),
         tensor_core_generation=generation.tensor_cores,
-        matrix_instructions=_matrix_instructions(architecture, generation.wmma_flops, "tensor_maps" in features),
+        matrix_instructions=instructions.offered(architecture, generation.wmma_flops, "tensor_maps" in features),
         features=features | {"forward_progress", "skips_barriers"},
     )
     return Target(f"cuda:sm_{architecture}", capabilities)
-
-
-def _matrix_instructions(architecture: int, flops: float, tensor_maps: bool) -> tuple[MatrixInstruction, ...]:
-    wgmma = (
-        MatrixInstruction("wgmma", float16, (64, 256, 16), 2 * flops, needs_tensor_maps=True),
-        MatrixInstruction("wgmma", bfloat16, (64, 256, 16), 2 * flops, needs_tensor_maps=True),
-        MatrixInstruction("wgmma", tfloat32, (64, 256, 8), flops, needs_tensor_maps=True, k_major_only=True),
-    )
-    wmma = (
-        MatrixInstruction("wmma", float16, (16, 16, 16), flops),
-        MatrixInstruction("wmma", bfloat16, (16, 16, 16), flops),
-        MatrixInstruction("wmma", tfloat32, (16, 16, 8), flops / 2),
-    )
-    dmma = (MatrixInstruction("dmma", float64, (16, 8, 4), flops / 8),) if architecture in _FLOAT64_TENSOR_CORES else ()
-    if tensor_maps:
-        return wgmma + wmma + dmma
-    return wmma + dmma if architecture >= 80 else wmma[:1]

@@ -1,4 +1,4 @@
-"""Fills the Jinja templates that hold the main loops of the matrix instructions."""
+"""Fills the Jinja templates that hold wgmma's pipeline."""
 
 from __future__ import annotations
 

@@ -8,15 +8,17 @@ import math
 from tensorc import mathlib
 from tensorc.ir import index
 from tensorc.ir.dtypes import bfloat16, float16, float32, tfloat32
+from tensorc.ir.instructions import MatrixInstruction
 from tensorc.ir.launch import Launch, TensorMap
-from tensorc.ir.nest import Array, Kernel, Product, Store, load
+from tensorc.ir.nest import Array, Kernel, Store, is_dot, load
 from tensorc.ir.scalar import TRUE, Expr, variable
 from tensorc.ir.statements import THREAD
 from tensorc.ir.strided import Strided, strided_at, strided_operands
 from tensorc.ir.target import Target
+from tensorc.ir.tiles import Product, tiled
 from tensorc.ir.walk import walk
 from tensorc.lowering.emitter import Emitter
-from tensorc.lowering.epilogue import Epilogue
+from tensorc.lowering.products.epilogue import Epilogue
 from tensorc.lowering.vectors import is_wide
 
 from .printer import CudaPrinter
@@ -30,14 +32,14 @@ _TEMPLATE_NAMES = ("piece_top", "piece_left", "batch", "own_row", "piece", "sums
 """What the template defines for the epilogue."""
 
 
-def render(kernel: Kernel, target: Target) -> Launch:
-    assert kernel.product is not None
-    out, product, schedule = Emitter(kernel), kernel.product, kernel.schedule
-    operands = strided_operands(product)
-    assert operands is not None
+def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> Launch:
+    """Several products are multiplied as one, with the tiles of their second operands side by side."""
+    out, schedule, products = Emitter(kernel), kernel.schedule, tiled(kernel).products
+    product, pairs = products[0], list(filter(None, map(strided_operands, products)))
+    operands = [pairs[0][0], *(b for _, b in pairs)]
     (tile_m, tile_n, depth), (batches, m, n, _) = schedule.tile, product.shape
     top, left, batch, own_row, piece, *_ = (variable(out.name(name)) for name in _TEMPLATE_NAMES)
-    out.bind(product.batch, batch)
+    out.bind_flat(product.batch, batch)
     staged, result = _staged_store(kernel, product)
     width = LINE_BYTES // staged.array.dtype.itemsize if staged else 32
     unrounded = _unrounded(staged) if staged else TRUE
@@ -49,8 +51,9 @@ def render(kernel: Kernel, target: Target) -> Launch:
         # Of each 8 columns, a thread holds two neighbours in its own row, and the same two 8 rows further down.
         return top + own_row + part % 2 * 8, left + part // 2 * 8 + THREAD % 4 * 2
 
-    def total(slot: Expr) -> list[Expr]:
-        return [load(Array("sums", float32, width // 2, "private"), slot)]
+    def totals(slot: Expr) -> dict[Expr, Expr]:
+        sums, gap = Array("sums", float32, tile_n * len(products), "private"), 16 if by_lines else tile_n // 2
+        return {each.total[0]: load(sums, slot + place * gap) for place, each in enumerate(products)}
 
     def keep(slot: Expr) -> None:
         if staged:
@@ -64,30 +67,32 @@ def render(kernel: Kernel, target: Target) -> Launch:
         with out.block() as fetch:
             ending.load()
         with out.block() as finish:
-            ending.finish(total, keep)
+            ending.finish(totals, keep)
     awaited = _whole_matrices_read(out, kernel, product)
     counts = math.ceil(m / (tile_m * schedule.cluster)), math.ceil(n / tile_n)
     tiles = batches * math.prod(counts)
-    slab_lines = sum(side // BOX_LINES * _box_lines(x, product) for side, x in zip((tile_m, tile_n), operands))
-    roles = "tiles_down", "tiles_across", "tiles", "slab_bytes"
-    for role, value in zip(roles, (*counts, tiles, slab_lines * LINE_BYTES)):
+    sides = [tile_m, *[tile_n] * len(products)]
+    stage_lines = sum(side // BOX_LINES * _box_lines(x, product) for side, x in zip(sides, operands))
+    roles = "tiles_down", "tiles_across", "tiles", "stage_bytes"
+    for role, value in zip(roles, (*counts, tiles, stage_lines * LINE_BYTES)):
         out.sizes.new(role, value)
     inner = out.extent(product.k)
 
     # No more blocks than finish in as few turns: the rest would only draw power.
     clusters = math.ceil(tiles / math.ceil(tiles / (target.capabilities.units // schedule.cluster)))
-    boxes = schedule.pipeline * (tile_m + tile_n) // BOX_LINES + 4
+    boxes = schedule.pipeline * sum(sides) // BOX_LINES + 4
     shared_bytes = 1024 + boxes * BOX_BYTES + 16 * schedule.pipeline
     procedure = dataclasses.replace(out.procedure(clusters * schedule.cluster), scratch_bytes=shared_bytes)
     printer = CudaPrinter(procedure.index_dtype, target.capabilities, blocks=1)
-    matrices = dict(zip(("a_map", "b_map", "out_map"), filter(None, (*operands, result))))
-    a_is_k_major, b_is_k_major = (operand.along is product.k for operand in operands)
-    name = f"wgmma_n{tile_n}_{_TYPES[product.dtype]}_{'k' if a_is_k_major else 'm'}{'k' if b_is_k_major else 'n'}"
+    b_maps = [f"b{number or ''}_map" for number in range(len(products))]
+    matrices = dict(zip(("a_map", *b_maps, "out_map"), filter(None, (*operands, result))))
+    (a_is_k_major, b_is_k_major), whole_n = (x.along is product.k for x in operands[:2]), sum(sides[1:])
+    name = f"wgmma_n{whole_n}_{_TYPES[product.dtype]}_{'k' if a_is_k_major else 'm'}{'k' if b_is_k_major else 'n'}"
     layouts = "" if product.dtype is tfloat32 else f", {int(not a_is_k_major)}, {int(not b_is_k_major)}"
-    instruction = f"m64n{tile_n}k{depth // 4}.f32{f'.{_TYPES[product.dtype]}' * 2}"
+    spelled = f"m64n{whole_n}k{depth // 4}.{instruction.spelling}"
     printer.helper("tma", lambda: fill("tma.cu.j2"))
     printer.helper(
-        name, lambda: fill("wgmma_call.cu.j2", name=name, count=tile_n // 2, instruction=instruction, layouts=layouts)
+        name, lambda: fill("wgmma_call.cu.j2", name=name, count=whole_n // 2, instruction=spelled, layouts=layouts)
     )
     result_type = staged and ("f32" if staged.array.dtype.itemsize == 4 else _TYPES[staged.array.dtype])
     if staged:
@@ -104,7 +109,8 @@ def render(kernel: Kernel, target: Target) -> Launch:
         wgmma=name,
         a_is_k_major=a_is_k_major,
         b_is_k_major=b_is_k_major,
-        batched=["(int)batch" if matrix.batch_step else "0" for matrix in matrices.values()],
+        b_maps=b_maps,
+        batched={name: "(int)batch" if matrix.batch_step else "0" for name, matrix in matrices.items()},
         result_type=result_type,
         width=width,
         pieces=pieces,
@@ -119,8 +125,8 @@ def render(kernel: Kernel, target: Target) -> Launch:
 def _whole_matrices_read(out: Emitter, kernel: Kernel, product: Product) -> list[tuple[Array, Expr]]:
     """The epilogue's loads that would wait for memory, with their positions in the template's `m` and `n`."""
     roots = [x for store in kernel.stores for x in store.exprs]
-    loads = [(x.attr[0], x.args[0]) for x in walk(roots) if x.op == "load" and x.args[1] is TRUE]
-    plain = {product.batch, product.m, product.n}
+    loads = [(x.attr[0], x.args[0]) for x in walk(roots, stop=is_dot) if x.op == "load" and x.args[1] is TRUE]
+    plain = {*product.batch, product.m, product.n}
     with out.assuming():
         out.bind(product.m, variable("m"))
         out.bind(product.n, variable("n"))

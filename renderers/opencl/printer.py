@@ -61,8 +61,25 @@ class OpenCLPrinter(Printer):
                 self.address(copy.source, copy.source_at + start),
                 self.address(copy.target, copy.target_at + start),
             )
-            lines.append(f"vstore{width}(vload{width}(0, {source}), 0, {target});")
+            vector = f"vload{width}(0, {source})"
+            if copy.source.space == "private":
+                vector = f"{self._packer(copy.source.dtype, width)}({source})"
+            if copy.target.space == "private":
+                lines.append(f"{self._unpacker(copy.target.dtype, width)}({target}, {vector});")
+            else:
+                lines.append(f"vstore{width}({vector}, 0, {target});")
         return lines
+
+    def _packer(self, dtype: DType, width: int) -> str:
+        element = self.type_name(dtype.storage)
+        body = f"return ({element}{width})({', '.join(f'from[{n}]' for n in range(width))});"
+        return self.function(f"pack_{element}{width}", f"{element}{width}", f"const {element}* from", body)
+
+    def _unpacker(self, dtype: DType, width: int) -> str:
+        """PoCL takes a private array that only `vstore` writes to be the same in every thread."""
+        element = self.type_name(dtype.storage)
+        body = ", ".join(f"to[{n}] = x.s{n:x}" for n in range(width)) + ";"
+        return self.function(f"unpack_{element}{width}", "void", f"{element}* to, {element}{width} x", body)
 
     def library_name(self, name: str, dtype: DType) -> str:
         return name

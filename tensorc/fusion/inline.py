@@ -9,9 +9,9 @@ from ..ir import index, views
 from ..ir.dtypes import INDEX, DType, bool_, int32, int64
 from ..ir.graph import Function, Node
 from ..ir.index import Index
-from ..ir.nest import FAULT, Array, Combiner, Fold, Product, Recurrence, Value, check, load
+from ..ir.nest import FAULT, Array, Combiner, Dot, Fold, Recurrence, Value, check, load
 from ..ir.ops import CONVERSIONS
-from ..ir.partition import Group, operand_index, piece_indices, product_axes, reduced_length, row_index, variables
+from ..ir.partition import Group, operand_index, piece_indices, reduced_length, row_index, variables
 from ..ir.scalar import TRUE, UNBOUNDED, Expr, Role, constant, select, variable
 from ..ir.walk import walk
 from .compensated_sums import scan_results
@@ -63,6 +63,25 @@ def combiner(function: Function) -> Combiner:
     return Combiner(tuple(parameters), tuple(results))
 
 
+def dot(position: Expr, dtype: DType) -> Dot:
+    """The sum over `position` of products of this dtype."""
+    register = dtype.accumulator.register
+    a, b = (tuple(variable(f"#{side}.{part}", register) for part in range(dtype.parts)) for side in range(2))
+    add = Combiner(a + b, tuple(map(mathlib.add_terms, a, b)))
+    multiply = Combiner(a + b, mathlib.multiply_add(a, b, zero(dtype.accumulator)))
+    return Dot("dot", position, add, commutative=True, dtype=dtype, multiply=multiply)
+
+
+def _product_heights(group: Group) -> dict[Node, int]:
+    """How many of the group's products lead to each of its nodes, one after another."""
+    heights: dict[Node, int] = {}
+    if any(node.kind == "contract" for node in group.computed):
+        for node in walk(group.computed, stop=lambda x: x not in group.computed):
+            if node in group.computed:
+                heights[node] = max((heights.get(x, 0) for x in node.args), default=0) + (node.kind == "contract")
+    return heights
+
+
 def _untrusted(position: Expr, size: int) -> Expr:
     """A trusted position of an element that may lie past its gather's ends, as under a concat, where it is anything.
 
@@ -83,7 +102,7 @@ class Inliner:
         self.group = group
         self.arrays: dict[Node, Array] = {}
         self.scalars: dict[Node, Value] = {}
-        self.product: Product | None = None
+        self._heights = _product_heights(group)
         self._values: dict[Request, Value] = {}
         self._depths: dict[Expr, int] = {}
         """How many serial folds lie around the terms that each position counts."""
@@ -137,7 +156,7 @@ class Inliner:
 
     def _map(self, node: Node, at: Index) -> Steps:
         operands = yield from self._each(node.args, at)
-        in_epilogue = self.product and any(self.product.total[0] in x.free for value in operands for x in value)
+        in_epilogue = self.group.rows is None and self._heights.get(node)
         is_fixed = self.group.product is not None and self.group.product.attr  # its bits must not depend on fusion
         return apply(node, operands, exact=is_fixed or not in_epilogue)
 
@@ -220,10 +239,8 @@ class Inliner:
     def _contract(self, node: Node, at: Index) -> Steps:
         if node.args[0].size == 0:
             return zero(node.dtype)
-        axes = product_axes(node)
-        batch, m, n, k = (var if index.extent(var) > 1 else index.ZERO for var in axes)
-        a = yield node.args[0], (batch, m, k)
-        b = yield node.args[1], (batch, k, n)
-        total = tuple(variable(name, node.dtype.register) for name in ("total", "total_imag")[: node.dtype.parts])
-        self.product = Product(axes[0], axes[1], axes[2], axes[3], a, b, node.args[0].dtype, total)
-        return mathlib.round_to(total, node.dtype)
+        k = variable(f"k{self._heights[node] - 1 or ''}", INDEX, node.args[0].shape[2], Role.SERIAL)
+        (batch, m, n), term, self._depths[k] = at, k if index.extent(k) > 1 else index.ZERO, 0
+        a = yield node.args[0], (batch, m, term)
+        b = yield node.args[1], (batch, term, n)
+        return mathlib.round_to(dot(k, node.args[0].dtype)(*a, *b), node.dtype)

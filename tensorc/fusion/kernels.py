@@ -13,12 +13,13 @@ from ..ir import index
 from ..ir.dtypes import INDEX, int64
 from ..ir.graph import Node, Origin
 from ..ir.index import Index
-from ..ir.nest import FAULT, Array, Kernel, Once, Stage, Store, Sweep, load
+from ..ir.nest import FAULT, Array, Kernel, Once, Stage, Store, Sweep, is_dot, is_staged, load
 from ..ir.ops import OPS
 from ..ir.partition import Group, Root, split_point, variables
 from ..ir.scalar import Expr, Role, make, select, variable
 from ..ir.walk import transform, walk
 from .inline import Inliner, sweep_position
+from .online import with_online_folds
 
 
 class Binding(NamedTuple):
@@ -38,22 +39,22 @@ def build_kernel(group: Group) -> tuple[Kernel, Binding]:
         for place, node in enumerate(written)
     }
     stores = [_store(root, group, inliner, outputs[root.node]) for root in group.roots]
-    product = inliner.product
-    operands = product.a + product.b if product else ()
-    exprs = [*operands, *(x for store in stores for x in store.exprs)]
+    exprs = [x for store in stores for x in store.exprs]
+    dots = list(filter(is_dot, walk(exprs)))
 
     axes = [var for var in group.axes if group.rows is None or var in group.rows]
     values: dict[Expr, Expr] = {}
-    if product is None:
+    if dots and group.product and group.rows is None:
+        axes = axes[index.extent(axes[0]) == 1 :]
+    else:
         addresses = [store.at for store in stores] + [x.args[0] for x in walk(exprs) if x.op == "load"]
         axes, values = _simplest_axes(exprs, addresses, axes, "i" if group.rows is None else "row")
-    arrays = _named_by_role(list(inliner.arrays.values()), [product.a, product.b] if product else [])
-    done = dict(zip(exprs, _rename_arrays(index.substitute(exprs, values), arrays)))
+    arrays = _named_by_role(list(inliner.arrays.values()), dots[0].attr.operands(dots[0].args) if dots else ())
+    renamed = _rename_arrays(index.substitute(exprs, values), arrays)
+    done = dict(zip(exprs, with_online_folds(renamed) if dots and group.rows is not None else renamed))
     stores = [
         Store(store.array, done[store.at], tuple(done[x] for x in store.value), done[store.guard]) for store in stores
     ]
-    if product:
-        product = dataclasses.replace(product, a=tuple(done[x] for x in product.a), b=tuple(done[x] for x in product.b))
 
     nodes = [node for node in reversed(group.computed) if node.kind not in ("constant", "iota", "view", "pick")]
     nodes += [root.node for root in group.roots if root.scatters]
@@ -66,7 +67,6 @@ def build_kernel(group: Group) -> tuple[Kernel, Binding]:
         scalars=tuple(x for value in inliner.scalars.values() for x in value),
         axes=tuple(axes),
         stages=stages,
-        product=product,
         in_order=any(root.scatters and not root.node.attr.unique for root in group.roots),
     )
     origin = next((node.origin for node in (*written, *reversed(nodes)) if node.origin), None)
@@ -77,7 +77,10 @@ def _along(root: Root, group: Group) -> tuple[Expr, dict[Expr, Expr]]:
     """In a row kernel, the axes of a root that are not rows become one position along the row: it, and their values."""
     along = [] if group.rows is None else [var for var in group.axes if var in variables(root.at) - group.rows]
     extents = tuple(map(index.extent, along))
-    position = sweep_position(math.prod(extents))
+    # The columns of a product are not the positions that it sums over, even if they are as many.
+    position = (
+        index.position("d", math.prod(extents), Role.SWEEP) if group.product else sweep_position(math.prod(extents))
+    )
     return position, dict(zip(along, index.unflatten(position, extents)))
 
 
@@ -139,7 +142,7 @@ def _index_sites(exprs: Sequence[Expr], within: tuple[str, ...] = ("affine",)) -
     return tuple(dict.fromkeys(x for x in (*exprs, *inner) if x.dtype is INDEX))
 
 
-def _named_by_role(arrays: list[Array], operands: list[Index]) -> dict[Array, Array]:
+def _named_by_role(arrays: list[Array], operands: Sequence[Index]) -> dict[Array, Array]:
     names: dict[Array, str] = {}
     for name, value in zip("ab", operands):
         loads = [x.attr[0] for x in walk(value) if x.op == "load"]
@@ -177,7 +180,7 @@ def _stages(stores: list[Store], positions: list[Expr]) -> tuple[Stage, ...]:
         if x.op == "scan":
             ready[x] = place = find(x.args[-1], x.args, for_scan=True)
             sweeps[place] = dataclasses.replace(sweeps[place], scan=x)
-        elif x.op == "fold" and x.attr.position.role is Role.SWEEP:
+        elif is_staged(x):
             place = find(x.attr.position, x.args)
             sweeps[place] = dataclasses.replace(sweeps[place], folds=(*sweeps[place].folds, x))
             ready[x] = place + 1

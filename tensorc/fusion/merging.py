@@ -1,7 +1,9 @@
-"""Joins two groups that read one node element for element, by writing one in the other's variables."""
+"""Joins groups: two that read one node element for element, or a chain in which each reads the ones before."""
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..ir import index
@@ -9,8 +11,9 @@ from ..ir.dtypes import INDEX
 from ..ir.graph import Node
 from ..ir.index import Index
 from ..ir.nest import trips
-from ..ir.partition import Group, variables
+from ..ir.partition import Group, Partition, variables
 from ..ir.scalar import Expr, variable
+from ..ir.walk import post_order, walk
 
 
 class Alignment(NamedTuple):
@@ -64,3 +67,29 @@ def align(first: Group, second: Group, node: Node, as_rows: bool) -> Alignment |
         values[var] = next(alike, variable(f"i{len(axes)}+", INDEX, index.extent(var)))
         axes += [values[var]] * (values[var] not in axes)
     return Alignment(values, axes, rows)
+
+
+def joined(chain: Sequence[Group]) -> Group:
+    """The last group, computing all that the others stored for it. A product that reads another is taken by rows."""
+    last = chain[-1]
+    computed = {node: None for group in reversed(chain) for node in group.computed}
+    needs = {each: None for group in chain for each in group.needs if each not in chain}
+    reads = {node: uses for group in chain for node, uses in group.reads.items() if node not in computed}
+    whole = dataclasses.replace(last, computed=computed, needs=needs, reads=reads)
+    operands = walk(last.product.args, stop=lambda x: x not in computed) if last.product else ()
+    if last.rows is None and any(x.kind == "contract" and x in computed for x in operands):
+        whole.axes = [var for var in last.axes if index.extent(var) > 1]
+        whole.rows = frozenset(last.axes[:2])
+    return whole
+
+
+def replacing(partition: Partition, chains: Mapping[Group, Sequence[Group]]) -> Partition:
+    """The partition with each of these groups in the place of the chain that it `joined`."""
+    new = {group: dataclasses.replace(group) for group in partition.groups or ()}
+    new |= {group: whole for whole, chain in chains.items() for group in chain}
+    groups = list(dict.fromkeys(new.values()))
+    for group in groups:
+        group.needs = dict.fromkeys(new[each] for each in group.needs)
+    gone = {node for chain in chains.values() for group in chain[:-1] for node in group.computed}
+    reasons = {node: reason for node, reason in partition.reasons.items() if node not in gone}
+    return dataclasses.replace(partition, groups=tuple(post_order(groups, lambda group: group.needs)), reasons=reasons)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 
 from ..errors import VerificationError
+from .instructions import WARP, MatrixInstruction
 from .jamming import jammed
 from .launch import Launch
-from .nest import Kernel, Product, can_chain, stores_lines
+from .nest import Kernel, can_chain, stores_lines
 from .schedule import Schedule
-from .strided import ALIGNMENT, strided_operands
-from .target import DeviceCapabilities, MatrixInstruction, Target
+from .strided import copy_obstacle
+from .target import DeviceCapabilities, Target
+from .tiles import Tiled, has_tiles, is_tiled, shared_bytes, tiled
 from .verify import Checks
 
 _MOST_SUMS = 4096
@@ -38,8 +40,17 @@ def _in_loop(kernel: Kernel, before: Schedule, target: Target) -> Checks:
     changed = [name for name, value in vars(kernel.schedule).items() if value != getattr(before, name)]
     yield target.scope == "team" or not changed, "it runs serially, with the plainest schedule"
     free = ["across", "lanes", "unroll", *["row_threads", "staged"] * target.capabilities.gpu]
+    free += (
+        ["tile", "registers", "staged", "pipeline", *["instruction"] * target.capabilities.gpu] if kernel.dots else []
+    )
     yield set(changed) <= set(free), f"the loop decides all but {', '.join(free)}"
     yield from _schedule(kernel, target) if changed else ()
+    if is_tiled(kernel) and target.capabilities.gpu:
+        device = target.capabilities
+        instruction = device.matrix_instruction(kernel.schedule.instruction, kernel.dots[0].attr.dtype)
+        yield not (instruction and instruction.needs_tensor_maps), "the copy engine cannot read a loop's arrays"
+        needed = shared_bytes(kernel, device) * (kernel.schedule.staged or kernel.schedule.row_threads > 1)
+        yield needed <= device.shared_bytes, f"the loop's arrays leave {device.shared_bytes:,} bytes of shared memory"
 
 
 def _require(kernel: Kernel, checks: Checks) -> None:
@@ -66,23 +77,27 @@ def _schedule(kernel: Kernel, target: Target) -> Checks:
     is_narrow = not device.gpu and kernel.form == "map" and all(x.array.dtype.itemsize < 4 for x in kernel.stores)
     most_lanes = max(16, device.vector_bytes * is_narrow)
     yield schedule.lanes <= most_lanes, f"lanes is at most {most_lanes}"
-    yield not (schedule.order and (kernel.product or kernel.in_order)), "a product or a scatter keeps its loops' order"
+    yield not (schedule.order and (kernel.dots or kernel.in_order)), "a product or a scatter keeps its loops' order"
     if schedule.joined:
         is_map = kernel.form == "map" and len(kernel.axes) > 1 and not (device.gpu or kernel.in_order)
         yield is_map, "joined is only for a CPU's map of two or more loops"
-    yield kernel.product is not None or schedule.instruction == "fma", "only a product has a matrix instruction"
+    yield bool(kernel.dots) or schedule.instruction == "fma", "only a product has a matrix instruction"
     if kernel.repeat:
         yield from _loop(schedule, device)
         return
     yield from _rows(kernel, device)
-    if kernel.product is None:
+    if not kernel.dots:
         yield from _map_tile(kernel, device)
-    elif schedule.instruction != "fma":
-        offered = {each.name: each for each in device.matrix_instructions if each.dtype is kernel.product.dtype}
-        yield schedule.instruction in offered, f"{target.name} has no such instruction for {kernel.product.dtype}"
-        yield from _matrix_tile(schedule, kernel.product, offered[schedule.instruction], device)
-    elif schedule.tile:
-        yield from _product_tile(schedule, device)
+    elif schedule.tile or schedule.instruction != "fma":
+        yield len(schedule.tile) == 3, "a product's tile is its m, n and k"
+        yield has_tiles(kernel), "its products have no tiles in common"
+        nest = tiled(kernel)
+        instruction = device.matrix_instruction(schedule.instruction, dtype := nest.products[0].dtype)
+        yield bool(instruction) or schedule.instruction == "fma", f"{target.name} has no such instruction for {dtype}"
+        yield from (
+            _matrix_tile(schedule, nest, instruction, device) if instruction else _product_tile(schedule, nest, device)
+        )
+        yield from _swept_tile(schedule, instruction, device) if nest.is_swept else ()
 
 
 def _fields(schedule: Schedule, device: DeviceCapabilities) -> Checks:
@@ -117,8 +132,8 @@ def _loop(schedule: Schedule, device: DeviceCapabilities) -> Checks:
 
 
 def _rows(kernel: Kernel, device: DeviceCapabilities) -> Checks:
-    schedule, is_row = kernel.schedule, kernel.form == "row"
-    shares_k = bool(device.gpu and kernel.product and schedule.tile and schedule.instruction == "fma")
+    schedule, is_row = kernel.schedule, bool(kernel.sweeps) and len(kernel.schedule.tile) != 3
+    shares_k = bool(device.gpu and kernel.dots and schedule.tile and schedule.instruction == "fma")
     yield is_row or schedule.across, "across is True, since only a row can be run along"
     yield is_row or shares_k or schedule.row_threads == 1, "row_threads is 1, since only a row or a tile's k is shared"
     shares_rows = schedule.row_threads > 1 or (not device.gpu and not schedule.across and schedule.lanes > 1)
@@ -159,10 +174,10 @@ def _map_tile(kernel: Kernel, device: DeviceCapabilities) -> Checks:
         yield (lines % schedule.unroll == columns % schedule.lanes == 0, "unroll and lanes divide the tile's sides")
 
 
-def _product_tile(schedule: Schedule, device: DeviceCapabilities) -> Checks:
-    yield len(schedule.tile) == 3, "a product's tile is its m, n and k"
+def _product_tile(schedule: Schedule, nest: Tiled, device: DeviceCapabilities) -> Checks:
     (m, n, depth), (rows, columns) = schedule.tile, schedule.registers
-    yield m % rows == n % columns == columns % schedule.lanes == 0, "lanes divide registers, which divide the tile"
+    in_lanes = rows if nest.is_swept and not device.gpu else columns
+    yield m % rows == n % columns == in_lanes % schedule.lanes == 0, "lanes divide registers, which divide the tile"
     yield schedule.pipeline <= 2, "pipeline is at most 2"
     if not device.gpu:
         yield depth % schedule.lanes == 0, "lanes divide the tile's k"
@@ -182,31 +197,42 @@ def _staging(schedule: Schedule) -> Checks:
     yield is_even, f"threads divides the tile's m * k = {m * depth} and n * k = {n * depth}, which they stage"
 
 
-def _matrix_tile(
-    schedule: Schedule, product: Product, instruction: MatrixInstruction, device: DeviceCapabilities
-) -> Checks:
-    yield len(schedule.tile) == 3, "a product's tile is its m, n and k"
+def _swept_tile(schedule: Schedule, instruction: MatrixInstruction | None, device: DeviceCapabilities) -> Checks:
+    (_, n, depth), columns = schedule.tile, schedule.registers[1]
+    if not device.gpu:
+        yield n % schedule.lanes == 0, "lanes divide the tile's n"
+        return
+    yield schedule.staged and schedule.row_threads == 1, "tiles that a row sweeps are staged, and row_threads is 1"
+    yield n % depth == 0, "the tile's k divides its n"
+    yield schedule.threads % max(device.shuffle_width, 1) == 0, "threads that share rows come in whole warps"
+    if instruction:
+        yield bool(instruction.layouts), f"{instruction.name} does not say which thread holds which sum"
+        yield columns == n, "a warp takes whole rows, so registers is as wide as the tile"
+    else:
+        yield (n // columns).bit_count() == 1 and n // columns <= WARP, f"1, 2, 4 or up to {WARP} threads share a row"
+
+
+def _matrix_tile(schedule: Schedule, nest: Tiled, instruction: MatrixInstruction, device: DeviceCapabilities) -> Checks:
     (m, n, depth), (rows, columns), step = schedule.tile, schedule.registers, instruction.shape[2]
     yield (m % rows == n % columns == rows % 16 == columns % 16 == 0, "registers are 16s that divide the tile")
     yield depth % step == 0, f"the tile's k is a multiple of {step}"
     if not device.gpu:
         yield (rows, columns, schedule.lanes) == (32, 32, 16), "AMX takes 32 x 32 registers and 16 lanes"
     elif instruction.needs_tensor_maps:
-        yield from _warpgroup_tile(schedule, product, instruction)
+        yield from _warpgroup_tile(schedule, nest, instruction)
     else:
-        threads = m * n // (rows * columns) * device.shuffle_width
+        threads = m * n // (rows * columns) * WARP
         yield schedule.threads == threads, f"threads is {threads}, a warp for each {rows} x {columns} of the tile"
         yield schedule.pipeline <= 2, "pipeline is at most 2"
+        yield schedule.staged, "a matrix instruction's operands are staged"
         yield from _staging(schedule)
 
 
-def _warpgroup_tile(schedule: Schedule, product: Product, instruction: MatrixInstruction) -> Checks:
+def _warpgroup_tile(schedule: Schedule, nest: Tiled, instruction: MatrixInstruction) -> Checks:
     """One warpgroup of four warps loads. The two others take half of a tile's rows each, or whole tiles in turn."""
     (m, n, depth), (rows, columns), (_, widest, step) = schedule.tile, schedule.registers, instruction.shape
-    operands = strided_operands(product)
-    yield operands is not None, f"the instruction needs strided operands, with lines aligned to {ALIGNMENT} bytes"
-    is_k_major = all(operand.along is product.k for operand in operands or ())
-    yield is_k_major or not instruction.k_major_only, f"the instruction needs {product.dtype} with k adjacent in memory"
+    obstacle, widest = copy_obstacle(nest, instruction), widest // len(nest.products)
+    yield obstacle is None, f"the instruction needs {obstacle}"
     yield schedule.threads == 384, "threads is 384, which is three warpgroups"
     yield depth == 4 * step, f"the tile's k is {4 * step}, one line of the copy engine"
     yield n % 64 == 0 and n <= widest, f"the tile's n is a multiple of 64, up to {widest}"

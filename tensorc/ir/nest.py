@@ -1,8 +1,8 @@
 """Kernels: fused groups of nodes, written as scalar expressions over an index space.
 
-Every point of `axes` is a row, and rows are independent. A row runs its `stages` in order. A map is a kernel
-whose one stage is `Once`, and a contraction is a map whose stores also read the accumulators of a `Product`.
-A `Repeat` is a stage whose own stages are small kernels.
+Every point of `axes` is a row, and rows are independent. A row runs its `stages` in order. A stage is `Once`,
+a `Sweep` along the row, or a `Repeat` whose own stages are kernels, so a kernel is a tree of loops that carry values.
+A product is a fold like any other, a `Dot`, and may stand wherever an expression does.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from typing import Any
 from . import index
 from .dtypes import DType, int32
 from .index import Index
-from .scalar import TRUE, Expr, Role, make, raw
+from .scalar import TRUE, Expr, Role, constant, make, raw
 from .schedule import Schedule
 from .target import DeviceCapabilities
 from .walk import transform, walk
@@ -95,14 +95,43 @@ class Fold:
     position: Expr
     combine: Combiner
     commutative: bool
+    repair: Combiner | None = None
+    """Makes it an online reduction. Its last arg is then the result of another fold, which its terms read, and this
+    gives the factor by which they all change when that result goes from one value to another."""
 
     def split(self, args: Sequence[Expr]) -> tuple[Index, Index, Index]:
         count = len(self.combine.results)
-        return tuple(args[:count]), tuple(args[count : 2 * count]), tuple(args[2 * count :])
+        captures = args[2 * count : -1 if self.repair else None]
+        return tuple(args[:count]), tuple(args[count : 2 * count]), tuple(captures)
 
     def __call__(self, *args: Expr) -> tuple[Expr, ...]:
         """The results of folding `args`."""
         return results(raw("fold", args, args[0].dtype, self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dot(Fold):
+    """A sum of products, whose factors stay apart so that tiles can share them. Its args begin with their parts."""
+
+    dtype: DType
+    """The factors'."""
+    multiply: Combiner
+
+    def operands(self, args: Sequence[Expr]) -> tuple[Value, Value]:
+        parts = self.dtype.parts
+        return tuple(args[:parts]), tuple(args[parts : 2 * parts])
+
+    def split(self, args: Sequence[Expr]) -> tuple[Index, Index, Index]:
+        return self.multiply(*args), tuple(constant(0, x.dtype) for x in self.combine.results), ()
+
+
+def is_staged(x: Expr) -> bool:
+    """Whether it is a fold that a sweep runs."""
+    return x.op == "fold" and x.attr.position.role is Role.SWEEP
+
+
+def is_dot(x: Expr) -> bool:
+    return x.op == "fold" and isinstance(x.attr, Dot)
 
 
 @dataclass(frozen=True)
@@ -224,28 +253,7 @@ class Repeat:
 Stage = Once | Sweep | Repeat
 
 
-@dataclass(frozen=True)
-class Product:
-    """`total` is the sum over `k` of `a * b`, where `a` does not depend on `n`, nor `b` on `m`."""
-
-    batch: Expr
-    m: Expr
-    n: Expr
-    k: Expr
-    a: Value
-    b: Value
-    dtype: DType
-    """The operands'."""
-    total: Value
-    """The variables through which the stores read the sum."""
-
-    @property
-    def shape(self) -> tuple[int, int, int, int]:
-        """The batch, m, n and k."""
-        return index.extent(self.batch), index.extent(self.m), index.extent(self.n), index.extent(self.k)
-
-
-def _unchanged(kernel: Kernel, scope: str) -> Kernel:
+def _unchanged(kernel: Kernel, scope: str, shared_bytes: int) -> Kernel:
     return kernel
 
 
@@ -260,12 +268,14 @@ class Kernel:
     scalars: tuple[Expr, ...]
     axes: Index
     stages: tuple[Stage, ...]
-    product: Product | None = None
     in_order: bool = False
     """Its rows may store to one place, so they are not independent after all: one thread takes them in turn."""
     schedule: Schedule = dataclasses.field(default_factory=Schedule)
-    schedule_in_loop: Callable[[Kernel, str], Kernel] = dataclasses.field(default=_unchanged, compare=False, repr=False)
-    """For a loop: schedules a kernel that it calls, once its arrays are allocated, for a scope of the target."""
+    schedule_in_loop: Callable[[Kernel, str, int], Kernel] = dataclasses.field(
+        default=_unchanged, compare=False, repr=False
+    )
+    """For a loop: schedules a kernel that it calls, once its arrays are allocated, for a scope of the target
+    and with so much shared memory to spare."""
 
     def scheduled(self, **changes: Any) -> Kernel:
         """The same kernel, with these fields of its schedule changed. Its `axes` follow the schedule's `order`."""
@@ -277,12 +287,12 @@ class Kernel:
             by_place = dict(zip(self.schedule.order or places, axes))
             axes = tuple(by_place[place] for place in schedule.order or places)
         changed = dataclasses.replace(self, axes=axes, schedule=schedule)
-        changed.__dict__["exprs"] = self.exprs
+        changed.__dict__.update(exprs=self.exprs, dots=self.dots)
         return changed
 
     @property
     def form(self) -> str:
-        return "contraction" if self.product else "row" if self.sweeps else "loop" if self.repeat else "map"
+        return "contraction" if self.dots else "row" if self.sweeps else "loop" if self.repeat else "map"
 
     @property
     def repeat(self) -> Repeat | None:
@@ -331,8 +341,17 @@ class Kernel:
     @cached_property
     def exprs(self) -> list[Expr]:
         """Every expression in it, arguments first."""
-        operands = self.product.a + self.product.b if self.product else ()
-        return walk([*operands, *(x for stage in self.stages for x in stage.exprs)])
+        return walk(x for stage in self.stages for x in stage.exprs)
+
+    @cached_property
+    def dots(self) -> list[Expr]:
+        return [] if self.repeat else list(filter(is_dot, self.exprs))
+
+    @property
+    def terms(self) -> int:
+        """The multiply-adds of its dots. One that several sweeps read counts once."""
+        shapes = {(x.attr.position, *(y.attr for y in walk(x.args) if y.op == "load")): x for x in self.dots}
+        return sum(trips({*self.axes, *x.free, x.attr.position}) for x in shapes.values())
 
     @property
     def accesses(self) -> list[tuple[Array, Expr]]:
@@ -356,12 +375,12 @@ class Kernel:
         if self.repeat:
             return self.rows * sum(call.kernel.flops for call in self.repeat.body)
         count = sum(trips(x.free) for x in self.exprs if x.dtype.kind == "f" and x.op not in _NOT_ARITHMETIC)
-        count += sum(trips(x.free | {x.attr.position}) for x in self.exprs if x.op == "fold")
+        count += sum(trips(x.free | {x.attr.position}) for x in self.exprs if x.op == "fold" and not is_dot(x))
         steps = [(x, walk(x.attr.step.results)) for x in self.exprs if x.op == "scan"]
         count += sum(
             trips(x.free) for x, step in steps for y in step if y.dtype.kind == "f" and y.op not in _NOT_ARITHMETIC
         )
-        return count + (2 * math.prod(self.product.shape) * self.product.dtype.parts**2 if self.product else 0)
+        return count + 2 * self.terms * max((x.attr.dtype.parts**2 for x in self.dots), default=0)
 
 
 _NOT_ARITHMETIC = ("load", "constant", "variable", "fold", "scan", "pick", "select", "cast", "bitcast")

@@ -17,9 +17,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from .dtypes import INDEX, DType
+from .instructions import MatrixInstruction
 from .nest import Array, Store
 from .scalar import TRUE, Expr, make, raw, variable
 
@@ -65,6 +66,50 @@ class Copy:
     source: Array
     source_at: Expr
     count: int
+
+
+class Fragment(NamedTuple):
+    """Where a thread's share of a matrix instruction's operand, or of its sums, starts in a private array."""
+
+    array: Array
+    at: Expr
+    is_k_major: bool = False
+    """Whether k is adjacent in the tile that an operand comes from."""
+
+
+@dataclass(frozen=True)
+class LoadFragment:
+    """A warp loads a fragment of the first operand (`side` 0) or the second from a shared tile.
+
+    `at` is its corner; or if the instruction `loads_matrices`, the line that this thread names of their eight each.
+    """
+
+    instruction: MatrixInstruction
+    side: int
+    into: Fragment
+    tile: Array
+    at: Expr
+    pitch: int
+
+
+@dataclass(frozen=True)
+class MultiplyFragments:
+    """A warp adds the product of two fragments to a third."""
+
+    instruction: MatrixInstruction
+    sums: Fragment
+    a: Fragment
+    b: Fragment
+
+
+@dataclass(frozen=True)
+class StoreFragment:
+    """A warp stores a fragment of sums, row after row, where all of its threads can then read it."""
+
+    instruction: MatrixInstruction
+    sums: Fragment
+    target: Array
+    at: Expr
 
 
 @dataclass(frozen=True)
@@ -128,7 +173,11 @@ class Comment:
     text: str
 
 
-Statement: TypeAlias = Let | Assign | Declare | Store | Copy | For | While | If | Barrier | Scope | Comment
+OnFragments: TypeAlias = LoadFragment | MultiplyFragments | StoreFragment
+"""Only a target that has matrix instructions meets these."""
+Statement: TypeAlias = (
+    Let | Assign | Declare | Store | Copy | For | While | If | Barrier | Scope | Comment | OnFragments
+)
 Block: TypeAlias = tuple[Statement, ...]
 
 
@@ -152,9 +201,13 @@ class Procedure:
 
     @property
     def shared_bytes(self) -> int:
-        """What its shared arrays take. They are declared at its top, and each may have to start at a multiple of 32."""
-        arrays = [each.array for each in self.body if isinstance(each, Declare) and each.array.space == "shared"]
-        return sum(-(-array.size * array.dtype.itemsize // 32) * 32 for array in arrays)
+        return shared_bytes(self.body)
+
+
+def shared_bytes(top: Iterable[Statement]) -> int:
+    """What shared arrays take. They are declared at a kernel's top, and each may have to start at a multiple of 32."""
+    arrays = [each.array for each in top if isinstance(each, Declare) and each.array.space == "shared"]
+    return sum(-(-array.size * array.dtype.itemsize // 32) * 32 for array in arrays)
 
 
 def has_barrier(block: Block) -> bool:

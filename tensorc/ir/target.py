@@ -5,21 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from .dtypes import DType
-
-
-@dataclass(frozen=True)
-class MatrixInstruction:
-    """One way that the hardware multiplies tiles."""
-
-    name: str
-    dtype: DType
-    shape: tuple[int, int, int]
-    """The m, n and k of one instruction."""
-    flops: float
-    """The device's rate with it, in operations a second."""
-    needs_tensor_maps: bool = False
-    """The operands arrive by TMA, so each must be a plain strided buffer, aligned to 16 bytes."""
-    k_major_only: bool = False
+from .instructions import MatrixInstruction
 
 
 @dataclass(frozen=True)
@@ -53,6 +39,9 @@ class DeviceCapabilities:
     matrix_instructions: tuple[MatrixInstruction, ...] = ()
     """The best first."""
     features: frozenset[str] = frozenset()
+
+    def matrix_instruction(self, name: str, dtype: DType) -> MatrixInstruction | None:
+        return next((each for each in self.matrix_instructions if (each.name, each.dtype) == (name, dtype)), None)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from ..ir.jamming import jammed
 from ..ir.nest import Kernel
 from ..ir.statements import Procedure
 from ..ir.target import Target
-from . import cpu, cpu_product, gpu, gpu_product, resident
-from .untiled import without_product
+from . import nests, resident
+from .emitter import Emitter
 
 __all__ = ["lower"]
 
@@ -17,7 +17,6 @@ def lower(kernel: Kernel, target: Target) -> Procedure:
     device = target.capabilities
     if kernel.repeat:
         return resident.lower(kernel, device)
-    if kernel.product and kernel.schedule.tile:
-        return gpu_product.lower(kernel) if device.gpu else cpu_product.lower(kernel)
-    kernel = without_product(jammed(kernel))
-    return gpu.lower(kernel, device) if device.gpu else cpu.lower(kernel)
+    kernel = jammed(kernel)
+    out = Emitter(kernel, 1 if device.gpu else kernel.schedule.lanes)
+    return out.procedure(nests.write(out, kernel, device))

@@ -65,8 +65,8 @@ class Rooms:
 
     def __init__(self, out: Emitter, device: DeviceCapabilities, blocks: int, block: Expr, thread: Expr) -> None:
         self.out, self.device, self.blocks, self.block, self.thread = out, device, blocks, block, thread
-        self._shared_bytes = device.shared_bytes * (9 if device.shuffle_width else 6) // 10
-        """What is left of it, beside the part that reductions and scans need."""
+        self.shared_bytes = device.shared_bytes * (9 if device.shuffle_width else 6) // 10
+        """What arrays and products' tiles may take, beside the part that reductions and scans need."""
         self._scratch_bytes = device.scratch_bytes if blocks <= device.units else 0
 
     def near(self, like: Array, in_team: bool, varies: bool) -> Place | None:
@@ -78,8 +78,7 @@ class Rooms:
             return Place(tuple(out.array(like.name, x, lanes, lanes=lanes) for x in dtypes), lane=lane, varies=varies)
         if in_team and self.device.gpu:
             size = like.size + -like.size % 4
-            if nbytes <= self._shared_bytes:
-                self._shared_bytes -= nbytes
+            if out.shared_bytes + nbytes <= self.shared_bytes:
                 return Place((out.array(like.name, like.dtype, size, "shared"),))
             if out.scratch_bytes + size * like.dtype.itemsize <= self._scratch_bytes:
                 return Place((out.scratch(like.name, like.dtype, size),))

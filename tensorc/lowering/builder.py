@@ -11,7 +11,7 @@ from ..ir import index
 from ..ir.dtypes import INDEX, DType, bool_
 from ..ir.nest import Array, Store, load
 from ..ir.scalar import TRUE, Expr, variable
-from ..ir.statements import Assign, Comment, Declare, For, If, Let, Statement, While, varying
+from ..ir.statements import Assign, Comment, Declare, For, If, Let, Statement, While, shared_bytes, varying
 from ..ir.walk import walk
 
 
@@ -86,6 +86,11 @@ class Builder:
         else:
             self.add(Declare(array, zeroed=zeroed))
         return array
+
+    @property
+    def shared_bytes(self) -> int:
+        """What has been declared so far."""
+        return shared_bytes(self._top)
 
     def put(self, array: Array, at: Expr, value: Expr, guard: Expr = TRUE) -> None:
         """Keep a register's value in a local array."""

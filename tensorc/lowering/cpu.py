@@ -9,7 +9,7 @@ from ..ir import index
 from ..ir.dtypes import INDEX
 from ..ir.nest import Array, Kernel, Once, Sweep, trips
 from ..ir.scalar import TRUE, Expr, variable
-from ..ir.statements import Procedure, first, permute, smaller
+from ..ir.statements import first, permute, smaller
 from ..ir.walk import walk
 from ..schedule.collapsing import joined
 from .accumulators import Totals
@@ -25,11 +25,6 @@ _STREAMS = 8
 _PAGE = 1024
 """Elements. Longer runs, and whole lines, need half as many streams."""
 _MANY_ROWS = 1024
-
-
-def lower(kernel: Kernel) -> Procedure:
-    out = Emitter(kernel, kernel.schedule.lanes)
-    return out.procedure(write(out, kernel))
 
 
 def write(out: Emitter, kernel: Kernel) -> int:

@@ -334,7 +334,7 @@ class Emitter(Builder):
 
 def _loop_variables(kernel: Kernel) -> list[Expr]:
     """Those that a stride is likeliest to equal come last."""
-    inner = [kernel.product.k] if kernel.product else [sweep.position for sweep in kernel.sweeps]
+    inner = [*(x.attr.position for x in kernel.dots), *(sweep.position for sweep in kernel.sweeps)]
     return [*kernel.axes[:-1], *inner, *kernel.axes[-1:]] if kernel.schedule.across else [*kernel.axes, *inner]
 
 

@@ -8,7 +8,7 @@ from ..ir import index
 from ..ir.dtypes import INDEX
 from ..ir.nest import Array, Kernel, Sweep
 from ..ir.scalar import TRUE, Expr, variable
-from ..ir.statements import BLOCK, THREAD, Procedure, smaller
+from ..ir.statements import BLOCK, THREAD, smaller
 from ..ir.target import DeviceCapabilities
 from ..ir.walk import walk
 from . import gpu_tiles
@@ -20,11 +20,6 @@ from .scanner import Scanner
 from .team import Team
 from .tile_scan import TileScan
 from .vectors import Vectors, row_skew, row_span
-
-
-def lower(kernel: Kernel, device: DeviceCapabilities) -> Procedure:
-    out = Emitter(kernel)
-    return out.procedure(write(out, kernel, device))
 
 
 def write(out: Emitter, kernel: Kernel, device: DeviceCapabilities) -> int:

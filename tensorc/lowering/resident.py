@@ -21,10 +21,9 @@ from ..ir.scalar import TRUE, Expr, constant, variable
 from ..ir.statements import BLOCK, THREAD, Barrier, For, Procedure
 from ..ir.target import DeviceCapabilities
 from ..schedule.loop_cost import varying
-from . import cpu, gpu, serial
+from . import cpu, nests, serial
 from .allocation import Place, Rooms, relocated
 from .emitter import Emitter
-from .untiled import without_product
 
 Places = Mapping[Array, Place]
 
@@ -189,9 +188,8 @@ class _Writer:
         self._order(places, in_team)
         if kernel.repeat:
             return self._loop(kernel, places, in_team)
-        kernel = without_product(kernel)
         if not in_team or _is_serial(kernel, self.device):
-            self._schedule(kernel, "thread")  # which has no choice to make, but every pass is shown it
+            self._schedule(kernel, "thread", 0)  # which has no choice to make, but every pass is shown it
             varies = any(place.varies for place in given)
             moved = relocated(kernel, places, self.thread.eq(0) if in_team and self.device.gpu else TRUE)
             if kernel.is_copy and not kernel.axes:
@@ -201,12 +199,9 @@ class _Writer:
                     return out.write(moved.stores)
             with out.within(moved), self._lanes_if(varies), self._alone(moved, in_team):
                 serial.write(out, moved, lambda like: self.rooms.new(like, False, varies))
-        elif self.device.gpu:
-            self._in_block(self._schedule(relocated(kernel, places).scheduled(threads=self.threads), "team"))
         else:
-            moved = self._schedule(relocated(kernel, places), "team")
-            with out.within(moved, moved.schedule.lanes):
-                cpu.write(out, moved)
+            spare = max(self.rooms.shared_bytes - out.shared_bytes, 0)
+            self._in_team(self._schedule(relocated(kernel, places).scheduled(threads=self.threads), "team", spare))
 
     @contextlib.contextmanager
     def _lanes_if(self, varies: bool) -> Iterator[None]:
@@ -219,18 +214,18 @@ class _Writer:
         skips = in_team and self.device.gpu and not any(store.array.space == "private" for store in kernel.stores)
         return self.out.when(THREAD.eq(0) if skips else TRUE)
 
-    def _in_block(self, kernel: Kernel) -> None:
-        out, passes = self.out, gpu.blocks(kernel)
-        schedule, warp = kernel.schedule, self.device.shuffle_width
-        with out.within(kernel):
-            if passes == 1 and kernel.sweeps and schedule.row_threads <= warp and self.threads > 4 * warp:
+    def _in_team(self, kernel: Kernel) -> None:
+        out, device, turns = self.out, self.device, nests.turns(kernel, self.device)
+        schedule, warp = kernel.schedule, device.shuffle_width
+        with out.within(kernel, 1 if device.gpu else schedule.lanes):
+            if turns == 1 and kernel.sweeps and schedule.row_threads <= warp and self.threads > 4 * warp:
                 return self._in_first_warps(kernel)
-            if passes == 1:
-                gpu.write(out, kernel, self.device)
+            if turns == 1:
+                nests.write(out, kernel, device)
                 return None
-            with out.loop("turn", 0, out.size("turns", passes)) as out.task:
-                gpu.write(out, kernel, self.device)
-                if kernel.schedule.row_threads > self.device.shuffle_width:
+            with out.loop("turn", 0, out.size("turns", turns)) as out.task:
+                nests.write(out, kernel, device)
+                if device.gpu and schedule.row_threads > warp:
                     out.add(Barrier())
 
     def _in_first_warps(self, kernel: Kernel) -> None:
@@ -239,7 +234,7 @@ class _Writer:
         variables = [store.array for store in kernel.stores if store.array.is_variable]
         told = [out.array("told", x.dtype.storage.register, 1, "shared") for x in variables]
         with out.when(math.ceil(kernel.rows * kernel.schedule.row_threads / warp) * warp > THREAD):
-            gpu.write(out, kernel, self.device)
+            nests.write(out, kernel, self.device)
             for own, shared in zip(variables, told):
                 out.put(shared, index.ZERO, load(own, index.ZERO), THREAD.eq(0))
         if variables:
@@ -250,7 +245,7 @@ class _Writer:
     def _loop(self, kernel: Kernel, wholes: Places, in_team: bool) -> None:
         out, device = self.out, self.device
         shared = kernel.scheduled(across=False, threads=self.threads, row_threads=self.threads)
-        schedule = self._schedule(shared, "team" if in_team and kernel.rows > 1 else "thread").schedule
+        schedule = self._schedule(shared, "team" if in_team and kernel.rows > 1 else "thread", 0).schedule
         if kernel.rows == 1:
             with out.within(kernel):
                 return self.row(kernel, wholes, in_team)

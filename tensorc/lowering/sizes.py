@@ -13,6 +13,7 @@ _EXTENT_NAMES = {
     "row": "rows",
     "replica": "replicas",
     "j": "length",
+    "d": "width",
     "q": "terms",
     "batch": "batches",
     "m": "M",
@@ -24,7 +25,7 @@ _EXTENT_NAMES = {
 class Sizes:
     def __init__(self, variables: Iterable[Expr]) -> None:
         self.values: dict[Expr, int] = {}
-        self._extents: dict[Expr, Expr] = {}
+        self._extents: dict[tuple[str, int], Expr] = {}
         self._numbers: dict[int, Expr] = {}
         self.literal_up_to = 1
         """Larger numbers are arguments."""
@@ -46,10 +47,11 @@ class Sizes:
     def extent(self, var: Expr) -> Expr:
         if 1 < index.extent(var) <= self.literal_up_to:
             return index.literal(index.extent(var))
-        if var not in self._extents:
-            role = re.sub("^[a-z]+", lambda word: _EXTENT_NAMES.get(word[0], f"{word[0]}_count"), var.attr[0])
-            self._extents[var] = self.new(role, index.extent(var))
-        return self._extents[var]
+        name, extent = key = var.attr[:2]
+        if key not in self._extents:
+            role = re.sub("^[a-z]+", lambda word: _EXTENT_NAMES.get(word[0], f"{word[0]}_count"), name)
+            self._extents[key] = self.new(role, extent)
+        return self._extents[key]
 
     def number(self, role: str, value: int) -> Expr:
         """`value`, as the extent or the earlier number that equals it if there is one. The smallest stay literal."""

@@ -14,7 +14,20 @@ from dataclasses import dataclass
 from ..ir.dtypes import DType
 from ..ir.nest import Array, Store
 from ..ir.scalar import Expr, Routine
-from ..ir.statements import Assign, Block, Copy, For, If, Let, Scope, Statement, While
+from ..ir.statements import (
+    Assign,
+    Block,
+    Copy,
+    For,
+    If,
+    Let,
+    LoadFragment,
+    MultiplyFragments,
+    Scope,
+    Statement,
+    StoreFragment,
+    While,
+)
 from ..ir.walk import walk
 
 TASK_BUDGET, BLOCK_BUDGET = 12_000, 40_000
@@ -99,6 +112,10 @@ def _exprs(statement: Statement) -> tuple[Expr, ...]:
 def _accesses(statement: Statement, exprs: Iterable[Expr]) -> list[tuple[Array, Expr]]:
     if isinstance(statement, Copy):
         return [(statement.target, statement.target_at), (statement.source, statement.source_at)]
+    if isinstance(statement, MultiplyFragments):
+        return [fragment[:2] for fragment in (statement.sums, statement.a, statement.b)]
+    if isinstance(statement, (LoadFragment, StoreFragment)):
+        return [(statement.into if isinstance(statement, LoadFragment) else statement.sums)[:2]]
     stored = [(statement.array, statement.at)] if isinstance(statement, Store) else []
     return stored + [(x.attr[0], x.args[0]) for x in walk(exprs) if x.op == "load"]
 

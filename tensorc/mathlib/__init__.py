@@ -6,6 +6,6 @@ A routine that has a C library function's name means that function, and a render
 
 from . import table  # noqa: F401 - it defines the operations
 from .conversions import Value, decode, encode, literal, round_to
-from .operations import apply, is_rounded, multiply_add
+from .operations import add_terms, apply, is_rounded, multiply_add
 
-__all__ = ["Value", "apply", "decode", "encode", "is_rounded", "literal", "multiply_add", "round_to"]
+__all__ = ["Value", "add_terms", "apply", "decode", "encode", "is_rounded", "literal", "multiply_add", "round_to"]

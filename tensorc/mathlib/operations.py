@@ -102,6 +102,11 @@ def approximable(precise: Routine) -> Routine:
     return Routine(f"fast_{precise.name}", lambda x: precise(x))
 
 
+def add_terms(a: Expr, b: Expr) -> Expr:
+    """Join two parts of a contraction's sum."""
+    return a | b if a.dtype is bool_ else a + b
+
+
 def multiply_add(a: Value, b: Value, total: Value) -> Value:
     """One step of a contraction."""
     if len(total) == 2:

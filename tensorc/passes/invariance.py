@@ -61,7 +61,7 @@ def with_fixed_order(subject: Graph, device: DeviceCapabilities) -> Graph:
 def regroups(kernel: Kernel, device: DeviceCapabilities) -> bool:
     """Whether its schedule adds a product's terms otherwise than `_chains` does."""
     schedule = kernel.schedule
-    if kernel.product is None or kernel.product.dtype.kind not in "fc":
+    if not any(x.attr.dtype.kind in "fc" for x in kernel.dots):
         return False
     plain = Schedule(**{name: getattr(schedule, name) for name in _HARMLESS})
     return schedule != plain or not schedule.tile or not (device.gpu or schedule.tile[2] == _K_TILE)

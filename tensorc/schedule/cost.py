@@ -42,8 +42,8 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
     """Seconds. Memory and arithmetic add up, since they never overlap fully and a gain in either should count."""
     if kernel.repeat:
         return loop_cost.step_seconds(kernel, device)
-    if kernel.product and kernel.schedule.tile:
-        return max(product_cost.seconds(kernel, kernel.product, device), _LEAST_SECONDS / 4)
+    if kernel.dots and kernel.schedule.tile:
+        return max(product_cost.seconds(kernel, device), _LEAST_SECONDS / 4)
     kernel = jammed(kernel)
     kernel = joined(kernel) if kernel.schedule.joined else kernel
     schedule = kernel.schedule
@@ -52,7 +52,7 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
     extent = max((index.extent(var) for var in along), default=1)
     work = sum(trips(x.free) * instructions([x]) for x in kernel.exprs)
     work += elements * round(1 + sum(_scanning(scan, schedule, device) for scan in kernel.scans))
-    work += 2 * math.prod(kernel.product.shape) if kernel.product else 0
+    work += 2 * kernel.terms
     width = (1 if schedule.across else schedule.row_threads) if device.gpu else schedule.lanes
     joining = 0 if schedule.across else 4 * len(kernel.sweeps) * width * math.log2(2 * width)
     issued = work * math.ceil(extent / width) * width / extent + kernel.rows * joining
@@ -80,8 +80,7 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
             reach = min(64, array.dtype.itemsize * max(abs(step or 64) for step in steps))
             traffic += count * reach * min(1, kernel.length / 64)
             issued += count * (4 if device.gpu else device.vector_bytes / 4)
-    if kernel.product:
-        traffic += math.prod(kernel.product.shape) * kernel.product.dtype.itemsize
+    traffic += sum(trips({*kernel.axes, *x.free, x.attr.position}) * x.attr.dtype.itemsize for x in kernel.dots)
 
     if device.gpu:
         blocks = math.ceil(kernel.length / (width * schedule.lanes * schedule.unroll)) if schedule.chained else 1

@@ -31,9 +31,10 @@ class InLoopScheduler:
     number: int | None = None
     """Where to record what it decides, and as about which of the plan's kernels."""
 
-    def __call__(self, kernel: Kernel, scope: str) -> Kernel:
+    def __call__(self, kernel: Kernel, scope: str, shared_bytes: int) -> Kernel:
         """Each pass in turn may improve on the schedule so far. A tie goes to the suggestion."""
-        search = Search(PassManager(dataclasses.replace(self.target, scope=scope), self.options))
+        device = dataclasses.replace(self.target.capabilities, shared_bytes=shared_bytes)
+        search = Search(PassManager(Target(self.target.name, device, scope), self.options))
         seconds = functools.cache(lambda schedule: search.seconds(kernel.scheduled(**vars(schedule))))
         for suggester in self.passes:
             if legal := list(self._legal(search.manager, suggester, kernel)):

@@ -61,7 +61,7 @@ def _work(kernel: Kernel) -> int:
     if kernel.repeat:
         return kernel.rows * _INNER_STEPS * (1 + sum(_work(call.kernel) for call in kernel.repeat.body))
     steps = sum(function_instructions(scan.step) for scan in kernel.scans) + 2
-    products = 2 * math.prod(kernel.product.shape) if kernel.product else 0
+    products = 2 * kernel.terms
     return sum(trips(x.free) * instructions([x]) for x in kernel.exprs) + kernel.rows * kernel.length * steps + products
 
 

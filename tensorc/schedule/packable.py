@@ -17,7 +17,7 @@ REUSE = 16
 
 def packable(kernel: Kernel) -> dict[Expr, Expr]:
     """Each load, and the variable that the lanes follow in it."""
-    if kernel.product or kernel.repeat or kernel.in_order or len(kernel.axes) < 1 + kernel.schedule.across:
+    if kernel.dots or kernel.repeat or kernel.in_order or len(kernel.axes) < 1 + kernel.schedule.across:
         return {}
     lanes = kernel.axes[-1:] if kernel.schedule.across else [sweep.position for sweep in kernel.sweeps]
     loads = (x for x in kernel.exprs if x.op == "load" and x.args[1] is TRUE and not x.attr[0].written)

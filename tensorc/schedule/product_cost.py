@@ -1,13 +1,15 @@
-"""A tiled product's time and shared memory. A GPU takes its tiles in whole turns, one on each multiprocessor."""
+"""The time and shared memory of tiled products. A GPU takes its tiles in whole turns, one on each multiprocessor."""
 
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
-from ..ir.dtypes import DType
-from ..ir.nest import Kernel, Product
-from ..ir.schedule import Schedule
+from ..ir import index
+from ..ir.instructions import MatrixInstruction
+from ..ir.nest import Kernel
 from ..ir.target import DeviceCapabilities
+from ..ir.tiles import carried_width, tile_counts, tiled
 from ..ir.walk import walk
 from .instructions import instructions
 
@@ -15,57 +17,69 @@ _K_TILE_SECONDS = 0.3e-6
 """The least that a block takes for one k-tile, since it waits for its loads."""
 
 
-def seconds(kernel: Kernel, product: Product, device: DeviceCapabilities) -> float:
-    schedule, (batch, m, n, k) = kernel.schedule, product.shape
-    (tile_m, tile_n, _), (rows, columns) = schedule.tile, schedule.registers
-    tiles = batch * math.ceil(m / (tile_m * schedule.cluster)) * schedule.cluster * math.ceil(n / tile_n)
-    moving = kernel.bytes / device.bandwidth
-    if device.gpu and schedule.instruction == "fma":
-        return _by_multiply_adds(kernel, product, math.ceil(tiles / device.units), device) + moving
-    rates = {each.name: each.flops for each in device.matrix_instructions if each.dtype is product.dtype}
-    rate = rates.get(schedule.instruction, device.flops)
-    if schedule.instruction == "fma":
-        rate /= 1 + (1 if schedule.staged else 3) * (rows * schedule.lanes + columns) / (rows * columns)
-    arithmetic = 2 * tile_m * tile_n * k * product.dtype.parts**2 / rate
+class _Multiplication(NamedTuple):
+    """A loop over k that a block or a task runs so many `times`, into a tile of this `width`."""
+
+    width: int
+    k: int
+    times: int = 1
+
+
+def _multiplications(kernel: Kernel, instruction: MatrixInstruction | None, gpu: bool) -> list[_Multiplication]:
+    nest, width = tiled(kernel), kernel.schedule.tile[1]
+    times = math.ceil(index.extent(nest.n) / width) if nest.is_swept else 1
+    own = _Multiplication(width * len(nest.products), nest.products[0].shape[3], times)
+    if not nest.carried:
+        return [own]
+    carried = carried_width(kernel, instruction) if gpu else nest.carried[0].shape[2]
+    return [own, _Multiplication(carried * len(nest.carried), min(width, index.extent(nest.n)), times)]
+
+
+def seconds(kernel: Kernel, device: DeviceCapabilities) -> float:
+    schedule, nest = kernel.schedule, tiled(kernel)
+    (tile_m, tile_n, _), (rows, columns), dtype = schedule.tile, schedule.registers, nest.products[0].dtype
+    (batch, down, across), instruction = tile_counts(kernel), device.matrix_instruction(schedule.instruction, dtype)
+    tiles = batch * math.ceil(down / schedule.cluster) * schedule.cluster * across
+    turns, moving = math.ceil(tiles / device.units), kernel.bytes / device.bandwidth
+    steps = _multiplications(kernel, instruction, device.gpu)
+    if device.gpu and instruction is None:
+        return sum(_by_multiply_adds(kernel, step, turns, device) for step in steps) + moving
+    spare = (1 if schedule.staged else 3) * (rows * schedule.lanes + columns) / (rows * columns)
+    rate = instruction.flops if instruction else device.flops / (1 + spare * (not nest.is_swept))
+    arithmetic = sum(2 * tile_m * x.width * x.k * x.times for x in steps) * dtype.parts**2 / rate
     # Tiles that run together share their operands through the cache, which is several times as fast as memory.
-    loading = (tile_m + tile_n / schedule.cluster) * k * product.dtype.itemsize / (3 * device.bandwidth)
+    loaded = sum((tile_m + x.width / schedule.cluster) * x.k * x.times for x in steps)
+    each = arithmetic + loaded * dtype.itemsize / (3 * device.bandwidth)
     if not device.gpu:
-        return max(tiles, 1) * (arithmetic + loading) + moving
-    turns, each = math.ceil(tiles / device.units), arithmetic + loading
-    ending = 2 * tile_m * tile_n * instructions(walk(x for store in kernel.stores for x in store.value)) / device.flops
+        return max(tiles, 1) * each + moving
+    roots = [
+        *nest.folds,
+        *(x for product in nest.carried for x in product.a),
+        *(x for y in nest.stores for x in y.value),
+    ]
+    elementwise = instructions(walk(roots, stop=lambda x: x.op == "pick"))
+    ending = 2 * tile_m * tile_n * steps[0].times * elementwise / device.flops
     if schedule.pipeline > 2 and 4 * rows == tile_m:  # each half of a block ends a tile while the other multiplies
         return device.units * (turns * max(each, each / 2 + ending) + 2 * ending) + moving
     return device.units * turns * (each + ending) + moving
 
 
-def _by_multiply_adds(kernel: Kernel, product: Product, turns: int, device: DeviceCapabilities) -> float:
+def _by_multiply_adds(kernel: Kernel, step: _Multiplication, turns: int, device: DeviceCapabilities) -> float:
     """Reading a thread's operands, and staging the block's, add to each multiply-add. The weights fit an H100."""
     schedule = kernel.schedule
-    (tile_m, tile_n, depth), (rows, columns) = schedule.tile, schedule.registers
-    k_tiles = math.ceil(product.shape[3] / depth)
+    (tile_m, tile_n, depth), rows = schedule.tile, schedule.registers[0]
+    columns, k_tiles = schedule.registers[1] * step.width / tile_n, math.ceil(step.k / depth)
     reading = (0.6 if schedule.staged else 8) * (rows + columns) / (rows * columns)
-    staging = 6 * (tile_m + tile_n) / (tile_m * tile_n)
-    terms = tile_m * tile_n * (k_tiles * depth + 4 * schedule.row_threads) * product.dtype.parts**2
+    staging = 6 * (tile_m + step.width) / (tile_m * step.width)
+    terms = tile_m * step.width * (k_tiles * depth + 4 * schedule.row_threads) * kernel.dots[0].attr.dtype.parts ** 2
     busy = turns * device.units * 2 * terms * (1 + reading + staging) / device.flops
     waves = math.ceil(turns * schedule.threads / (512 if rows * columns >= 32 else 1024))
-    return math.hypot(busy, waves * k_tiles * _K_TILE_SECONDS)
+    return step.times * math.hypot(busy, waves * k_tiles * _K_TILE_SECONDS)
 
 
-def tile_pitch(length: int, dtype: DType) -> int:
-    """The lines of a tile are padded, so that its columns fall in different banks."""
-    return length + max(16 // dtype.itemsize, 4)
-
-
-def shared_bytes(kernel: Kernel) -> int:
-    """What a product by multiply-adds declares, if its tiles are staged."""
-    assert kernel.product is not None
-    schedule, dtype = kernel.schedule, kernel.product.total[0].dtype
-    *sides, depth = schedule.tile
-    tiles = schedule.pipeline * depth * sum(tile_pitch(side, dtype) for side in sides)
-    joined = rows_joined_at_once(schedule) * schedule.registers[1] * schedule.threads * (schedule.row_threads > 1)
-    return (tiles + joined) * max(dtype.itemsize, 4) * len(kernel.product.total)
-
-
-def rows_joined_at_once(schedule: Schedule) -> int:
-    """Of each thread's sums, where teams share k. One team finishes each of these rows."""
-    return math.gcd(schedule.registers[0], schedule.row_threads, 4)
+def register_words(kernel: Kernel, instruction: MatrixInstruction | None = None) -> int:
+    """What the sums take of each GPU thread's registers."""
+    nest, schedule = tiled(kernel), kernel.schedule
+    columns = sum(x.width for x in _multiplications(kernel, instruction, gpu=True))
+    words = sum(max(x.dtype.itemsize // 4, 1) for x in nest.products[0].total)
+    return schedule.tile[0] * columns * words * schedule.row_threads // schedule.threads

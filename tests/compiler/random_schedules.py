@@ -50,7 +50,7 @@ class RandomSchedules(tc.Suggester):
         if device.gpu:
             steps += [{"row_threads": team, "threads": team * pick(COUNTS)}, {"row_threads": team, "threads": team}]
             steps += [{"threads": pick([*SIDES, 128, 256])}]
-        if kernel.product:
+        if kernel.dots:
             steps += [self.product_tile(device)] * 3
             return pick(steps)
         steps += [{"registers": (pick(COUNTS[:8]), pick(COUNTS[:5]))}]

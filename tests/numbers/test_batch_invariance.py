@@ -222,7 +222,7 @@ def test_a_users_schedule_cannot_regroup_a_product(compiled):
         name = "regrouping"
 
         def suggest(self, kernel, target):
-            if isinstance(kernel, tc.Kernel) and kernel.product:
+            if isinstance(kernel, tc.Kernel) and kernel.dots:
                 changes = teams if target.capabilities.gpu else {"tile": (*kernel.schedule.tile[:2], 512)}
                 yield tc.Suggestion("another grouping", lambda: kernel.scheduled(**changes), 1000)
 

@@ -90,7 +90,7 @@ def _outline(kernel: Kernel) -> Any:
     loops = [
         *kernel.axes,
         *(sweep.position for sweep in kernel.sweeps),
-        *([kernel.product.k] if kernel.product else ()),
+        *(x.attr.position for x in kernel.dots),
     ]
     strides = sorted({repr([index.stride(at, var) for var in loops]) for _, at in kernel.accesses})
     scans = [(scan.reverse, function_instructions(scan.step)) for scan in kernel.scans]

@@ -79,7 +79,7 @@ class Tuner:
 
     def run(self, options: Options) -> Record:
         kernel, target = self._command.kernel, self._device.target
-        work = math.prod(kernel.product.shape) if kernel.product else kernel.rows * kernel.length
+        work = kernel.terms or kernel.rows * kernel.length
         if work < _LEAST_WORK and not kernel.repeat:
             return Record(kernel, 0, 0, 0)
         field = [kernel, *suggested(kernel, target, options), *neighbours(kernel, target, options)]

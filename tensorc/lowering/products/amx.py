@@ -1,4 +1,4 @@
-"""bfloat16 products on Intel AMX: the tasks of `cpu_product`, with operands packed as the tile registers take them.
+"""bfloat16 products on Intel AMX: with operands packed as the tile registers take them.
 
 `a` is packed in rows. `b` is packed in panels of 16 columns, whose words each hold the elements of two successive k.
 Both are padded with zeros to a whole step of k. The renderer spells three operations:
@@ -14,24 +14,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from .. import mathlib
-from ..ir import index
-from ..ir.dtypes import bfloat16, bool_, int32, uint32
-from ..ir.nest import Array, Kernel, Store, runs_along
-from ..ir.scalar import TRUE, Expr, constant, make, select
-from ..ir.statements import Copy, Procedure, smaller
-from ..ir.walk import walk
-from .cpu_product import Tiles
-from .transposing import Squares
+from ... import mathlib
+from ...ir import index
+from ...ir.dtypes import bfloat16, bool_, int32, uint32
+from ...ir.nest import Array, Store, runs_along
+from ...ir.scalar import TRUE, Expr, constant, make, select
+from ...ir.statements import Copy, smaller
+from ...ir.walk import walk
+from ..transposing import Squares
+from .multiplier import Multiplier
 
 _STEP = 32
 """The k of one instruction."""
 _Read = Callable[[Expr], Expr]
 """Gives an operand's bits, a vector of them, on one line."""
-
-
-def lower(kernel: Kernel) -> Procedure:
-    return _AmxTiles(kernel).procedure()
 
 
 def _stored_along(value: Expr, var: Expr) -> tuple[Array, Expr] | None:
@@ -42,33 +38,35 @@ def _stored_along(value: Expr, var: Expr) -> tuple[Array, Expr] | None:
     return (bits.attr[0], bits.args[0]) if index.stride(bits.args[0], var) == 1 else None
 
 
-class _AmxTiles(Tiles):
-    def __init__(self, kernel: Kernel) -> None:
-        # Each pitch has a spare cache line, so that a tile's rows fall into different sets.
-        super().__init__(kernel, padding=16)
+class AmxMultiplier(Multiplier):
+    padding = 16  # each pitch has a spare cache line, so that a tile's rows fall into different sets
+
+    def _make_room(self) -> None:
         self.a_pitch, self.b_pitch = self.depth + 32, self.depth * 8 + 16
         self.packed_a = self.out.scratch("packed_a", bfloat16, self.rows * self.a_pitch)
         self.packed_b = self.out.scratch("packed_b", uint32, self.tile_n // 16 * self.b_pitch)
         self.on_tiles = self.out.mutable("on_tiles", make("tiles_ready", (), bool_), varies=False)
         """Once it is false it stays so, since the sums may then be subnormal."""
         self.padded = index.ZERO
-        """The slab's k, in whole steps."""
+        """The k-tile's k, in whole steps."""
 
-    def _pack_b(self, slab: Expr, slab_end: Expr, start: Expr, end: Expr) -> None:
+    def _begin(self, k_start: Expr, k_end: Expr) -> None:
+        self.padded = self.out.let("padded_k", (k_end - k_start + (_STEP - 1)) // _STEP * _STEP)
+
+    def _pack_b(self, k_start: Expr, k_end: Expr, start: Expr, end: Expr) -> None:
         out, product = self.out, self.product
-        self.padded = out.let("padded_k", (slab_end - slab + (_STEP - 1)) // _STEP * _STEP)
         panels = out.let("panels", (end - start + (self.columns - 1)) // self.columns * 2)
 
         def copy(read: _Read, panel: Expr, pair: Expr) -> None:
             halves = []
-            for role, k in (("even", slab + pair * 2), ("odd", slab + pair * 2 + 1)):
-                halves.append(out.let(role, select(k < slab_end, read(k), constant(0, int32)).bitcast(uint32)))
+            for role, k in (("even", k_start + pair * 2), ("odd", k_start + pair * 2 + 1)):
+                halves.append(out.let(role, select(k < k_end, read(k), constant(0, int32)).bitcast(uint32)))
             out.put(self.packed_b, panel * self.b_pitch + pair * 16 + self.lane, halves[0] & 0xFFFF | halves[1] << 16)
 
         out.comment("pack b into panels of 16 columns, two k to a word")
         if runs_along(product.b, product.k) and not runs_along(product.b, product.n):
             with out.loop("panel", 0, panels) as panel, out.loop("first_pair", 0, self.padded // 2, 8) as first:
-                read = self._transposed(product.b[0], product.n, start + panel * 16, end, slab + first * 2, slab_end)
+                read = self._transposed(product.b[0], product.n, start + panel * 16, end, k_start + first * 2, k_end)
                 with out.loop("pair", first, first + 8) as pair:
                     copy(read, panel, pair)
         else:
@@ -76,35 +74,35 @@ class _AmxTiles(Tiles):
             with out.loop("pair", 0, self.padded // 2) as pair:
                 for low, high, stop in ((index.ZERO, whole, None), (whole, panels, end)):
                     with out.loop("panel", low, high) as panel:
-                        copy(self._straight(product.b[0], product.n, start + panel * 16, stop, slab_end), panel, pair)
+                        copy(self._straight(product.b[0], product.n, start + panel * 16, stop, k_end), panel, pair)
         self._check(self.packed_b, panels, self.b_pitch, self.padded * 8)
 
-    def _pack_a(self, top: Expr, m_end: Expr, slab: Expr, slab_end: Expr) -> None:
+    def _pack_a(self, top: Expr, m_end: Expr, k_start: Expr, k_end: Expr) -> None:
         out, product = self.out, self.product
 
         def copy(read: _Read, row: Expr, k: Expr, is_whole: bool = False) -> None:
             bits = read(top + row)
-            inside = TRUE if is_whole else self.lane < slab_end - slab - k
+            inside = TRUE if is_whole else self.lane < k_end - k_start - k
             out.put(self.packed_a, row * self.a_pitch + k + self.lane, select(inside, bits, constant(0, int32)))
 
         out.comment(f"pack {self.rows} rows of a; the sums of those past the last are not used")
         if runs_along(product.a, product.m) and not runs_along(product.a, product.k):
             with out.loop("depth", 0, self.padded, 16) as k, out.loop("first_row", 0, self.rows, 16) as first:
-                read = self._transposed(product.a[0], product.k, slab + k, slab_end, top + first, m_end)
+                read = self._transposed(product.a[0], product.k, k_start + k, k_end, top + first, m_end)
                 with out.loop("row", first, first + 16) as row:
                     copy(read, row, k)
         else:
-            whole = out.let("whole_k", (slab_end - slab) // 16 * 16)
+            whole = out.let("whole_k", (k_end - k_start) // 16 * 16)
             with out.loop("row", 0, self.rows) as row:
                 with out.loop("depth", 0, whole, 16) as k:
                     if stored := _stored_along(product.a[0], product.k):
                         out.bind(product.m, out.let("m", smaller(top + row, m_end - 1)))
-                        out.bind(product.k, slab + k)
+                        out.bind(product.k, k_start + k)
                         out.add(Copy(self.packed_a, row * self.a_pitch + k, stored[0], out.value(stored[1]), 16))
                     else:
-                        copy(self._straight(product.a[0], product.k, slab + k, None, m_end), row, k, is_whole=True)
+                        copy(self._straight(product.a[0], product.k, k_start + k, None, m_end), row, k, is_whole=True)
                 with out.loop("depth", whole, self.padded, 16) as k:
-                    copy(self._straight(product.a[0], product.k, slab + k, slab_end, m_end), row, k)
+                    copy(self._straight(product.a[0], product.k, k_start + k, k_end, m_end), row, k)
         self._check(self.packed_a, index.literal(self.rows), self.a_pitch, self.padded)
 
     def _straight(
@@ -141,9 +139,9 @@ class _AmxTiles(Tiles):
         has_tiny = make("has_tiny", (lines, index.literal(pitch), length), bool_, packed)
         self.out.assign([self.on_tiles], [self.on_tiles & ~has_tiny])
 
-    def _multiply(self, panel: Expr, slab: Expr, slab_end: Expr, sums_start: Expr) -> None:
+    def _multiply(self, panel: Expr, k_start: Expr, k_end: Expr, sums_start: Expr) -> None:
         """Its args: where the panels start, the pitches of a, b and the sums, k, whether to add, and whether on AMX."""
         pitches = index.literal(self.a_pitch), index.literal(self.b_pitch), self.width
-        args = panel // 16 * self.b_pitch, *pitches, self.padded, slab > 0, self.on_tiles
+        args = panel // 16 * self.b_pitch, *pitches, self.padded, k_start > 0, self.on_tiles
         sums = make("tile_product", args, self.dtype, (self.packed_a, self.packed_b))
         self.out.add(Store(self.sums[0], sums_start + panel, (sums,)))

@@ -1,0 +1,164 @@
+"""A GPU block's tiles. Their sums stay in its threads' registers, and their operands pass through shared memory."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+from ... import mathlib
+from ...ir import index
+from ...ir.dtypes import DType
+from ...ir.nest import Array, Kernel, Value
+from ...ir.scalar import TRUE, Expr
+from ...ir.schedule import Schedule
+from ...ir.statements import THREAD, Barrier, smaller
+from ...ir.target import DeviceCapabilities
+from ...ir.tiles import Product, carried_width
+from ..accumulators import Totals
+from ..emitter import Emitter
+from ..team import Team
+from .fragments import Fragments, OpaqueFragments
+from .layouts import Sums, ThreadLayout
+from .multiply_adds import MultiplyAdds
+from .staging import KTiles, SharedTile, StagedOperand
+from .tiles import Tiles
+
+
+class BlockTiles(Tiles):
+    def __init__(self, out: Emitter, kernel: Kernel, device: DeviceCapabilities) -> None:
+        super().__init__(out, kernel, device)
+        self.layout: ThreadLayout
+        if self.instruction is None:
+            self.layout = MultiplyAdds(out, self.schedule, in_lines=self.nest.is_swept)
+        else:
+            self.layout = (Fragments if self.instruction.layouts else OpaqueFragments)(
+                out, self.schedule, self.instruction
+            )
+        self.row_slots, self.start = self.layout.rows, index.ZERO
+        self.sums: list[Sums] = []
+        self._element_at = index.ZERO, index.ZERO
+        """The row and column of the tile that are bound."""
+        if self.nest.is_swept:
+            width = carried_width(kernel, self.instruction) if self.nest.carried else 0
+            self.carried = {x: self.layout.sums(x, width, "carried") for x in self.nest.carried}
+            self.operands = {x: self._operand(x) for x in self.nest.carried}
+            sharing = Schedule(across=False, threads=self.schedule.threads, row_threads=self.layout.sharers)
+            self.team = Team(out, sharing, device)
+
+    def stored(self, product: Product, value: Value) -> Value:
+        """Matrix instructions take their operands as memory has them."""
+        return tuple(mathlib.encode(x, product.dtype) for x in value) if self.instruction else value
+
+    def _element(self, product: Product) -> DType:
+        return product.dtype.storage if self.instruction else product.total[0].dtype
+
+    def _operand(self, product: Product) -> SharedTile:
+        height, width, _ = self.schedule.tile
+        parts, is_k_major = len(product.a), self.instruction is not None
+        return SharedTile(self.out, "operand", self._element(product), parts, (height, width), is_k_major)
+
+    def _staged(self, name: str, product: Product, side: int, start: Expr, size: int) -> StagedOperand:
+        value, outer = self.stored(product, (product.a, product.b)[side]), (product.m, product.n)[side]
+        any_layout = self.instruction is not None
+        return StagedOperand(self.out, name, product.k, value, self._element(product), outer, start, size, any_layout)
+
+    def multiply(self, start: Expr) -> None:
+        """Products that have an operand in common stage it once."""
+        products, (height, width, _) = self.nest.products, self.schedule.tile
+        self.start, self.sums = start, [self.layout.sums(x, width, "totals") for x in products]
+        if not self.schedule.staged:
+            assert isinstance(self.layout, MultiplyAdds)
+            return self.layout.multiply_in_place(self.sums, self.top, start)
+        a_tiles = {a: self._staged("a", x, 0, self.top, height) for a, x in {x.a: x for x in products}.items()}
+        b_tiles = {b: self._staged("b", x, 1, start, width) for b, x in {x.b: x for x in products}.items()}
+        with KTiles(self.out, products[0].k, [*a_tiles.values(), *b_tiles.values()]).loop(self._repeats):
+            self.layout.multiply([(x, a_tiles[x.product.a], b_tiles[x.product.b]) for x in self.sums])
+        return None
+
+    @property
+    def _repeats(self) -> bool:
+        """Whether the block stages operands again afterwards."""
+        return self.nest.is_swept or self.out.seats is not None
+
+    def multiply_and_store(self) -> None:
+        self.multiply(self.left)
+        self.out.comment("the epilogue")
+        self.layout.store(self.sums, self.nest.stores, self.top, self.left)
+
+    def _bind(self, var: Expr, value: Expr, side: int) -> Expr:
+        """Returns whether it is inside."""
+        out = self.out
+        value, is_even = out.let(var.attr[0], value), index.extent(var) % side == 0 and not out.serves_any_length
+        inside = TRUE if is_even else out.let("inside", value < out.extent(var))
+        out.bind(var, value, inside)
+        return inside
+
+    def each_row(self, body: Callable[[Expr], None]) -> None:
+        with self.out.assuming(), self.out.unrolled("row", self.layout.rows) as row:
+            self._bind(self.nest.m, self.top + self.layout.row(row), self.schedule.tile[0])
+            body(row)
+
+    @contextlib.contextmanager
+    def columns(self, row: Expr, exprs: Sequence[Expr]) -> Iterator[tuple[Expr, Expr]]:
+        out = self.out
+        with out.assuming(), out.unrolled("column", self.sums[0].columns) as column:
+            exists = self._bind(self.nest.n, self.start + self.layout.column(column), self.schedule.tile[1])
+            out.known.update(self.layout.totals(self.sums, row, column))
+            self._element_at = self.layout.row(row), self.layout.column(column)
+            yield row * self.sums[0].columns + column, exists
+
+    def room(self, dtype: DType) -> Array:
+        return self.out.array("held", dtype, self.layout.rows * self.schedule.tile[1] // self.layout.sharers)
+
+    def join(self, totals: Totals) -> None:
+        """By shuffles, or else with all the rows in shared memory at once, since barriers are dear."""
+        out, team, threads = self.out, self.team, self.schedule.threads
+
+        def by_shuffles(row: Expr) -> None:
+            joined = Totals(out, totals.sweep, role="joined")
+            joined.set(totals.get(row))
+            totals.set(team.join(joined), row)
+
+        def from_shared(row: Expr) -> None:
+            first = out.let("first", row * threads + THREAD - team.member)
+            totals.set([out.get(array, first) for array in shared], row)
+            with out.loop("other", 1, team.size) as other:
+                totals.add([out.get(array, first + other) for array in shared], row)
+
+        if team.shuffles:
+            return self.each_row(by_shuffles)
+        shared = [out.array("exchange", x.dtype, self.layout.rows * threads, "shared") for x in totals.picks]
+        with out.unrolled("row", self.layout.rows) as row:
+            team.put(shared, row * threads + THREAD, totals.get(row))
+        out.add(Barrier())
+        self.each_row(from_shared)
+        return out.add(Barrier())
+
+    def give(self, product: Product, slot: Expr, value: Value) -> None:
+        tile = self.operands[product]
+        for plane, part in zip(tile.planes, value):
+            self.out.put(plane, tile.at(*self._element_at), part)
+
+    def scale(self, product: Product, row: Expr, factor: Expr) -> None:
+        out, sums = self.out, self.carried[product]
+        with out.unrolled("column", sums.columns) as column:
+            slot = self.layout.slot(sums, row, column)
+            out.put(sums.planes[0], slot, out.get(sums.planes[0], slot) * factor)
+
+    def carry(self) -> None:
+        out, nest = self.out, self.nest
+        if not nest.carried:
+            return
+        end = out.let("column_end", smaller(self.start + self.schedule.tile[1], out.extent(nest.n)))
+        staged = {x: self._staged("c", x, 1, index.ZERO, sums.width) for x, sums in self.carried.items()}
+        with KTiles(out, nest.n, list(staged.values()), (self.start, end)).loop(repeats=True) as k_start:
+            for tile in self.operands.values():
+                tile.first_k = k_start - self.start
+            self.layout.multiply([(sums, self.operands[x], staged[x]) for x, sums in self.carried.items()])
+
+    def store_row(self, row: Expr, results: dict[Expr, Expr]) -> None:
+        if self.nest.row_stores:
+            with self.out.when(self.team.member.eq(0)):
+                self.out.write(self.nest.row_stores)
+        if self.carried:
+            self.layout.store_row(list(self.carried.values()), self.nest.stores, self.top, index.ZERO, row, results)

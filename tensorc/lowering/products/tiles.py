@@ -1,0 +1,181 @@
+"""What a block or a task does with its tiles, on any device.
+
+The tile of a map is multiplied and stored. The tiles of a row follow each other: each is multiplied, folded, and
+becomes the first operand of the products that are carried along. An online reduction first moves its leader over the
+tile, and repairs what it has summed so far.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Container, Iterable, Sequence
+
+from ...ir import index
+from ...ir.dtypes import DType
+from ...ir.nest import Array, Combiner, Kernel, Sweep, Value
+from ...ir.scalar import Expr, select
+from ...ir.target import DeviceCapabilities
+from ...ir.tiles import Product, tile_counts, tiled
+from ...ir.walk import walk
+from ..accumulators import Totals
+from ..emitter import Emitter
+
+
+class Tiles(ABC):
+    """A thread has some rows of each tile, and some columns of those. Each of its rows and elements has a slot."""
+
+    row_slots: int
+
+    def __init__(self, out: Emitter, kernel: Kernel, device: DeviceCapabilities) -> None:
+        self.out, self.schedule, self.nest, self.device = out, kernel.schedule, tiled(kernel), device
+        self.instruction = device.matrix_instruction(kernel.schedule.instruction, self.nest.products[0].dtype)
+        counts = tile_counts(kernel)
+        self.count = math.prod(counts)
+        number, self.left = out.task, index.ZERO
+        if not self.nest.is_swept and out.task is not index.ZERO:
+            across = out.size("tiles_across", counts[2])
+            number, self.left = number // across, out.let("left", number % across * self._side("tile_columns", 1))
+        if self.nest.batch:
+            down = out.size("tiles_down", counts[1])
+            out.bind_flat(self.nest.batch, number // down)
+            number %= down
+        self.top = index.ZERO if out.task is index.ZERO else out.let("top", number * self._side("tile_rows", 0))
+
+    def _side(self, role: str, axis: int) -> Expr:
+        """A CPU's tiles follow the size of the product, so they are no part of the source."""
+        side = self.schedule.tile[axis]
+        return index.literal(side) if self.device.gpu else self.out.sizes.argument(role, side)
+
+    @abstractmethod
+    def multiply_and_store(self) -> None:
+        """All that a map's tile needs."""
+
+    @abstractmethod
+    def multiply(self, start: Expr) -> None:
+        """The products, for the tile whose columns begin here."""
+
+    @abstractmethod
+    def each_row(self, body: Callable[[Expr], None]) -> None:
+        """Bind each row in turn, and call `body` with its slot."""
+
+    @abstractmethod
+    def columns(self, row: Expr, exprs: Sequence[Expr]) -> contextlib.AbstractContextManager[tuple[Expr, Expr]]:
+        """Bind each of a row's columns and its sums, to compute `exprs`. Yields its slot, and whether it exists."""
+
+    @abstractmethod
+    def room(self, dtype: DType) -> Array:
+        """For one value in the slot of each element."""
+
+    def join(self, totals: Totals) -> None:
+        """Combine the totals of all who share a row."""
+        return
+
+    def stored(self, product: Product, value: Value) -> Value:
+        """An operand's element, as it is kept for multiplying."""
+        return value
+
+    @abstractmethod
+    def give(self, product: Product, slot: Expr, value: Value) -> None:
+        """Keep an element of the first operand of a carried product."""
+
+    @abstractmethod
+    def scale(self, product: Product, row: Expr, factor: Expr) -> None:
+        """Multiply one row of its sums."""
+
+    @abstractmethod
+    def carry(self) -> None:
+        """Add the tile's terms to the carried products."""
+
+    @abstractmethod
+    def store_row(self, row: Expr, results: dict[Expr, Expr]) -> None:
+        """Store all that follows from a row's carried products, and from these `results` of its folds."""
+
+    def write(self) -> int:
+        if self.nest.is_swept:
+            self._sweep()
+        else:
+            self.multiply_and_store()
+        return self.count
+
+    def _totals(self, folds: Iterable[Expr], role: str) -> Totals:
+        return Totals(self.out, Sweep(self.nest.n, tuple(folds)), self.each_row, self.row_slots, role=role)
+
+    def _sweep(self) -> None:
+        out, nest = self.out, self.nest
+        leading = self._totals(nest.leaders, "so_far")
+        totals = self._totals((fold for fold in nest.folds if fold not in nest.leaders), "total")
+        held = {x: self.room(x.dtype) for x in (fold.args[0] for fold in nest.leaders) if x.op != "pick"}
+
+        def fold_row(row: Expr) -> None:
+            self._repair(row, leading, moved, totals)
+            self._follow(row, totals, held)
+
+        def finish_row(row: Expr) -> None:
+            for each in (leading, totals):
+                each.publish(each.get(row))
+            self.store_row(row, {x: out.known[x] for x in (*leading.picks, *totals.picks)})
+
+        with out.loop("column_start", 0, out.extent(nest.n), self._side("tile_columns", 1)) as start:
+            self.multiply(start)
+            moved = Totals(out, leading.sweep, lambda _: None, self.row_slots, role="moved")
+            if nest.leaders:
+                self.each_row(lambda row: self._lead(row, leading, moved, held))
+                self.join(moved)
+            self.each_row(fold_row)
+            self.carry()
+        if totals.picks:
+            self.join(totals)
+        self.each_row(finish_row)
+
+    def _lead(self, row: Expr, leading: Totals, moved: Totals, held: dict[Expr, Array]) -> None:
+        """Move the leaders over the tile, and hold their terms for the folds that follow them."""
+        out, terms = self.out, [fold.args[0] for fold in self.nest.leaders]
+        out.hoist(terms)
+        running = Totals(out, leading.sweep, role="of_tile")
+        with self.columns(row, _inside(terms, ())) as (slot, exists):
+            for x, array in held.items():
+                out.known[x] = out.let("term", out.value(x))
+                out.put(array, slot, out.known[x])
+            running.add_terms(guard=exists)
+        moved.set(leading.combined(leading.get(row), running.get()), row)
+
+    def _repair(self, row: Expr, leading: Totals, moved: Totals, totals: Totals) -> None:
+        """Scale the sums that were taken with the leaders' old results."""
+        out, before = self.out, dict(zip(leading.picks, leading.get(row)))
+        moved.publish(moved.get(row))
+
+        @functools.cache
+        def factor(repair: Combiner, leader: Expr) -> Expr:
+            return out.let("repair", out.combine(repair, before[leader], out.known[leader])[0])
+
+        def repaired(fold: Expr, total: Expr) -> Expr:
+            return total * factor(fold.attr.repair, fold.args[-1]) if fold.attr.repair else total
+
+        if any(fold.attr.repair for fold in totals.sweep.folds):
+            totals.set([repaired(pick.args[0], total) for pick, total in zip(totals.picks, totals.get(row))], row)
+        for product in (each for each in self.nest.carried if each.dot.attr.repair):
+            self.scale(product, row, factor(product.dot.attr.repair, product.dot.args[-1]))
+        leading.set([out.known[x] for x in leading.picks], row)
+
+    def _follow(self, row: Expr, totals: Totals, held: dict[Expr, Array]) -> None:
+        """A tile's terms are summed apart, so that a long row does not drift."""
+        out, operands = self.out, {product: self.stored(product, product.a) for product in self.nest.carried}
+        terms = [*totals.sweep.exprs, *(x for value in operands.values() for x in value)]
+        out.hoist(terms)
+        partial = Totals(out, totals.sweep, role="partial")
+        with self.columns(row, _inside(terms, held)) as (slot, exists):
+            out.known.update({x: out.get(array, slot) for x, array in held.items()})
+            for x, value in zip(terms, out.values(terms)):
+                out.known[x] = out.let("term", value) if self.nest.n in x.free else value
+            for product, operand in operands.items():
+                self.give(product, slot, tuple(select(exists, x, x.lift(0)) for x in out.values(operand)))
+            partial.add_terms(guard=exists)
+        totals.add(partial.get(), row)
+
+
+def _inside(terms: Sequence[Expr], held: Container[Expr]) -> list[Expr]:
+    """What it takes to compute them, once the products' sums and what is `held` are known."""
+    return [x for x in walk(terms, stop=lambda x: x in held or x.op == "pick") if x not in held]
