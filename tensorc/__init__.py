@@ -274,12 +274,12 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "fill_diagonal", "flatnonzero", "fliplr", "flipud", "float_power", "fmax", "fmin", "fmod", "fromfunction",
     "fromiter", "geomspace", "gradient", "heaviside", "histogram", "hsplit", "hstack", "identity", "indices", "inner",
     "insert", "interp", "intersect1d", "iscomplex", "iscomplexobj", "isneginf", "isposinf", "isreal", "isrealobj",
-    "isscalar", "ix_", "kron", "lexsort", "logspace", "median", "mgrid", "modf", "nan_to_num", "nanargmax", "nanargmin",
-    "nancumsum", "nanmax", "nanmean", "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile", "nanstd",
-    "nansum", "nanvar", "ndim", "ogrid", "partition", "percentile", "polyval", "ptp", "put_along_axis", "quantile",
-    "r_", "rad2deg", "radians", "ravel_multi_index", "rint", "rot90", "select", "setdiff1d", "shape", "sinc", "size",
-    "trace", "trapezoid", "tri", "tril_indices", "triu_indices", "union1d", "unique", "unravel_index", "unwrap",
-    "vander", "vdot", "vsplit", "vstack",
+    "isscalar", "ix_", "kron", "lexsort", "logspace", "logsumexp", "median", "mgrid", "modf", "nan_to_num", "nanargmax",
+    "nanargmin", "nancumsum", "nanmax", "nanmean", "nanmedian", "nanmin", "nanpercentile", "nanprod", "nanquantile",
+    "nanstd", "nansum", "nanvar", "ndim", "ogrid", "partition", "percentile", "polyval", "ptp", "put_along_axis",
+    "quantile", "r_", "rad2deg", "radians", "ravel_multi_index", "rint", "rot90", "select", "setdiff1d", "shape",
+    "sinc", "size", "trace", "trapezoid", "tri", "tril_indices", "triu_indices", "union1d", "unique", "unravel_index",
+    "unwrap", "vander", "vdot", "vsplit", "vstack",
 ]  # fmt: skip
 
 # In a checkout, `suggesters/` and `renderers/` lie beside this folder; a wheel has them inside it.

@@ -71,7 +71,7 @@ def _memory(launch: Launch, target: Target) -> Checks:
 def _schedule(kernel: Kernel, target: Target) -> Checks:
     schedule, device = kernel.schedule, target.capabilities
     yield from _fields(schedule, device)
-    if schedule.registers != (1, 1) and kernel.product is None:
+    if schedule.registers != (1, 1) and not kernel.dots:
         yield from _register_tile(kernel)
         kernel = jammed(kernel)
     is_narrow = not device.gpu and kernel.form == "map" and all(x.array.dtype.itemsize < 4 for x in kernel.stores)

@@ -8,8 +8,10 @@ from collections.abc import Collection
 from ..ir import index
 from ..ir.nest import SMALL, Array, Call, Kernel, Repeat, is_direct, trips
 from ..ir.target import DeviceCapabilities
+from ..ir.tiles import tiled
 from ..ir.walk import walk
 from .instructions import function_instructions, instructions
+from .team_tiles import is_worth_tiling
 
 _INNER_STEPS = 16
 """What a loop within a loop is taken to run."""
@@ -96,7 +98,15 @@ def _shared_work(kernel: Kernel, width: int, gpu: bool) -> float:
     elements = kernel.rows * kernel.length
     used = 1 if kernel.in_order or (gathers(kernel) and not gpu) else min(width, elements)
     waits = (_BARRIER // _WAIT if gpu else 10) * (elements > 1) * (1 + len(kernel.sweeps) + 2 * len(kernel.scans))
-    return _work(kernel) / used + waits
+    return (_work(kernel) - _saved_by_tiles(kernel)) / used + waits
+
+
+def _saved_by_tiles(kernel: Kernel) -> float:
+    """Register tiles spare a term most of its loads, for the price of packing the operands."""
+    if not is_worth_tiling(kernel):
+        return 0
+    shapes = (product.shape for product in tiled(kernel).products)
+    return sum(batch * (1.5 * m * n * k - 4 * (m * k + k * n + 2 * m * n)) for batch, m, n, k in shapes)
 
 
 def step_seconds(kernel: Kernel, device: DeviceCapabilities) -> float:

@@ -1,7 +1,8 @@
 """Which other lazy tensors a read stores, so that the next read does not compute them again.
 
 There are two kinds: a costly one that the read passes through, and a loop's state. A state is computed from its
-predecessor, a value that the program held at an earlier read and holds no more. A large broadcast is neither.
+predecessor, a value that the program held at an earlier read and holds no more. A large broadcast is neither,
+and at its first read nor is a product far larger than its operands, whose tiles may go straight into its readers.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ _LONG_HISTORY = 256
 """The depth of a predecessor whose successor is stored even if it is a broadcast."""
 _SHARE_OF_MEMORY = 4
 _SMALL_READER = 8
+_EXPANSION, _LEAST_EXPANDED = 4, 1 << 19
 _MOST_PINNED, _LEAST_PINNED_BYTES = 16, 4096
 
 
@@ -36,6 +38,8 @@ class _Cost(NamedTuple):
     history: int
     """The depth of the deepest predecessor behind it, plus one; or 0 without any."""
     is_traced: bool = False
+    is_expanded: bool = False
+    """It is such a product, or is made of one element for element."""
 
 
 class _Held(NamedTuple):
@@ -97,7 +101,7 @@ class Retention:
             if not (cells and node.args) or cost.is_traced:
                 continue
             is_state = cost.history > 0 and (4 * cost.spread >= node.size or cost.history > _LONG_HISTORY)
-            is_costly = node in way and cost.work >= _COSTLY
+            is_costly = node in way and cost.work >= _COSTLY and not (cost.is_expanded and held is None)
             if node in wanted or ((is_state or is_costly) and node.nbytes <= room):
                 room -= node.nbytes
                 self.kept += cells
@@ -161,7 +165,11 @@ def _cost(node: Node, costs: Mapping[Node, _Cost]) -> _Cost:
     is_stored_anyway = node.kind in ("contract", "scan", "scatter", "sort", "update")
     if is_stored_anyway or (node.kind == "pick" and node.args[0].kind == "loop"):
         work = _MOST_WORK
-    return _Cost(min(work, _MOST_WORK), size if work >= _COSTLY else min(spread, size), history, is_traced)
+    if node.kind == "contract":
+        is_expanded = size >= max(_EXPANSION * sum(arg.size for arg in node.args), _LEAST_EXPANDED)
+    else:
+        is_expanded = not is_stored_anyway and any(costs[arg].is_expanded and arg.size == size for arg in node.args)
+    return _Cost(min(work, _MOST_WORK), size if work >= _COSTLY else min(spread, size), history, is_traced, is_expanded)
 
 
 def small_readers(inputs: Collection[Node]) -> list[Cell]:

@@ -151,11 +151,6 @@ def test_a_product_ends_its_epilogue_before_a_row_reduction():
     assert rows.bytes == 2 * X.nbytes
 
 
-def test_attention_is_two_products_and_a_softmax():
-    q, k, v = (tc.asarray(normal(2, 3, 40, 16)) for _ in range(3))
-    assert [kernels(tc.nn.attention(q, k, v), target) for target in TARGETS] == [3] * len(TARGETS)
-
-
 def test_a_repeated_stencil_stores_its_steps_instead_of_multiplying_them():
     x = tc.asarray(np.zeros(1 << 18, np.float32))
     for _ in range(12):

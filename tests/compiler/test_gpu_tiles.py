@@ -5,8 +5,8 @@ import pytest
 
 import tensorc as tc
 from tensorc import settings
+from tensorc.ir.tiles import shared_bytes
 from tensorc.schedule.autotune import neighbours
-from tensorc.schedule.product_cost import shared_bytes
 
 RNG = np.random.default_rng(0)
 
@@ -76,7 +76,7 @@ def test_tuning_moves_a_products_tiles_within_shared_memory(name):
     with tc.options(suggesters=[Noting("contraction")]):
         tc.compile(x @ (x + 1).T, target=name)
     assert len({each.schedule.row_threads for each, _ in found}) > 1
-    assert all(shared_bytes(each) <= target.capabilities.shared_bytes for each, target in found)
+    assert all(shared_bytes(each, target.capabilities) <= target.capabilities.shared_bytes for each, target in found)
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,7 @@ PROGRAMS = {
     "decompose_updates": ("c", lambda: assigned(blank(9))),
     "interchange": ("c", lambda: tc.sum(tc.permute_dims(blank(64, 64, 64), (2, 1, 0)), axis=1)),
     "packing": ("c", lambda: tc.sum((blank(500, 1, 16) - blank(1, 500, 16)) ** 2, axis=2)),
+    "product_fusion": ("c", lambda: tc.max(blank(64, 64) @ blank(64, 64), axis=1)),
     "register_tiling": ("cuda:sm_90", lambda: tc.sum((blank(999, 1, 16) - blank(1, 999, 16)) ** 2, axis=2)),
     "resident_loops": ("opencl", lambda: normalising(blank(3, 512))),
     "split_reduction": ("cuda:sm_90", lambda: tc.sum(blank(1 << 20))),

@@ -66,7 +66,7 @@ def test_the_random_schedules_are_taken(target):
         (tc.float16, "cuda:sm_90", WGMMA | {"pipeline": 1}, "pipeline is at least 2"),
         (tc.float16, "cuda:sm_90", WGMMA | {"pipeline": 7}, "shared memory, and cuda:sm_90 has 232,448"),
         (tc.float16, "cuda:sm_90", WGMMA | {"cluster": 3}, "cluster is 1 or 2"),
-        (tc.tfloat32, "cuda:sm_90", WGMMA | {"tile": (128, 128, 32)}, "k adjacent in memory"),
+        (tc.tfloat32, "cuda:sm_90", WGMMA | {"tile": (128, 128, 32)}, "k is adjacent in memory"),
         (tc.float32, "opencl", FMA | {"tile": (64, 64, 128)}, "shared memory, and opencl has 32,768"),
         (tc.float32, "wgsl", FMA | {"tile": (64, 64, 64)}, "shared memory, and wgsl has 16,384"),
         (tc.float32, "opencl", FMA | {"tile": (64, 64, 24)}, "k is at most 16, or a multiple of 16"),

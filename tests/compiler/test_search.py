@@ -135,7 +135,7 @@ PROGRAMS = {
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_tuning_changes_no_answer_and_no_input(races, name):
-    x, rows = RANDOM.standard_normal((80, 80)), RANDOM.integers(0, 80, 80)
+    x, rows = RANDOM.standard_normal((130, 130)), RANDOM.integers(0, 130, 130)
     expected = PROGRAMS[name](*(tc.asarray(each, device="reference") for each in (x, rows))).numpy()
     with tc.options(device="cpu", tune=True):
         given = tc.asarray(x), tc.asarray(rows)

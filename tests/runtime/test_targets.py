@@ -10,6 +10,7 @@ from tensorc.renderers.opencl.target import target as opencl_target
 
 WMMA = [("wmma", float16), ("wmma", bfloat16), ("wmma", tfloat32)]
 WGMMA = [("wgmma", float16), ("wgmma", bfloat16), ("wgmma", tfloat32)]
+MMA = [("mma", dtype) for _, dtype in WMMA]
 DMMA = [("dmma", float64)]
 
 
@@ -31,12 +32,12 @@ def test_an_opencl_device_runs_a_gpus_schedules():
     ("architecture", "expected"),
     [
         (70, WMMA[:1]),
-        (75, WMMA[:1]),
-        (80, WMMA + DMMA),
-        (89, WMMA),
-        (90, WGMMA + WMMA + DMMA),
-        (100, WMMA + DMMA),
-        (121, WMMA),
+        (75, WMMA[:1] + MMA[:1]),
+        (80, WMMA + MMA + DMMA),
+        (89, WMMA + MMA),
+        (90, WGMMA + WMMA + MMA + DMMA),
+        (100, WMMA + MMA + DMMA),
+        (121, WMMA + MMA),
     ],
 )
 def test_matrix_instructions(architecture, expected):

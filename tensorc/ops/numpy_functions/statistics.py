@@ -17,8 +17,8 @@ from ..operands import as_axes, common_device, is_several, refuse_if, tensors
 from ..ufuncs import takes_out
 
 __all__ = [
-    *("average", "bincount", "corrcoef", "cov", "digitize", "histogram", "median", "nanmedian", "nanpercentile"),
-    *("nanquantile", "percentile", "ptp", "quantile"),
+    *("average", "bincount", "corrcoef", "cov", "digitize", "histogram", "logsumexp", "median", "nanmedian"),
+    *("nanpercentile", "nanquantile", "percentile", "ptp", "quantile"),
 ]
 
 _PICKS: dict[str, Callable[[Tensor], Tensor]] = {"lower": tc.floor, "higher": tc.ceil, "nearest": tc.round}
@@ -29,6 +29,22 @@ def ptp(a: Any, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
     """The greatest element less the least."""
     x = tc.asarray(a)
     return x.max(axis, keepdims=keepdims) - x.min(axis, keepdims=keepdims)
+
+
+def logsumexp(x: Any, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """log(sum(exp(x))), without overflow. 16-bit floats are computed in float32, and rounded once.
+
+    >>> import tensorc as tc
+    >>> tc.logsumexp(tc.asarray([1000.0, -tc.inf], device="reference")).item()
+    1000.0
+    """
+    dtype = tc.result_type(x := tc.asarray(x), 1.0)
+    x = x.astype(promote(dtype, tc.float32))
+    top = tc.stop_gradient(tc.max(x.real, axis, keepdims=True, initial=None if x.size else -math.inf))
+    top = tc.where(tc.isfinite(top), top, 0)
+    with tc.errstate(under="ignore", divide="ignore"):
+        total = tc.log(tc.sum(tc.exp(x - top), axis, keepdims=keepdims))
+    return (total + top.reshape(total.shape)).astype(dtype)
 
 
 def average(a: Any, axis: Axes = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False) -> Any:

@@ -1,0 +1,159 @@
+"""Products whose tiles go on into reductions, other products and loops."""
+
+import numpy as np
+import pytest
+from chained_programs import PROGRAMS, attention, check, inputs, logsumexp, softmax
+from random_schedules import scheduled_at_random
+
+import tensorc as tc
+
+compiled = pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"], indirect=True)
+TARGETS = ["c", "opencl", "wgsl", "cuda:sm_75", "cuda:sm_90"]
+
+
+@compiled
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_one_kernel_gives_numpys_answer(device, name):
+    function, shapes = PROGRAMS[name]
+    assert check(function, inputs(shapes)).schedule.tile
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", [tc.float32, tc.float16])
+def test_they_are_one_kernel_on_every_target(target, dtype):
+    programs = [
+        (lambda q, k, v: tc.nn.softmax(q @ k.mT * 0.125) @ v, [(2, 8000, 64)] * 3),
+        (lambda q, k, v: tc.nn.attention(q, k, v, causal=True), [(2, 3, 40_000, 128)] * 3),
+        (lambda x, w: tc.logsumexp(x @ w, axis=1), [(8192, 768), (768, 50_304)]),
+        (lambda x, c, norms: tc.min(norms - 2 * (x @ c.T), axis=1), [(100_000, 32), (1000, 32), (1000,)]),
+        (lambda x, a, b: tc.nn.silu(x @ a) * (x @ b), [(4096, 1024), (1024, 2816), (1024, 2816)]),
+    ]
+    for function, shapes in programs:
+        (kernel,) = tc.compile(function, *(tc.zeros(shape, dtype) for shape in shapes), target=target).kernels
+        assert kernel.schedule.tile
+
+
+def test_attention_takes_linear_memory_though_variables_name_its_scores():
+    q = tc.asarray(np.ones((3000, 8), np.float32), device="cpu")
+    before = tc.stats().allocated_bytes
+    weights = softmax(tc, scores := q @ q.T)
+    np.testing.assert_allclose((weights @ q).numpy(), 1, rtol=1e-6)
+    assert tc.stats().allocated_bytes - before < 3 * q.nbytes < scores.nbytes
+
+
+def extreme_bias():
+    """Whole tiles of -inf before, between and after the finite scores; then none, huge ones, an infinity and a NaN."""
+    bias = np.full((9, 205), -np.inf, np.float32)
+    bias[0, 200], bias[1, 0], bias[2, [3, 204]], bias[4], bias[5, 100:] = 0, 0, 0, np.finfo(np.float32).min, 3e38
+    bias[6:], bias[6, 150], bias[7, 7], bias[8] = 0, np.inf, np.nan, np.arange(205) * 40
+    return bias
+
+
+def shifted_by_finite(xp, scores, v):
+    top = scores.max(-1, keepdims=True)
+    top = xp.where(xp.isfinite(top), top, 0)
+    return xp.log(xp.exp(scores - top).sum(-1)) + top[:, 0]
+
+
+@compiled
+@pytest.mark.parametrize("ending", [lambda xp, scores, v: softmax(xp, scores) @ v, shifted_by_finite])
+def test_infinities_and_nan_give_the_plain_forms_answer(device, ending):
+    tensors = [*inputs([(9, 8), (205, 8), (205, 12)]), tc.asarray(extreme_bias())]
+
+    def function(xp, q, k, v, bias):
+        return ending(xp, q @ k.mT + bias, v)
+
+    with np.errstate(all="ignore"):
+        expected = function(np, *(x.numpy() for x in tensors))
+    result = function(tc, *tensors)
+    assert len(tc.compile(result).kernels) == 1
+    np.testing.assert_allclose(result.numpy(), expected, rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+def test_a_query_that_sees_no_key_gives_zeros(device):
+    q, k, v = inputs([(9, 8), (205, 8), (205, 12)])
+    result = tc.nn.attention(q, k, v, extreme_bias() == 0)
+    assert len(tc.compile(result).kernels) == 1
+    np.testing.assert_array_equal(result.numpy()[[0, 3]], [v.numpy()[200], np.zeros(12)])
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+def test_a_long_row_does_not_drift(device):
+    x, w = tc.asarray(np.full((64, 2), 0.3, np.float32)), np.zeros((2, 200_000), np.float32)
+    w[:, 0] = 1
+    check(logsumexp, [x, tc.asarray(w)], 2e-6)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(tc.bfloat16, 3e-2), (tc.float16, 4e-3), (tc.float64, 1e-14)])
+def test_other_floats(device, dtype, tolerance):
+    check(attention, inputs(PROGRAMS["attention"][1], dtype), tolerance)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("dtype", ["complex64", "int32", "bool"])
+def test_other_dtypes(device, dtype):
+    real, imaginary = np.random.default_rng(0).integers(-3, 4, (2, 3, 70, 9))
+    arrays = (real + 1j * imaginary if "complex" in dtype else real > 2 if dtype == "bool" else real).astype(dtype)
+    for function in (lambda q, k, v: abs(q @ k.T).max(1), lambda q, k, v: (q @ k.T) ** 2 @ v)[: 1 + (dtype != "bool")]:
+        result = function(*map(tc.asarray, arrays))
+        assert len(tc.compile(result).kernels) == 1
+        np.testing.assert_allclose(result.numpy(), function(*arrays), rtol=1e-6)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("name", ["attention", "a soft minimum down the columns", "gated"])
+def test_any_schedule_is_right(device, name):
+    function, shapes = PROGRAMS[name]
+    with tc.options(disable=["tiling", "tensor_core"]):
+        assert not check(function, inputs(shapes)).schedule.tile
+    with scheduled_at_random(len(name)):
+        result = function(tc, *inputs(shapes)).numpy()
+    np.testing.assert_allclose(result, function(np, *(x.numpy() for x in inputs(shapes))), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda xp, q, k, v: xp.where(v[:, 0] > 9, softmax(xp, xp.where(v[:, 0] > 9, q @ k.T, -np.inf)), 0) @ v,
+        lambda xp, q, k, v: (q @ k.T).var(1),
+        lambda xp, q, k, v: softmax(xp, q @ k.T),
+        lambda xp, q, k, v: xp.diff(q @ k.T).max(1),
+    ],
+)
+def test_what_would_take_two_passes_is_stored(function):
+    tensors = inputs([(40, 8)] * 3)
+    result = function(tc, *tensors)
+    assert "product_fusion" not in tc.compile(result).applied
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(result.numpy(), function(np, *(x.numpy() for x in tensors)), rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "reason"),
+    [
+        ([(512, 64), (512, 64), (512, 1024)], "4,096 bytes of sums"),
+        ([(8, 256), (30_000, 256), (30_000, 256)], "too few"),
+    ],
+)
+def test_explain_says_why_a_product_is_stored(shapes, reason):
+    program = tc.compile(lambda *qkv: attention(tc, *qkv), *(tc.zeros(x, tc.float32) for x in shapes), target="cuda")
+    assert len(program.kernels) > 1 and reason in program.explain()
+
+
+@compiled
+@pytest.mark.parametrize(("batch", "size"), [((), 32), ((3,), 50)])
+def test_a_loop_tiles_its_products(device, optimised, batch, size):
+    start, w = (x / size**0.5 for x in inputs([(*batch, size, size), (size, size)]))
+    tc.realize(start, w)
+
+    def steps(h):
+        return tc.fori_loop(0, 5, lambda _, h: tc.tanh(h @ w + 0.1), h)
+
+    result, expected = (tc.vmap(steps) if batch else steps)(start), start.numpy()
+    program = tc.compile(result)
+    assert len(program.kernels) == 1 and "tiling" in program.applied
+    for _ in range(5):
+        expected = np.tanh(expected @ w.numpy() + 0.1)
+    np.testing.assert_allclose(result.numpy(), expected, atol=2e-6)
