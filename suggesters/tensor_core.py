@@ -22,7 +22,7 @@ from tensorc.schedule.team_tiles import is_worth_tiling, team_tile
 
 _WORTH_COPYING = 1 << 32
 """Multiply-adds from which copying an operand into the layout of a faster instruction pays."""
-_MOST_WORDS = 192
+_MOST_WORDS = 160
 """Of a thread's registers, for sums."""
 Changes = Iterator[dict[str, Any]]
 
