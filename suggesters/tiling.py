@@ -48,6 +48,7 @@ _SWEPT_TILES = (
     ((16, 32, 16), (2, 2), 1),
 )
 """The same where a block sweeps its rows, so that only short tiles make many blocks."""
+_LEAST_TASKS = 8
 _SWEPT_ROWS, _SWEPT_COLUMNS = 128, 96
 """Of a CPU's tile. Its sums, and the operand that is made of them, stay in the second-level cache."""
 _CACHED_LINE = 1 << 14
@@ -78,7 +79,8 @@ class Tiling(Suggester):
         elif has_tiles(kernel) and kernel.schedule.instruction == "fma":
             cpu_tile = _swept_cpu_tile if tiled(kernel).is_swept else _cpu_tile
             for changes in _gpu_tiles(kernel, device) if device.gpu else [cpu_tile(kernel, device)]:
-                yield Suggestion(_described(changes), functools.partial(kernel.scheduled, **changes))
+                gain = 1 if device.gpu or not tiled(kernel).is_swept else SURE_GAIN  # plain loops wait for each term
+                yield Suggestion(_described(changes), functools.partial(kernel.scheduled, **changes), gain)
         elif device.gpu and kernel.form == "map" and (transposed := _transposed_tile(kernel, device)):
             tile = " x ".join(map(str, transposed["tile"]))
             yield Suggestion(f"{tile} tiles, transposed in shared memory", lambda: kernel.scheduled(**transposed))
@@ -179,17 +181,14 @@ def _cpu_registers(extent: int, lanes: int, parts: int, device: DeviceCapabiliti
 
 
 def _swept_cpu_tile(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any]:
-    """Wider where k is long, since each tile then packs the rows' operand again."""
+    """Larger where k is long, since each tile then packs the rows' operand again."""
     product = tiled(kernel).products[0]
-    (batches, m, _, k), lanes = product.shape, device.vector_bytes // max(product.total[0].dtype.itemsize, 4)
+    (batches, m, n, k), lanes = product.shape, device.vector_bytes // max(product.total[0].dtype.itemsize, 4)
     columns, rows = _cpu_registers(m, lanes, product.dtype.parts, device)
-    down = max(math.ceil(m / _SWEPT_ROWS), min(math.ceil(device.units / 2 / batches), math.ceil(m / 32)))
+    height, width = (2 * _SWEPT_ROWS, 2 * _SWEPT_COLUMNS) if k > _K_TILE else (_SWEPT_ROWS, _SWEPT_COLUMNS)
+    down = max(math.ceil(m / height), min(math.ceil(_LEAST_TASKS / batches), math.ceil(m / 32)))
     unit = math.lcm(columns, lanes)
-    tile = (
-        rows * math.ceil(m / down / rows),
-        unit * math.ceil(_SWEPT_COLUMNS * (4 if k > _K_TILE else 1) / unit),
-        _K_TILE,
-    )
+    tile = rows * math.ceil(m / down / rows), unit * math.ceil(min(width, n) / unit), _K_TILE
     return {"tile": tile, "registers": (rows, columns), "lanes": lanes, "unroll": 1, "across": True, "staged": True}
 
 
