@@ -1,4 +1,4 @@
-"""The running results of a sweep's folds."""
+"""The running results of a sweep's folds, and the state of its scan."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from ..ir import index
-from ..ir.nest import Array, Sweep, results
+from ..ir.nest import Sweep, results
 from ..ir.scalar import TRUE, Expr, select
 from ..ir.statements import smaller
 from ..ir.walk import walk
+from .cache import Cache
 from .emitter import Emitter
 
 _SHORT_SUM = 64
@@ -19,36 +20,47 @@ Slots = Callable[[Callable[[Expr], None]], None]
 """Writes loops that call a function with the position of each slot."""
 
 
-class Totals:
-    """One set of variables, or with `slots`, arrays of `size` elements. They start as the folds' identities.
+class Running:
+    """Values that a loop carries: one set of variables, or with `slots`, arrays of `size` elements."""
 
-    The values of all the folds are passed together, in order.
-    """
+    def __init__(
+        self,
+        out: Emitter,
+        roles: Sequence[str],
+        initial: Sequence[Expr],
+        slots: Slots | None = None,
+        size: int = 1,
+        lanes: int = 1,
+    ) -> None:
+        self.out, self._shape, self._cache = out, (slots, size, lanes), Cache(out)
+        self._variables: list[Expr] = []
+        if slots is None:
+            self._variables = [out.mutable(name, x, varies=True) for name, x in zip(roles, out.values(initial))]
+        elif initial:
+            arrays = tuple(out.array(name, x.dtype, size, lanes=lanes) for name, x in zip(roles, initial))
+            self._cache = Cache(out, tuple(initial), arrays)
+            slots(lambda slot: self.set(out.values(initial), slot))
+
+    def get(self, slot: Expr = index.ZERO) -> list[Expr]:
+        return self._variables or self._cache.get(slot)
+
+    def set(self, values: Sequence[Expr], slot: Expr = index.ZERO) -> None:
+        self.out.assign(self._variables, values)
+        if len(self._cache.arrays) > 1:
+            values = [self.out.let("next", value, numbered=True) for value in values]
+        self._cache.put(slot, values)
+
+
+class Totals(Running):
+    """They start as the folds' identities. The values of all the folds are passed together, in order."""
 
     def __init__(
         self, out: Emitter, sweep: Sweep, slots: Slots | None = None, size: int = 1, lanes: int = 1, role: str = "total"
     ) -> None:
-        self.out, self.sweep, self._shape = out, sweep, (slots, size, lanes)
-        self.picks = [pick for fold in sweep.folds for pick in results(fold)]
+        self.sweep, self.picks = sweep, [pick for fold in sweep.folds for pick in results(fold)]
         roles = [f"{pick.args[0].attr.name}_{role}" for pick in self.picks]
         identities = [x for fold in sweep.folds for x in fold.attr.split(fold.args)[1]]
-        self._variables: list[Expr] = []
-        self._arrays: list[Array] = []
-        if slots is None:
-            self._variables = [out.mutable(name, x, varies=True) for name, x in zip(roles, out.values(identities))]
-        elif self.picks:
-            self._arrays = [out.array(name, x.dtype, size, lanes=lanes) for name, x in zip(roles, identities)]
-            slots(lambda slot: self.set(out.values(identities), slot))
-
-    def get(self, slot: Expr = index.ZERO) -> list[Expr]:
-        return self._variables or [self.out.get(array, slot) for array in self._arrays]
-
-    def set(self, values: Sequence[Expr], slot: Expr = index.ZERO) -> None:
-        self.out.assign(self._variables, values)
-        if len(self._arrays) > 1:
-            values = [self.out.let("next", value, numbered=True) for value in values]
-        for array, value in zip(self._arrays, values):
-            self.out.put(array, slot, value)
+        super().__init__(out, roles, identities, slots, size, lanes)
 
     def combined(self, earlier: Sequence[Expr], later: Sequence[Expr]) -> list[Expr]:
         joined: list[Expr] = []

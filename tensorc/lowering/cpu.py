@@ -7,18 +7,19 @@ from collections.abc import Callable, Sequence
 
 from ..ir import index
 from ..ir.dtypes import INDEX
-from ..ir.nest import Array, Kernel, Once, Sweep, trips
-from ..ir.scalar import TRUE, Expr, variable
+from ..ir.nest import Kernel, Store, Sweep, trips
+from ..ir.scalar import Expr, variable
 from ..ir.statements import first, permute, smaller
 from ..ir.walk import walk
 from ..schedule.collapsing import joined
 from .accumulators import Totals
+from .cache import Cache, cache
 from .emitter import Emitter
 from .hoisting import Coarse
 from .packing import packed
-from .promotion import Held, computed_in, is_costly, is_slow, shared_values
-from .scanner import Scanner
-from .transposing import Squares, turns
+from .promotion import is_costly, is_slow
+from .rows import Body, Row
+from .transposing import turns
 
 _STREAMS = 8
 """Positions of a sweep that a strip reads side by side. One short run at a time leaves memory mostly idle."""
@@ -52,11 +53,11 @@ def each_vector(
 
     def whole_vectors() -> None:
         with out.loop(name, start, whole, span, back=back) as at:
-            spread = coarse.spread(out, at) if coarse else []
+            spread = coarse.spread(out, at) if coarse else None
             with out.unrolled("part", parts, back) as part:
                 inside = out.bind_lanes(var, at + part * lanes)
-                if coarse and out.lane is not None:
-                    coarse.recall(out, [out.get(x, part * lanes + out.lane) for x in spread], out.lane & coarse.run - 1)
+                if coarse and spread and out.lane is not None:
+                    coarse.recall(out, spread.get(part * lanes + out.lane), out.lane & coarse.run - 1)
                 body(part if unroll > 1 else index.ZERO, inside)
 
     def tail() -> None:
@@ -88,17 +89,20 @@ def _across(out: Emitter, kernel: Kernel) -> int:
     tile_columns = math.ceil(tile_columns / strip) * strip
     across = math.ceil(columns / tile_columns)
 
+    def is_held(x: Expr) -> bool:
+        return schedule.staged and is_slow(x)
+
     def line(start: Expr, stop: Expr) -> None:
         if kernel.sweeps and _needs_no_squares(kernel):
-            each_vector(out, inner, start, stop, lambda *_: _row_a_lane(out, kernel, inner, None))
+            each_vector(out, inner, start, stop, lambda *_: Row(out, kernel, is_held).run())
         elif kernel.sweeps:
             with out.loop("strip", start, stop, strip) as at:
                 end = out.let("strip_end", smaller(at + strip, stop))
                 if schedule.unroll > 1:
-                    _strip(out, kernel, inner, at, end)
+                    _Strip(out, kernel, inner, at, end).run()
                 else:
                     out.bind_lanes(inner, at, end)
-                    _row_a_lane(out, kernel, inner, (at, end))
+                    Row(out, kernel, is_held, (at, end)).run()
         else:
             out.hoist(() if kernel.in_order else kernel.stages[0].exprs)
             coarse = Coarse.find(kernel.stages[0].exprs, inner)
@@ -122,63 +126,61 @@ def _across(out: Emitter, kernel: Kernel) -> int:
     return trips(batch) * down * across
 
 
-def _strip(out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Expr) -> None:
-    """Take neighbouring rows through the stages together, so that each step of a sweep reads one run of memory."""
-    finished: list[Totals] = []
-    width = kernel.schedule.lanes * kernel.schedule.unroll
-    values = shared_values(kernel, lambda _: False)
-    held = Held(out, kernel, values, lambda x, sweep: out.scratch("held", x.dtype, sweep.length * width))
+class _Strip(Row):
+    """Neighbouring rows go through the stages together, so that each step of a sweep reads one run of memory."""
 
-    def each_row(body: Callable[[Expr], None]) -> None:
+    def __init__(self, out: Emitter, kernel: Kernel, inner: Expr, start: Expr, stop: Expr) -> None:
+        self.inner, self.start, self.stop, self.width = (
+            inner,
+            start,
+            stop,
+            kernel.schedule.lanes * kernel.schedule.unroll,
+        )
+        self._finished: list[Totals] = []
+        super().__init__(out, kernel)
+
+    def room(self, values: list[Expr], sweep: Sweep) -> Cache:
+        return cache(self.out, values, "held", sweep.length * self.width, "scratch")
+
+    def place(self, sweep: Sweep) -> Expr:
+        return self.out.known[sweep.position] * self.width + self.out.known[self.inner] - self.start
+
+    def _each_row(self, body: Callable[[Expr], None]) -> None:
         def visit(*_: Expr) -> None:
-            slot = out.known[inner] - start
-            for totals in finished:
-                out.known.update(zip(totals.picks, totals.get(slot)))
+            slot = self.out.known[self.inner] - self.start
+            for totals in self._finished:
+                self.out.known.update(zip(totals.picks, totals.get(slot)))
             body(slot)
 
-        each_vector(out, inner, start, stop, visit)
+        each_vector(self.out, self.inner, self.start, self.stop, visit)
 
-    def keep(arrays: list[Array], state: Sequence[Expr], slot: Expr) -> None:
-        for array, value in zip(arrays, state):
-            out.put(array, slot, value)
+    def once(self, stores: Sequence[Store]) -> None:
+        self._each_row(lambda _: self.out.write(stores))
 
-    def sweep_rows(sweep: Sweep) -> None:
-        scanner = Scanner.of(out, sweep)
-        states = [out.array("state", dtype, width) for dtype in scanner.dtypes] if scanner else []
-        if scanner:
-            each_row(lambda slot: keep(states, scanner.initial(), slot))
+    def sweep(self, sweep: Sweep) -> None:
+        out, body = self.out, Body(self, sweep, self._each_row, self.width)
 
-        def step(slot: Expr, at: Expr) -> None:
-            held.recall(sweep, at * width + slot)
-            if scanner:
-                keep(states, scanner.step([out.get(array, slot) for array in states]), slot)
-            held.keep(sweep, at * width + slot)
-            out.write(sweep.stores)
-            running.add_terms(slot)
+        def step(slot: Expr) -> None:
+            body.write(self.place(sweep), running, sweep.stores, slot)
 
         def steps(slot: Expr) -> None:
             with out.loop("stream", 0, depth, unroll=1 if any(map(is_costly, walk(sweep.exprs))) else depth) as stream:
-                out.bind(sweep.position, at := out.let("j", base + stream))
-                step(slot, at)
+                out.bind(sweep.position, out.let("j", base + stream))
+                step(slot)
 
-        totals, common = Totals(out, sweep, each_row, width), _common_to_rows(out, sweep, inner)
-        streams = _STREAMS if width <= _PAGE and index.extent(inner) > width else _STREAMS // 2
-        depth = streams if scanner is None and not common and not out.serves_any_length else 1
-        with totals.blocks(depth, depth) as (begin, end, running):
+        common = _common_to_rows(out, sweep, self.inner)
+        streams = _STREAMS if self.width <= _PAGE and index.extent(self.inner) > self.width else _STREAMS // 2
+        depth = streams if sweep.scan is None and not common and not out.serves_any_length else 1
+        with body.totals.blocks(depth, depth) as (begin, end, running):
             whole = out.let("j_whole", end - (end - begin) % depth) if depth > 1 else begin
             if depth > 1:
                 with out.loop("base", begin, whole, depth) as base:
-                    each_row(steps)
+                    self._each_row(steps)
             with out.loop("j", whole, end, back=sweep.reverse) as single:
                 out.bind(sweep.position, single)
                 out.hoist(common)
-                each_row(lambda slot: step(slot, single))
-        finished.append(totals)
-
-    for stage in kernel.sweeps:
-        sweep_rows(stage)
-    if isinstance(kernel.stages[-1], Once):
-        each_row(lambda _: out.write(kernel.stages[-1].stores))
+                self._each_row(step)
+        self._finished.append(body.totals)
 
 
 def _common_to_rows(out: Emitter, sweep: Sweep, inner: Expr) -> list[Expr]:
@@ -198,75 +200,46 @@ def _needs_no_squares(kernel: Kernel) -> bool:
     return 4 * kernel.length <= schedule.lanes and kernel.shape[-1] >= _MANY_ROWS
 
 
-def _row_a_lane(out: Emitter, kernel: Kernel, inner: Expr, rows: tuple[Expr, Expr] | None) -> None:
-    """A strip of one vector: its state stays in registers. Given `rows`, what lies along them is read in squares."""
-    lanes, lane = kernel.schedule.lanes, index.ZERO if out.lane is None else out.lane
-    values = shared_values(kernel, lambda x: kernel.schedule.staged and is_slow(x))
-    held = Held(out, kernel, values, lambda x, sweep: out.scratch("held", x.dtype, sweep.length * lanes))
-    for sweep in kernel.sweeps:
-        out.hoist(sweep.exprs)
-        totals, scanner = Totals(out, sweep), Scanner.of(out, sweep)
-        state = scanner.variables("state", scanner.initial()) if scanner else []
-        earlier = held.earlier(sweep)
-        exprs = [x for x in computed_in(sweep, earlier) if x not in earlier]
-        squares = Squares(out, inner, sweep.position, rows, exprs, sweep.stores)
-        with totals.blocks(lanes, lanes) as (begin, end, running), squares.positions(begin, end, sweep.reverse) as at:
-            held.recall(sweep, at * lanes + lane)
-            if scanner:
-                out.assign(state, scanner.step(state))
-            held.keep(sweep, at * lanes + lane)
-            squares.write()
-            running.add_terms()
-        totals.publish(totals.get())
-    if isinstance(kernel.stages[-1], Once):
-        out.write(kernel.stages[-1].stores)
-
-
 def _along(out: Emitter, kernel: Kernel) -> int:
-    schedule = kernel.schedule
-    rows = math.ceil(schedule.grain / kernel.length) or kernel.rows
-    kernel = packed(out, kernel, {})
-    values = shared_values(kernel, lambda x: schedule.staged and is_costly(x))
-    held = Held(out, kernel, values, lambda x, sweep: out.scratch("held", x.dtype, sweep.length + schedule.lanes))
+    rows = math.ceil(kernel.schedule.grain / kernel.length) or kernel.rows
+    row = _Along(out, packed(out, kernel, {}), lambda x: kernel.schedule.staged and is_costly(x))
     with out.loop("row", *task_range(out, "row", out.task, rows, out.count(kernel.axes, "rows"))) as at:
         out.bind_flat(kernel.axes, at)
-        for stage in kernel.stages:
-            if isinstance(stage, Sweep):
-                _sweep(out, stage, held, schedule.lanes, schedule.unroll if stage.folds and stage.scan is None else 1)
-            else:
-                out.write(stage.stores)
+        row.run()
     return math.ceil(kernel.rows / rows)
 
 
-def _sweep(out: Emitter, sweep: Sweep, held: Held, lanes: int, unroll: int) -> None:
-    """Each lane of each vector of a step has its own total, so that no addition waits for the last."""
-    lane = index.ZERO if out.lane is None else out.lane
+class _Along(Row):
+    """The lanes share one row. Each lane of each vector of a step has its own total, so that no addition waits."""
 
-    def slots(body: Callable[[Expr], None]) -> None:
-        with out.unrolled("part", unroll) as part:
-            body(part * lanes + lane)
+    def room(self, values: list[Expr], sweep: Sweep) -> Cache:
+        return cache(self.out, values, "held", sweep.length + self.schedule.lanes, "scratch")
 
-    def step(part: Expr, inside: Expr) -> None:
-        held.recall(sweep, out.known[sweep.position])
-        if scanner:
-            out.assign(carry, scanner.step(carry) if lanes == 1 else scanner.step_lanes(carry, inside is not TRUE))
-        held.keep(sweep, out.known[sweep.position])
-        out.write(sweep.stores)
-        running.add_terms(part * lanes + lane, inside)
+    def place(self, sweep: Sweep) -> Expr:
+        return self.out.known[sweep.position]
 
-    out.hoist(sweep.exprs)
-    scanner = Scanner.of(out, sweep)
-    carry = scanner.variables("carry", scanner.initial()) if scanner else []
-    totals = Totals(out, sweep, slots if unroll > 1 else None, unroll * lanes, lanes)
-    with totals.blocks(lanes * unroll) as (start, stop, running):
-        coarse = None if held.earlier(sweep) else Coarse.find(sweep.exprs, sweep.position)
-        each_vector(out, sweep.position, start, stop, step, unroll, sweep.reverse, coarse)
-    if not sweep.folds:
-        return
-    if unroll > 1:
-        with out.loop("part", 1, unroll, unroll=unroll) as part:
-            totals.add(totals.get(part * lanes + lane), lane)
-    for bit in reversed(range(lanes.bit_length() - 1)):
-        partners = [n ^ (1 << bit) for n in range(lanes)]
-        totals.add([permute(value, f"swap{1 << bit}", partners) for value in totals.get(lane)], lane)
-    totals.publish([first(value) if lanes > 1 else value for value in totals.get(lane)])
+    def sweep(self, sweep: Sweep) -> None:
+        out, lane, lanes = self.out, self.lane, self.schedule.lanes
+        unroll = self.schedule.unroll if sweep.folds and sweep.scan is None else 1
+
+        def slots(visit: Callable[[Expr], None]) -> None:
+            with out.unrolled("part", unroll) as part:
+                visit(part * lanes + lane)
+
+        def step(part: Expr, inside: Expr) -> None:
+            body.write(self.place(sweep), running, sweep.stores, part * lanes + lane, inside)
+
+        out.hoist(sweep.exprs)
+        body = Body(self, sweep, slots if unroll > 1 else None, unroll * lanes, lanes)
+        with (totals := body.totals).blocks(lanes * unroll) as (start, stop, running):
+            coarse = None if body.given else Coarse.find(sweep.exprs, sweep.position)
+            each_vector(out, sweep.position, start, stop, step, unroll, sweep.reverse, coarse)
+        if not sweep.folds:
+            return
+        if unroll > 1:
+            with out.loop("part", 1, unroll, unroll=unroll) as part:
+                totals.add(totals.get(part * lanes + lane), lane)
+        for bit in reversed(range(lanes.bit_length() - 1)):
+            partners = [n ^ (1 << bit) for n in range(lanes)]
+            totals.add([permute(value, f"swap{1 << bit}", partners) for value in totals.get(lane)], lane)
+        totals.publish([first(value) if lanes > 1 else value for value in totals.get(lane)])

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from ..ir import index
 from ..ir.dtypes import INDEX
-from ..ir.nest import Array, Kernel, Sweep
-from ..ir.scalar import TRUE, Expr, variable
+from ..ir.nest import Kernel, Store, Sweep
+from ..ir.scalar import TRUE, Expr, constant, variable
 from ..ir.statements import BLOCK, THREAD, smaller
 from ..ir.target import DeviceCapabilities
 from ..ir.walk import walk
 from . import gpu_tiles
-from .accumulators import Totals
+from .accumulators import Running, Totals
+from .cache import Cache, cache
 from .emitter import Emitter
 from .look_back import Chain
-from .promotion import Held, computed_in, is_slow, shared_values
-from .scanner import Scanner
+from .promotion import is_slow
+from .rows import Body, Row
 from .team import Team
 from .tile_scan import TileScan
 from .vectors import Vectors, row_skew, row_span
@@ -26,7 +28,11 @@ def write(out: Emitter, kernel: Kernel, device: DeviceCapabilities) -> int:
     """Returns the number of blocks."""
     if kernel.schedule.tile:
         return gpu_tiles.write(out, kernel)
-    return _Rows(out, kernel, device).run() if kernel.sweeps else _map(out, kernel)
+    if not kernel.sweeps:
+        return _map(out, kernel)
+    row = _TeamRow(out, kernel, device)
+    row.run()
+    return row.blocks
 
 
 def blocks(kernel: Kernel) -> int:
@@ -67,9 +73,11 @@ def _map(out: Emitter, kernel: Kernel) -> int:
     return blocks(kernel)
 
 
-class _Rows:
+class _TeamRow(Row):
+    """A team of threads shares a row, and each takes a few vectors of it in one step."""
+
     def __init__(self, out: Emitter, kernel: Kernel, device: DeviceCapabilities) -> None:
-        self.out, self.kernel, self.schedule = out, kernel, (schedule := kernel.schedule)
+        schedule = kernel.schedule
         self.team = team = Team(out, schedule, device)
         self.slots = schedule.lanes * schedule.unroll
         self.span = team.size * self.slots
@@ -90,80 +98,63 @@ class _Rows:
             out.comment("vectors start this far before the row, where they are aligned")
             self.lead = out.let("lead", out.value(self.skew) % schedule.lanes)
         self.resident = schedule.staged and not self.chain and row_span(kernel, schedule.lanes) <= self.span
-        self.held = Held(out, kernel, shared_values(kernel, lambda x: self.resident and is_slow(x)), self._room)
+        super().__init__(out, kernel, lambda x: self.resident and is_slow(x))
 
-    def _room(self, x: Expr, sweep: Sweep) -> Array:
+    def room(self, values: list[Expr], sweep: Sweep) -> Cache:
         """A row that does not fit its team's registers is held in memory, with a block's threads side by side."""
         if self.resident:
-            return self.out.array("held", x.dtype, self.slots)
-        steps = math.ceil(sweep.length / self.span)
-        return self.out.workspace("held", x.dtype, steps * self.slots * self.seats)
+            return cache(self.out, values, "held", self.slots)
+        return cache(self.out, values, "held", math.ceil(sweep.length / self.span) * self.slots * self.seats, "global")
 
-    def run(self) -> int:
-        for stage in self.kernel.stages:
-            if isinstance(stage, Sweep):
-                self._sweep(stage)
-            else:
-                self.out.write([store for store in stage.stores if store.array.space == "private"])
-                if others := [store for store in stage.stores if store.array.space != "private"]:
-                    with self.out.when(self.real & self.team.member.eq(0) if self.team.size > 1 else self.real):
-                        self.out.write(others)
-        return self.blocks
+    def once(self, stores: Sequence[Store]) -> None:
+        self.out.write([store for store in stores if store.array.space == "private"])
+        if others := [store for store in stores if store.array.space != "private"]:
+            with self.out.when(self.real & self.team.member.eq(0) if self.team.size > 1 else self.real):
+                self.out.write(others)
 
-    def _sweep(self, sweep: Sweep) -> None:
+    def sweep(self, sweep: Sweep) -> None:
         out = self.out
         out.hoist(sweep.exprs)
-        totals, scanner = Totals(out, sweep), Scanner.of(out, sweep)
-        carry = scanner.variables("carry", scanner.initial()) if scanner else []
+        body = Body(self, sweep)
         if self.resident or self.chain:
-            self._step(sweep, self.chain.base if self.chain else index.ZERO, totals, carry)
+            self._step(body, self.chain.base if self.chain else index.ZERO, body.totals)
         else:
-            stretches = totals.blocks(self.span, terms=self.slots, lead=self.lead)
             with (
-                stretches as (start, stop, running),
+                body.totals.blocks(self.span, terms=self.slots, lead=self.lead) as (start, stop, running),
                 out.loop("base", start, stop, self.span, back=sweep.reverse) as base,
             ):
-                self._step(sweep, base, running, carry)
+                self._step(body, base, running)
         if sweep.folds:
-            totals.publish(self.team.join(totals))
+            body.totals.publish(self.team.join(body.totals))
 
-    def _step(self, sweep: Sweep, base: Expr, totals: Totals, carry: list[Expr]) -> None:
-        out, team, lanes, scanner = self.out, self.team, self.schedule.lanes, Scanner.of(self.out, sweep)
+    def _step(self, body: Body, base: Expr, totals: Totals) -> None:
+        out, team, lanes, sweep, scanner = self.out, self.team, self.schedule.lanes, body.sweep, body.scanner
 
         def locate(part: Expr) -> tuple[Expr, Expr]:
             start = out.let("j", base + (part * team.size + team.member) * lanes - self.lead)
             return start, start < out.extent(sweep.position)
 
         def place(slot: Expr) -> Expr:
-            if self.resident or not self.held:
+            if self.resident or not any(self.held):
                 return slot
             threads = out.sizes.number("all_threads", self.seats)
             return (base // team.size + slot) * threads + BLOCK * self.schedule.threads + THREAD
 
         def visit(slot: Expr) -> None:
-            self.held.recall(sweep, place(slot))
-            if scanner:
-                out.assign(state, scanner.step(state))
-            self.held.keep(sweep, place(slot))
-            totals.add_terms()
+            body.write(place(slot), totals, ())
 
-        given = self.held.earlier(sweep)
-        exprs = [x for x in computed_in(sweep, given) if x not in given]
-        vectors = Vectors(out, sweep.position, lanes, self.schedule.unroll, exprs, self.skew, sweep.reverse)
-        state = carry
-        starts: list[Array] = []
-        if scanner and team.size > 1:
-            vectors.load(locate)
-            tile = TileScan(scanner, team, vectors, base)
-            total = tile.total(locate, lambda slot: self.held.recall(sweep, place(slot)))
-            if self.chain:
-                self.chain.look_back(scanner, total, carry)
-            starts = tile.starts(carry)
-            if not (self.resident or self.chain):
-                out.assign(carry, scanner.advance(carry, total, tile.is_first))
-            state = scanner.variables("state", carry)
-
-        def begin(part: Expr) -> None:
-            out.assign(state, [out.get(array, part) for array in starts])
-
-        vectors.run(locate, sweep.stores, visit, self.real, begin)
+        vectors = Vectors(out, sweep.position, lanes, self.schedule.unroll, body.exprs, self.skew, sweep.reverse)
+        if scanner is None or team.size == 1:
+            return vectors.run(locate, sweep.stores, visit, self.real)
+        vectors.load(locate)
+        tile, carry = TileScan(scanner, team, vectors, base), body.state.get()
+        total = tile.total(locate, lambda slot: body.recall(place(slot)))
+        if self.chain:
+            self.chain.look_back(scanner, total, carry)
+        starts = tile.starts(carry)
+        if not (self.resident or self.chain):
+            out.assign(carry, scanner.advance(carry, total, tile.is_first))
+        body.state = Running(
+            out, ["state"] * len(carry), [constant(0, x.dtype) for x in carry]
+        )  # each vector starts from a state of its own
+        vectors.run(locate, sweep.stores, visit, self.real, lambda part: body.state.set(starts.get(part)))

@@ -8,10 +8,11 @@ from __future__ import annotations
 import math
 
 from ..ir import index
-from ..ir.nest import Array, Kernel, is_direct
+from ..ir.nest import Kernel, is_direct
 from ..ir.scalar import Expr
 from ..ir.statements import THREAD, Barrier, smaller
 from ..ir.walk import walk
+from .cache import Cache, cache
 from .emitter import Emitter
 from .vectors import Vectors
 
@@ -48,7 +49,7 @@ def write(out: Emitter, kernel: Kernel) -> int:
     out.bind_flat(outer, strip // down)
     top = out.let("top", (strip % down if outer else strip) * height)
     left = out.let("left", out.task % across * width)
-    transposed = _transpose(out, kernel, top, left) if schedule.staged else {}
+    transposed = _transpose(out, kernel, top, left) if schedule.staged else Cache(out)
     out.hoist(kernel.stages[0].exprs)
     per_line = width // schedule.lanes
 
@@ -59,21 +60,20 @@ def write(out: Emitter, kernel: Kernel) -> int:
         return start, (line < out.extent(lines)) & (start < out.extent(columns))
 
     def recall(slot: Expr) -> None:
-        at = out.let("column", out.known[columns] - left) * (height + 1) + out.known[lines] - top
-        out.known.update({x: out.get(tile, at) for x, tile in transposed.items()})
+        transposed.recall(out.let("column", out.known[columns] - left) * (height + 1) + out.known[lines] - top)
 
-    exprs = [x for x in _outside_folds(kernel) if x not in transposed]
+    exprs = [x for x in _outside_folds(kernel) if x not in transposed.values]
     Vectors(out, columns, schedule.lanes, schedule.unroll, exprs).run(
         locate, kernel.stores, recall if transposed else None
     )
     return blocks(kernel)
 
 
-def _transpose(out: Emitter, kernel: Kernel, top: Expr, left: Expr) -> dict[Expr, Array]:
+def _transpose(out: Emitter, kernel: Kernel, top: Expr, left: Expr) -> Cache:
     """Past the edges a thread reads the last element again, which spares a branch around each load."""
-    schedule, (lines, columns), loads = kernel.schedule, kernel.axes[-2:], transposed_loads(kernel)
+    schedule, (lines, columns) = kernel.schedule, kernel.axes[-2:]
     height, width = schedule.tile
-    tiles = {x: out.array(f"{x.attr[0].name}_tile", x.dtype, width * (height + 1), "shared") for x in loads}
+    tiles = cache(out, transposed_loads(kernel), "tile", width * (height + 1), "shared")
     with out.assuming(), out.unrolled("part", schedule.lanes * schedule.unroll) as part:
         if schedule.threads % height == 0:
             line, column = THREAD % height, part * (schedule.threads // height) + THREAD // height
@@ -81,7 +81,6 @@ def _transpose(out: Emitter, kernel: Kernel, top: Expr, left: Expr) -> dict[Expr
             line, column = (part * schedule.threads + THREAD) % height, (part * schedule.threads + THREAD) // height
         for var, place in ((lines, top + line), (columns, left + column)):
             out.bind(var, out.let(var.attr[0], smaller(place, out.extent(var) - 1)))
-        for x, tile in tiles.items():
-            out.put(tile, column * (height + 1) + line, out.value(x))
+        tiles.keep(column * (height + 1) + line)
     out.add(Barrier())
     return tiles

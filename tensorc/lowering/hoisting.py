@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from ..ir import index
 from ..ir.dtypes import INDEX
-from ..ir.nest import Array
 from ..ir.scalar import Expr, rebuild, variable
 from ..ir.statements import permute
 from ..ir.walk import transform, walk
+from .cache import Cache, cache
 from .emitter import Emitter
 
 
@@ -43,16 +43,22 @@ class Coarse(NamedTuple):
             out.bind(own, number)
             return tuple(out.let("shared", x, numbered=True) for x in out.values([done[x] for x in self.values]))
 
-    def spread(self, out: Emitter, start: Expr) -> list[Array]:
+    def spread(self, out: Emitter, start: Expr) -> Cache:
         """The values for each of the `run` SIMD vectors from `start`, from one vector of runs."""
         assert out.lane is not None
-        lanes, arrays = index.extent(out.lane), []
-        for value in self.compute(out, (start >> self.run // 2) + out.lane):
-            arrays.append(out.array("spread", value.dtype, self.run * lanes, lanes=lanes))
-            for part in range(self.run):
-                sources = [(part * lanes + n) // self.run for n in range(lanes)]
-                out.put(arrays[-1], out.lane + part * lanes, permute(value, f"part{part}_of{self.run}", sources))
-        return arrays
+        lanes, values = index.extent(out.lane), self.compute(out, (start >> self.run // 2) + out.lane)
+        spread = cache(out, self.values, "spread", self.run * lanes, lanes=lanes)
+        for part in range(self.run):
+            sources = [(part * lanes + n) // self.run for n in range(lanes)]
+            spread.put(out.lane + part * lanes, [permute(x, f"part{part}_of{self.run}", sources) for x in values])
+        return spread
+
+    def of_runs(self, out: Emitter, start: Expr, count: int) -> Cache:
+        """The values for each run among a GPU thread's `count` positions from `start`."""
+        runs = cache(out, self.values, "of_run", count // self.run)
+        with out.unrolled("run", count // self.run) as run:
+            runs.put(run, self.compute(out, (start >> self.run // 2) + run))
+        return runs
 
     def recall(self, out: Emitter, values: Sequence[Expr], place: Expr) -> None:
         """Take these as the values, at this `place` in their run."""

@@ -73,10 +73,10 @@ class Chain:
                     out.assign(own, scanner.combine(earlier, own))
                 out.assign([number], [number // radix])
             with out.when(THREAD.eq(0)):
-                team.put(shared, index.ZERO, before)
+                shared.put(index.ZERO, before)
         out.add(Barrier())
         with out.when(self.tile > 0):
-            out.assign(carry, scanner.advance(carry, [out.get(array, index.ZERO) for array in shared], TRUE))
+            out.assign(carry, scanner.advance(carry, shared.get(index.ZERO), TRUE))
 
     def _first_look(self) -> Array:
         """The words that each thread waits for at each level, all asked for at once. The higher are mostly ready."""

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 
 from ..ir import index
 from ..ir.dtypes import INDEX
-from ..ir.nest import Array, Kernel, load, rewritten
+from ..ir.nest import Kernel, load, rewritten
 from ..ir.scalar import Expr, rebuild, variable
 from ..ir.statements import smaller
 from ..schedule.packable import packable
+from .cache import cache
 from .emitter import Emitter
 from .transposing import Squares
 
@@ -24,49 +25,32 @@ def packed(out: Emitter, kernel: Kernel, spans: Mapping[Expr, Span]) -> Kernel:
     """Write the copies, and return the kernel that reads them. A variable that has no span is bound, or taken whole."""
     if not kernel.schedule.packed:
         return kernel
-    copies = {x: _Copy(out, x, across, spans).read() for x, across in packable(kernel).items()}
+    copies = {x: _pack(out, x, across, spans) for x, across in packable(kernel).items()}
     return rewritten(kernel, lambda x, args: copies[x] if x in copies else rebuild(x, args))
 
 
-class _Copy:
-    def __init__(self, out: Emitter, x: Expr, across: Expr, spans: Mapping[Expr, Span]) -> None:
-        self.out, self.x, self.across = out, x, across
-        others = sorted((var for var in x.free - {across} if var not in out.known), key=lambda var: var.attr[0])
-        self.spans = {var: spans.get(var) or (index.ZERO, out.extent(var), index.extent(var)) for var in others}
-        self.spans[across] = spans.get(across) or (index.ZERO, out.extent(across), index.extent(across))
-        self.at, size = index.ZERO, 1
-        for var, (start, _, count) in reversed(self.spans.items()):
-            first = start if start is index.ZERO else variable(f"#first_{var.attr[0]}", INDEX, index.extent(var))
-            if start is not index.ZERO:
-                out.bind(first, start)
-            self.at += (var - first) * size
-            size *= count + -count % _PADDING + _PADDING if var is across else count
-        self.array: Array = out.scratch(f"packed_{x.attr[0].name}", x.dtype, size)
-
-    def read(self) -> Expr:
-        """Write the copy, and return its element."""
-        out, others = self.out, [var for var in self.spans if var is not self.across]
-        along = next((var for var in others if index.stride(self.x.args[0], var) == 1), None)
-        start, stop, _ = self.spans[self.across]
-        out.comment(f"pack {self.x.attr[0].name} along the lanes")
-        with contextlib.ExitStack() as loops:
-            for var in (var for var in others if var is not along):
-                out.bind(var, loops.enter_context(out.loop(var.attr[0], *self.spans[var][:2])))
-            with out.loop("strip", start, stop, self._lanes) as strip:
-                end = out.let("strip_end", smaller(strip + self._lanes, stop))
-                out.bind_lanes(self.across, strip, end)
-                self._put() if along is None else self._transpose(along, strip, end)
-        return load(self.array, self.at)
-
-    @property
-    def _lanes(self) -> int:
-        return 1 if self.out.lane is None else index.extent(self.out.lane)
-
-    def _transpose(self, along: Expr, strip: Expr, end: Expr) -> None:
-        squares = Squares(self.out, self.across, along, (strip, end), [self.x], ())
-        with squares.positions(*self.spans[along][:2]):
-            self._put()
-
-    def _put(self) -> None:
-        """A whole vector, since the padding has room for the last."""
-        self.out.put(self.array, *self.out.values([self.at, self.x]))
+def _pack(out: Emitter, x: Expr, across: Expr, given: Mapping[Expr, Span]) -> Expr:
+    """Write the copy of a load, and return its element there."""
+    others = sorted((var for var in x.free - {across} if var not in out.known), key=lambda var: var.attr[0])
+    spans = {var: given.get(var) or (index.ZERO, out.extent(var), index.extent(var)) for var in (*others, across)}
+    at, size = index.ZERO, 1
+    for var, (start, _, count) in reversed(spans.items()):
+        first = start if start is index.ZERO else variable(f"#first_{var.attr[0]}", INDEX, index.extent(var))
+        if start is not index.ZERO:
+            out.bind(first, start)
+        at += (var - first) * size
+        size *= count + -count % _PADDING + _PADDING if var is across else count
+    copy = cache(out, [x], "packed", size, "scratch")
+    along = next((var for var in others if index.stride(x.args[0], var) == 1), None)
+    (start, stop, _), lanes = spans[across], 1 if out.lane is None else index.extent(out.lane)
+    out.comment(f"pack {x.attr[0].name} along the lanes")
+    with contextlib.ExitStack() as loops:
+        for var in (var for var in others if var is not along):
+            out.bind(var, loops.enter_context(out.loop(var.attr[0], *spans[var][:2])))
+        strip = loops.enter_context(out.loop("strip", start, stop, lanes))
+        end = out.let("strip_end", smaller(strip + lanes, stop))
+        out.bind_lanes(across, strip, end)
+        if along is not None:
+            loops.enter_context(Squares(out, across, along, (strip, end), [x], ()).positions(*spans[along][:2]))
+        copy.keep(out.value(at))  # a whole vector, since the padding has room for the last
+    return load(copy.arrays[0], at)

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Container
 
 from ..ir.dtypes import INDEX
-from ..ir.nest import Array, Kernel, Sweep
+from ..ir.nest import Kernel, Sweep
 from ..ir.scalar import Expr
 from ..ir.walk import walk
-from .emitter import Emitter
 
 _CHEAP = 4
 """A value of fewer operations than this is computed again, not held."""
@@ -50,33 +49,3 @@ def shared_values(kernel: Kernel, worth_holding: Callable[[Expr], bool]) -> dict
             elif x.dtype is not INDEX and x.op not in ("fold", "scan") and x.free <= bound:
                 first.setdefault(x, place)
     return shared
-
-
-class Held:
-    """Keeps such values in the local arrays that `declare(value, its first sweep)` makes."""
-
-    def __init__(
-        self, out: Emitter, kernel: Kernel, values: dict[Expr, int], declare: Callable[[Expr, Sweep], Array]
-    ) -> None:
-        self._out, self._sweeps, self._places = out, kernel.sweeps, values
-        self._arrays = {x: declare(x, self._sweeps[place]) for x, place in values.items()}
-
-    def __bool__(self) -> bool:
-        return bool(self._arrays)
-
-    def earlier(self, sweep: Sweep) -> list[Expr]:
-        """Those that `sweep` need not compute."""
-        own = self._sweeps.index(sweep)
-        return [x for x, place in self._places.items() if place < own and sweep.position in x.free]
-
-    def recall(self, sweep: Sweep, slot: Expr) -> None:
-        """At one position of `sweep`, take up what earlier sweeps kept."""
-        self._out.known.update({x: self._out.get(self._arrays[x], slot) for x in self.earlier(sweep)})
-
-    def keep(self, sweep: Sweep, slot: Expr) -> None:
-        """Keep what later sweeps need."""
-        kept = [x for x, place in self._places.items() if self._sweeps[place] is sweep]
-        for x, value in zip(kept, self._out.values([*kept, *sweep.exprs])):
-            if x.op != "load" and x in sweep.exprs:  # or its formula would be printed twice
-                value = self._out.known[x] = self._out.let("kept", value)
-            self._out.put(self._arrays[x], slot, value)

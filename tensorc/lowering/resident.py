@@ -21,9 +21,10 @@ from ..ir.scalar import TRUE, Expr, constant, variable
 from ..ir.statements import BLOCK, THREAD, Barrier, For, Procedure
 from ..ir.target import DeviceCapabilities
 from ..schedule.loop_cost import varying
-from . import cpu, nests, serial
+from . import cpu, nests
 from .allocation import Place, Rooms, relocated
 from .emitter import Emitter
+from .rows import Serial
 
 Places = Mapping[Array, Place]
 
@@ -198,7 +199,7 @@ class _Writer:
                     out.known.update(values)
                     return out.write(moved.stores)
             with out.within(moved), self._lanes_if(varies), self._alone(moved, in_team):
-                serial.write(out, moved, lambda like: self.rooms.new(like, False, varies))
+                Serial(out, moved, lambda like: self.rooms.new(like, False, varies)).each_row(moved.axes)
         else:
             spare = max(self.rooms.shared_bytes - out.shared_bytes, 0)
             self._in_team(self._schedule(relocated(kernel, places).scheduled(threads=self.threads), "team", spare))

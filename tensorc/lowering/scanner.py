@@ -18,8 +18,9 @@ class Scanner:
         self.out, self.position, self._results = out, scan.args[-1], results(scan)
         self.scan: Recurrence = scan.attr
         self.reverse = self.scan.reverse
-        self.dtypes = [x.dtype for x in self._results]
-        self._operands, self._initial, self._captures = self.scan.split(scan.args)
+        self._operands, initial, self._captures = self.scan.split(scan.args)
+        self.initial = initial or tuple(constant(0, x.dtype) for x in self._results)
+        """The state before the row. Where the scan has none, this is never used."""
 
     @classmethod
     def of(cls, out: Emitter, sweep: Sweep) -> Scanner | None:
@@ -27,10 +28,6 @@ class Scanner:
 
     def variables(self, role: str, values: Values) -> list[Expr]:
         return [self.out.mutable(role, value, varies=True) for value in values]
-
-    def initial(self) -> Values:
-        """The state before the row. Where the scan has none, this is never used."""
-        return self.out.values(self._initial) or [constant(0, dtype) for dtype in self.dtypes]
 
     def blank(self) -> Values:
         """Some element."""
@@ -69,15 +66,19 @@ class Scanner:
         self.out.known.update(zip(self._results, kept))
         return kept
 
-    def step(self, state: Values) -> Values:
-        """The state at the sweep's position, which the rest of the sweep then uses."""
+    def step(self, state: Values, inside: Expr | None = None) -> Values:
+        """The state at the sweep's position, which the rest of the sweep then uses.
+
+        SIMD lanes that run along the row, and say which of them are `inside` it, scan their positions together.
+        """
+        if inside is not None and self.out.lane is not None:
+            return self._step_lanes(state, self.out.lane, inside is not TRUE)
         is_first = self.opens(self.out.known[self.position])
         return self._publish(self._from(self.scan.step, state, self.out.values(self._operands), is_first))
 
-    def step_lanes(self, carry: Values, is_ragged: bool) -> Values:
-        """The same for a vector of positions, by doubling. Returns the last state, in every lane."""
-        out, lane, at = self.out, self.out.lane, self.out.known[self.position]
-        assert lane is not None
+    def _step_lanes(self, carry: Values, lane: Expr, is_ragged: bool) -> Values:
+        """By doubling. Returns the last state, in every lane."""
+        out, at = self.out, self.out.known[self.position]
         lanes, element = index.extent(lane), self.lift()
         for distance in (1 << level for level in range(lanes.bit_length() - 1)):
             name, shift = (f"down{distance}", distance) if self.reverse else (f"up{distance}", -distance)

@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 
 from ..ir import index
 from ..ir.dtypes import DType
-from ..ir.nest import Array
 from ..ir.scalar import Expr
 from ..ir.schedule import Schedule
 from ..ir.statements import THREAD, Barrier, shuffle
 from ..ir.target import DeviceCapabilities
 from .accumulators import Totals
+from .cache import Cache, cache
 from .emitter import Emitter
 
 _EXCHANGED_AT_ONCE = 2048
@@ -49,14 +49,14 @@ class Team:
         source = out.let("source", (THREAD + offset * self._spacing + self.threads) % self.threads)
         fetched: list[Expr] = []
         while batch := values[len(fetched) :][: max(_EXCHANGED_AT_ONCE // self.threads, 1)]:
-            arrays = self._room([value.dtype for value in batch])
-            self.put(arrays, THREAD, batch)
+            exchange = self._room([value.dtype for value in batch])
+            exchange.put(THREAD, batch)
             out.add(Barrier())
-            fetched += [out.let("other", out.get(array, source)) for array in arrays]
+            fetched += [out.let("other", value) for value in exchange.get(source)]
             out.add(Barrier())
         return fetched
 
-    def _room(self, dtypes: list[DType]) -> list[Array]:
+    def _room(self, dtypes: list[DType]) -> Cache:
         used: collections.Counter[DType] = collections.Counter()
         arrays = []
         for dtype in dtypes:
@@ -64,11 +64,7 @@ class Team:
             if (dtype, used[dtype]) not in self.out.exchanges:
                 self.out.exchanges[dtype, used[dtype]] = self.out.array("exchange", dtype, self.threads, "shared")
             arrays.append(self.out.exchanges[dtype, used[dtype]])
-        return arrays
-
-    def put(self, arrays: Sequence[Array], at: Expr, values: Sequence[Expr]) -> None:
-        for array, value in zip(arrays, values):
-            self.out.put(array, at, value)
+        return Cache(self.out, arrays=tuple(arrays))
 
     @contextlib.contextmanager
     def doubling(self, width: int) -> Iterator[Expr]:
@@ -77,14 +73,14 @@ class Team:
         with self.out.loop("level", 0, levels, unroll=levels if self.shuffles else 1) as level:
             yield self.out.let("distance", index.literal(1) << level)
 
-    def pool(self, values: Sequence[Expr], entries: int, entry: Expr, writer: Expr, into: list[Array]) -> None:
+    def pool(self, values: Sequence[Expr], entries: int, entry: Expr, writer: Expr, into: Cache) -> None:
         """Have the member of each warp whose rank is `writer` put its `values` among the team's `entries`."""
         with self.out.when(self.rank.eq(writer)):
-            self.put(into, self.place * entries + entry, values)
+            into.put(self.place * entries + entry, values)
 
-    def shared(self, role: str, like: Sequence[Expr], entries: int) -> list[Array]:
+    def shared(self, role: str, like: Sequence[Expr], entries: int) -> Cache:
         """Room for `entries` sets of such values for each team."""
-        return [self.out.array(role, value.dtype, self.count * entries, "shared") for value in like]
+        return cache(self.out, like, role, self.count * entries, "shared")
 
     def join(self, totals: Totals) -> list[Expr]:
         """Combine the members' totals, and give every one the result."""
@@ -93,7 +89,7 @@ class Team:
             shared = self.shared("warp_totals", totals.get(), self.warps)
             self.pool(totals.get(), self.warps, self.warp, index.ZERO, shared)
             self.out.add(Barrier())
-            totals.set([self.out.get(array, self.place * self.warps + self.rank % self.warps) for array in shared])
+            totals.set(shared.get(self.place * self.warps + self.rank % self.warps))
             self._butterfly(totals, self.warps)
         return totals.get()
 

@@ -11,9 +11,9 @@ import functools
 from collections.abc import Callable
 
 from ..ir import index
-from ..ir.nest import Array
 from ..ir.scalar import Expr
 from ..ir.statements import Barrier, smaller
+from .cache import Cache, cache
 from .scanner import Scanner, Values, chosen
 from .team import Team
 from .vectors import Locate, Vectors
@@ -39,9 +39,9 @@ class TileScan:
         self.run = team.width * vectors.lanes
         self.offset = 1 if scanner.reverse else -1
         self.is_first = scanner.opens(base, self.entries * self.run)
-        self._in_warp = [self.out.array("in_warp", x.dtype, vectors.steps) for x in scanner.blank()]
+        self._in_warp = cache(self.out, scanner.blank(), "in_warp", vectors.steps)
         self._runs: list[Expr] = []
-        self._scanned: list[Array] = []
+        self._scanned = Cache(self.out)
         self._entry = index.ZERO
 
     def _exists(self, place: Expr, count: int, start: Expr, length: int, distance: Expr | int = 1) -> Expr:
@@ -55,7 +55,7 @@ class TileScan:
         out, scanner, team, vectors = self.out, self.scanner, self.team, self.vectors
         lanes, last = vectors.lanes, index.literal(0 if scanner.reverse else team.width - 1)
         in_one_run = self.entries == 1
-        shared = [] if in_one_run else team.shared("run_totals", scanner.blank(), self.entries)
+        shared = Cache(out) if in_one_run else team.shared("run_totals", scanner.blank(), self.entries)
         self._runs = scanner.variables("runs", scanner.blank())
         with vectors.step(locate) as step:
             element = scanner.variables("own", scanner.blank())
@@ -74,22 +74,22 @@ class TileScan:
                 out.assign(self._runs, team.fetch(element, last - team.rank))
             else:
                 team.pool(element, self.entries, step.number * team.warps + team.warp, last, shared)
-            team.put(self._in_warp, step.number, team.fetch(element, index.literal(self.offset)))
+            self._in_warp.put(step.number, team.fetch(element, index.literal(self.offset)))
         if in_one_run:
             return self._runs
         out.add(Barrier())
         self._entry = out.let("entry", team.rank % (1 << (self.entries - 1).bit_length()))
         at = team.place * self.entries + smaller(self._entry, index.literal(self.entries - 1))
-        if team.shuffles and team.warps > 4 and len(shared) > _FEW_VALUES:
+        if team.shuffles and team.warps > 4 and len(shared.arrays) > _FEW_VALUES:
             self._scanned = team.shared("scanned_runs", scanner.blank(), self.entries)
             with out.when(team.warp.eq(0)):
-                out.assign(self._runs, [out.get(array, at) for array in shared])
+                out.assign(self._runs, shared.get(at))
                 self._scan_runs()
                 with out.when(team.rank < self.entries):
-                    team.put(self._scanned, at, self._runs)
+                    self._scanned.put(at, self._runs)
             out.add(Barrier())
         else:
-            out.assign(self._runs, [out.get(array, at) for array in shared])
+            out.assign(self._runs, shared.get(at))
             out.add(Barrier())
             self._scan_runs()
         return self._runs_up_to(index.literal(0 if scanner.reverse else self.entries - 1))
@@ -104,12 +104,12 @@ class TileScan:
         if not self._scanned:
             return self.team.fetch(self._runs, entry - self._entry)
         at = self.team.place * self.entries + (entry + self.entries) % self.entries
-        return [self.out.let("runs", self.out.get(array, at)) for array in self._scanned]
+        return [self.out.let("runs", value) for value in self._scanned.get(at)]
 
-    def starts(self, carry: Values) -> list[Array]:
+    def starts(self, carry: Values) -> Cache:
         """The state before each of the thread's vectors, given that before the tile."""
         out, scanner, team, lanes = self.out, self.scanner, self.team, self.vectors.lanes
-        starts = [out.array("starts", dtype, self.vectors.steps) for dtype in scanner.dtypes]
+        starts = cache(out, carry, "starts", self.vectors.steps)
         with out.assuming(), out.unrolled("part", self.vectors.steps) as part:
             state, entry = scanner.variables("state", carry), part * team.warps + team.warp
             run_start = out.let("run_start", self.base + entry * self.run)
@@ -118,7 +118,7 @@ class TileScan:
                 with out.when(self._exists(entry, self.entries, run_start, self.run)):
                     out.assign(state, scanner.advance(state, earlier, self.is_first))
             with out.when(self._exists(team.rank, team.width, run_start + team.rank * lanes, lanes)):
-                earlier = [out.get(array, part) for array in self._in_warp]
+                earlier = self._in_warp.get(part)
                 out.assign(state, scanner.advance(state, earlier, scanner.opens(run_start, self.run)))
-            team.put(starts, part, state)
+            starts.put(part, state)
         return starts

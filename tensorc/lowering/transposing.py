@@ -13,6 +13,7 @@ from ..ir import index
 from ..ir.nest import Array, Store, is_direct
 from ..ir.scalar import Expr
 from ..ir.statements import permute, smaller
+from .cache import cache
 from .emitter import Emitter
 
 
@@ -44,17 +45,14 @@ class Squares:
         def suits(at: Expr, guard: Expr) -> bool:
             return lines is not None and self.side > 1 and turns(at, across, along) and is_direct(at, guard)
 
-        self._loads = {x: self._square(x.attr[0], x) for x in exprs if x.op == "load" and suits(*x.args)}
+        loads = [x for x in exprs if x.op == "load" and suits(*x.args)]
+        self._loads = cache(out, loads, "square", self.side**2, lanes=self.side)
         self._stores = {
-            store: [self._square(store.array, x) for x in store.value]
+            store: cache(out, store.value, f"{store.array.name}_square", self.side**2, lanes=self.side)
             for store in stores
             if suits(store.at, store.guard)
         }
         self._other_stores = [store for store in stores if store not in self._stores]
-        self._offset = index.ZERO
-
-    def _square(self, array: Array, like: Expr) -> Array:
-        return self.out.array(f"{array.name}_square", like.dtype, self.side**2, lanes=self.side)
 
     def _slot(self, vector: Expr) -> Expr:
         return vector * self.side + self.lane
@@ -67,52 +65,47 @@ class Squares:
         with out.loop("line", 0, self.side, unroll=self.side) as line:
             out.bind(self.across, out.let(self.across.attr[0], smaller(self.first + line, self.stop - 1)))
             out.bind_lanes(self.along, start, stop)
-            for x, square in self._loads.items():
-                out.put(square, self._slot(line), out.read(x))
-        for square in self._loads.values():
+            self._loads.keep(self._slot(line))
+        for square in self._loads.arrays:
             self._transpose(square)
 
     def recall(self, offset: Expr) -> None:
         """At one position of the squares, take up what was loaded."""
-        self.out.known.update({x: self.out.get(square, self._slot(offset)) for x, square in self._loads.items()})
+        self._loads.recall(self._slot(offset))
 
     @contextlib.contextmanager
-    def positions(self, start: Expr, stop: Expr, back: bool = False) -> Iterator[Expr]:
-        """A loop along the lines, a square at a time, in which the loads are read from the squares."""
+    def positions(self, start: Expr, stop: Expr, back: bool = False, unroll: int = 1) -> Iterator[Expr]:
+        """A loop along the lines, a square at a time, whose body begins with the loads and ends with the stores."""
         out, name = self.out, self.along.attr[0]
         if not self._loads and not self._stores:
-            with out.loop(name, start, stop, back=back) as at:
+            with out.loop(name, start, stop, 1, unroll, back) as at:
                 out.bind(self.along, at)
                 yield at
+                out.write(self._other_stores)
             return
         with out.loop("base", start, stop, self.side, back=back) as base:
             self.load(base, stop)
             with out.loop(name, base, smaller(base + self.side, stop), back=back) as at:
                 out.bind(self.along, at)
-                self._offset = at - base
-                self.recall(self._offset)
+                self.recall(at - base)
                 yield at
-            self.store(base, stop)
+                for squares in self._stores.values():
+                    squares.keep(self._slot(at - base))
+                out.write(self._other_stores)
+            self._store(base, stop)
 
-    def write(self) -> None:
-        """The stores at one of the `positions`."""
-        for store, squares in self._stores.items():
-            for square, value in zip(squares, self.out.values(store.value)):
-                self.out.put(square, self._slot(self._offset), value)
-        self.out.write(self._other_stores)
-
-    def store(self, start: Expr, stop: Expr) -> None:
+    def _store(self, start: Expr, stop: Expr) -> None:
         if not self._stores:
             return
         out = self.out
-        for square in (square for squares in self._stores.values() for square in squares):
+        for square in (square for squares in self._stores.values() for square in squares.arrays):
             self._transpose(square)
         with out.loop("line", 0, self.stop - self.first) as line:
             out.bind(self.across, self.first + line)
             inside = out.bind_lanes(self.along, start, stop)
             for store, squares in self._stores.items():
                 at, guard = out.values([store.at, store.guard])
-                out.add(Store(store.array, at, tuple(out.get(x, self._slot(line)) for x in squares), guard & inside))
+                out.add(Store(store.array, at, tuple(squares.get(self._slot(line))), guard & inside))
 
     def _transpose(self, square: Array) -> None:
         """Each round interleaves the vectors of the first half with those of the second."""

@@ -130,28 +130,16 @@ class Vectors:
         """Visit each element of a vector that starts inside, with what was loaded for it."""
         late = {key: self.out.array(f"{key[0].name}_loaded", key[0].dtype, self.lanes) for key in self._late}
         self._load(step, late, index.ZERO)
-        shared = self._shared(step)
+        coarse = self._coarse
+        runs = coarse.of_runs(self.out, step.start, self.lanes) if coarse else None
         with self._lane(step) as lane:
-            if coarse := self._coarse:
-                coarse.recall(
-                    self.out, [self.out.get(x, lane >> coarse.run // 2) for x in shared], lane & coarse.run - 1
-                )
+            if coarse and runs:
+                coarse.recall(self.out, runs.get(lane >> coarse.run // 2), lane & coarse.run - 1)
             for loads, slot in ((self._loads, self._first_slot(step) + lane), (late, lane)):
                 for (array, at, guard), loaded in loads.items():
                     for part in range(array.dtype.parts):
                         self.out.known[load(array, at, part, guard)] = load(loaded, slot, part)
             yield lane
-
-    def _shared(self, step: Step) -> list[Array]:
-        """The coarse values of each run in a vector."""
-        out, coarse = self.out, self._coarse
-        if coarse is None:
-            return []
-        arrays = [out.array("of_run", x.dtype, self.lanes // coarse.run) for x in coarse.values]
-        with out.unrolled("run", self.lanes // coarse.run) as run:
-            for array, value in zip(arrays, coarse.compute(out, (step.start >> coarse.run // 2) + run)):
-                out.put(array, run, value)
-        return arrays
 
     def _covers(self, start: Expr, count: int) -> Expr:
         """Whether these positions of a vector that reaches inside are all inside."""

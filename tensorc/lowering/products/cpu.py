@@ -11,12 +11,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from ...ir import index
-from ...ir.dtypes import INDEX, DType
+from ...ir.dtypes import INDEX
 from ...ir.nest import Array, Kernel, Value
 from ...ir.scalar import TRUE, Expr, variable
 from ...ir.statements import smaller
 from ...ir.target import DeviceCapabilities
 from ...ir.tiles import Product
+from ..cache import Cache, cache
 from ..cpu import each_vector
 from ..emitter import Emitter
 from ..transposing import Squares
@@ -108,8 +109,8 @@ class TaskTiles(Tiles):
                 each.recall(each.line(at - self.span[0]) + row)
             yield (at - self.span[0]) * self._side("tile_rows", 0) + row, TRUE
 
-    def room(self, dtype: DType) -> Array:
-        return self.out.scratch("held", dtype, math.prod(self.schedule.tile[:2]))
+    def room(self, values: list[Expr]) -> Cache:
+        return cache(self.out, values, "held", math.prod(self.schedule.tile[:2]), "scratch")
 
     def give(self, product: Product, slot: Expr, value: Value) -> None:
         for array, part in zip(self.operands[product], value):
@@ -137,4 +138,3 @@ class TaskTiles(Tiles):
         with squares.positions(index.ZERO, out.extent(along)) as line:
             for each in self.carried.values():
                 each.recall(each.line(line) + row)
-            squares.write()

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from ... import mathlib
 from ...ir import index
 from ...ir.dtypes import DType
-from ...ir.nest import Array, Kernel, Value
+from ...ir.nest import Kernel, Value
 from ...ir.scalar import TRUE, Expr
 from ...ir.schedule import Schedule
 from ...ir.statements import THREAD, Barrier, smaller
 from ...ir.target import DeviceCapabilities
 from ...ir.tiles import Product, carried_width
 from ..accumulators import Totals
+from ..cache import Cache, cache
 from ..emitter import Emitter
 from ..team import Team
 from .fragments import Fragments, OpaqueFragments
@@ -107,8 +108,8 @@ class BlockTiles(Tiles):
             self._element_at = self.layout.row(row), self.layout.column(column)
             yield row * self.sums[0].columns + column, exists
 
-    def room(self, dtype: DType) -> Array:
-        return self.out.array("held", dtype, self.layout.rows * self.schedule.tile[1] // self.layout.sharers)
+    def room(self, values: list[Expr]) -> Cache:
+        return cache(self.out, values, "held", self.layout.rows * self.schedule.tile[1] // self.layout.sharers)
 
     def join(self, totals: Totals) -> None:
         """By shuffles, or else with all the rows in shared memory at once, since barriers are dear."""
@@ -121,15 +122,15 @@ class BlockTiles(Tiles):
 
         def from_shared(row: Expr) -> None:
             first = out.let("first", row * threads + THREAD - team.member)
-            totals.set([out.get(array, first) for array in shared], row)
+            totals.set(shared.get(first), row)
             with out.loop("other", 1, team.size) as other:
-                totals.add([out.get(array, first + other) for array in shared], row)
+                totals.add(shared.get(first + other), row)
 
         if team.shuffles:
             return self.each_row(by_shuffles)
-        shared = [out.array("exchange", x.dtype, self.layout.rows * threads, "shared") for x in totals.picks]
+        shared = cache(out, totals.picks, "exchange", self.layout.rows * threads, "shared")
         with out.unrolled("row", self.layout.rows) as row:
-            team.put(shared, row * threads + THREAD, totals.get(row))
+            shared.put(row * threads + THREAD, totals.get(row))
         out.add(Barrier())
         self.each_row(from_shared)
         return out.add(Barrier())

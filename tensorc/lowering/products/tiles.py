@@ -14,13 +14,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Sequence
 
 from ...ir import index
-from ...ir.dtypes import DType
-from ...ir.nest import Array, Combiner, Kernel, Sweep, Value
+from ...ir.nest import Combiner, Kernel, Sweep, Value
 from ...ir.scalar import Expr, select
 from ...ir.target import DeviceCapabilities
 from ...ir.tiles import Product, tile_counts, tiled
 from ...ir.walk import walk
 from ..accumulators import Totals
+from ..cache import Cache
 from ..emitter import Emitter
 
 
@@ -66,8 +66,8 @@ class Tiles(ABC):
         """Bind each of a row's columns and its sums, to compute `exprs`. Yields its slot, and whether it exists."""
 
     @abstractmethod
-    def room(self, dtype: DType) -> Array:
-        """For one value in the slot of each element."""
+    def room(self, values: list[Expr]) -> Cache:
+        """For these values in the slot of each element."""
 
     def join(self, totals: Totals) -> None:
         """Combine the totals of all who share a row."""
@@ -107,7 +107,7 @@ class Tiles(ABC):
         out, nest = self.out, self.nest
         leading = self._totals(nest.leaders, "so_far")
         totals = self._totals((fold for fold in nest.folds if fold not in nest.leaders), "total")
-        held = {x: self.room(x.dtype) for x in (fold.args[0] for fold in nest.leaders) if x.op != "pick"}
+        held = self.room([x for x in dict.fromkeys(fold.args[0] for fold in nest.leaders) if x.op != "pick"])
 
         def fold_row(row: Expr) -> None:
             self._repair(row, leading, moved, totals)
@@ -130,15 +130,15 @@ class Tiles(ABC):
             self.join(totals)
         self.each_row(finish_row)
 
-    def _lead(self, row: Expr, leading: Totals, moved: Totals, held: dict[Expr, Array]) -> None:
+    def _lead(self, row: Expr, leading: Totals, moved: Totals, held: Cache) -> None:
         """Move the leaders over the tile, and hold their terms for the folds that follow them."""
         out, terms = self.out, [fold.args[0] for fold in self.nest.leaders]
         out.hoist(terms)
         running = Totals(out, leading.sweep, role="of_tile")
         with self.columns(row, _inside(terms, ())) as (slot, exists):
-            for x, array in held.items():
+            for x in held.values:
                 out.known[x] = out.let("term", out.value(x))
-                out.put(array, slot, out.known[x])
+            held.keep(slot)
             running.add_terms(guard=exists)
         moved.set(leading.combined(leading.get(row), running.get()), row)
 
@@ -160,14 +160,14 @@ class Tiles(ABC):
             self.scale(product, row, factor(product.dot.attr.repair, product.dot.args[-1]))
         leading.set([out.known[x] for x in leading.picks], row)
 
-    def _follow(self, row: Expr, totals: Totals, held: dict[Expr, Array]) -> None:
+    def _follow(self, row: Expr, totals: Totals, held: Cache) -> None:
         """A tile's terms are summed apart, so that a long row does not drift."""
         out, operands = self.out, {product: self.stored(product, product.a) for product in self.nest.carried}
         terms = [*totals.sweep.exprs, *(x for value in operands.values() for x in value)]
         out.hoist(terms)
         partial = Totals(out, totals.sweep, role="partial")
-        with self.columns(row, _inside(terms, held)) as (slot, exists):
-            out.known.update({x: out.get(array, slot) for x, array in held.items()})
+        with self.columns(row, _inside(terms, held.values)) as (slot, exists):
+            held.recall(slot)
             for x, value in zip(terms, out.values(terms)):
                 out.known[x] = out.let("term", value) if self.nest.n in x.free else value
             for product, operand in operands.items():
