@@ -16,7 +16,7 @@ from tensorc.ir.jamming import COMPONENTS, LEAST_TERMS, LONG_AXIS
 from tensorc.ir.nest import trips
 from tensorc.ir.ops import OPS
 from tensorc.ir.partition import SHORT, Group, Partition, in_operand, reduced_length, row_index, variables
-from tensorc.ir.scalar import Role
+from tensorc.ir.scalar import Expr, Role
 from tensorc.ir.target import Target
 from tensorc.ir.walk import walk
 from tensorc.registry import Suggester, Suggestion
@@ -133,7 +133,7 @@ class _Fuser(Partitioner):
             return False  # this reader could not run the scan, and one map is less to store than the scan's states
         if _widens(node):
             return True  # if anything is to be stored, it is the narrower argument
-        evaluations = sum(n // _sharers(node, group, at) for group in readers for at, n in group.reads[node].items())
+        evaluations = sum(_evaluations(node, group) for group in readers)
         times = evaluations / node.size
         if (times - 1) * instructions <= _ROUND_TRIP * (times + 1) and (len(uses) <= 4 or instructions <= _ROUND_TRIP):
             return True
@@ -147,7 +147,7 @@ class _Fuser(Partitioner):
 
     def _changes_along_rows(self, node: Node, readers: list[Group]) -> bool:
         return any(
-            x.rows and not x.rows <= variables(at) and not variables(at) <= x.rows
+            x.rows and not x.rows - _components(node, x) <= variables(at) and not variables(at) <= x.rows
             for x in readers
             for at in x.reads[node]
         )
@@ -294,11 +294,22 @@ class _Fuser(Partitioner):
         return True
 
 
-def _sharers(node: Node, group: Group, at: Index) -> int:
-    """The rows that one register tile will compute `node` for at once: a short vector's components, as of a force."""
+def _components(node: Node, group: Group) -> set[Expr]:
+    """The short axis of the group's rows that a register tile will take whole, as it does a force's three, if any."""
     rows = [var for var in group.axes if var in (group.rows or ())][-2:]
-    short = [var for var in rows if index.extent(var) <= COMPONENTS and var not in variables(at)]
-    return trips(short[-1:]) if node.size >= LEAST_TERMS and not variables(at) <= (group.rows or set()) else 1
+    return {*[var for var in rows if index.extent(var) <= COMPONENTS][-1:]} if node.size >= LEAST_TERMS else set()
+
+
+def _evaluations(node: Node, group: Group) -> int:
+    """Along a row, the components share what does not depend on them, and the terms of short sums over them."""
+    counts: dict[Index, int] = {}
+    for at, count in group.reads[node].items():
+        folded = variables(at) - (group.rows or set())
+        for axis in _components(node, group) - variables(at) if folded else ():
+            terms = [var for var in folded if index.extent(var) == index.extent(axis)]
+            at, count = index.substitute(at, dict.fromkeys(terms, axis)), count // index.extent(axis)
+        counts[at] = max(counts.get(at, 0), count)
+    return sum(counts.values())
 
 
 def _is_of_pairs(node: Node, readers: list[Group]) -> bool:

@@ -17,6 +17,7 @@ from tensorc.lowering.vectors import widest_vector
 from tensorc.registry import Suggester, Suggestion
 from tensorc.schedule.autotune.neighbours import around
 from tensorc.schedule.cost import THREADS_TO_FILL
+from tensorc.schedule.in_loop import SURE_GAIN
 from tensorc.schedule.instructions import instructions, power_of_two, widest
 
 _LEAST_BYTES = 1 << 24
@@ -42,21 +43,24 @@ class RegisterTiling(Suggester):
     """
 
     name = "register_tiling"
-    phase = "schedule"
+    phase = ("schedule", "schedule_in_loop")
     order = 165
     trusted = True
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
         device = target.capabilities
-        if (registers := _tile(kernel, device)) == (1, 1):
+        if (registers := _tile(kernel, target)) == (1, 1):
+            return
+        description = f"{registers[0]} x {registers[1]} in registers"
+        if target.scope != "device":
+            yield Suggestion(description, functools.partial(kernel.scheduled, registers=registers), SURE_GAIN)
             return
         tiled = jammed(kernel.scheduled(registers=registers))
         changes = {"registers": registers, "grain": math.ceil(kernel.schedule.grain * tiled.rows / kernel.rows)}
         if kernel.schedule.across or not _runs_along(tiled, device):
             changes |= {"across": True, "unroll": 1, "tile": (), "staged": False, "joined": False}
             changes |= _across(tiled, device)
-        change = functools.partial(kernel.scheduled, **changes)
-        yield Suggestion(f"{registers[0]} x {registers[1]} in registers", change, _FEWER_LOADS)
+        yield Suggestion(description, functools.partial(kernel.scheduled, **changes), _FEWER_LOADS)
 
     def neighbours(self, kernel: Kernel, target: Target) -> Iterator[dict[str, Any]]:
         lines, columns = kernel.schedule.registers
@@ -65,7 +69,7 @@ class RegisterTiling(Suggester):
             yield from ({"registers": (lines, count)} for count in around(columns))
 
 
-def _tile(kernel: Kernel, device: DeviceCapabilities) -> tuple[int, int]:
+def _tile(kernel: Kernel, target: Target) -> tuple[int, int]:
     """A short axis whole if its rows share their work, and a few positions of a long one if they share their loads."""
     if kernel.form not in ("map", "row") or kernel.scans or kernel.in_order:
         return 1, 1
@@ -73,11 +77,11 @@ def _tile(kernel: Kernel, device: DeviceCapabilities) -> tuple[int, int]:
     short = [var for var in kernel.axes[-2:] if index.extent(var) <= COMPONENTS]
     if kernel.length > SHORT and kernel.rows * kernel.length >= LEAST_TERMS:
         counts |= {var: index.extent(var) for var in short[-1:] if _shares_work(kernel, var)}
-    if _is_bound_by_loads(kernel, device):
+    if target.scope == "device" and _is_bound_by_loads(kernel, target.capabilities):
         # What columns share is the same in every lane, and costs so little that only a long sweep gains.
         axes = kernel.axes[-2:] if kernel.length >= _LONG_SWEEP else kernel.axes[-2:-1]
         for var in (var for var in axes if index.extent(var) >= LONG_AXIS):
-            count = max(_copies(kernel, var, device) // power_of_two(math.prod(counts.values())), 1)
+            count = max(_copies(kernel, var, target.capabilities) // power_of_two(math.prod(counts.values())), 1)
             if _loaded_bytes(kernel, var, count) <= _LEFT * _loaded_bytes(kernel):
                 counts[var] = count
                 break

@@ -38,11 +38,9 @@ def broken_in_loop(kernel: Kernel, before: Kernel, target: Target) -> str | None
 
 def _in_loop(kernel: Kernel, before: Schedule, target: Target) -> Checks:
     changed = [name for name, value in vars(kernel.schedule).items() if value != getattr(before, name)]
-    yield target.scope == "team" or not changed, "it runs serially, with the plainest schedule"
-    free = ["across", "lanes", "unroll", *["row_threads", "staged"] * target.capabilities.gpu]
-    free += (
-        ["tile", "registers", "staged", "pipeline", *["instruction"] * target.capabilities.gpu] if kernel.dots else []
-    )
+    yield target.scope == "team" or changed in ([], ["registers"]), "it runs serially, so it has only a register tile"
+    free = ["across", "lanes", "unroll", "registers", *["row_threads", "staged"] * target.capabilities.gpu]
+    free += ["tile", "staged", "pipeline", *["instruction"] * target.capabilities.gpu] if kernel.dots else []
     yield set(changed) <= set(free), f"the loop decides all but {', '.join(free)}"
     yield from _schedule(kernel, target) if changed else ()
     if is_tiled(kernel) and target.capabilities.gpu:

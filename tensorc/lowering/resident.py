@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from .. import mathlib
 from ..ir import index
 from ..ir.dtypes import INDEX, bool_, int32, int64
+from ..ir.jamming import jammed
 from ..ir.nest import FAULT, Array, Call, Kernel, Repeat, Window, copy_kernel, load, stores_lines
 from ..ir.scalar import TRUE, Expr, constant, variable
 from ..ir.statements import BLOCK, THREAD, Barrier, For, Procedure
@@ -190,7 +191,7 @@ class _Writer:
         if kernel.repeat:
             return self._loop(kernel, places, in_team)
         if not in_team or _is_serial(kernel, self.device):
-            self._schedule(kernel, "thread", 0)  # which has no choice to make, but every pass is shown it
+            kernel = jammed(self._schedule(kernel, "thread", 0))
             varies = any(place.varies for place in given)
             moved = relocated(kernel, places, self.thread.eq(0) if in_team and self.device.gpu else TRUE)
             if kernel.is_copy and not kernel.axes:
@@ -202,7 +203,8 @@ class _Writer:
                 Serial(out, moved, lambda like: self.rooms.new(like, False, varies)).each_row(moved.axes)
         else:
             spare = max(self.rooms.shared_bytes - out.shared_bytes, 0)
-            self._in_team(self._schedule(relocated(kernel, places).scheduled(threads=self.threads), "team", spare))
+            moved = relocated(kernel, places).scheduled(threads=self.threads)
+            self._in_team(jammed(self._schedule(moved, "team", spare)))
 
     @contextlib.contextmanager
     def _lanes_if(self, varies: bool) -> Iterator[None]:

@@ -88,3 +88,30 @@ def test_a_forces_components_share_one_sweep(device):
     program = tc.compile(result, target="cuda:sm_90")
     assert len(program.kernels) == 1 and program.source.count("sqrt(") == 1
     np.testing.assert_allclose(result.numpy(), forces(np, positions), atol=1e-12)
+
+
+@pytest.mark.parametrize("target", ["c", "cuda:sm_90"])
+def test_steps_of_a_simulation_store_nothing_for_each_pair(target):
+    def leapfrog(xp, positions, speeds):
+        for _ in range(3):
+            speeds = speeds + 0.1 * forces(xp, positions)
+            positions = positions + 0.1 * speeds
+        return positions, xp.sum(xp.exp(-distances(xp, positions, positions)))
+
+    assert max(kernel.bytes for kernel in compiled(leapfrog, (3000, 3), (3000, 3), target=target).kernels) < 3000**2
+
+
+@pytest.mark.parametrize(("device", "across"), [("cpu", True), ("cpu", False), ("cuda", False)], indirect=["device"])
+def test_components_share_a_sweep_inside_a_loop(device, across):
+    def step(xp, positions):
+        return positions + 0.01 * forces(xp, positions)
+
+    systems = np.random.default_rng(0).standard_normal((2, 130, 3))
+    with tc.options(
+        cost_model=lambda x, device: tc.roofline(x, device) + (bool(x.repeat) and x.schedule.across != across)
+    ):
+        found = tc.vmap(lambda x: tc.fori_loop(0, 2, lambda _, x: step(tc, x), x))(
+            tc.asarray(np.tile(systems, (32, 1, 1)))
+        )
+        assert re.search("taken +register_tiling: in its", tc.compile(found).explain())
+        np.testing.assert_allclose(found.numpy()[-2:], [step(np, step(np, x)) for x in systems], atol=1e-12)
