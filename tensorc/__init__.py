@@ -26,7 +26,7 @@ from numpy import (
     unsignedinteger,
 )
 
-from . import nn, random
+from . import random
 from .errors import CompileError, DeviceError, SuggesterError, TensorcError, TraceError, VerificationError
 from .interop.borrowing import from_dlpack
 from .interop.lending import to_gpuarray
@@ -317,7 +317,7 @@ for _name in (
     register_suggester(_resolve_name(f"tensorc.suggesters.{_name}")())
 
 # The libraries are written on all of the above.
-from . import bk, quasim  # noqa: E402
+from . import bk, nn, quasim  # noqa: E402
 
 if "einops" in _sys.modules:
     _resolve_name("tensorc.einops:")

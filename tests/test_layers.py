@@ -114,7 +114,7 @@ def test_libraries_and_examples_use_only_public_names(uses):
             own |= {"files"} if own else set()
             names = names - {"tensorc.transforms.sharding.Sharded"} if "distributed" in own else names
             private |= {f"{user} uses {name}" for name in names - PUBLIC if part_of(name) not in own}
-    assert "tensorc.asarray" in uses["tensorc.nn"] and private == set()
+    assert "tensorc.asarray" in uses["tensorc.nn.operands"] and private == set()
 
 
 def test_no_files_form_a_cycle(uses):

@@ -155,6 +155,7 @@ def test_results_alias_as_numpys_do(calls):
 LIBRARY_CALLS = """
     nn.relu(x); nn.sigmoid(x); nn.silu(x); nn.gelu(x); nn.softmax(x, ()); nn.log_softmax(x); nn.layer_norm(x)
     nn.rms_norm(x); nn.attention(x, x, x); nn.conv2d(x[None, None], x[None, None, :1, :1])
+    nn.conv1d(x, x[None, :, :1]); nn.max_pool2d(x[None], 1); nn.avg_pool2d(x[None], 1); nn.cross_entropy(x, [0, 1])
     bk.green_diagonal(x, x[:, 1:], x[:, 1:], 1j); bk.green_diagonal(x[:, :1], x[:, :0], x[:, :0], 1j)
     quasim.contract(x); quasim.contract([x[0]]); quasim.generate(1, 1); random.split(key); random.split(key, ())
     random.fold_in(key, 0); random.bits(key, 2); random.bits(key, (2, 2), "uint8"); random.uniform(key, (2, 2))

@@ -69,6 +69,61 @@ def test_attention_masks():
     assert not tc.nn.attention(q, k, v, np.zeros(5, bool)).any()
 
 
+@pytest.mark.parametrize("mask_shape", [(4, 5), (6, 4, 5), (2, 1, 1, 5)])
+def test_grouped_heads_share_their_keys(mask_shape):
+    q, k, v, bias = sample((2, 6, 4, 8)), sample((2, 2, 5, 8), seed=1), sample((2, 5, 3), seed=2), sample(mask_shape)
+    want = softmax(q @ k.repeat(3, -3).mT * 0.1 + bias) @ v.repeat(3, -3)
+    assert_same(tc.nn.attention(q, k, v, bias, scale=0.1), want, slack=4)
+
+
+def test_a_query_that_sees_no_key_has_no_gradient():
+    q, k, v, seed = sample((4, 3, 8)), sample((2, 5, 8), seed=1), sample((2, 5, 2), seed=2), sample((4, 3, 2), seed=3)
+    y, pullback = tc.vjp(lambda *qkv: tc.nn.attention(*qkv, np.arange(3)[:, None] != 1, scale=0.1), q, k, v)
+    weights = softmax(q @ k.repeat(2, 0).mT * 0.1) * [[1], [0], [1]]
+    slopes = seed @ v.repeat(2, 0).mT
+    slopes = 0.1 * weights * (slopes - (weights * slopes).sum(-1, keepdims=True))
+    shared = [each.reshape(2, 2, 5, -1).sum(1) for each in (slopes.mT @ q, weights.mT @ seed)]
+    assert_same(pullback(seed), [slopes @ k.repeat(2, 0), *shared], slack=10)
+    assert not y[:, 1].any() and not pullback(seed)[0][:, 1].any()
+
+
+@pytest.mark.parametrize("target", ["c", "cuda:sm_90"])
+def test_grouped_attention_and_a_cross_entropy_are_one_kernel(target):
+    q, k, x, w = (tc.zeros(shape, tc.float16) for shape in [(8, 999, 64), (2, 999, 64), (999, 64), (64, 9999)])
+    for call in [
+        (lambda *qkv: tc.nn.attention(*qkv, causal=True), q, k, k),
+        (lambda x, w, labels: tc.nn.cross_entropy(x @ w, labels), x, w, tc.arange(999)),
+    ]:
+        (kernel,) = tc.compile(*call, target=target).kernels
+        assert kernel.bytes < 4_000_000
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_cross_entropy_and_its_gradient(dtype):
+    x, labels = X.astype(dtype), np.arange(15, dtype=np.uint8).reshape(3, 5) % 8
+    losses, pullback = tc.vjp(lambda x: tc.nn.cross_entropy(x, labels), x)
+    probabilities, one_hot = softmax(x.astype(np.float64)), np.eye(8)[labels]
+    assert_same(losses, -np.log((probabilities * one_hot).sum(-1)).astype(dtype))
+    assert_same(pullback(tc.ones_like(losses))[0], (probabilities - one_hot).astype(dtype), slack=1)
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu", "cuda"], indirect=True)
+def test_cross_entropy_at_the_extremes(device):
+    x, tail = np.float32([[0, -50, -np.inf], [0, -np.inf, -np.inf], [-np.inf, 0, 0], [1e30, 1e30, 0]]), math.exp(-50)
+    losses, pullback = tc.vjp(lambda x: tc.nn.cross_entropy(x, [0] * 4), x)
+    assert_same(losses, np.float32([tail, 0, np.inf, math.log(2)]))
+    want = np.float32([[-tail, tail, 0], [0, 0, 0], [-1, 0.5, 0.5], [-0.5, 0.5, 0]])
+    assert_same(pullback(tc.ones_like(losses))[0], want)
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("label", [8, -1, 2**32])
+def test_a_label_out_of_range(label, device):
+    for function in (tc.nn.cross_entropy, tc.grad(lambda *both: tc.nn.cross_entropy(*both).sum())):
+        with pytest.raises(IndexError, match=r"out of (range|bounds)"):
+            tc.jit(function)(X[0], np.array([0, 1, label, 2, 3])).numpy()
+
+
 def test_errors_name_the_shapes():
     with pytest.raises(ValueError, match=r"\(7,\) .* \(3, 5, 8\)"):
         tc.nn.layer_norm(X, np.ones(7))
@@ -76,3 +131,9 @@ def test_errors_name_the_shapes():
         tc.nn.attention(X, X[..., :2], X)
     with pytest.raises(TypeError, match="mask is bool"):
         tc.nn.attention(X, X, X, np.ones(5, int))
+    with pytest.raises(ValueError, match=r"3 heads of q .* 2 of k"):
+        tc.nn.attention(X, X[:2], X[:2])
+    with pytest.raises(ValueError, match=r"logits \(3, 5, 8\) and labels \(3,\)"):
+        tc.nn.cross_entropy(X, [0, 1, 2])
+    with pytest.raises(TypeError, match="integers of classes, not float64"):
+        tc.nn.cross_entropy(X, X[..., 0])

@@ -1,4 +1,4 @@
-"""`conv2d` against a loop over the weight's positions, and its windows as views."""
+"""Convolutions against a loop over the weight's positions, and their windows as views."""
 
 import numpy as np
 import pytest
@@ -32,6 +32,15 @@ def test_options(stride, padding, margins, dilation, groups):
     want = looped(x, w, bias, stride, margins, dilation, groups)
     assert_same(tc.nn.conv2d(x, w, bias, stride, padding, dilation, groups), want, slack=50)
     assert_same(tc.nn.conv2d(x[1], w, bias, stride, padding, dilation, groups), want[1], slack=50)
+
+
+def test_one_axis():
+    x, w, bias = sample((2, 4, 9)), sample((6, 2, 3), seed=1), sample((6,))
+    want = looped(x[:, :, None], w[:, :, None], bias, (1, 2), [(0, 0), (3, 3)], (1, 2), 2)[:, :, 0]
+    assert_same(tc.nn.conv1d(x, w, bias, 2, 3, 2, 2), want, slack=50)
+    assert_same(tc.nn.conv1d(x[1], w, bias, (2,), 3, 2, 2), want[1], slack=50)
+    with pytest.raises(ValueError, match="conv1d: stride is one integer"):
+        tc.nn.conv1d(x, w, stride=(1, 1), groups=2)
 
 
 def test_a_layer_is_one_kernel(device):
