@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +13,7 @@ from tensorc.ir.graph import Graph, Node
 from tensorc.ir.instructions import WARP, MatrixInstruction
 from tensorc.ir.nest import Array, Kernel
 from tensorc.ir.partition import product_axes
-from tensorc.ir.strided import copy_obstacle, strided_at, strided_operands
+from tensorc.ir.strided import copy_obstacle, ring_bytes, strided_at, strided_operands
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.tiles import Tiled, has_tiles, shared_bytes, tiled
 from tensorc.registry import Suggester, Suggestion
@@ -22,6 +23,7 @@ from tensorc.schedule.team_tiles import is_worth_tiling, team_tile
 
 _WORTH_COPYING = 1 << 32
 """Multiply-adds from which copying an operand into the layout of a faster instruction pays."""
+_LONG_SWEEP = 256
 _MOST_WORDS = 160
 """Of a thread's registers, for sums."""
 Changes = Iterator[dict[str, Any]]
@@ -69,10 +71,12 @@ class TensorCore(Suggester):
                 yield Suggestion(f"{instruction.name} needs {obstacle}")
                 continue
             tiles = _warpgroup_tiles if instruction.needs_tensor_maps else _warp_tiles if device.gpu else _task_tiles
-            for changes in tiles(subject, instruction, device):
+            choices = list(tiles(subject, instruction, device))
+            for changes in choices:
                 change = functools.partial(subject.scheduled, instruction=instruction.name, staged=True, **changes)
                 yield Suggestion(f"{instruction.name} on {' x '.join(map(str, changes['tile']))} tiles", change)
-            return
+            if choices:
+                return
 
     def neighbours(self, kernel: Kernel, target: Target) -> Iterator[dict[str, Any]]:
         if kernel.dots and kernel.schedule.instruction != "fma":
@@ -84,6 +88,8 @@ def _obstacle(instruction: MatrixInstruction, nest: Tiled, gpu: bool) -> str | N
     if any(side < smallest for side, smallest in zip(sides, least)) or math.prod(sides) < instruction.least_terms:
         terms = f", and {instruction.least_terms:,} multiply-adds a matrix," * bool(instruction.least_terms)
         return f"an m, n and k of at least {' x '.join(map(str, least))}{terms} to pay"
+    if instruction.needs_tensor_maps and nest.is_swept and sides[1] < _LONG_SWEEP:
+        return f"rows of at least {_LONG_SWEEP} sums to pay"
     if instruction.needs_tensor_maps:
         return copy_obstacle(nest, instruction)
     is_opaque = gpu and instruction.layouts is None
@@ -96,6 +102,7 @@ def _in_loop(kernel: Kernel, device: DeviceCapabilities) -> Iterator[Suggestion]
         return
     nest, threads = tiled(kernel), kernel.schedule.threads
     rows = (each for each in device.matrix_instructions if each.dtype is nest.products[0].dtype and each.layouts)
+    rows = (each for each in rows if not each.needs_tensor_maps)
     instruction = next((each for each in rows if not _obstacle(each, nest, gpu=True)), None)
     if instruction is None or threads % WARP:
         return
@@ -151,6 +158,9 @@ def _warpgroup_tiles(kernel: Kernel, instruction: MatrixInstruction, device: Dev
 
     Two warpgroups share a tile, or where the registers of one hold it all, they take tiles in turn.
     """
+    if tiled(kernel).is_swept:
+        yield from itertools.islice(_swept_warpgroup_tiles(kernel, instruction, device), 1)
+        return
     product, count = tiled(kernel).products[0], len(tiled(kernel).products)
     (batches, m, n, _), operands = product.shape, strided_operands(product)
     line_bytes = operands[0].line_step * product.dtype.itemsize if operands else 0
@@ -174,6 +184,19 @@ def _warpgroup_tiles(kernel: Kernel, instruction: MatrixInstruction, device: Dev
         paired = width > 64 and down > 1 and batches * down * math.ceil(n * count / width) >= device.units
         shape = {"tile": (height, width // count, 128 // product.dtype.itemsize), "registers": (rows, width // count)}
         yield shape | {"threads": 384, "pipeline": 1536 // (height + width), "cluster": 1 + paired}
+
+
+def _swept_warpgroup_tiles(kernel: Kernel, instruction: MatrixInstruction, device: DeviceCapabilities) -> Changes:
+    """Those that the registers and the shared memory can hold, the widest and deepest first."""
+    for width, stages in itertools.product((128, 64), (3, 2)):
+        changes = {"tile": (128, width, 64), "registers": (16, width), "threads": 384, "pipeline": stages}
+        tried = kernel.scheduled(**changes)
+        words = register_words(tried, instruction) * 3 // 2  # one warpgroup holds none
+        if (
+            words <= _MOST_WORDS + 32 * (width == 64)
+            and ring_bytes(tried) <= device.shared_bytes + device.scratch_bytes
+        ):
+            yield changes
 
 
 def _with_aligned_operands(device: DeviceCapabilities, node: Node) -> Node | None:

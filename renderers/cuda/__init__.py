@@ -6,13 +6,14 @@ from tensorc.ir.instructions import MatrixInstruction
 from tensorc.ir.launch import Launch
 from tensorc.ir.nest import Kernel
 from tensorc.ir.target import Target
+from tensorc.ir.tiles import tiled
 from tensorc.lowering import lower
 from tensorc.registry import Renderer
 from tensorc.runtime.device import Device
 from tensorc.runtime.devices import ContextRenderer
 from tensorc.schedule.product_cost import register_words
 
-from . import bindings_driver, pycuda_device, wgmma
+from . import bindings_driver, pycuda_device, warpgroups, wgmma
 from .device import CudaDevice, count
 from .fragments import FragmentPrinter
 from .printer import blocks_to_fit
@@ -34,7 +35,7 @@ class CudaRenderer(Renderer):
         device, name = target.capabilities, kernel.schedule.instruction
         instruction = device.matrix_instruction(name, kernel.dots[0].attr.dtype) if kernel.dots else None
         if instruction and instruction.needs_tensor_maps:
-            return wgmma.render(kernel, target, instruction)
+            return (warpgroups.render if tiled(kernel).is_swept else wgmma.render)(kernel, target, instruction)
         procedure = lower(kernel, target)
         return FragmentPrinter(procedure.index_dtype, device, _blocks_to_fit(kernel, instruction)).launch(procedure)
 

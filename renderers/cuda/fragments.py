@@ -60,7 +60,7 @@ class FragmentPrinter(CudaPrinter):
         (m, n, k), (in_a, in_b, count), dtype = instruction.shape, instruction.elements, instruction.dtype
         a, b = _registers("a", dtype, in_a), _registers("b", dtype, in_b)
         results = ", ".join(f'"+{"d" if dtype.itemsize == 8 else "f"}"(sums[{n}])' for n in range(count))
-        lists, element = _lists(count, len(a), len(b)), self.type_name(dtype.storage)
+        lists, element = _lists(count, len(a), len(b)), "void" if dtype.itemsize == 2 else self.type_name(dtype.storage)
         name = self.function(
             f"multiply_m{m}n{n}k{k}_{dtype.name}",
             "void",

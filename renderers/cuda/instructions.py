@@ -37,8 +37,14 @@ _WIDE: dict[str, Any] = {"layouts": Layouts(_singles, _singles_along_k, _pairs)}
 _LARGE: dict[str, Any] = {**_WIDE, "least_shape": (256, 256, 1)}
 _BY_TMA: dict[str, Any] = {"needs_tensor_maps": True}
 _TABLE: list[tuple[Container[int], MatrixInstruction]] = [
-    ((90,), MatrixInstruction("wgmma", float16, (64, 256, 16), 2, "f32.f16.f16", **_BY_TMA)),
-    ((90,), MatrixInstruction("wgmma", bfloat16, (64, 256, 16), 2, "f32.bf16.bf16", **_BY_TMA)),
+    (
+        (90,),
+        MatrixInstruction("wgmma", float16, (64, 256, 16), 2, "f32.f16.f16", **_BY_TMA, layouts=_NARROW["layouts"]),
+    ),
+    (
+        (90,),
+        MatrixInstruction("wgmma", bfloat16, (64, 256, 16), 2, "f32.bf16.bf16", **_BY_TMA, layouts=_NARROW["layouts"]),
+    ),
     ((90,), MatrixInstruction("wgmma", tfloat32, (64, 256, 8), 1, "f32.tf32.tf32", **_BY_TMA, k_major_only=True)),
     (_since(70), MatrixInstruction("wmma", float16, (16, 16, 16), 1, "__half", room=16)),
     (_since(80), MatrixInstruction("wmma", bfloat16, (16, 16, 16), 1, "__nv_bfloat16", room=8)),

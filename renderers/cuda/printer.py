@@ -27,6 +27,10 @@ _INSTRUCTIONS = {
     "float16_to_float": (70, "{ .reg .b16 half, rest; mov.b32 {half, rest}, %1; cvt.f32.f16 %0, half; }"),
     "float_to_float16": (80, "cvt.rn.f16x2.f32 %0, 0f00000000, %1;"),
     "float_to_bfloat16": (80, "cvt.rn.bf16x2.f32 %0, 0f00000000, %1;"),
+    "float16_pair": (80, "cvt.rn.f16x2.f32 %0, %2, %1;"),
+    "bfloat16_pair": (80, "cvt.rn.bf16x2.f32 %0, %2, %1;"),
+    "maximum": (80, "max.NaN.f32 %0, %1, %2;"),
+    "minimum": (80, "min.NaN.f32 %0, %1, %2;"),
     "fast_tanh": (75, "tanh.approx.f32 %0, %1;"),
     "fast_exp": (70, "mul.f32 %0, %1, 0f3FB8AA3B; ex2.approx.ftz.f32 %0, %0;"),
     "fast_divide": (70, "div.approx.ftz.f32 %0, %1, %2;"),
@@ -77,17 +81,18 @@ class CudaPrinter(Printer):
         """So many `blocks` must fit on one multiprocessor, which limits their registers."""
         super().__init__(index_dtype)
         self._blocks = blocks
+        self.more_parameters: Sequence[str] = ()
         major, minor = device.compute_capability or (0, 0)
         self.architecture = 10 * major + minor
 
-    def opening(self, procedure: Procedure, attributes: str = "", more: Sequence[str] = ()) -> list[str]:
+    def opening(self, procedure: Procedure, attributes: str = "") -> list[str]:
         """The signature, and the names of this block and thread."""
         # Left to itself, the compiler spills a large block's registers to fit several on a multiprocessor.
         blocks = self._blocks or int(procedure.threads > 256)
         bounds = f"{procedure.threads}, {blocks}" if blocks else str(procedure.threads)
         return [
             f'extern "C" __global__ __launch_bounds__({bounds}){attributes}',
-            *wrapped(f"void {procedure.name}(", [*self.parameters(procedure), *more], ") {"),
+            *wrapped(f"void {procedure.name}(", [*self.parameters(procedure), *self.more_parameters], ") {"),
             f"  const {self.type_of(BLOCK)} block = blockIdx.x, thread = threadIdx.x;",
         ]
 
@@ -146,7 +151,7 @@ class CudaPrinter(Printer):
         if name in _APPROXIMATE:
             return self.called(_APPROXIMATE[name], x.args)
         oldest, instruction = _INSTRUCTIONS.get(name, (None, ""))
-        if oldest is None or self.architecture < oldest:
+        if oldest is None or self.architecture < oldest or x.dtype is dt.float64:
             return super().spell_call(x)
         result, *kinds = ("f" if each.dtype is float32 else "r" for each in (x, *x.args))
         sources = ", ".join(f'"{kind}"({own})' for kind, own in zip(kinds, "ab"))

@@ -13,7 +13,7 @@ from tensorc.ir.launch import Launch, TensorMap
 from tensorc.ir.nest import Array, Kernel, Store, is_dot, load
 from tensorc.ir.scalar import TRUE, Expr, variable
 from tensorc.ir.statements import THREAD
-from tensorc.ir.strided import Strided, strided_at, strided_operands
+from tensorc.ir.strided import BOX_BYTES, BOX_LINES, LINE_BYTES, Strided, strided_at, strided_operands
 from tensorc.ir.target import Target
 from tensorc.ir.tiles import Product, tiled
 from tensorc.ir.walk import walk
@@ -24,9 +24,6 @@ from tensorc.lowering.vectors import is_wide
 from .printer import CudaPrinter
 from .templates import fill
 
-BOX_LINES, LINE_BYTES = 64, 128
-"""Everything moves in boxes with room for so many lines. The 128-byte swizzle needs their length."""
-BOX_BYTES = BOX_LINES * LINE_BYTES
 _TYPES = {float16: "f16", bfloat16: "bf16", tfloat32: "tf32"}
 _TEMPLATE_NAMES = ("piece_top", "piece_left", "batch", "own_row", "piece", "sums", "results")
 """What the template defines for the epilogue."""
@@ -92,16 +89,19 @@ def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> La
     spelled = f"m64n{whole_n}k{depth // 4}.{instruction.spelling}"
     printer.helper("tma", lambda: fill("tma.cu.j2"))
     printer.helper(
-        name, lambda: fill("wgmma_call.cu.j2", name=name, count=whole_n // 2, instruction=spelled, layouts=layouts)
+        name,
+        lambda: fill(
+            "wgmma_call.cu.j2", name=name, count=whole_n // 2, instruction=spelled, layouts=layouts, in_registers=False
+        ),
     )
     result_type = staged and ("f32" if staged.array.dtype.itemsize == 4 else _TYPES[staged.array.dtype])
     if staged:
         printer.helper(f"store_{result_type}_pair", lambda: fill("wgmma_pair.cu.j2", type=result_type))
-    maps = [f"const __grid_constant__ TensorMap {each}" for each in matrices]
+    printer.more_parameters = [f"const __grid_constant__ TensorMap {each}" for each in matrices]
     parts = {"room": room, "fetch": fetch, "epilogue": finish}
     text = fill(
         "wgmma.cu.j2",
-        opening="\n".join(printer.opening(procedure, f" __cluster_dims__({schedule.cluster}, 1, 1)", maps)),
+        opening="\n".join(printer.opening(procedure, f" __cluster_dims__({schedule.cluster}, 1, 1)")),
         **{name: "\n".join(printer.lines(part)) for name, part in parts.items()},
         index=printer.type_of(top),
         K=printer.code(inner),
@@ -110,7 +110,7 @@ def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> La
         a_is_k_major=a_is_k_major,
         b_is_k_major=b_is_k_major,
         b_maps=b_maps,
-        batched={name: "(int)batch" if matrix.batch_step else "0" for name, matrix in matrices.items()},
+        batched={name: "(int)batch" if any(matrix.batch_steps) else "0" for name, matrix in matrices.items()},
         result_type=result_type,
         width=width,
         pieces=pieces,
@@ -163,11 +163,12 @@ def _box_lines(matrix: Strided, product: Product) -> int:
 
 def _tensor_map(kernel: Kernel, product: Product, matrix: Strided) -> TensorMap:
     dtype, lines, batches = matrix.array.dtype, index.extent(matrix.across), product.shape[0]
+    batch_step = sum(matrix.batch_steps)
     return TensorMap(
         array=kernel.arrays.index(matrix.array),
         dtype=dtype,
         offset=matrix.offset,
-        extents=(index.extent(matrix.along), lines, batches if matrix.batch_step else 1),
-        strides=(matrix.line_step, matrix.batch_step or matrix.line_step * lines),
+        extents=(index.extent(matrix.along), lines, batches if batch_step else 1),
+        strides=(matrix.line_step, batch_step or matrix.line_step * lines),
         box=(LINE_BYTES // dtype.itemsize, _box_lines(matrix, product), 1),
     )

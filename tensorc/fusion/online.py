@@ -17,11 +17,13 @@ import numpy as np
 
 from .. import mathlib
 from ..ir import index
-from ..ir.dtypes import DType, bfloat16, float16, tfloat32
+from ..ir.dtypes import DType, bool_
 from ..ir.index import Index
-from ..ir.nest import Combiner, is_dot, is_staged
-from ..ir.scalar import Expr, rebuild, routine, select, variable
+from ..ir.nest import Combiner, Fold, is_dot, is_staged
+from ..ir.scalar import FALSE, TRUE, Expr, rebuild, routine, select, variable
 from ..ir.walk import walk
+from ..mathlib.recognition import is_operation, scaled, unrounded
+from .inline import sweep_position
 
 
 class _Factored(NamedTuple):
@@ -31,51 +33,42 @@ class _Factored(NamedTuple):
     scale: Expr
     repair: Combiner | None = None
     leader: Expr | None = None
+    kept: Expr = TRUE
+    """Where this is false the term is zero, even if the scale is NaN."""
 
 
 def with_online_folds(exprs: Sequence[Expr]) -> Index:
     """The same values, with each sum that the rule fits rewritten."""
     done: dict[Expr, Expr] = {}
     extremes: list[Expr] = []
+    is_rough = any(is_dot(x) and x.attr.dtype.itemsize == 2 and any(map(_reads_folds, x.args)) for x in walk(exprs))
     for x in walk(exprs):
         done[x] = rebuild(x, tuple(done[arg] for arg in x.args))
         if x.op == "pick" and done[x].args[0].op == "fold" and x.dtype.kind == "f":
             extremes += [done[x]] * (is_staged(done[x].args[0]) and _direction(done[x].args[0]) != 0)
-            online = _online(done[x].args[0], extremes)
+            online = _online(done[x].args[0], extremes, is_rough)
             done[x] = done[x] if online is None else online
     return tuple(done[x] for x in exprs)
 
 
-def _is(op: str, x: Expr, *operands: Expr) -> bool:
-    """Whether `x` is this operation of these operands, precise or fast."""
-    if any(operand.dtype is not x.dtype for operand in operands):
-        return False
-    return any(x is mathlib.apply(op, [(y,) for y in operands], x.dtype, x.dtype, fast)[0] for fast in (False, True))
-
-
 def _combines_by(op: str, fold: Expr) -> bool:
     combine = fold.attr.combine
-    return len(combine.results) == 1 and len(combine.parameters) == 2 and _is(op, *combine.results, *combine.parameters)
+    return (
+        len(combine.results) == 1
+        and len(combine.parameters) == 2
+        and is_operation(op, *combine.results, *combine.parameters)
+    )
 
 
 def _direction(fold: Expr) -> int:
     return _combines_by("maximum", fold) - _combines_by("minimum", fold)
 
 
-def _unrounded(x: Expr) -> Expr:
-    """What it was before it was rounded to a short float, if it was."""
-    inner = (*x.args[:1], *(y for arg in x.args[:1] for y in arg.args[:1]))
-    pairs = ((y, dtype) for y in inner if y.dtype is x.dtype for dtype in (float16, bfloat16, tfloat32))
-    found = (y for y, dtype in pairs if dtype.register is y.dtype and mathlib.round_to((y,), dtype)[0] is x)
-    earlier = next(found, None)
-    return x if earlier is None else _unrounded(earlier)
-
-
 def _reads_folds(x: Expr) -> bool:
     return any(map(is_staged, walk([x], stop=is_staged)))
 
 
-def _online(fold: Expr, extremes: Sequence[Expr]) -> Expr | None:
+def _online(fold: Expr, extremes: Sequence[Expr], is_rough: bool) -> Expr | None:
     """The result of a sum or a dot, if its terms read folds and the rule fits them."""
     if not _combines_by("add", fold) or not (is_dot(fold) or is_staged(fold)):
         return None
@@ -83,17 +76,38 @@ def _online(fold: Expr, extremes: Sequence[Expr]) -> Expr | None:
     if len(sides) != 1:
         return None
     args, (side,) = list(fold.args), sides
-    found = _Factoring(fold.attr.position, extremes).factor(args[side])
+    found = _Factoring(fold.attr.position, extremes, is_rough).factor(args[side])
     if found is None:
         return None
     args[side] = found.rest
     if is_dot(fold) and fold.attr.dtype is not found.rest.dtype:
-        if not (found.rest.args and _is("exp", found.rest, found.rest.args[0])):
+        if not _is_bounded(found.rest):
             return None  # without its scale, it might not fit a short float
         (args[side],) = mathlib.round_to((found.rest,), fold.attr.dtype)
     leader = [] if found.leader is None else [found.leader]
     (total,) = dataclasses.replace(fold.attr, repair=found.repair)(*args, *leader)
-    return _times(total, found.scale)
+    return select(_anywhere(found.kept, fold.attr.position), _times(total, found.scale), total)
+
+
+def _anywhere(condition: Expr, position: Expr) -> Expr:
+    if position not in condition.free:
+        return condition
+    along, (a, b) = sweep_position(index.extent(position)), (variable(name, bool_) for name in ("#a", "#b"))
+    fold = Fold("any", along, Combiner((a, b), (a | b,)), commutative=True)
+    return fold(*index.substitute([condition], {position: along}), FALSE)[0]
+
+
+def _is_bounded(x: Expr) -> bool:
+    """Whether it is an exponential, some of which may be dropped."""
+    if x.op == "select":
+        return all(side is x.lift(0) or _is_bounded(side) for side in x.args[1:])
+    if x.op == "multiply":
+        return any(_is_bounded(a) and _is_flag(b) for a, b in (x.args, x.args[::-1]))
+    return is_operation("exp", x)
+
+
+def _is_flag(x: Expr) -> bool:
+    return x.op == "select" and all(side.op == "constant" and side.attr in (0, 1) for side in x.args[1:])
 
 
 def _times(a: Expr, b: Expr) -> Expr:
@@ -108,34 +122,48 @@ def nearest_finite(x: Expr) -> Expr:
 
 
 class _Factoring:
-    def __init__(self, position: Expr, extremes: Sequence[Expr]) -> None:
-        self.position, self.extremes = position, extremes
+    def __init__(self, position: Expr, extremes: Sequence[Expr], is_rough: bool) -> None:
+        """Terms that are to be rounded to 16 bits (`is_rough`) cannot show the errors of a fast exponential."""
+        self.position, self.extremes, self.is_rough = position, extremes, is_rough
 
     def factor(self, x: Expr) -> _Factored | None:
-        if not _reads_folds(x):
-            return _Factored(x, x.lift(1))
         if self.position not in x.free:
             return _Factored(x.lift(1), x)
-        x = _unrounded(x)
-        if len(x.args) == 1 and _is("exp", x, *x.args):
+        if not _reads_folds(x):
+            return _Factored(x, x.lift(1))
+        x = unrounded(x)
+        if is_operation("exp", x):
             return self._exponential(x)
-        if len(x.args) != 2 or not (x.op == "multiply" or _is("divide", x, *x.args)):
+        if x.op == "select":
+            return self._dropped(*x.args)
+        if x.op != "multiply" and not is_operation("divide", x):
             return None
         a, b = map(self.factor, x.args)
-        if a is None or b is None or (b.repair and (a.repair or x.op != "multiply")):
+        if (
+            a is None
+            or b is None
+            or (a.repair and b.repair)
+            or (x.op != "multiply" and (b.repair or b.kept is not TRUE))
+        ):
             return None
-        leading = a if a.repair else b
+        leading = (a if a.repair else b)._replace(kept=a.kept & b.kept)
         if x.op == "multiply":
             return leading._replace(rest=_times(a.rest, b.rest), scale=_times(a.scale, b.scale))
         rest, scale = (p if q is q.lift(1) else p / q for p, q in zip((a.rest, a.scale), (b.rest, b.scale)))
         return leading._replace(rest=rest, scale=scale)
 
+    def _dropped(self, condition: Expr, yes: Expr, no: Expr) -> _Factored | None:
+        """For a choice between a term and zero."""
+        kept, term, other = (condition, yes, no) if no is no.lift(0) else (~condition, no, yes)
+        found = self.factor(term) if other is other.lift(0) and not _reads_folds(condition) else None
+        return found and found._replace(rest=select(kept, found.rest, 0), kept=kept & found.kept)
+
     def _exponential(self, x: Expr) -> _Factored | None:
         """For the exponential of a constant times a difference."""
-        gap, rate = _unrounded(x.args[0]), 1.0
-        while (scaled := _scaled(gap)) is not None:
-            gap, rate = _unrounded(scaled[0]), rate * scaled[1]
-        if gap.op != "subtract":
+        gap, rate = unrounded(x.args[0]), 1.0
+        while (multiple := scaled(gap)) is not None:
+            gap, rate = unrounded(multiple[0]), rate * multiple[1]
+        if gap.op != "subtract" or not _is_ordinary(rate, x.dtype):
             return None
         (u, shift), rate = (gap.args, rate) if self.position in gap.args[0].free else (gap.args[::-1], -rate)
         leader = next((each for each in self.extremes if self._leads(each.args[0], u, rate)), None)
@@ -143,7 +171,10 @@ class _Factoring:
             return None
 
         def term(u: Expr, shift: Expr) -> Expr:
-            return rebuild(x, (_times(u - shift, u.lift(rate)),))
+            gap = _times(u - shift, u.lift(rate))
+            return (
+                mathlib.apply("exp", [(gap,)], x.dtype, x.dtype, fast=True)[0] if self.is_rough else rebuild(x, (gap,))
+            )
 
         old, new = (variable(name, x.dtype) for name in ("#old", "#new"))
         repair = Combiner((old, new), (term(nearest_finite(old), nearest_finite(new)),))
@@ -156,16 +187,6 @@ class _Factoring:
         return (
             is_same and _direction(fold) * rate > 0 and index.substitute([u], {self.position: own})[0] is fold.args[0]
         )
-
-
-def _scaled(x: Expr) -> tuple[Expr, float] | None:
-    """What `x` is a finite multiple of, and which."""
-    if x.op == "negative":
-        return x.args[0], -1.0
-    for value, number in (x.args, x.args[::-1])[: 1 + (x.op == "multiply")] if x.op in ("multiply", "divide") else ():
-        if number.op == "constant" and _is_ordinary(number.attr, x.dtype):
-            return value, number.attr if x.op == "multiply" else 1 / number.attr
-    return None
 
 
 def _is_ordinary(number: float, dtype: DType) -> bool:

@@ -55,6 +55,15 @@ class MatrixInstruction:
         return self.room or m * k // WARP, self.room or n * k // WARP, m * n // WARP
 
     @property
+    def chains(self) -> bool:
+        """Whether sums, rounded in pairs, lie in a warp's registers as the first operand of another product must."""
+        if self.layouts is None or self.dtype.itemsize != 2:
+            return False
+        places = ((thread, element) for thread in range(WARP) for element in range(self.shape[2] // 2))
+        a, sums = self.layouts.a, self.layouts.sums
+        return all(a(t, e) == (sums(t, e % 4)[0], sums(t, e % 4)[1] + e // 4 * 8) for t, e in places)
+
+    @property
     def run(self) -> int:
         """A thread's adjacent columns of the sums."""
         count, layouts = self.elements[2], self.layouts

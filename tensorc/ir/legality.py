@@ -18,6 +18,8 @@ from .verify import Checks
 _MOST_SUMS = 4096
 """Of a product, in one thread or warp."""
 _MOST_COPIES = 64
+_MOST_COLUMNS = 384
+"""Of the products that a warpgroup holds at once."""
 _MOST_HELD = 1 << 17
 """Elements that the threads of a block hold in one step."""
 
@@ -229,7 +231,7 @@ def _matrix_tile(schedule: Schedule, nest: Tiled, instruction: MatrixInstruction
 def _warpgroup_tile(schedule: Schedule, nest: Tiled, instruction: MatrixInstruction) -> Checks:
     """One warpgroup of four warps loads. The two others take half of a tile's rows each, or whole tiles in turn."""
     (m, n, depth), (rows, columns), (_, widest, step) = schedule.tile, schedule.registers, instruction.shape
-    obstacle, widest = copy_obstacle(nest, instruction), widest // len(nest.products)
+    obstacle, widest = copy_obstacle(nest, instruction), widest // (1 if nest.is_swept else len(nest.products))
     yield obstacle is None, f"the instruction needs {obstacle}"
     yield schedule.threads == 384, "threads is 384, which is three warpgroups"
     yield depth == 4 * step, f"the tile's k is {4 * step}, one line of the copy engine"
@@ -237,3 +239,8 @@ def _warpgroup_tile(schedule: Schedule, nest: Tiled, instruction: MatrixInstruct
     yield columns == n and m in (4 * rows, 8 * rows), "registers is a quarter or an eighth of the tile's m, by its n"
     yield schedule.pipeline >= 2, "pipeline is at least 2, since a stage is freed only once the next has come"
     yield schedule.cluster <= 2, "cluster is 1 or 2"
+    if nest.is_swept:
+        yield (m, rows, schedule.cluster) == (128, 16, 1), "a swept tile has 128 rows, 16 a warp, and no cluster"
+        yield schedule.pipeline <= 3, "pipeline is at most 3"
+        width = n * len(nest.products) + sum(math.ceil(x.shape[2] / 64) * 64 for x in nest.carried)
+        yield width <= _MOST_COLUMNS, f"registers hold the sums of at most {_MOST_COLUMNS} columns"

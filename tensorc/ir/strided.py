@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import index
 from .instructions import MatrixInstruction
-from .nest import Array, Value
+from .nest import Array, Kernel
 from .scalar import TRUE, Expr
-from .tiles import Product, Tiled
+from .tiles import Product, Tiled, tiled
 
 ALIGNMENT = 16
 """In bytes: where such a matrix, and each of its lines, must start."""
+BOX_LINES, LINE_BYTES = 64, 128
+"""Everything moves in boxes with room for so many lines. The 128-byte swizzle needs their length."""
+BOX_BYTES = BOX_LINES * LINE_BYTES
+MOST_BATCH_AXES = 3
+_MOST_KEPT_K = 256
 
 
 class Strided(NamedTuple):
@@ -24,43 +30,79 @@ class Strided(NamedTuple):
     """The variable that runs along a line."""
     across: Expr
     line_step: int
-    batch_step: int
-    """0 if every batch has the same matrix."""
+    batch_steps: tuple[int, ...]
+    """0 for an axis along which the matrix is the same."""
 
 
 def strided_at(array: Array, at: Expr, batches: Sequence[Expr], first: Expr, second: Expr) -> Strided | None:
     """The matrix over `first` and `second` that lies at `at`, if it is aligned."""
-    (steps, offset), batch = index.terms(at), batches[0] if batches else index.ZERO
+    steps, offset = index.terms(at)
     along, across = (first, second) if steps.get(first) == 1 else (second, first)
-    line_step, batch_step = steps.get(across, 0), steps.get(batch, 0)
-    plain = len(batches) <= 1 and set(steps) <= {batch, first, second} and steps.get(along) == 1
-    ordered = line_step >= index.extent(along) and batch_step >= 0
-    aligned = all(n * array.dtype.itemsize % ALIGNMENT == 0 for n in (offset, line_step, batch_step))
-    return Strided(array, offset, along, across, line_step, batch_step) if plain and ordered and aligned else None
+    line_step, batch_steps = steps.get(across, 0), tuple(steps.get(var, 0) for var in batches)
+    plain = set(steps) <= {*batches, first, second} and steps.get(along) == 1
+    ordered = line_step >= index.extent(along) and all(step >= 0 for step in batch_steps)
+    aligned = all(n * array.dtype.itemsize % ALIGNMENT == 0 for n in (offset, line_step, *batch_steps))
+    return Strided(array, offset, along, across, line_step, batch_steps) if plain and ordered and aligned else None
+
+
+def _operand(product: Product, side: int) -> Strided | None:
+    """The first or the second, if it is read as it is stored."""
+    x = (product.a, product.b)[side][0]
+    x = x.args[0] if x.op == "call" and x.attr.decodes is product.dtype else x
+    if x.op != "load" or x.args[1] is not TRUE or x.attr[0].dtype is not product.dtype:
+        return None
+    return strided_at(x.attr[0], x.args[0], product.batch, product.k, (product.m, product.n)[side])
 
 
 def strided_operands(product: Product) -> tuple[Strided, Strided] | None:
-    """Both operands, if each is read as it is stored."""
-
-    def matrix(value: Value, outer: Expr) -> Strided | None:
-        x = value[0]
-        x = x.args[0] if x.op == "call" and x.attr.decodes is product.dtype else x
-        if x.op != "load" or x.args[1] is not TRUE or x.attr[0].dtype is not product.dtype:
-            return None
-        return strided_at(x.attr[0], x.args[0], product.batch, product.k, outer)
-
-    a, b = matrix(product.a, product.m), matrix(product.b, product.n)
+    a, b = _operand(product, 0), _operand(product, 1)
     return (a, b) if a and b else None
 
 
 def copy_obstacle(nest: Tiled, instruction: MatrixInstruction) -> str | None:
     """What an instruction whose operands come by the copy engine needs, and these products lack."""
-    if nest.is_swept:
-        return "products that are only stored, not folded or multiplied again"
     pairs = list(filter(None, map(strided_operands, nest.products)))
-    if len(pairs) < len(nest.products):
+    is_plain = len(pairs) == len(nest.products) and all(_operand(each, 1) for each in nest.carried)
+    if not is_plain or len(nest.batch) > (MOST_BATCH_AXES if nest.is_swept else 1):
         return f"operands that are plain strided buffers, with lines aligned to {ALIGNMENT} bytes"
+    if nest.is_swept:
+        fits = instruction.chains and nest.products[0].shape[3] <= _MOST_KEPT_K
+        return None if fits else f"16-bit operands and a k of at most {_MOST_KEPT_K}, to fold its sums"
     if instruction.k_major_only and any(x.along is not nest.products[0].k for pair in pairs for x in pair):
         return f"{instruction.dtype} operands whose k is adjacent in memory"
     is_one = len({(a, b.along) for a, b in pairs}) == 1
     return None if is_one else "products that have one first operand, and second ones that lie alike"
+
+
+class Ring(NamedTuple):
+    """Room for some tiles of an operand, which the copy engine fills in turn."""
+
+    matrix: Strided
+    stages: int
+    side: int
+    depth: int
+    is_k_major: bool
+
+    @property
+    def nbytes(self) -> int:
+        return self.stages * self.side * self.depth * self.matrix.array.dtype.itemsize
+
+
+def rings(kernel: Kernel) -> dict[tuple[Product, int], Ring]:
+    """For the operands of swept tiles: 0 is a product's first, 1 its second, and 2 the second of a carried one."""
+    nest, (height, width, _), stages = tiled(kernel), kernel.schedule.tile, kernel.schedule.pipeline
+
+    def ring(product: Product, side: int, stages: int, *shape: int) -> Ring:
+        matrix = _operand(product, side)
+        assert matrix is not None
+        size, depth = (math.ceil(n / BOX_LINES) * BOX_LINES for n in shape)
+        return Ring(matrix, stages, size, depth, matrix.along is product.k)
+
+    found = {(x, 0): ring(x, 0, 1, height, x.shape[3]) for x in nest.products}
+    found |= {(x, 1): ring(x, 1, stages, width, x.shape[3]) for x in nest.products}
+    return found | {(x, 2): ring(x, 1, stages, x.shape[2], width) for x in nest.carried}
+
+
+def ring_bytes(kernel: Kernel) -> int:
+    """With their barriers, and what it takes to align them."""
+    return 1536 + sum(ring.nbytes for ring in set(rings(kernel).values()))

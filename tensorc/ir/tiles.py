@@ -105,6 +105,8 @@ def tile_counts(kernel: Kernel) -> tuple[int, int, int]:
 def carried_width(kernel: Kernel, instruction: MatrixInstruction | None) -> int:
     """The columns of a GPU block's carried products, rounded up so that its threads share and stage them evenly."""
     schedule = kernel.schedule
+    if instruction and instruction.needs_tensor_maps:
+        return math.ceil(index.extent(tiled(kernel).carried[0].n) / 64) * 64
     unit = instruction.shape[1] if instruction else schedule.tile[1] // schedule.registers[1] * schedule.lanes
     unit = math.lcm(unit, schedule.threads // math.gcd(schedule.threads, schedule.tile[2]))
     return math.ceil(index.extent(tiled(kernel).carried[0].n) / unit) * unit
@@ -127,13 +129,21 @@ def shared_bytes(kernel: Kernel, device: DeviceCapabilities) -> int:
     instruction = device.matrix_instruction(schedule.instruction, first.dtype)
     dtype = first.dtype if instruction else first.total[0].dtype
 
+    chains = bool(instruction and instruction.chains)
+
     def room(side: int, length: int = depth) -> int:
         return max(length * tile_pitch(side, dtype), side * tile_pitch(length, dtype) * bool(instruction))
 
     staged = len({x.a for x in nest.products}) * room(height) + len({x.b for x in nest.products}) * room(width)
-    staged += len(nest.carried) and len(nest.carried) * room(carried_width(kernel, instruction))
+    staged += len(nest.carried) and len(nest.carried) * room(
+        carried_width(kernel, instruction), width if chains else depth
+    )
     joined = rows_joined_at_once(schedule) * schedule.registers[1] * schedule.threads * (schedule.row_threads > 1)
-    elements = schedule.pipeline * staged + len(nest.carried) * room(height, width) + joined * len(nest.products)
+    elements = (
+        schedule.pipeline * staged
+        + len(nest.carried) * (not chains) * room(height, width)
+        + joined * len(nest.products)
+    )
     folded = sum(max(x.dtype.itemsize, 4) for fold in nest.folds for x in fold.attr.combine.results)
     exchanged = folded * height * (width // schedule.registers[1]) * (not device.shuffle_width)
     opaque = instruction.elements[2] * 4 * schedule.threads if instruction and not instruction.layouts else 0

@@ -51,6 +51,20 @@ def float_to_bfloat16(x: Expr) -> Expr:
 
 
 @routine
+def float16_pair(low: Expr, high: Expr) -> Expr:
+    return (float_to_float16(low) | float_to_float16(high) << 16).bitcast(uint32)
+
+
+@routine
+def bfloat16_pair(low: Expr, high: Expr) -> Expr:
+    return (float_to_bfloat16(low) | float_to_bfloat16(high) << 16).bitcast(uint32)
+
+
+PAIRS = {float16: float16_pair, bfloat16: bfloat16_pair}
+"""Each rounds two numbers, and gives them as one word."""
+
+
+@routine
 def round_to_tfloat32(x: Expr) -> Expr:
     return select(isnan(x), x, (_drop_bits(bits_of(x), 13) << 13).bitcast(float32))
 

@@ -36,7 +36,8 @@ class ModelPrinter(OpenCLPrinter):
         return f"for (int e = 0; e < {count}; e++) {{ int line = {place}], term = {place} + 1]; {statement} }}"
 
     def own(self, fragment):
-        return f"({self.address(fragment.array, fragment.at)})[e]"
+        in_pairs = "(ushort*)" * (fragment.array.dtype is tc.uint32)
+        return f"({in_pairs}{self.address(fragment.array, fragment.at)})[e]"
 
     def write_loadfragment(self, load):
         into, tile, at, is_k_major = self.own(load.into), load.tile.name, self.code(load.at), load.into.is_k_major

@@ -47,6 +47,7 @@ def chain(xp, q, k, v):
 @pytest.mark.parametrize("architecture", [75, 80, 90])
 def test_a_layout_places_each_element_of_its_fragment_once(architecture):
     rows = [x for x in registry.target(f"cuda:sm_{architecture}").capabilities.matrix_instructions if x.layouts]
+    rows = [x for x in rows if not x.needs_tensor_maps]
     assert rows
     for row in rows:
         m, n, k = row.shape

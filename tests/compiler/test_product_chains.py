@@ -41,6 +41,71 @@ def test_attention_takes_linear_memory_though_variables_name_its_scores():
     assert tc.stats().allocated_bytes - before < 3 * q.nbytes < scores.nbytes
 
 
+def masked(mask):
+    def function(xp, q, k, v, lengths):
+        i, j = xp.arange(q.shape[-2])[:, None], xp.arange(k.shape[-2])
+        return softmax(xp, xp.where(mask(xp, i, j, lengths[:, None, None]), q @ k.mT, -np.inf) / 2) @ v
+
+    return function
+
+
+MASKS = {
+    "causal": lambda xp, i, j, length: j <= i,
+    "a window, and the first keys": lambda xp, i, j, length: (abs(i - j) < 20) | (j < 3),
+    "ragged, in blocks": lambda xp, i, j, length: (j < length) & (i // 128 >= j // 128),
+    "a bound that wraps": lambda xp, i, j, length: (j < i + (2**63 - 100)) | (j == 0),
+}
+
+
+@compiled
+@pytest.mark.parametrize("name", MASKS)
+def test_masks(device, name):
+    if device == "opencl" and "window" not in name:
+        pytest.skip("one is enough for a compiler so slow")
+    tensors = [*inputs([(2, 420, 8)] * 3, tc.float32), tc.asarray([300, 7])]
+    result = masked(MASKS[name])(tc, *tensors)
+    assert "is_needed" in tc.source(result)
+    expected = masked(MASKS[name])(np, *(x.numpy() for x in tensors))
+    np.testing.assert_allclose(result.numpy(), expected, atol=1e-5)
+
+
+@compiled
+def test_a_tile_that_is_ruled_out_is_not_read(device):
+    q, k, v = np.ones((3, 1, 420, 8), np.float32)
+    v[0, 400] = np.nan
+    result = masked(MASKS["causal"])(tc, *map(tc.asarray, (q, k, v, [0]))).numpy()[0]
+    assert np.allclose(result[:128], 1) and np.isnan(result[400:]).all()
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+def test_weights_that_are_all_dropped_give_zeros_even_if_they_are_nan(device):
+    def function(xp, q, k, v, keep):
+        return xp.where(keep > 0, softmax(xp, xp.where(keep > -1, q @ k.T, -np.inf)) / 0.9, 0) @ v
+
+    keep = np.random.default_rng(0).standard_normal((40, 150), np.float32)
+    keep[0], keep[1] = -2, -0.5
+    with np.errstate(invalid="ignore"):
+        check(function, [*inputs([(40, 8), (150, 8), (150, 8)]), tc.asarray(keep)])
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("dtype", [tc.float16, tc.bfloat16])
+@pytest.mark.parametrize(
+    ("queries", "keys", "depth", "width"), [(512, 512, 64, 64), (333, 1001, 40, 136), (70, 700, 256, 256)]
+)
+def test_swept_tiles_on_tensor_cores(device, dtype, queries, keys, depth, width):
+    def grouped(xp, q, k, v):
+        """Heads lie within the positions, and two of the queries' share each of the keys'."""
+        q, k, v = (xp.moveaxis(x, 1, -2) for x in (q, k[:, :, :, None], v[:, :, :, None]))
+        return softmax(xp, xp.where(xp.arange(keys) <= xp.arange(queries)[:, None] + 9, q @ k.mT / 8, -np.inf)) @ v
+
+    tolerance = 4e-3 if dtype is tc.float16 else 3e-2
+    shapes = [(2, queries, 3, 2, depth), (2, keys, 3, depth), (2, keys, 3, width)]
+    assert check(grouped, inputs(shapes, dtype), tolerance).schedule.instruction != "fma"
+    check(attention, inputs([(3, queries, depth), (3, keys, depth), (3, keys, width)], dtype), tolerance)
+    check(logsumexp, inputs([(queries, depth), (depth, keys + 7)], dtype), tolerance)
+
+
 def extreme_bias():
     """Whole tiles of -inf before, between and after the finite scores; then none, huge ones, an infinity and a NaN."""
     bias = np.full((9, 205), -np.inf, np.float32)
@@ -116,7 +181,6 @@ def test_any_schedule_is_right(device, name):
 @pytest.mark.parametrize(
     "function",
     [
-        lambda xp, q, k, v: xp.where(v[:, 0] > 9, softmax(xp, xp.where(v[:, 0] > 9, q @ k.T, -np.inf)), 0) @ v,
         lambda xp, q, k, v: (q @ k.T).var(1),
         lambda xp, q, k, v: softmax(xp, q @ k.T),
         lambda xp, q, k, v: xp.diff(q @ k.T).max(1),

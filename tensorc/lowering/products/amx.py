@@ -142,6 +142,6 @@ class AmxMultiplier(Multiplier):
     def _multiply(self, panel: Expr, k_start: Expr, k_end: Expr, sums_start: Expr) -> None:
         """Its args: where the panels start, the pitches of a, b and the sums, k, whether to add, and whether on AMX."""
         pitches = index.literal(self.a_pitch), index.literal(self.b_pitch), self.width
-        args = panel // 16 * self.b_pitch, *pitches, self.padded, k_start > 0, self.on_tiles
+        args = panel // 16 * self.b_pitch, *pitches, self.padded, k_start > self.first_term, self.on_tiles
         sums = make("tile_product", args, self.dtype, (self.packed_a, self.packed_b))
         self.out.add(Store(self.sums[0], sums_start + panel, (sums,)))

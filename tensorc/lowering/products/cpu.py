@@ -90,7 +90,7 @@ class TaskTiles(Tiles):
         """The rows' operand stays packed from one tile to the next, unless it has several k-tiles."""
         self.span = start, self._end("column_end", start, "tile_columns", 1)
         for each in self.multipliers:
-            is_stale = (start < 1) | (self.out.extent(each.product.k) > each.depth)
+            is_stale = start.eq(self.needed[0]) | (self.out.extent(each.product.k) > each.depth)
             each.multiply(self.span, self.rows, packs_b=is_stale)
 
     def each_row(self, body: Callable[[Expr], None]) -> None:
@@ -118,7 +118,7 @@ class TaskTiles(Tiles):
 
     def scale(self, product: Product, row: Expr, factor: Expr) -> None:
         out, multiplier = self.out, self.carried[product]
-        with out.when(self.span[0] > 0), out.loop("d", 0, out.extent(product.n)) as line:
+        with out.when(self.span[0] > self.needed[0]), out.loop("d", 0, out.extent(product.n)) as line:
             at = multiplier.line(line) + row
             out.put(multiplier.sums[0], at, out.get(multiplier.sums[0], at) * factor)
 
@@ -126,14 +126,15 @@ class TaskTiles(Tiles):
         for var, start in zip(self._corner, (self.top, self.span[0])):
             self.out.bind(var, start)
         for product, multiplier in self.carried.items():
-            multiplier.multiply((index.ZERO, self.out.extent(product.n)), self.rows, self.span)
+            multiplier.multiply(
+                (index.ZERO, self.out.extent(product.n)), self.rows, self.span, first_term=self.needed[0]
+            )
 
     def store_row(self, row: Expr, results: dict[Expr, Expr]) -> None:
         out, nest = self.out, self.nest
         out.write(nest.row_stores)
         if not nest.carried:
             return
-        out.hoist(x for store in nest.stores for x in store.value)
         squares = Squares(out, nest.m, along := nest.carried[0].n, self._strip(row), (), nest.stores)
         with squares.positions(index.ZERO, out.extent(along)) as line:
             for each in self.carried.values():

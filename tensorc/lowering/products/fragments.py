@@ -21,11 +21,14 @@ from .staging import SharedTile
 class Fragments(ThreadLayout):
     """Each warp sums the schedule's `registers` of the tile. A thread has them one fragment after another."""
 
-    def __init__(self, out: Emitter, schedule: Schedule, instruction: MatrixInstruction) -> None:
+    def __init__(self, out: Emitter, schedule: Schedule, instruction: MatrixInstruction, first_thread: int = 0) -> None:
         super().__init__(out, schedule)
         self.instruction, (rows, columns) = instruction, schedule.registers
         across = schedule.tile[1] // columns
-        self.lane, self.warp = variable(out.name("warp_lane"), INDEX, WARP), out.let("warp", THREAD // WARP)
+        self.lane, self.warp = (
+            variable(out.name("warp_lane"), INDEX, WARP),
+            out.let("warp", THREAD // WARP - first_thread // WARP),
+        )
         out.add(Let(self.lane, THREAD % WARP))
         self.warp_row = out.let("warp_row", self.warp // across * rows if across > 1 else self.warp * rows)
         self.warp_column = out.let("warp_column", self.warp % across * columns if across > 1 else index.ZERO)
@@ -58,7 +61,7 @@ class Fragments(ThreadLayout):
         """The fragments of `b` are loaded first, and those of `a` pass over them one at a time."""
         out, instruction = self.out, self.instruction
         (m, n, step), (in_a, in_b, _) = instruction.shape, instruction.elements
-        with out.loop("k", 0, self.schedule.tile[2], step, unroll=self.schedule.tile[2] // step) as k:
+        with out.loop("k", 0, depth := steps[0][2].depth, step, unroll=depth // step) as k:
             from_b: dict[SharedTile, Array] = {}
             for tile, count in {b: sums.columns // self.run for sums, _, b in steps}.items():
                 from_b[tile] = out.array("from_b", tile.planes[0].dtype, count * in_b)
@@ -66,9 +69,11 @@ class Fragments(ThreadLayout):
                     fragment = Fragment(from_b[tile], column * in_b, tile.is_k_major)
                     self._load(1, fragment, tile, self.warp_column + column * n, k)
             with out.unrolled("row", self.down) as row:
-                from_a: dict[SharedTile, Fragment] = {}
+                from_a: dict[SharedTile | Array, Fragment] = {}
                 for sums, a, b in steps:
-                    if a not in from_a:
+                    if isinstance(a, Array):
+                        from_a[a] = Fragment(a, row * (a.size // self.down) + k // step * (in_a // 2))
+                    elif a not in from_a:
                         from_a[a] = Fragment(out.array("from_a", a.planes[0].dtype, in_a), index.ZERO, a.is_k_major)
                         self._load(0, from_a[a], a, self.warp_row + row * m, k)
                     with out.unrolled("column", sums.columns // self.run) as column:

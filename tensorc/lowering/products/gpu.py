@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ... import mathlib
 from ...ir import index
-from ...ir.dtypes import DType
-from ...ir.nest import Kernel, Value
+from ...ir.dtypes import DType, uint32
+from ...ir.nest import Array, Kernel, Value
 from ...ir.scalar import TRUE, Expr
 from ...ir.schedule import Schedule
 from ...ir.statements import THREAD, Barrier, smaller
 from ...ir.target import DeviceCapabilities
 from ...ir.tiles import Product, carried_width
+from ...mathlib.conversions import PAIRS
+from ...mathlib.recognition import unrounded
 from ..accumulators import Totals
 from ..cache import Cache, cache
 from ..emitter import Emitter
@@ -28,40 +30,54 @@ from .tiles import Tiles
 class BlockTiles(Tiles):
     def __init__(self, out: Emitter, kernel: Kernel, device: DeviceCapabilities) -> None:
         super().__init__(out, kernel, device)
-        self.layout: ThreadLayout
-        if self.instruction is None:
-            self.layout = MultiplyAdds(out, self.schedule, in_lines=self.nest.is_swept)
-        else:
-            self.layout = (Fragments if self.instruction.layouts else OpaqueFragments)(
-                out, self.schedule, self.instruction
-            )
+        self.layout = self._layout()
         self.row_slots, self.start = self.layout.rows, index.ZERO
         self.sums: list[Sums] = []
         self._element_at = index.ZERO, index.ZERO
-        """The row and column of the tile that are bound."""
+        """Which of the thread's rows and columns are bound."""
         if self.nest.is_swept:
             width = carried_width(kernel, self.instruction) if self.nest.carried else 0
             self.carried = {x: self.layout.sums(x, width, "carried") for x in self.nest.carried}
-            self.operands = {x: self._operand(x) for x in self.nest.carried}
+            self.chains = self.instruction is not None and self.instruction.chains
+            self.operands = {x: self._room_for_operand(x) for x in self.nest.carried}
             sharing = Schedule(across=False, threads=self.schedule.threads, row_threads=self.layout.sharers)
             self.team = Team(out, sharing, device)
 
-    def stored(self, product: Product, value: Value) -> Value:
+    def _layout(self) -> ThreadLayout:
+        if self.instruction is None:
+            return MultiplyAdds(self.out, self.schedule, in_lines=self.nest.is_swept)
+        return (Fragments if self.instruction.layouts else OpaqueFragments)(self.out, self.schedule, self.instruction)
+
+    def operand(self, product: Product) -> Value:
+        return tuple(map(unrounded, product.a)) if self.chains else self._stored(product, product.a)
+
+    def paired(self, product: Product) -> Array:
+        """Round the operand that was kept in registers."""
+        out, kept = self.out, self.operands[product]
+        assert isinstance(kept, Array)
+        pairs = out.array("pairs", uint32, kept.size // 2)
+        with out.unrolled("pair", pairs.size) as pair:
+            out.put(pairs, pair, PAIRS[product.dtype](out.get(kept, pair * 2), out.get(kept, pair * 2 + 1)))
+        return pairs
+
+    def _stored(self, product: Product, value: Value) -> Value:
         """Matrix instructions take their operands as memory has them."""
         return tuple(mathlib.encode(x, product.dtype) for x in value) if self.instruction else value
 
     def _element(self, product: Product) -> DType:
         return product.dtype.storage if self.instruction else product.total[0].dtype
 
-    def _operand(self, product: Product) -> SharedTile:
+    def _room_for_operand(self, product: Product) -> SharedTile | Array:
         height, width, _ = self.schedule.tile
+        if self.chains:
+            return self.out.array("operand", product.a[0].dtype, self.layout.rows * width // self.layout.sharers)
         parts, is_k_major = len(product.a), self.instruction is not None
         return SharedTile(self.out, "operand", self._element(product), parts, (height, width), is_k_major)
 
-    def _staged(self, name: str, product: Product, side: int, start: Expr, size: int) -> StagedOperand:
-        value, outer = self.stored(product, (product.a, product.b)[side]), (product.m, product.n)[side]
-        any_layout = self.instruction is not None
-        return StagedOperand(self.out, name, product.k, value, self._element(product), outer, start, size, any_layout)
+    def _staged(self, name: str, product: Product, side: int, start: Expr, size: int, depth: int = 0) -> StagedOperand:
+        value, outer = self._stored(product, (product.a, product.b)[side]), (product.m, product.n)[side]
+        shape, any_layout = (size, depth or self.schedule.tile[2]), self.instruction is not None
+        return StagedOperand(self.out, name, product.k, value, self._element(product), outer, start, shape, any_layout)
 
     def multiply(self, start: Expr) -> None:
         """Products that have an operand in common stage it once."""
@@ -105,7 +121,7 @@ class BlockTiles(Tiles):
         with out.assuming(), out.unrolled("column", self.sums[0].columns) as column:
             exists = self._bind(self.nest.n, self.start + self.layout.column(column), self.schedule.tile[1])
             out.known.update(self.layout.totals(self.sums, row, column))
-            self._element_at = self.layout.row(row), self.layout.column(column)
+            self._element_at = row, column
             yield row * self.sums[0].columns + column, exists
 
     def room(self, values: list[Expr]) -> Cache:
@@ -136,9 +152,12 @@ class BlockTiles(Tiles):
         return out.add(Barrier())
 
     def give(self, product: Product, slot: Expr, value: Value) -> None:
-        tile = self.operands[product]
+        tile, (row, column) = self.operands[product], self._element_at
+        if isinstance(tile, Array):
+            return self.out.put(tile, self.layout.slot(self.sums[0], row, column), value[0])
         for plane, part in zip(tile.planes, value):
-            self.out.put(plane, tile.at(*self._element_at), part)
+            self.out.put(plane, tile.at(self.layout.row(row), self.layout.column(column)), part)
+        return None
 
     def scale(self, product: Product, row: Expr, factor: Expr) -> None:
         out, sums = self.out, self.carried[product]
@@ -151,11 +170,13 @@ class BlockTiles(Tiles):
         if not nest.carried:
             return
         end = out.let("column_end", smaller(self.start + self.schedule.tile[1], out.extent(nest.n)))
-        staged = {x: self._staged("c", x, 1, index.ZERO, sums.width) for x, sums in self.carried.items()}
+        depth = self.schedule.tile[1] if self.chains else 0  # since no loop can step through registers
+        operands = {x: self.paired(x) if self.chains else tile for x, tile in self.operands.items()}
+        staged = {x: self._staged("c", x, 1, index.ZERO, sums.width, depth) for x, sums in self.carried.items()}
         with KTiles(out, nest.n, list(staged.values()), (self.start, end)).loop(repeats=True) as k_start:
-            for tile in self.operands.values():
+            for tile in (each for each in operands.values() if isinstance(each, SharedTile)):
                 tile.first_k = k_start - self.start
-            self.layout.multiply([(sums, self.operands[x], staged[x]) for x, sums in self.carried.items()])
+            self.layout.multiply([(sums, operands[x], staged[x]) for x, sums in self.carried.items()])
 
     def store_row(self, row: Expr, results: dict[Expr, Expr]) -> None:
         if self.nest.row_stores:

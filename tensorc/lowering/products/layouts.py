@@ -26,8 +26,8 @@ class Sums(NamedTuple):
     """The thread's."""
 
 
-Step = tuple[Sums, SharedTile, SharedTile]
-"""Sums, and the k-tiles of the operands whose product is to be added to them."""
+Step = tuple[Sums, SharedTile | Array, SharedTile]
+"""Sums, and the k-tiles of the operands whose product is to be added to them. The first may be in registers."""
 
 
 class ThreadLayout(ABC):
@@ -59,10 +59,10 @@ class ThreadLayout(ABC):
     def slot(self, sums: Sums, row: Expr, column: Expr) -> Expr:
         return row * sums.columns + column
 
-    def sums(self, product: Product, width: int, role: str) -> Sums:
-        """Zeros, for a tile of so many columns."""
+    def sums(self, product: Product, width: int, role: str, zeroed: bool = True) -> Sums:
+        """For a tile of so many columns."""
         columns = width // self.sharers
-        planes = [self.out.array(role, x.dtype, self.rows * columns, zeroed=True) for x in product.total]
+        planes = [self.out.array(role, x.dtype, self.rows * columns, zeroed=zeroed) for x in product.total]
         return Sums(product, planes, width, columns)
 
     def totals(self, sums: Sequence[Sums], row: Expr, column: Expr) -> dict[Expr, Expr]:

@@ -38,7 +38,7 @@ class Multiplier(ABC):
         self.sums = self._planes("sums", kept * (self.tile_n + self.padding))
         self._kept_rows = None if is_kept else out.size("kept_rows", kept)
         self.width = out.size("sums_pitch", self.tile_n + self.padding)
-        self.m_start = index.ZERO
+        self.m_start = self.first_term = index.ZERO
         self._make_room()
 
     def _planes(self, role: str, size: int) -> list[Array]:
@@ -60,10 +60,12 @@ class Multiplier(ABC):
         columns: Span,
         terms: Span | None = None,
         packs_b: Expr = TRUE,
+        first_term: Expr = index.ZERO,
         finish: Callable[[Expr, Expr], None] | None = None,
     ) -> None:
-        """Terms from 0 start the sums, and later ones add to them. `finish` is given each group of whole rows."""
+        """The `first_term` starts the sums, and later ones add to them. `finish` is given each group of whole rows."""
         out, (self.m_start, m_end) = self.out, rows
+        self.first_term = first_term
         first, last = terms or (index.ZERO, out.extent(self.product.k))
         with out.loop("k_start", first, last, self.depth) as k_start:
             k_end = out.let("k_end", smaller(k_start + self.depth, last))

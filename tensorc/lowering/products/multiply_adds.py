@@ -68,6 +68,7 @@ class MultiplyAdds(ThreadLayout):
 
         with out.unrolled("k", self.schedule.tile[2] // self.teams) as k:
             for sums, a, b in steps:
+                assert isinstance(a, SharedTile)
                 from_a = once("from_a", sums, a, self.rows, lambda run: self.own_row + run * (self.down * self.run))
                 self._add(sums, from_a, once("from_b", sums, b, sums.columns, self.run_start))
 

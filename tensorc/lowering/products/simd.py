@@ -137,4 +137,4 @@ class SimdMultiplier(Multiplier):
             at = sums_start + row * self.width + panel + column
             for total, sums in zip(totals, self.sums):
                 so_far, value = out.get(sums, at), out.get(total, slot)
-                out.put(sums, at, select(k_start > 0, mathlib.add_terms(so_far, value), value))
+                out.put(sums, at, select(k_start > self.first_term, mathlib.add_terms(so_far, value), value))

@@ -105,7 +105,7 @@ class SharedTile:
 
 
 class StagedOperand(SharedTile):
-    """`size` positions of `outer` from `start`, by one k-tile. With `any_layout`, it lies as the operand does."""
+    """Positions of `outer` from `start`, by one k-tile. With `any_layout`, it lies as the operand does."""
 
     def __init__(
         self,
@@ -116,7 +116,7 @@ class StagedOperand(SharedTile):
         dtype: DType,
         outer: Expr,
         start: Expr,
-        size: int,
+        shape: tuple[int, int],
         any_layout: bool,
     ) -> None:
         assert out.kernel is not None
@@ -124,7 +124,7 @@ class StagedOperand(SharedTile):
         self.out, self.value, self.outer, self.start, self.k = out, value, outer, start, k
         self.reads_along_k, self.threads = not runs_along(value, outer), schedule.threads
         is_k_major = any_layout and self.reads_along_k
-        super().__init__(out, name, dtype, len(value), (size, schedule.tile[2]), is_k_major, schedule.pipeline)
+        super().__init__(out, name, dtype, len(value), shape, is_k_major, schedule.pipeline)
         along, exprs = self.k if self.reads_along_k else outer, walk(value, stop=lambda x: x.op == "fold")
         share = self.size * self.depth // self.threads
         most = math.gcd(16 // dtype.itemsize, share, self.depth if self.reads_along_k else self.size)

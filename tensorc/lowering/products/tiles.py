@@ -11,17 +11,19 @@ import contextlib
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
 from ...ir import index
 from ...ir.nest import Combiner, Kernel, Sweep, Value
-from ...ir.scalar import Expr, select
+from ...ir.scalar import TRUE, Expr, select
+from ...ir.statements import smaller
 from ...ir.target import DeviceCapabilities
 from ...ir.tiles import Product, tile_counts, tiled
 from ...ir.walk import walk
 from ..accumulators import Totals
 from ..cache import Cache
 from ..emitter import Emitter
+from .masks import Masks
 
 
 class Tiles(ABC):
@@ -38,10 +40,17 @@ class Tiles(ABC):
         if not self.nest.is_swept and out.task is not index.ZERO:
             across = out.size("tiles_across", counts[2])
             number, self.left = number // across, out.let("left", number % across * self._side("tile_columns", 1))
+        self.masks = Masks(self.nest)
+        down = out.size("tiles_down", counts[1]) if self.nest.batch or self.masks.open else index.ZERO
         if self.nest.batch:
-            down = out.size("tiles_down", counts[1])
             out.bind_flat(self.nest.batch, number // down)
             number %= down
+        if self.masks.open:
+            out.comment("the last rows first, since masks mostly leave them the most to do")
+            number = down - 1 - number
+        self.needed = index.ZERO, index.ZERO
+        """The columns, from the first tile that a mask leaves something of to the last."""
+        self._decided: Mapping[Expr, Expr] = {}
         self.top = index.ZERO if out.task is index.ZERO else out.let("top", number * self._side("tile_rows", 0))
 
     def _side(self, role: str, axis: int) -> Expr:
@@ -73,9 +82,9 @@ class Tiles(ABC):
         """Combine the totals of all who share a row."""
         return
 
-    def stored(self, product: Product, value: Value) -> Value:
-        """An operand's element, as it is kept for multiplying."""
-        return value
+    def operand(self, product: Product) -> Value:
+        """The first operand of a carried product, as it is to be kept."""
+        return product.a
 
     @abstractmethod
     def give(self, product: Product, slot: Expr, value: Value) -> None:
@@ -91,11 +100,12 @@ class Tiles(ABC):
 
     @abstractmethod
     def store_row(self, row: Expr, results: dict[Expr, Expr]) -> None:
-        """Store all that follows from a row's carried products, and from these `results` of its folds."""
+        """Store all that follows from a row's carried products, and from these `results`, which the row has in common."""
 
     def write(self) -> int:
         if self.nest.is_swept:
-            self._sweep()
+            self.find_needed_columns()
+            self.sweep()
         else:
             self.multiply_and_store()
         return self.count
@@ -103,7 +113,61 @@ class Tiles(ABC):
     def _totals(self, folds: Iterable[Expr], role: str) -> Totals:
         return Totals(self.out, Sweep(self.nest.n, tuple(folds)), self.each_row, self.row_slots, role=role)
 
-    def _sweep(self) -> None:
+    def _in_tile(self, condition: Expr, start: Expr, role: str) -> Expr:
+        """One of the masks' conditions, for the tile whose columns begin here."""
+        out, nest = self.out, self.nest
+        with out.assuming():
+            sides = (
+                (self.masks.rows, self.top, nest.m, "tile_rows"),
+                (self.masks.columns, start, nest.n, "tile_columns"),
+            )
+            for axis, (ends, first, var, side) in enumerate(sides):
+                out.bind(ends.low, first)
+                out.bind(ends.high, smaller(first + self._side(side, axis), out.extent(var)) - 1)
+            return out.let(role, out.value(condition))
+
+    def find_needed_columns(self) -> None:
+        """There is always one tile of them."""
+        out, step, length = self.out, self._side("tile_columns", 1), self.out.extent(self.nest.n)
+        self.needed = index.ZERO, length
+        if self.masks.is_needed is TRUE:
+            return
+        first, end = (out.mutable(role, index.ZERO, varies=False) for role in ("first_needed", "needed_end"))
+        with out.loop("column_start", 0, length, step) as start:
+            is_needed = self._in_tile(self.masks.is_needed, start, "is_needed")
+            out.assign([first, end], [select(is_needed & (end < 1), start, first), select(is_needed, start + 1, end)])
+        out.assign([end], [select(end < 1, 1, end)])
+        self.needed = first, end
+
+    @contextlib.contextmanager
+    def column_tiles(self) -> Iterator[Expr]:
+        """A loop over the tiles that are needed. Those between them are skipped only where barriers can be."""
+        out, is_needed = self.out, self.masks.is_needed
+        may_skip = is_needed is not TRUE and (not self.device.gpu or "skips_barriers" in self.device.features)
+        with out.loop("column_start", *self.needed, self._side("tile_columns", 1)) as start:
+            is_taken = self._in_tile(is_needed, start, "is_needed") | start.eq(self.needed[0]) if may_skip else TRUE
+            with out.when(is_taken):
+                yield start
+
+    def _each_row_of(self, start: Expr, exprs: Sequence[Expr], body: Callable[[Expr], None]) -> None:
+        """`each_row`, and once more without the masks that `exprs` hold, for a tile that these leave whole."""
+        if not self.masks.occur_in(exprs):
+            return self.each_row(body)
+        with self.out.when(self._in_tile(self.masks.is_whole, start, "is_whole")):
+            self._decided = self.masks.open
+            self.each_row(body)
+            self._decided = {}
+        with self.out.otherwise():
+            return self.each_row(body)
+
+    @contextlib.contextmanager
+    def _columns(self, row: Expr, terms: Sequence[Expr], held: Container[Expr]) -> Iterator[tuple[Expr, Expr]]:
+        self.out.hoist(terms)
+        with self.columns(row, _inside(terms, held)) as element:
+            self.out.known.update(self._decided)
+            yield element
+
+    def sweep(self) -> None:
         out, nest = self.out, self.nest
         leading = self._totals(nest.leaders, "so_far")
         totals = self._totals((fold for fold in nest.folds if fold not in nest.leaders), "total")
@@ -116,15 +180,19 @@ class Tiles(ABC):
         def finish_row(row: Expr) -> None:
             for each in (leading, totals):
                 each.publish(each.get(row))
-            self.store_row(row, {x: out.known[x] for x in (*leading.picks, *totals.picks)})
+            out.hoist(values := [x for store in nest.stores for x in store.value])
+            reached = walk(values, stop=lambda x: x in out.known or x.op == "pick")
+            self.store_row(row, {x: out.known[x] for x in reached if x.args and x in out.known})
 
-        with out.loop("column_start", 0, out.extent(nest.n), self._side("tile_columns", 1)) as start:
+        following = [*totals.sweep.exprs, *(x for product in nest.carried for x in product.a)]
+        with self.column_tiles() as start:
             self.multiply(start)
             moved = Totals(out, leading.sweep, lambda _: None, self.row_slots, role="moved")
             if nest.leaders:
-                self.each_row(lambda row: self._lead(row, leading, moved, held))
+                terms = _inside(leading.sweep.exprs, ())
+                self._each_row_of(start, terms, lambda row: self._lead(row, leading, moved, held))
                 self.join(moved)
-            self.each_row(fold_row)
+            self._each_row_of(start, _inside(following, held.values), fold_row)
             self.carry()
         if totals.picks:
             self.join(totals)
@@ -133,9 +201,8 @@ class Tiles(ABC):
     def _lead(self, row: Expr, leading: Totals, moved: Totals, held: Cache) -> None:
         """Move the leaders over the tile, and hold their terms for the folds that follow them."""
         out, terms = self.out, [fold.args[0] for fold in self.nest.leaders]
-        out.hoist(terms)
         running = Totals(out, leading.sweep, role="of_tile")
-        with self.columns(row, _inside(terms, ())) as (slot, exists):
+        with self._columns(row, terms, ()) as (slot, exists):
             for x in held.values:
                 out.known[x] = out.let("term", out.value(x))
             held.keep(slot)
@@ -162,11 +229,10 @@ class Tiles(ABC):
 
     def _follow(self, row: Expr, totals: Totals, held: Cache) -> None:
         """A tile's terms are summed apart, so that a long row does not drift."""
-        out, operands = self.out, {product: self.stored(product, product.a) for product in self.nest.carried}
+        out, operands = self.out, {product: self.operand(product) for product in self.nest.carried}
         terms = [*totals.sweep.exprs, *(x for value in operands.values() for x in value)]
-        out.hoist(terms)
         partial = Totals(out, totals.sweep, role="partial")
-        with self.columns(row, _inside(terms, held.values)) as (slot, exists):
+        with self._columns(row, terms, held.values) as (slot, exists):
             held.recall(slot)
             for x, value in zip(terms, out.values(terms)):
                 out.known[x] = out.let("term", value) if self.nest.n in x.free else value
