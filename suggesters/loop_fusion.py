@@ -131,6 +131,8 @@ class _Fuser(Partitioner):
             return False
         if scan_axis is not None and not all(_is_in_step(node, scan_axis, *use) for use in uses):
             return False  # this reader could not run the scan, and one map is less to store than the scan's states
+        if node.size > 16 * _SMALL and all(group.recomputes for group in readers):
+            return True  # or as much would be stored as was saved
         if _widens(node):
             return True  # if anything is to be stored, it is the narrower argument
         evaluations = sum(_evaluations(node, group) for group in readers)
@@ -175,6 +177,7 @@ class _Fuser(Partitioner):
             if product.size * product.args[0].shape[2] >= _LARGE_PRODUCT
             for each in self.target.capabilities.matrix_instructions
         )
+        needs_buffers |= any(group.recomputes for group in readers)  # whose tiles come to each operand many times
         instructions, follows_reduction, _ = self.weights[node]
         return instructions <= 3 * LOAD and not follows_reduction and not needs_buffers and node not in self.ends
 

@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 
-from tensorc.fusion.kernels import build_kernel
 from tensorc.fusion.merging import joined, replacing
-from tensorc.ir import index
+from tensorc.fusion.one_pass import as_one_pass, objection
 from tensorc.ir.graph import Node
-from tensorc.ir.nest import Kernel, is_dot
-from tensorc.ir.partition import SHORT, Group, Partition
-from tensorc.ir.scalar import Role
-from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.ir.tiles import Tiled, has_tiles, tiled
+from tensorc.ir.partition import Group, Partition
+from tensorc.ir.target import Target
+from tensorc.ir.tiles import Tiled
 from tensorc.registry import Suggester, Suggestion
 
-_MOST_GROUPS, _MOST_PRODUCTS, _MOST_OPERATIONS, _MOST_SCALARS = 5, 3, 200, 48
-_ROW_BYTES = 1024
-"""Of the sums that one row carries, which a GPU holds in registers."""
+_MOST_GROUPS = 5
 _SHALLOW = 128
 """The k up to which a product takes less time than storing and loading its result."""
-_USUAL_CORES = 4
-_NOTICEABLE_SECONDS = 5e-4
 
 
 class ProductFusion(Suggester):
@@ -51,11 +43,12 @@ class ProductFusion(Suggester):
             for chain in reversed(list(_chains(source, readers, subject))):
                 if any(group in taken for taken in chains.values() for group in chain):
                     continue
-                kernel = build_kernel(whole := joined(chain))[0]
-                if not _is_one_pass(kernel, whole, target.capabilities):
+                nest = as_one_pass(whole := joined(chain), target.capabilities)
+                if nest is None or not _gains(nest):
                     continue
-                if objection := _objection(tiled(kernel), target.capabilities):
-                    yield Suggestion(f"a product of {' x '.join(map(str, _products(source)[0].shape))} {objection}")
+                if reason := objection(nest, target.capabilities):
+                    shape = " x ".join(map(str, _products(source)[0].shape))
+                    yield Suggestion(f"a product of {shape} is stored: {reason}")
                     continue
                 chains[whole] = chain
         if chains:
@@ -89,31 +82,9 @@ def _chains(source: Group, readers: dict[Group, list[Group]], partition: Partiti
         waiting.remove(chain[-1])
 
 
-def _is_one_pass(kernel: Kernel, group: Group, device: DeviceCapabilities) -> bool:
-    """Whether tiles can run it, within the limits of a kernel, and would compute nothing twice."""
-    is_large = len(group.computed) > _MOST_OPERATIONS or len(kernel.scalars) > _MOST_SCALARS
-    if is_large or len(kernel.arrays) > device.max_buffers or not has_tiles(kernel):
-        return False
-    serial = [x.attr.position for x in kernel.exprs if x.op == "fold" and not is_dot(x)]
-    if any(each.role is Role.SERIAL and index.extent(each) > SHORT for each in serial):
-        return False
-    nest = tiled(kernel)
-    terms = sum(math.prod(each.shape) for each in (*nest.products, *nest.carried))
-    if terms > sum(x.size * x.args[0].shape[2] for x in _products(group)) or len(nest.products) > _MOST_PRODUCTS:
-        return False
+def _gains(nest: Tiled) -> bool:
+    """Products that are only stored must have an operand in common. With no reduction, a chain must narrow."""
     first, *others = nest.products
-    if nest.carried and not nest.folds and (first.shape[3] > _SHALLOW or first.shape[2] < 2 * nest.carried[0].shape[2]):
-        return False
+    if nest.carried and not nest.folds:
+        return first.shape[3] <= _SHALLOW and first.shape[2] >= 2 * nest.carried[0].shape[2]
     return nest.is_swept or (bool(others) and all(x.a == first.a or x.b == first.b for x in others))
-
-
-def _objection(nest: Tiled, device: DeviceCapabilities) -> str | None:
-    row_bytes = sum(x.shape[2] * max(total.dtype.itemsize, 4) for x in nest.carried for total in x.total)
-    if row_bytes > _ROW_BYTES:
-        return f"is stored: each row would carry {row_bytes:,} bytes of sums, and {_ROW_BYTES:,} stay on the chip"
-    batch, m, _, _ = nest.products[0].shape
-    busy = batch * math.ceil(m / 32) / device.units if device.gpu else batch * math.ceil(m / 16) / _USUAL_CORES
-    seconds = sum(2 * math.prod(x.shape) for x in (*nest.products, *nest.carried)) / device.flops
-    if nest.is_swept and busy <= 1 / 4 and seconds / busy > _NOTICEABLE_SECONDS:
-        return f"is stored: {batch * m} rows are too few to share its work among the device"
-    return None

@@ -48,7 +48,7 @@ _SWEPT_TILES = (
     ((16, 32, 16), (2, 2), 1),
 )
 """The same where a block sweeps its rows, so that only short tiles make many blocks."""
-_LEAST_TASKS = 8
+_LEAST_TASKS, _CARRIED_SUMS = 8, 1 << 17
 _SWEPT_ROWS, _SWEPT_COLUMNS = 128, 96
 """Of a CPU's tile. Its sums, and the operand that is made of them, stay in the second-level cache."""
 _CACHED_LINE = 1 << 14
@@ -186,6 +186,7 @@ def _swept_cpu_tile(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any
     (batches, m, n, k), lanes = product.shape, device.vector_bytes // max(product.total[0].dtype.itemsize, 4)
     columns, rows = _cpu_registers(m, lanes, product.dtype.parts, device)
     height, width = (2 * _SWEPT_ROWS, 2 * _SWEPT_COLUMNS) if k > _K_TILE else (_SWEPT_ROWS, _SWEPT_COLUMNS)
+    height = min(height, max(_CARRIED_SUMS // max(sum(x.shape[2] for x in tiled(kernel).carried), 1), rows))
     down = max(math.ceil(m / height), min(math.ceil(_LEAST_TASKS / batches), math.ceil(m / 32)))
     unit = math.lcm(columns, lanes)
     tile = rows * math.ceil(m / down / rows), unit * math.ceil(min(width, n) / unit), _K_TILE

@@ -304,6 +304,7 @@ for _name in (
     "decompose_sorts:DecomposeSorts",
     "loop_fusion:LoopFusion",
     "product_fusion:ProductFusion",
+    "recomputation:Recomputation",
     "tensor_core:TensorCore",
     "interchange:Interchange",
     "threading:Threading",

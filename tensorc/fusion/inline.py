@@ -156,7 +156,7 @@ class Inliner:
 
     def _map(self, node: Node, at: Index) -> Steps:
         operands = yield from self._each(node.args, at)
-        in_epilogue = (self.group.rows is None or self.group.product) and self._heights.get(node)
+        in_epilogue = (self.group.rows is None or self.group.product or self.group.closed) and self._heights.get(node)
         is_fixed = self.group.product is not None and self.group.product.attr  # its bits must not depend on fusion
         return apply(node, operands, exact=is_fixed or not in_epilogue)
 

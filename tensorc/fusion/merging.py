@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ..ir import index
@@ -83,13 +83,47 @@ def joined(chain: Sequence[Group]) -> Group:
     return whole
 
 
+def by_rows(group: Group, recomputed: Collection[Node]) -> Group:
+    """A group that reads recomputed values, with rows for tiles to sweep. A product's are those of that operand."""
+    swept = dataclasses.replace(group, recomputes=False)
+    if group.product:
+        batch, *sides = group.axes
+        row, column = sides if group.product.args[0] in recomputed else sides[::-1]
+        swept.axes, swept.rows = [var for var in (batch, row, column) if index.extent(var) > 1], frozenset((batch, row))
+    return swept
+
+
+def side_by_side(first: Group, second: Group) -> Group | None:
+    """One group that stores what both do, taking their rows in order. The second may need the first."""
+    own, other = ([var for var in group.axes if var in (group.rows or ())] for group in (first, second))
+    if trips(own) != trips(other):
+        return None
+    if len(own) < len(other):
+        return side_by_side(second, first)
+    at = index.unflatten(index.flatten(own, tuple(map(index.extent, own))), tuple(map(index.extent, other)))
+    values = dict(zip(other, at))
+    columns = {var: variable(f"{var.attr[0]}+", INDEX, index.extent(var)) for var in second.axes if var not in values}
+    moved = dataclasses.replace(second, reads=dict(second.reads))
+    moved.rename(values | columns, [*first.axes, *columns.values()])
+    return dataclasses.replace(
+        moved,
+        roots=first.roots + moved.roots,
+        rows=first.rows,
+        product=first.product or second.product,
+        computed=first.computed | second.computed,
+        reads=first.reads | moved.reads,
+        needs=first.needs | second.needs,
+    )
+
+
 def replacing(partition: Partition, chains: Mapping[Group, Sequence[Group]]) -> Partition:
-    """The partition with each of these groups in the place of the chain that it `joined`."""
+    """The partition with each of these groups in the place of those that it joins."""
     new = {group: dataclasses.replace(group) for group in partition.groups or ()}
     new |= {group: whole for whole, chain in chains.items() for group in chain}
     groups = list(dict.fromkeys(new.values()))
     for group in groups:
-        group.needs = dict.fromkeys(new[each] for each in group.needs)
+        group.needs = dict.fromkeys(new[each] for each in group.needs if new[each] is not group)
     gone = {node for chain in chains.values() for group in chain[:-1] for node in group.computed}
+    gone -= {root.node for group in groups for root in group.roots}
     reasons = {node: reason for node, reason in partition.reasons.items() if node not in gone}
     return dataclasses.replace(partition, groups=tuple(post_order(groups, lambda group: group.needs)), reasons=reasons)

@@ -41,14 +41,24 @@ def with_online_folds(exprs: Sequence[Expr]) -> Index:
     """The same values, with each sum that the rule fits rewritten."""
     done: dict[Expr, Expr] = {}
     extremes: list[Expr] = []
-    is_rough = any(is_dot(x) and x.attr.dtype.itemsize == 2 and any(map(_reads_folds, x.args)) for x in walk(exprs))
+    rough = _rough_exponentials(exprs)
     for x in walk(exprs):
         done[x] = rebuild(x, tuple(done[arg] for arg in x.args))
+        if x in rough:
+            (done[x],) = mathlib.apply("exp", [done[x].args], x.dtype, x.dtype, fast=True)
         if x.op == "pick" and done[x].args[0].op == "fold" and x.dtype.kind == "f":
             extremes += [done[x]] * (is_staged(done[x].args[0]) and _direction(done[x].args[0]) != 0)
-            online = _online(done[x].args[0], extremes, is_rough)
+            online = _online(done[x].args[0], extremes)
             done[x] = done[x] if online is None else online
     return tuple(done[x] for x in exprs)
+
+
+def _rough_exponentials(exprs: Sequence[Expr]) -> set[Expr]:
+    """Where a tile is rounded to 16 bits to be multiplied again, it cannot show the errors of a fast exponential."""
+    folds = [x for x in walk(exprs) if x.op == "fold"]
+    if not any(is_dot(x) and x.attr.dtype.itemsize == 2 and any(map(is_dot, walk(x.args))) for x in folds):
+        return set()
+    return {x for x in walk(folds) if x.dtype.kind == "f" and is_operation("exp", x)}
 
 
 def _combines_by(op: str, fold: Expr) -> bool:
@@ -68,7 +78,7 @@ def _reads_folds(x: Expr) -> bool:
     return any(map(is_staged, walk([x], stop=is_staged)))
 
 
-def _online(fold: Expr, extremes: Sequence[Expr], is_rough: bool) -> Expr | None:
+def _online(fold: Expr, extremes: Sequence[Expr]) -> Expr | None:
     """The result of a sum or a dot, if its terms read folds and the rule fits them."""
     if not _combines_by("add", fold) or not (is_dot(fold) or is_staged(fold)):
         return None
@@ -76,7 +86,7 @@ def _online(fold: Expr, extremes: Sequence[Expr], is_rough: bool) -> Expr | None
     if len(sides) != 1:
         return None
     args, (side,) = list(fold.args), sides
-    found = _Factoring(fold.attr.position, extremes, is_rough).factor(args[side])
+    found = _Factoring(fold.attr.position, extremes).factor(args[side])
     if found is None:
         return None
     args[side] = found.rest
@@ -122,9 +132,8 @@ def nearest_finite(x: Expr) -> Expr:
 
 
 class _Factoring:
-    def __init__(self, position: Expr, extremes: Sequence[Expr], is_rough: bool) -> None:
-        """Terms that are to be rounded to 16 bits (`is_rough`) cannot show the errors of a fast exponential."""
-        self.position, self.extremes, self.is_rough = position, extremes, is_rough
+    def __init__(self, position: Expr, extremes: Sequence[Expr]) -> None:
+        self.position, self.extremes = position, extremes
 
     def factor(self, x: Expr) -> _Factored | None:
         if self.position not in x.free:
@@ -171,10 +180,7 @@ class _Factoring:
             return None
 
         def term(u: Expr, shift: Expr) -> Expr:
-            gap = _times(u - shift, u.lift(rate))
-            return (
-                mathlib.apply("exp", [(gap,)], x.dtype, x.dtype, fast=True)[0] if self.is_rough else rebuild(x, (gap,))
-            )
+            return rebuild(x, (_times(u - shift, u.lift(rate)),))
 
         old, new = (variable(name, x.dtype) for name in ("#old", "#new"))
         repair = Combiner((old, new), (term(nearest_finite(old), nearest_finite(new)),))

@@ -7,6 +7,7 @@ computes it in place, which passes the reads on to its arguments, or loads it fr
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator, Sequence
 
 from ..ir import index, views
@@ -41,7 +42,7 @@ class Partitioner:
 
     def __init__(self, partition: Partition, target: Target) -> None:
         self.graph, self.stored, self.target = partition.graph, partition.stored, target
-        self.nodes = partition.nodes()
+        self.partition, self.nodes, self.recomputed = partition, partition.nodes(), partition.recomputed or frozenset()
         self.groups: list[Group] = []
         self.readers: dict[Node, dict[Group, None]] = {node: {} for node in self.nodes}
         self.picks: dict[Node, list[Node]] = {}
@@ -64,7 +65,7 @@ class Partitioner:
                 self.visit(node, is_output=False)
         self.finish()
         groups = post_order(reversed(self.groups), lambda group: group.needs)
-        return Partition(self.graph, tuple(groups), self.stored, self.reasons)
+        return dataclasses.replace(self.partition, groups=tuple(groups), reasons=self.reasons)
 
     def visit(self, node: Node, is_output: bool) -> None:
         if node.kind in FREE:
@@ -76,6 +77,11 @@ class Partitioner:
             self.store_pieces(node)
         elif node.kind == "scatter":
             self.store_scatter(node)
+        elif node in self.recomputed:
+            for group in list(self.readers[node]):
+                self.compute(node, group)
+        elif node.kind == "reduce" and node.args[0] in self.recomputed:
+            self.store(node, self.start(node))
         else:
             self.place(node, is_output)
 
@@ -164,7 +170,9 @@ class Partitioner:
 
     def compute(self, node: Node, group: Group) -> None:
         """Have `group` compute `node` wherever it reads it."""
-        if node.kind == "contract":
+        if not self.recomputed.isdisjoint(node.args):
+            group.closed = group.recomputes = True
+        if node.kind == "contract" and node not in self.recomputed:
             self._become_product(node, group)
         elif node.kind == "reduce" and self.is_stage(node, group):
             group.rows = variables(next(iter(group.reads[node])))
@@ -203,8 +211,11 @@ class Partitioner:
             yield source, tuple(_gathered(*pair, at) for pair in zip(positions, source.shape)), count
         elif node.kind == "contract":
             batch, m, n, k = product_axes(node, Role.OPERAND)
-            yield node.args[0], (batch, m, k), node.args[0].size
-            yield node.args[1], (batch, k, n), node.args[1].size
+            term = index.position("k", index.extent(k), Role.SERIAL)
+            for arg, of_tile, own in zip(
+                node.args, ((batch, m, k), (batch, k, n)), ((*at[:2], term), (at[0], term, at[2]))
+            ):
+                yield arg, own if arg in self.recomputed else of_tile, arg.size
         elif node.kind == "scan":
             yield from ((arg, at, count) for arg in node.args[: node.attr.count])
             rows = trips(variables(row_index(node, at)))

@@ -49,6 +49,8 @@ class Group:
     """It is this loop and nothing else, and its arguments are stored for it."""
     closed: bool = False
     """It takes no further stage, and joins no other group."""
+    recomputes: bool = False
+    """It computes values that others do too, and has yet to be given the rows that its tiles sweep."""
     needs: dict[Group, None] = field(default_factory=dict)
 
     @property
@@ -98,6 +100,8 @@ class Partition:
     """One for each kernel, in an order that they can run in. None, until a pass fuses, is one for each operation."""
     stored: frozenset[Node] = frozenset()
     """The values that a pass has asked not to fuse with their readers."""
+    recomputed: frozenset[Node] | None = None
+    """Products, and what is made of them, that each reader computes for itself. None, until a pass has chosen."""
     reasons: Mapping[Node, str] = field(default_factory=dict, compare=False)
     """Why each node that was not fused with its readers is stored."""
 
@@ -111,6 +115,10 @@ class Partition:
         if not stored.issubset(self.nodes()):
             raise ValueError("storing takes some of the partition's own nodes()")
         return self if stored == self.stored else Partition(self.graph, stored=stored)
+
+    def recomputing(self, values: Iterable[Node]) -> Partition:
+        """The partition that recomputes just these, and has yet to be fused."""
+        return Partition(self.graph, stored=self.stored, recomputed=frozenset(values))
 
 
 def split_point(exprs: Sequence[Expr], axes: Sequence[Expr], uneven: bool = False) -> tuple[Expr, Index, Expr] | None:

@@ -302,6 +302,8 @@ def rule(*ops: str) -> Callable[[Rule], Rule]:
 @rule("select")
 def _decided_select(args: tuple[Expr, ...], dtype: DType, attr: Any) -> Expr | None:
     condition, yes, no = args
+    if yes is TRUE and no is FALSE:
+        return condition
     return yes if condition is TRUE or yes is no else no if condition is FALSE else None
 
 

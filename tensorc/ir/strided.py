@@ -66,7 +66,7 @@ def copy_obstacle(nest: Tiled, instruction: MatrixInstruction) -> str | None:
     if not is_plain or len(nest.batch) > (MOST_BATCH_AXES if nest.is_swept else 1):
         return f"operands that are plain strided buffers, with lines aligned to {ALIGNMENT} bytes"
     if nest.is_swept:
-        fits = instruction.chains and nest.products[0].shape[3] <= _MOST_KEPT_K
+        fits = instruction.chains and all(x.shape[3] <= _MOST_KEPT_K for x in nest.products)
         return None if fits else f"16-bit operands and a k of at most {_MOST_KEPT_K}, to fold its sums"
     if instruction.k_major_only and any(x.along is not nest.products[0].k for pair in pairs for x in pair):
         return f"{instruction.dtype} operands whose k is adjacent in memory"

@@ -161,7 +161,7 @@ def _tiled(axes: Index, stages: tuple[Stage, ...]) -> Tiled | None:
         return None
     batch, (m, n) = axes[:-2], axes[-2:]
     products = _products((x for store in row_stores for x in store.exprs), batch, m, n)
-    return Tiled(batch, m, n, products, stores=row_stores) if products else None
+    return Tiled(batch, m, n, products, stores=row_stores) if len({x.k for x in products}) == 1 else None
 
 
 def _swept(axes: Index, sweeps: Sequence[Sweep], row_stores: tuple[Store, ...]) -> Tiled | None:
@@ -204,11 +204,11 @@ def _leader(fold: Expr) -> set[Expr]:
 
 
 def _products(exprs: Iterable[Expr], batch: Index, m: Expr, n: Expr) -> tuple[Product, ...]:
-    """Empty unless every dot is a product over these variables, with one dtype and one k, and holds no other."""
+    """Empty unless every dot is a product over these variables, with one dtype, and holds no other."""
     dots = _dots(exprs)
     found = tuple(filter(None, (_product(x, batch, m, n) for x in dots)))
     is_flat = not _dots(x for each in found for x in each.a + each.b)
-    return found if len(found) == len(dots) and is_flat and len({(x.dtype, x.k) for x in found}) == 1 else ()
+    return found if len(found) == len(dots) and is_flat and len({x.dtype for x in found}) == 1 else ()
 
 
 def _product(x: Expr, batch: Index, m: Expr, n: Expr, k: Expr | None = None) -> Product | None:

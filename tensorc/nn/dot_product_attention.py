@@ -7,7 +7,6 @@ from typing import Any
 
 import tensorc as tc
 
-from .activations import softmax
 from .operands import tensors
 
 
@@ -66,17 +65,17 @@ def _attend(
     if causal:
         visible = tc.tril(tc.ones(scores.shape[-2:], tc.bool, device=q.device))
         scores = tc.where(visible, scores, -math.inf)
-    weights = softmax(scores) if mask is None else _masked_softmax(scores, mask)
-    return tc.matmul(tc.astype(weights, v.dtype if v.dtype == tc.tfloat32 and dtype == tc.float32 else dtype), v)
+    scores = scores if mask is None else _with_mask(scores, mask)
+    top = tc.max(scores, -1, keepdims=True, initial=None if scores.size else 0)
+    weights = tc.exp(scores - (top if mask is None else tc.where(top == -math.inf, 0, top)))
+    total = tc.sum(weights, -1, keepdims=True)
+    # Dividing last leaves the gradient one sum less over all the scores.
+    narrow = v.dtype if v.dtype == tc.tfloat32 and dtype == tc.float32 else dtype
+    weighted = tc.matmul(tc.astype(weights, narrow), v, dtype=tc.result_type(dtype, tc.float32))
+    return tc.astype(weighted / (total if mask is None and scores.size else tc.where(total == 0, 1, total)), dtype)
 
 
-def _masked_softmax(scores: tc.Tensor, mask: tc.Tensor) -> tc.Tensor:
+def _with_mask(scores: tc.Tensor, mask: tc.Tensor) -> tc.Tensor:
     if not tc.isdtype(mask.dtype, ("bool", "real floating")):
         raise TypeError(f"attention: a mask is bool, or floats to add, not {mask.dtype}; for ones and zeros, mask != 0")
-    scores = tc.where(mask, scores, -math.inf) if mask.dtype == tc.bool else scores + tc.astype(mask, scores.dtype)
-    if not scores.size:
-        return scores
-    top = tc.max(scores, -1, keepdims=True)
-    weights = tc.exp(scores - tc.where(top == -math.inf, 0, top))
-    total = tc.sum(weights, -1, keepdims=True)
-    return weights / tc.where(total == 0, 1, total)
+    return tc.where(mask, scores, -math.inf) if mask.dtype == tc.bool else scores + tc.astype(mask, scores.dtype)

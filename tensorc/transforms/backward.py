@@ -17,6 +17,7 @@ from .activity import active_nodes
 from .gathers import added_to, is_sparse, without_views
 from .magnitudes import without_magnitude
 from .nodes import Cotangents, convert, widen
+from .shifts import idle_extremes
 
 Rule = Callable[[Node, Cotangents, Sequence[bool]], Cotangents]
 """From a node, the cotangents of its results, and which arguments need one, to those of its arguments."""
@@ -29,6 +30,7 @@ def backpropagate(
     given = [(node, seed) for node, seed in seeds if seed is not None]
     nodes = built_since(leaves, [node for node, _ in given])
     active = active_nodes(leaves, nodes)
+    active -= idle_extremes(nodes, [node for node, _ in given]) - set(leaves)
     parts: dict[Node, list[Node]] = {}
     for node, seed in given:
         if node in active:

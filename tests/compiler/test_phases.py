@@ -45,6 +45,7 @@ PROGRAMS = {
     "packing": ("c", lambda: tc.sum((blank(500, 1, 16) - blank(1, 500, 16)) ** 2, axis=2)),
     "product_fusion": ("c", lambda: tc.max(blank(64, 64) @ blank(64, 64), axis=1)),
     "register_tiling": ("cuda:sm_90", lambda: tc.sum((blank(999, 1, 16) - blank(1, 999, 16)) ** 2, axis=2)),
+    "recomputation": ("c", lambda: tc.var(blank(2048, 8) @ blank(8, 2048), axis=1)),
     "resident_loops": ("opencl", lambda: normalising(blank(3, 512))),
     "split_reduction": ("cuda:sm_90", lambda: tc.sum(blank(1 << 20))),
     "split_scan": ("opencl", lambda: tc.cumulative_sum(blank(1 << 20))),

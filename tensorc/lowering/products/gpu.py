@@ -86,10 +86,14 @@ class BlockTiles(Tiles):
         if not self.schedule.staged:
             assert isinstance(self.layout, MultiplyAdds)
             return self.layout.multiply_in_place(self.sums, self.top, start)
-        a_tiles = {a: self._staged("a", x, 0, self.top, height) for a, x in {x.a: x for x in products}.items()}
-        b_tiles = {b: self._staged("b", x, 1, start, width) for b, x in {x.b: x for x in products}.items()}
-        with KTiles(self.out, products[0].k, [*a_tiles.values(), *b_tiles.values()]).loop(self._repeats):
-            self.layout.multiply([(x, a_tiles[x.product.a], b_tiles[x.product.b]) for x in self.sums])
+        for k in dict.fromkeys(x.k for x in products):
+            own = [x for x in products if x.k is k]
+            a_tiles = {a: self._staged("a", x, 0, self.top, height) for a, x in {x.a: x for x in own}.items()}
+            b_tiles = {b: self._staged("b", x, 1, start, width) for b, x in {x.b: x for x in own}.items()}
+            with KTiles(self.out, k, [*a_tiles.values(), *b_tiles.values()]).loop(self._repeats):
+                self.layout.multiply(
+                    [(x, a_tiles[x.product.a], b_tiles[x.product.b]) for x in self.sums if x.product in own]
+                )
         return None
 
     @property

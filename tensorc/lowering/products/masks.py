@@ -64,6 +64,8 @@ class Masks:
         def known(x: Expr) -> float | None:
             """A constant that it comes to."""
             x = unrounded(x)
+            if x.op == "not_equal" and known(x.args[0]) == known(x.args[1]) is not None:
+                return False
             if x.op == "constant" or x.dtype.kind != "f" or x.op == "pick":
                 return x.attr if x.op == "constant" else None
             if x.op == "select":
@@ -96,6 +98,8 @@ class Masks:
         return Range(*ends, is_valid if x.dtype is INDEX else is_valid & (ends[0] <= ends[1]))
 
     def _logic(self, x: Expr) -> Range | None:
+        if x.op == "select":
+            return self._range((x.args[0] & x.args[1]) | (~x.args[0] & x.args[2]))
         if x.op in ("and", "or", "not"):
             args = [self._range(arg) or Range(FALSE, TRUE) for arg in x.args]
             low, high = (rebuild(x, tuple(each[end] for each in args)) for end in range(2))

@@ -100,7 +100,7 @@ class Tiles(ABC):
 
     @abstractmethod
     def store_row(self, row: Expr, results: dict[Expr, Expr]) -> None:
-        """Store all that follows from a row's carried products, and from these `results`, which the row has in common."""
+        """Store all that follows from a row's carried products, and from these `results` of the whole row."""
 
     def write(self) -> int:
         if self.nest.is_swept:

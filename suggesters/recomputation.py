@@ -1,0 +1,122 @@
+"""Recomputation, or rematerialisation: a large product that several kernels read is multiplied again in each."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from tensorc.fusion.merging import by_rows, replacing, side_by_side
+from tensorc.fusion.one_pass import as_one_pass, objection, terms
+from tensorc.ir.graph import Node
+from tensorc.ir.partition import SHORT, Group, Partition, reduced_length
+from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.ir.walk import post_order
+from tensorc.registry import Suggester, Suggestion
+
+_EXPANSION, _LEAST_ELEMENTS = 4, 1 << 20
+"""How much larger than its operands, and how large, a product must be."""
+_SHALLOW, _LARGE_BYTES = 128, 1 << 26
+"""With a longer k it takes more time than it saves, which only so much memory is worth."""
+Family = frozenset[Node]
+"""Such products, and all that is made of them element for element."""
+
+
+class Recomputation(Suggester):
+    """Store nothing of a product that is far larger than its operands, if only reductions and products read it.
+
+    Each of those multiplies the tiles that it needs, as the backward pass of attention does with its scores, and those
+    that take the same rows share a kernel. A product gives the same sums each time, but for their grouping.
+    """
+
+    name = "recomputation"
+    phase = "fuse"
+    order = 97
+    trusted = True
+
+    def suggest(self, subject: Partition, target: Target) -> Iterator[Suggestion]:
+        if subject.groups is None or target.scope != "device":
+            return
+        if subject.recomputed is None:
+            stored = {root.node for group in subject.groups for root in group.roots}
+            families = [x for x in _families(subject) if not stored.isdisjoint(x)]
+            if families:
+                description = f"multiply {len(families)} large result{'s' * (len(families) > 1)} again in each reader"
+                yield Suggestion(description, lambda: subject.recomputing(itertools.chain(*families)))
+            return
+        yield from _finish(subject, subject.recomputed, target.capabilities)
+
+
+def _finish(partition: Partition, recomputed: Family, device: DeviceCapabilities) -> Iterator[Suggestion]:
+    """Have each reader sweep its rows, and join those that can share their tiles. If one cannot, store its product."""
+    waiting = [group for group in partition.groups or () if group.recomputes]
+    done: dict[Group, list[Group]] = {}
+    for group in waiting:
+        nest = as_one_pass(swept := by_rows(group, recomputed), device)
+        if reason := objection(nest, device, is_optional=True) if nest else "a reader cannot take it in one pass":
+            (family,) = (x for x in _families(partition) if next(y for y in group.computed if y in recomputed) in x)
+            yield Suggestion(f"a large product is stored after all: {reason}")
+            yield Suggestion("store it", lambda family=family: partition.recomputing(recomputed - family))  # type: ignore[misc]
+            return
+        for other, members in list(done.items()):
+            if _may_join(members, group, done) and (both := _sharing(other, swept, device)):
+                done[both] = [*done.pop(other), group]
+                break
+        else:
+            done[swept] = [group]
+    if waiting:
+        yield Suggestion(f"sweep them in {len(done)} kernels", lambda: replacing(partition, done))
+
+
+def _may_join(members: list[Group], group: Group, done: dict[Group, list[Group]]) -> bool:
+    """Not if a kernel that is none of them must run between them."""
+    together = {each: chain for chain in done.values() for each in chain}
+
+    def needs(x: Group) -> Iterator[Group]:
+        return (needed for each in together.get(x, [x]) for needed in each.needs)
+
+    before_group = post_order((x for x in group.needs if x not in members), needs)
+    before_members = post_order((x for x in needs(members[0]) if x not in members), needs)
+    return group not in before_members and not any(x in members for x in before_group)
+
+
+def _sharing(first: Group, second: Group, device: DeviceCapabilities) -> Group | None:
+    """The two as one, if they then multiply less."""
+    both = side_by_side(first, second)
+    nest = as_one_pass(both, device) if both else None
+    if nest is None or objection(nest, device):
+        return None
+    apart = filter(None, (as_one_pass(each, device) for each in (first, second)))
+    return both if terms(nest) < sum(map(terms, apart)) else None
+
+
+def _is_expanded(node: Node) -> bool:
+    if node.kind != "contract" or node.attr or node.size < _LEAST_ELEMENTS:
+        return False
+    is_cheap = node.args[0].shape[2] <= _SHALLOW and node.size >= _EXPANSION * sum(x.size for x in node.args)
+    return is_cheap or (node.nbytes >= _LARGE_BYTES and node.size > sum(x.size for x in node.args))
+
+
+def _families(partition: Partition) -> list[Family]:
+    """Those that several reductions and products read, and nothing else."""
+    members: dict[Node, set[Node]] = {}
+    readers: dict[Node, list[Node]] = {}
+    for node in partition.nodes():
+        parents = [x for x in node.args if x in members]
+        if parents and node.kind in ("map", "view") and node.op != "materialise" and node.size == parents[0].size:
+            family = {node}.union(*(members[x] for x in parents))
+            members |= dict.fromkeys(family, family)
+        elif not parents and _is_expanded(node):
+            members[node] = {node}
+        else:
+            for parent in parents:
+                readers.setdefault(parent, []).append(node)
+    kept = {*partition.graph.outputs, *partition.stored}
+    families = dict.fromkeys(frozenset(family) for family in members.values() if kept.isdisjoint(family))
+    return [x for x in families if _suits(x, {reader for node in x for reader in readers.get(node, ())})]
+
+
+def _suits(family: Family, readers: set[Node]) -> bool:
+    """A test for equality, as in the gradient of a maximum, needs the very bits that were reduced."""
+    is_tested = any(x.op in ("equal", "not_equal") and all(y.kind != "constant" for y in x.args) for x in family)
+    sweeps = (x.kind == "contract" or (x.kind == "reduce" and reduced_length(x) > SHORT) for x in readers)
+    return len(readers) > 1 and all(sweeps) and not is_tested
