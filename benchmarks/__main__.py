@@ -13,7 +13,7 @@ from .arena import Arena
 from .worker import Worker, describe
 from .workloads import spins
 
-_GROUPS = "\n".join(f"  {group:<10} {' '.join(names)}" for group, names in cases.GROUPS.items())
+_GROUPS = "\n".join(f"  {group:<12} {' '.join(names)}" for group, names in cases.GROUPS.items())
 
 
 def _parser() -> argparse.ArgumentParser:

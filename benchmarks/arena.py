@@ -17,7 +17,7 @@ from .contenders import CONTENDERS
 from .results import Cell, Row
 from .worker import CallError, Worker, describe
 
-PATIENCE = {"encoder": 3, "anneal": 3}
+PATIENCE = {"encoder": 3, "gpt2_token": 3, "gpt2_step": 3, "anneal": 3}
 """Multiplies the timeout of a workload that is long in compiling or running."""
 _HANGS = 2
 """After so many on one workload, a peer sits out its other sizes."""

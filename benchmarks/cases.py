@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .workloads import WORKLOADS, Shape, arrays, programs, quasim, scans
+from .workloads import WORKLOADS, Shape, arrays, attention, gpt2, layers, programs, quasim, scans
 from .workloads.base import shrink
 from .workloads.spins import INSTANCES
 
@@ -63,6 +63,24 @@ def _programs(on_gpu: bool) -> list[Case]:
     return [Case(name, dtype, sizes[on_gpu], baseline="jax.jit") for name, dtype, *sizes in table]
 
 
+def _transformers(on_gpu: bool) -> list[Case]:
+    """Each entry has the sizes and the aim on a CPU, and then those on a GPU."""
+    heads = [(1, 8, 4096, 64), (1, 8, 4096, 128)], [(4, 16, 4096, 64), (4, 16, 4096, 128)]
+    images = [[(batch, 64, 56), (batch, 128, 28), (batch, 256, 14), (batch, 512, 7)] for batch in (16, 64)]
+    table = [
+        ("attention causal", (heads[0], 1), (heads[1], 0.92)),
+        ("attention_grad causal_grad", (heads[0], 1), (heads[1], 0.7)),
+        ("soft_capped alibi sliding_window", (heads[0][:1], 1.5), (heads[1][1:], 1.5)),
+        ("one_query", ([(8, 32, 4096, 64)], 1), ([(8, 32, 4096, 128)], 0.95)),
+        ("loss_grad", ([(1024, 50_304)], 1), ([(8192, 50_304)], 0.95)),
+        ("conv2d conv2d_grad", (images[0], 1), (images[1], 0.8)),
+        ("gpt2_token", ([(12, 768, 50_257, 1024)], 1.3), ([(12, 768, 50_257, 1024)], 1.2)),
+        ("gpt2_step", ([(1, 768, 1024)], 1), ([(8, 768, 1024)], 0.9)),
+    ]
+    dtype, chosen = "bfloat16" if on_gpu else "float32", [(names, *kinds[on_gpu]) for names, *kinds in table]
+    return [case for names, sizes, aim in chosen for case in _rows(names, dtype, *sizes, aim=aim)]
+
+
 _PLAIN = "sum_all sum_rows sum_columns transposed_add stencil"
 _SLOW = ("tinygrad",)  # its large products on a CPU
 _RAGGED = (1000, 1496, 712)
@@ -79,6 +97,7 @@ CPU = [
     *_rows("mlp_step", "float32", (1024, 784, 1024), (1001, 783, 1025), aim=0.9, without=_SLOW),
     Case("encoder", "float32", (32, 128), aim=0.9, without=_SLOW),
     Case("encoder", "float32", (1, 13), without=_SLOW),
+    *_transformers(on_gpu=False),
     *_programs(on_gpu=False),
     Case("bk_core", "float32", (16, 4096), baseline="numba"),
     Case("bk_gradient", "float32", (16, 4096), baseline="forward"),
@@ -120,6 +139,7 @@ CUDA = [
     Case("encoder", "float32", (32, 128), aim=0.9),
     Case("encoder", "float32", (1, 13), aim=1.2),
     Case("encoder", "float16", (32, 128), aim=0.9),
+    *_transformers(on_gpu=True),
     *_programs(on_gpu=True),
     *_rows("bk_core", "float32", (16, 4096), (4096, 4096), baseline="triton"),
     *_rows("bk_gradient", "float32", (16, 4096), (4096, 4096), baseline="forward"),
@@ -141,6 +161,7 @@ GROUPS = {
     "arrays": tuple(name for name in arrays.WORKLOADS if name not in _OVERHEADS),
     "products": ("product", "batched_product", "gated_product"),
     "networks": ("mlp_step", "encoder"),
+    "transformers": (*attention.WORKLOADS, *layers.WORKLOADS, *gpt2.WORKLOADS),
     "programs": tuple(programs.WORKLOADS),
     "scans": tuple(scans.WORKLOADS),
     "quasim": tuple(quasim.WORKLOADS),
@@ -148,7 +169,7 @@ GROUPS = {
     "overheads": _OVERHEADS,
     "cold": ("cold_chain", "cold_encoder"),
 }
-RECORDED = (*GROUPS["networks"], "heat", "k_means", "covariance", "life", "logistic", "call")
+RECORDED = (*GROUPS["networks"], *gpt2.WORKLOADS, "heat", "k_means", "covariance", "life", "logistic", "call")
 """The workloads of several short kernels, which tensorc starts as one CUDA graph; and the cost of a call."""
 NAMES = [name for group in GROUPS.values() for name in group]
 

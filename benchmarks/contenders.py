@@ -248,6 +248,15 @@ class TorchGraphs(TorchCompile):
         return tensor
 
 
+class Flex(TorchCompile):
+    """PyTorch's FlexAttention."""
+
+    kinds = ("cuda",)
+
+    def bind(self, workload: Workload, size: Shape, inputs: Sequence[Any]) -> Call:
+        return workload.binders["flex"](self, *inputs)
+
+
 def _keeping_pages(peer: type[Contender]) -> type[Contender]:
     class Keeping(peer):  # type: ignore[valid-type, misc]
         """In a process whose freed memory is reused, as tensorc's is, so that no call pays for page faults."""
@@ -309,6 +318,7 @@ PEERS: dict[str, type[Contender]] = {
     "jax.jit": JaxJit,
     "torch": Torch,
     "torch.compile": TorchCompile,
+    "flex": Flex,
     "numba": Numba,
     "tinygrad": Tinygrad,
     "triton": Triton,

@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+import importlib.util
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 Shape = tuple[int, ...]
 EAGER = ("numpy", "torch")
 ARRAYS = (*EAGER, "jax.jit", "torch.compile")
+TORCH = ("torch", "torch.compile")
 EVERY = (*ARRAYS, "numba", "tinygrad")
 
 
@@ -43,6 +50,32 @@ class Workload:
     tiny: Callable[..., Shape] = shrink
     on_host: bool = False
     """It takes and returns Python's and NumPy's objects, and is called as it is."""
+
+
+def in_float32(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy's formula on widened inputs, with the results rounded to the first input's dtype."""
+
+    def widened(x: Any) -> Any:
+        if isinstance(x, dict):
+            return {name: widened(array) for name, array in x.items()}
+        return x if x.dtype.kind == "i" else x.astype(np.float32, copy=False)
+
+    def call(xp: Any, first: Any, *others: Any) -> Any:
+        dtype = (next(iter(first.values())) if isinstance(first, dict) else first).dtype
+        answer = formula(xp, *map(widened, (first, *others)))
+        return tuple(each.astype(dtype) for each in answer) if isinstance(answer, tuple) else answer.astype(dtype)
+
+    return call
+
+
+@functools.cache
+def example(name: str) -> Any:
+    """The script of this name in `examples/`, as a module."""
+    specification = importlib.util.spec_from_file_location(name, Path(__file__).parents[2] / "examples" / f"{name}.py")
+    assert specification and specification.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(specification)
+    specification.loader.exec_module(module)
+    return module
 
 
 def in_numba(name: str) -> Callable[..., Any]:

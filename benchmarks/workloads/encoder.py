@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 import math
-import sys
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import arrays
-from .base import ARRAYS, Shape, Workload
+from .base import ARRAYS, Shape, Workload, example
 from .products import scaled
 
 LAYERS, HEADS, WIDTH, HIDDEN, WORDS, POSITIONS = 6, 12, 384, 1536, 30_522, 512
 EPSILON = 1e-12
-_EXAMPLE = Path(__file__).parents[2] / "examples" / "sentence_encoder.py"
 
 
 def _weight_shapes() -> dict[str, Shape]:
@@ -154,11 +150,8 @@ def in_tinygrad(tensor: Any, *inputs: Any) -> Any:
 
 def in_tensorc(contender: Any, *inputs: Any) -> Callable[[], Any]:
     """The example's own function."""
-    specification = importlib.util.spec_from_file_location(_EXAMPLE.stem, _EXAMPLE)
-    assert specification and specification.loader
-    example = sys.modules[_EXAMPLE.stem] = importlib.util.module_from_spec(specification)
-    specification.loader.exec_module(example)
-    embed = functools.partial(example.embed, example.Config(LAYERS, HEADS, WIDTH, EPSILON, POSITIONS))
+    script = example("sentence_encoder")
+    embed = functools.partial(script.embed, script.Config(LAYERS, HEADS, WIDTH, EPSILON, POSITIONS))
     return contender.compiled_call(embed, inputs)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks import contenders, data, sampling
+from benchmarks import cases, contenders, data, sampling
 from benchmarks.cases import Case
 from benchmarks.workloads import WORKLOADS
 
@@ -35,6 +35,17 @@ def test_one_lucky_run_does_not_choose_the_sweeps():
     assert sampling.fewest_sweeps(lambda sweeps: sweeps == 250 or sweeps >= 480, 1, 1000) == 500
     with pytest.raises(data.WrongAnswerError, match="did not reach"):
         sampling.fewest_sweeps(lambda sweeps: 0, 1, 1000)
+
+
+@pytest.mark.parametrize("name", cases.GROUPS["transformers"])
+def test_the_transformers_agree_with_numpy(name):
+    case = cases.select("cpu", [name], tiny=True)[0]
+    inputs = data.inputs(case)
+    ours, theirs = (
+        contender.download(contender.bind(WORKLOADS[name], case.size, inputs)())
+        for contender in (contenders.Tensorc("reference"), contenders.Contender("cpu"))
+    )
+    assert data.check(case, inputs, ours, theirs) < 1e-4
 
 
 def test_a_wrong_gradient_is_found():
