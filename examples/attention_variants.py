@@ -60,7 +60,8 @@ def main(arguments=None):
     heads, depth = 8, 64
     normal = np.random.default_rng(0).standard_normal((3, heads, options.length, depth), np.float32)
     try:
-        q, k, v = (tc.asarray(each.astype(options.dtype), device=options.device) for each in normal)
+        q, k, v = (tc.asarray(each, getattr(tc, options.dtype), device=options.device) for each in normal)
+        tc.realize(q, k, v)
         print(f"The scores would take {4 * heads * options.length**2 / 1e6:.1f} MB.")
         for variant in VARIANTS:
             before = tc.stats()
