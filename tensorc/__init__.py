@@ -198,6 +198,7 @@ from .tracing.graph_cache import cache_graph
 from .tracing.jit import jit
 from .tracing.loops import fori_loop, scan, while_loop
 from .tracing.scans import associative_scan, reduce
+from .transforms.checkpoints import checkpoint
 from .transforms.custom import custom_vjp, stop_gradient
 from .transforms.gradients import grad, value_and_grad, vjp
 from .transforms.vmap import vmap
@@ -222,7 +223,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     # Modules
     "nn", "random", "bk", "pbit", "quasim", "testing", "rendering",
     # Transformations
-    "grad", "value_and_grad", "vjp", "custom_vjp", "stop_gradient", "vmap",
+    "grad", "value_and_grad", "vjp", "checkpoint", "custom_vjp", "stop_gradient", "vmap",
     # Reading and extending the compiler
     "compile", "source", "Program", "CompiledKernel", "rewrite", "Graph", "Partition", "Kernel", "Schedule", "Target",
     "Operation", "map_graph", "roofline", "Renderer",

@@ -68,7 +68,7 @@ class Partitioner:
         return dataclasses.replace(self.partition, groups=tuple(groups), reasons=self.reasons)
 
     def visit(self, node: Node, is_output: bool) -> None:
-        if node.kind in FREE:
+        if node.kind in FREE or node.op == "after":
             if is_output:
                 self.start(node)
             for group in list(self.readers[node]):

@@ -44,8 +44,9 @@ def _map(node: Node) -> Checks:
     yield len(node.args) == op.arity, f"{op.name} takes {op.arity} operands"
     yield all(arg.shape in ((), node.shape) for arg in node.args), "each operand is 0-d or has the node's shape"
     yield any(arg.shape == node.shape for arg in node.args), "no operand has the node's shape"
-    operands = node.args[1:] if op.name == "where" else node.args
-    yield op.name != "where" or node.args[0].dtype is bool_, "the condition is not bool"
+    has_condition = op.name in ("where", "after")
+    operands = node.args[1:] if has_condition else node.args
+    yield not has_condition or node.args[0].dtype is bool_, "the condition is not bool"
     yield all(arg.dtype is operands[0].dtype for arg in operands), "the operands' dtypes differ"
     yield op.definition(operands[0].dtype) is not None, f"{op.name} does not take {operands[0].dtype}"
     yield op.name in CONVERSIONS or node.dtype is op.result_dtype(operands[0].dtype), "the result's dtype is wrong"

@@ -30,6 +30,7 @@ from . import (
     trigonometry,
 )
 from .operations import (
+    Generic,
     approximable,
     conversion,
     fast_divide,
@@ -361,6 +362,8 @@ define(
     ),
     Op("cast", np.asarray, 1, {"biufc": conversion(conversions.cast)}, (_ONE,), rounded=True),
     Op("narrow", np.asarray, 1, {"f": conversion(conversions.cast)}, (_ONE,), rounded=True),
+    # `after(token, x)` is `x` as another node, whose readers wait for the kernel that stores the bool `token`.
+    Op("after", lambda token, x: x, 2, {"biufc": Generic(lambda use, token, x: x)}, (None, _ONE), cost=0, rounded=True),
     Op("materialise", np.asarray, 1, {"biufc": conversion(conversions.cast)}, (_ONE,), cost=0, rounded=True),
     Op("bitcast", np.asarray, 1, {"iuf": conversion(conversions.bitcast)}, (None,), cost=0, rounded=True),
 )

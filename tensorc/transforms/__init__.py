@@ -2,7 +2,7 @@
 
 | file | job |
 |---|---|
-| `gradients`, `custom`, `vmap` | what users call: nests, checks and tracing |
+| `gradients`, `custom`, `checkpoints`, `vmap` | what users call: nests, checks and tracing |
 | `backward` | the walk from results to arguments |
 | `activity` | which values it must visit |
 | `adjoints` | its rule for each kind of node |

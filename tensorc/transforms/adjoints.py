@@ -15,6 +15,7 @@ from ..ops.reductions import narrow
 from ..ops.scans import build_scan
 from . import markers
 from .backward import Rule
+from .checkpoints import checkpoint_cotangents
 from .derivatives import map_cotangents
 from .gathers import gather_cotangents
 from .loops import loop_cotangents
@@ -104,6 +105,12 @@ def _loop(node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotange
     return loop_cotangents(node, cotangents, wanted, rules)
 
 
+def _marker(node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+    if isinstance(node.attr, markers.Forward):
+        return checkpoint_cotangents(node, cotangents, wanted, ADJOINTS)
+    return markers.marker_cotangents(node, cotangents, wanted)
+
+
 def _scan(node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
     states = [graph.pick(node, place) for place in range(len(cotangents))]
     return scan_cotangents(node.attr, node.args, states, cotangents, wanted)
@@ -190,6 +197,6 @@ ADJOINTS: dict[str, Rule] = {
     "scan": _scan,
     "scatter": _single(_scatter),
     "loop": _loop,
-    markers.KIND: markers.marker_cotangents,
+    markers.KIND: _marker,
 }
 """A rule may leave out its last arguments. The other kinds have no arguments, or give integers."""

@@ -1,4 +1,4 @@
-"""The node that carries a user's own backward pass, and the count of gradients that may still ask for it.
+"""The node that carries a user's own backward pass or a checkpoint, and the count of gradients that may ask for it.
 
 A marker's arguments are the results that it passes on, the inputs that get cotangents, what the forward pass closed
 over, and what the backward pass reads. Markers exist only on traced values inside a gradient, and in the bodies of
@@ -44,6 +44,17 @@ class Backward:
         return args[:first], args[first:middle], args[middle:last], args[last:]
 
 
+@dataclass(frozen=True, eq=False)
+class Forward:
+    """A checkpoint's function, which its backward pass runs again: the graph from the placeholders `inputs`."""
+
+    results: tuple[Node, ...]
+    inputs: tuple[Node, ...]
+
+    def split(self, args: Sequence[T]) -> tuple[Sequence[T], Sequence[T], Sequence[T], Sequence[T]]:
+        return args[: len(self.results)], args[len(self.results) :], (), ()
+
+
 @contextlib.contextmanager
 def differentiating(change: int) -> Iterator[None]:
     """What is built in this block may be differentiated `change` more times than what is built around it."""
@@ -54,12 +65,16 @@ def differentiating(change: int) -> Iterator[None]:
         _order.reset(token)
 
 
+def is_differentiating() -> bool:
+    return _order.get() > 0
+
+
 def may_be_differentiated(nodes: Sequence[Node]) -> bool:
-    return _order.get() > 0 and context.is_traced(nodes)
+    return is_differentiating() and context.is_traced(nodes)
 
 
-def mark(backward: Backward, args: Sequence[Node]) -> Node:
-    return graph.make(KIND, tuple(args), backward, (), args[0].dtype)
+def mark(rule: Backward | Forward, args: Sequence[Node]) -> Node:
+    return graph.make(KIND, tuple(args), rule, (), args[0].dtype)
 
 
 def pick(marker: Node, place: int) -> Node:
@@ -116,6 +131,8 @@ def _unmarked(node: Node) -> Node | None:
 
 def _batched(batch: Batch, node: Node) -> Node:
     """The backward pass is batched too. A shared input is repeated, so that its rows' cotangents are summed."""
+    if isinstance(node.attr, Forward):
+        return _batched_checkpoint(batch, node)
     backward: Backward = node.attr
     results, inputs, closed, residuals = backward.split(node.args)
     varying = [slot for slot, x in zip(backward.residuals, residuals) if x in batch.done]
@@ -129,6 +146,16 @@ def _batched(batch: Batch, node: Node) -> Node:
     )
     kept = [batch.done.get(x, x) for x in (*closed, *residuals)]
     return mark(batched, [*map(batch.rows, (*results, *inputs)), *kept])
+
+
+def _batched_checkpoint(batch: Batch, node: Node) -> Node:
+    forward: Forward = node.attr
+    results, inputs, _, _ = forward.split(node.args)
+    varying = [slot for slot, x in zip(forward.inputs, inputs) if x in batch.done]
+    slots = {x: context.placeholder(batch.shape(x), x.dtype) for x in varying}
+    inner = Batch(batch.size, slots, forward.results)
+    batched = Forward(tuple(map(inner.rows, forward.results)), tuple(slots.get(x, x) for x in forward.inputs))
+    return mark(batched, [*map(batch.rows, results), *(batch.done.get(x, x) for x in inputs)])
 
 
 RULES[KIND] = _batched
