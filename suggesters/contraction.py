@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from tensorc.ir import graph, index, views
-from tensorc.ir.dtypes import DType, bfloat16, float16, float32, tfloat32
+from tensorc.ir.dtypes import FLOAT8, DType, bfloat16, float16, float32, int8, int32, tfloat32
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.partition import variables
 from tensorc.ir.target import Target
@@ -31,6 +31,7 @@ class Contraction(Suggester):
     def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
         yield Suggestion("recognise sums of broadcast products as matrix products", lambda: subject.rewrite(_recognise))
         yield Suggestion("write products that reuse nothing as sums", lambda: subject.rewrite(_expand))
+        yield Suggestion("multiply int8 operands without widening them", lambda: subject.rewrite(_of_int8))
 
 
 def _is_thin(*sizes: int) -> bool:
@@ -58,8 +59,8 @@ def _recognise(node: Node) -> Node | None:
         return None
     if _is_thin(*(math.prod(terms.shape[axis] for axis in axes) for axes in sizes)):
         return None
-    a, b = _unpromoted(a, b, (tfloat32,) if terms.op == "multiply" else (tfloat32, float16, bfloat16))
-    return views.reshape(views.product(a, a_axes, b, b_axes, kept), node.shape)
+    a, b = _unpromoted(a, b, (tfloat32,) if terms.op == "multiply" else (tfloat32, float16, bfloat16, *FLOAT8))
+    return views.reshape(graph.cast(views.product(a, a_axes, b, b_axes, kept), node.dtype), node.shape)
 
 
 def _without_broadcast(view: Node) -> tuple[Node, list[int]]:
@@ -78,6 +79,21 @@ def _unpromoted(a: Node, b: Node, dtypes: tuple[DType, ...]) -> tuple[Node, Node
     if first is not second or first not in dtypes or a.dtype is not float32:
         return a, b
     return graph.view(a.args[0].args[0], a.attr, a.shape), graph.view(b.args[0].args[0], b.attr, b.shape)
+
+
+def _of_int8(node: Node) -> Node | None:
+    """A contraction of int8 has int32 sums already."""
+    if node.kind != "contract" or node.args[0].dtype is not int32:
+        return None
+    a, b = map(_before_widening, node.args)
+    return graph.contract(a, b, node.attr) if a and b else None
+
+
+def _before_widening(x: Node) -> Node | None:
+    if x.kind == "view":
+        source = _before_widening(x.args[0])
+        return source and graph.view(source, x.attr, x.shape)
+    return x.args[0] if x.op == "cast" and x.args[0].dtype is int8 else None
 
 
 def _expand(node: Node) -> Node | None:

@@ -35,6 +35,8 @@ from .ir.dtypes import (
     bfloat16,
     complex64,
     complex128,
+    float8_e4m3fn,
+    float8_e5m2,
     float16,
     float32,
     float64,
@@ -231,7 +233,8 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     # Errors
     "CompileError", "DeviceError", "SuggesterError", "TensorcError", "TraceError", "VerificationError",
     # Dtypes and constants
-    "DType", "bfloat16", "complex64", "complex128", "float16", "float32", "float64", "int8", "int16", "int32", "int64",
+    "DType", "float8_e4m3fn", "float8_e5m2",
+    "bfloat16", "complex64", "complex128", "float16", "float32", "float64", "int8", "int16", "int32", "int64",
     "tfloat32", "uint8", "uint16", "uint32", "uint64", "bool", "can_cast", "isdtype", "result_type", "e", "inf", "nan",
     "newaxis", "pi", "finfo", "iinfo", "issubdtype", "promote_types",
     # Creation

@@ -25,6 +25,11 @@ leaves no room for the complex functions built on them, or may miss a whole answ
 _APPROXIMATE = {f"fast_{name}": f"__{name}f" for name in ("log", "sin", "cos")}
 _INSTRUCTIONS = {
     "float16_to_float": (70, "{ .reg .b16 half, rest; mov.b32 {half, rest}, %1; cvt.f32.f16 %0, half; }"),
+    "e4m3_to_float": (
+        89,
+        "{ .reg .b16 low, rest; .reg .b32 pair; mov.b32 {low, rest}, %1; cvt.rn.f16x2.e4m3x2 pair, low; "
+        "mov.b32 {low, rest}, pair; cvt.f32.f16 %0, low; }",
+    ),
     "float_to_float16": (80, "cvt.rn.f16x2.f32 %0, 0f00000000, %1;"),
     "float_to_bfloat16": (80, "cvt.rn.bf16x2.f32 %0, 0f00000000, %1;"),
     "float16_pair": (80, "cvt.rn.f16x2.f32 %0, %2, %1;"),

@@ -15,7 +15,14 @@ from ..transforms.sharding import Sharded
 from . import devices, nests, rows, sums, world
 
 InAxes = int | None | Sequence[int | None]
-_WIDER = {"bool": tc.int64, "float16": tc.float32, "bfloat16": tc.float32, "tfloat32": tc.float32}
+_WIDER = {
+    "bool": tc.int64,
+    "float16": tc.float32,
+    "bfloat16": tc.float32,
+    "tfloat32": tc.float32,
+    "float8_e4m3fn": tc.float32,
+    "float8_e5m2": tc.float32,
+}
 """What terms of these dtypes are added in."""
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import bfloat16
+from ..ir.dtypes import EXTENSIONS
 from ..runtime import cuda_interface, dlpack
 from ..runtime.device import Array, Buffer
 from ..runtime.donation import duplicate
@@ -50,8 +50,8 @@ def to_cuda_interface(x: Tensor) -> dict[str, Any]:
     """See `Tensor.__cuda_array_interface__`. What it cannot describe is an `AttributeError`, for `hasattr`."""
     if x.device.dlpack_device[0] != dlpack.CUDA:
         raise AttributeError(f'a tensor on "{x.device}" has no __cuda_array_interface__; only those on CUDA devices do')
-    if x.dtype is bfloat16:
-        raise AttributeError("__cuda_array_interface__ has no name for bfloat16; use the other library's from_dlpack")
+    if x.dtype in EXTENSIONS:
+        raise AttributeError(f"__cuda_array_interface__ has no name for {x.dtype}; use the other library's from_dlpack")
     lent = _shared(x, dlpack.UNKNOWN_STREAM, may_move=True, may_be_read_only=True)
     if lent is None:
         lent = _copy(x, dlpack.UNKNOWN_STREAM)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -67,22 +68,27 @@ class DType:
     @property
     def accumulator(self) -> DType:
         """The type that sums and products of such elements are carried in."""
-        return float32 if self in (float16, bfloat16, tfloat32) else self
+        return float32 if self.kind == "f" and self is not float64 else self
+
+    @property
+    def contracted(self) -> DType:
+        """The type of a contraction of such operands."""
+        return int32 if self is int8 else self.accumulator
 
 
-class _BFloat16(DType):
-    """NumPy learns this type from ml_dtypes, which is slow to import, and so waits until it is needed."""
+class _ExtensionFloat(DType):
+    """NumPy learns such a type from ml_dtypes, which is slow to import, and so waits until it is needed."""
 
     __module__ = DType.__module__
 
-    def __init__(self) -> None:
-        self.name, self.kind, self.itemsize, self._hash = "bfloat16", "f", 2, hash("bfloat16")
+    def __init__(self, name: str, itemsize: int) -> None:
+        self.name, self.kind, self.itemsize, self._hash = name, "f", itemsize, hash(name)
 
     @functools.cached_property
     def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
         import ml_dtypes
 
-        found: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, self.name))
         return found
 
 
@@ -90,20 +96,39 @@ bool_ = DType("bool", "b")
 int8, int16, int32, int64 = (DType(f"int{bits}", "i") for bits in (8, 16, 32, 64))
 uint8, uint16, uint32, uint64 = (DType(f"uint{bits}", "u") for bits in (8, 16, 32, 64))
 float16, float32, float64 = (DType(f"float{bits}", "f") for bits in (16, 32, 64))
-bfloat16: DType = _BFloat16()
+bfloat16: DType = _ExtensionFloat("bfloat16", 2)
+float8_e4m3fn: DType = _ExtensionFloat("float8_e4m3fn", 1)
+float8_e5m2: DType = _ExtensionFloat("float8_e5m2", 1)
 tfloat32 = DType("tfloat32", "f", np.float32)
 complex64, complex128 = DType("complex64", "c"), DType("complex128", "c")
 
 INDEX = DType("index", "i", np.int64)
 """Positions inside a kernel. They never overflow, and lowering gives them 32 bits where that is enough."""
 
+FLOAT8 = float8_e4m3fn, float8_e5m2
+EXTENSIONS = (bfloat16, *FLOAT8)
+"""Those that NumPy has only from ml_dtypes."""
 ALL = (
     *(bool_, int8, int16, int32, int64, uint8, uint16, uint32, uint64),
-    *(float16, bfloat16, tfloat32, float32, float64, complex64, complex128),
+    *(float16, bfloat16, tfloat32, float32, float64, complex64, complex128, *FLOAT8),
 )
 _BY_NAME = {dtype.name: dtype for dtype in ALL}
 _REAL = {complex64: float32, complex128: float64}
-_STORAGE = {bool_: uint8, float16: uint16, bfloat16: uint16, tfloat32: float32}
+_STORAGE = {bool_: uint8, float16: uint16, bfloat16: uint16, tfloat32: float32} | dict.fromkeys(FLOAT8, uint8)
+_FORMATS = {bfloat16: (7, -126, 128), tfloat32: (10, -126, 128), float8_e4m3fn: (3, -6, 9), float8_e5m2: (2, -14, 16)}
+
+
+def float_format(dtype: DType) -> tuple[int, int, int]:
+    """A real float's `nmant`, `minexp` and `maxexp`."""
+    if dtype in _FORMATS:
+        return _FORMATS[dtype]
+    info = np.finfo(dtype.dtype)
+    return int(info.nmant), int(info.minexp), int(info.maxexp)
+
+
+def greatest(dtype: DType) -> float:
+    """Infinity, unless it is the one float that has none."""
+    return 448.0 if dtype is float8_e4m3fn else math.inf
 
 
 def as_dtype(spec: Any) -> DType:

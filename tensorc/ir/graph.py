@@ -387,8 +387,8 @@ def gather(source: Node, positions: Sequence[Node], trusted: bool = False) -> No
 
 
 def contract(a: Node, b: Node, in_order: bool = False) -> Node:
-    """Batched matrix products, in the accumulator's dtype."""
-    return make("contract", (a, b), in_order, (*a.shape[:2], b.shape[2]), a.dtype.accumulator)
+    """Batched matrix products, in the accumulator's dtype, or for int8 in int32."""
+    return make("contract", (a, b), in_order, (*a.shape[:2], b.shape[2]), a.dtype.contracted)
 
 
 def pick(node: Node, place: int) -> Node:

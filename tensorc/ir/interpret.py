@@ -51,7 +51,7 @@ def evaluate_map(node: Node, operands: Sequence[Any]) -> Array:
             return round_to(arrays[0].real if drops_imaginary else arrays[0], node.dtype)
         if OPS[node.op].libm is not None:
             arrays = [_widen(array, dtype) for array in arrays]
-        elif dtype.kind == "f" and dtype.bits == 16 and node.op not in ("where", "nextafter", "sign"):
+        elif dtype.kind == "f" and dtype.bits <= 16 and node.op not in ("where", "nextafter", "sign"):
             arrays = [array.astype(np.float32) for array in arrays]
         result = _apply(node.op, arrays)
         return round_to(result.astype(np.float64) if result.dtype == np.longdouble else result, node.dtype)
@@ -120,7 +120,8 @@ def _strided(source: Array, view: Node) -> Array:
         for var in index.axes(view.shape)
     ]
     corner: Any = (*(slice(start, start + 1) for _, start in parts), ...)
-    return np.lib.stride_tricks.as_strided(source[corner], view.shape, strides, writeable=False)
+    raw = source[corner].view(f"V{source.itemsize}")  # the array interface has no name for float8_e5m2
+    return np.lib.stride_tricks.as_strided(raw, view.shape, strides, writeable=False).view(source.dtype)
 
 
 def _update(node: Node, args: list[Array]) -> Array:
@@ -135,7 +136,7 @@ def _gather(node: Node, args: list[Array]) -> Array:
 
 
 def _contract(node: Node, args: list[Array]) -> Array:
-    a, b = (_widen(arg, node.dtype) for arg in args)
+    a, b = (_widen(arg.astype(node.dtype.dtype, copy=False), node.dtype) for arg in args)
     return round_to(a @ b, node.dtype)
 
 

@@ -85,7 +85,7 @@ def _contract(node: Node) -> Checks:
     a, b = node.args
     yield len(a.shape) == len(b.shape) == 3 and a.dtype is b.dtype, "operands are 3-d, of one dtype"
     yield a.shape[::2] == b.shape[:2] and node.shape == (*a.shape[:2], b.shape[2]), "the sizes do not fit"
-    yield node.dtype is a.dtype.accumulator, "the result's dtype is wrong"
+    yield node.dtype is a.dtype.contracted, "the result's dtype is wrong"
 
 
 def _reduce(node: Node) -> Checks:

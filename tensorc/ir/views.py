@@ -76,7 +76,7 @@ Labels = Sequence[Hashable]
 
 
 def product(a: Node, a_labels: Labels, b: Node, b_labels: Labels, labels: Labels) -> Node:
-    """Multiply `a` and `b`, and sum over the labels that the result lacks, in the accumulator's dtype.
+    """Multiply `a` and `b`, and sum over the labels that the result lacks, in the dtype of a contraction.
 
     No label repeats within an operand, each has one extent, and those that are summed are in both operands.
     """

@@ -5,7 +5,21 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from ..ir.dtypes import DType, bfloat16, bool_, float16, float32, float64, int32, int64, tfloat32, uint32, uint64
+from ..ir.dtypes import (
+    DType,
+    bfloat16,
+    bool_,
+    float8_e4m3fn,
+    float8_e5m2,
+    float16,
+    float32,
+    float64,
+    int32,
+    int64,
+    tfloat32,
+    uint32,
+    uint64,
+)
 from ..ir.scalar import Expr, Routine, constant, rebuild, routine, select
 from .toolkit import bits_of, choose, isnan
 
@@ -64,6 +78,39 @@ PAIRS = {float16: float16_pair, bfloat16: bfloat16_pair}
 """Each rounds two numbers, and gives them as one word."""
 
 
+@functools.partial(routine, decodes=float8_e5m2)
+def e5m2_to_float(bits: Expr) -> Expr:
+    return float16_to_float(bits << 8)
+
+
+@functools.partial(routine, decodes=float8_e4m3fn)
+def e4m3_to_float(bits: Expr) -> Expr:
+    """It has no infinity, and only its last value is NaN. A subnormal is its fraction times 2^-9."""
+    magnitude = bits & 0x7F
+    normal = select(magnitude < 0x7F, (magnitude << 20) + ((127 - 7) << 23), 0x7FC00000)
+    subnormal = (magnitude.cast(float32) * 2.0**-9).bitcast(int32)
+    return (select(magnitude < 8, subnormal, normal) | ((bits & 0x80) << 24)).bitcast(float32)
+
+
+def _to_float8(x: Expr, fraction: int, bias: int, limit: float, beyond: Expr | int) -> Expr:
+    """As `float_to_float16`. Rounding carries into the first value that is not finite, and `limit` would be that."""
+    magnitude, shift = abs(x), 24 - bias - fraction
+    normal = _drop_bits(magnitude.bitcast(int32) - ((127 - bias) << 23), 23 - fraction)
+    subnormal = (magnitude + 2.0**shift).bitcast(int32) - ((127 + shift) << 23)
+    finite = select(magnitude < 2.0 ** (1 - bias), subnormal, normal)
+    return select(magnitude < limit, finite, beyond) | ((x.bitcast(int32) >> 24) & 0x80)
+
+
+@routine
+def float_to_e5m2(x: Expr) -> Expr:
+    return _to_float8(x, 2, 15, 2.0**16, choose(isnan(x), 0x7E, 0x7C, int32))
+
+
+@routine
+def float_to_e4m3(x: Expr) -> Expr:
+    return _to_float8(x, 3, 7, 480.0, 0x7F)
+
+
 @routine
 def round_to_tfloat32(x: Expr) -> Expr:
     return select(isnan(x), x, (_drop_bits(bits_of(x), 13) << 13).bitcast(float32))
@@ -76,7 +123,7 @@ def byte_to_bool(byte: Expr) -> Expr:
 
 @routine
 def round_to_odd(x: Expr) -> Expr:
-    """A float32 that rounds to 16 bits as the float64 `x` does: cut short, its last bit set if that lost anything."""
+    """A float32 that rounds to fewer bits as the float64 `x` does: cut short, its last bit set if that lost any."""
     nearest = x.cast(float32)
     back = nearest.cast(float64)
     bits = bits_of(nearest)
@@ -112,7 +159,9 @@ def _truncation(signed: DType, unsigned: DType) -> dict[DType, Routine]:
 
 _TRUNCATE = _truncation(int32, uint32) | _truncation(int64, uint64)
 _WIDEN = {float16: float16_to_float, bfloat16: bfloat16_to_float, bool_: byte_to_bool}
+_WIDEN |= {float8_e4m3fn: e4m3_to_float, float8_e5m2: e5m2_to_float}
 _SHORTEN = {float16: float_to_float16, bfloat16: float_to_bfloat16}
+_SHORTEN |= {float8_e4m3fn: float_to_e4m3, float8_e5m2: float_to_e5m2}
 _MODULAR = ("add", "subtract", "multiply", "negative")
 """The low bits of their results follow from the low bits of their operands."""
 
@@ -162,7 +211,7 @@ def round_to(value: Value, dtype: DType) -> Value:
         if x.op in _MODULAR:
             x = rebuild(x, tuple(_unwrap(arg, dtype) for arg in x.args))
         return (_wrap(x, dtype),)
-    if dtype in (float16, bfloat16, tfloat32):
+    if dtype in _SHORTEN or dtype is tfloat32:
         return (decode(encode(value[0], dtype), dtype),)
     return value
 

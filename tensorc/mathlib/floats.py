@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from ..ir.dtypes import DType, bfloat16, tfloat32
+from ..ir.dtypes import EXTENSIONS, DType, tfloat32
 from ..ir.scalar import Expr, fma, libm, routine, select, unary
 from .conversions import decode, encode
 from .toolkit import Pair, at_least, at_most, bits_of, copysign, isinf, isnan, layout, pattern, sqrt
@@ -27,8 +27,8 @@ def signum(x: Expr) -> Expr:
 
 
 def sign_in(dtype: DType, x: Expr) -> Expr:
-    """NumPy's bfloat16, alone among its floats, keeps the sign of a zero."""
-    return copysign(signum(x), x) if dtype is bfloat16 else signum(x)
+    """The floats of ml_dtypes, unlike NumPy's own, keep the sign of a zero."""
+    return copysign(signum(x), x) if dtype in EXTENSIONS else signum(x)
 
 
 @routine
@@ -103,4 +103,4 @@ def next_in(dtype: DType, x: Expr, toward: Expr) -> Expr:
     if dtype is tfloat32:
         bits = _step(x, toward, x.bitcast(layout(x).unsigned), layout(x).sign, unit=1 << 13)
         return _unless_stuck(x, toward, bits.bitcast(x.dtype))
-    return _unless_stuck(x, toward, decode(_step(x, toward, encode(x, dtype), 0x8000), dtype))
+    return _unless_stuck(x, toward, decode(_step(x, toward, encode(x, dtype), 1 << dtype.bits - 1), dtype))

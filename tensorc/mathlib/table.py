@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import bfloat16, float16, float32, tfloat32, uint32
+from ..ir.dtypes import FLOAT8, bfloat16, float16, float32, tfloat32, uint32
 from ..ir.ops import Definitions, Op, Partial, Transpose, define
 from ..ir.scalar import Expr, Routine, fma, unary
 from . import (
@@ -42,7 +42,7 @@ from .operations import (
     with_dtype,
 )
 
-_IN_FLOAT32 = (float16, bfloat16, tfloat32, float32)
+_IN_FLOAT32 = (*FLOAT8, float16, bfloat16, tfloat32, float32)
 _ONE, _MINUS_ONE = Partial(), Partial(negated=True)
 _ABSORBED = Partial(lambda xp, y, a, b: b, absorbs=True), Partial(lambda xp, y, a, b: a, absorbs=True)
 _rint = functools.partial(unary, "rint")

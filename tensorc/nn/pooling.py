@@ -33,6 +33,7 @@ def max_pool2d(
         raise TypeError(f"max_pool2d takes real numbers, not {x.dtype}")
     window, margins = _geometry("max_pool2d", x, kernel_size, stride, padding, dilation, ceil_mode)
     least = tc.iinfo(x.dtype).min if tc.isdtype(x.dtype, "integral") else -math.inf
+    least = tc.finfo(x.dtype).min if x.dtype == tc.float8_e4m3fn else least  # which has no infinity
     pooled: tc.Tensor = _greatest(window.slide("max_pool2d", x, margins, least))
     return pooled
 

@@ -6,7 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir.dtypes import ALL, DType, as_dtype, bfloat16, complex128, float64, int64, tfloat32
+from ..ir.dtypes import (
+    ALL,
+    EXTENSIONS,
+    DType,
+    as_dtype,
+    complex128,
+    float8_e4m3fn,
+    float64,
+    float_format,
+    int64,
+    tfloat32,
+)
 from ..runtime.device import Device
 from ..runtime.devices import devices, resolve
 from ..tensor.promotion import NUMBERS, integer_range, isdtype, result_type, type_of
@@ -59,11 +70,9 @@ def finfo(type: Any, /) -> FloatInfo:
     dtype = _dtype_of(type).real
     if dtype.kind != "f":
         raise ValueError(f"finfo takes a floating dtype, not {dtype}; for integers there is iinfo")
-    stored = np.finfo(np.float32 if dtype is bfloat16 else dtype.dtype)  # which has the same exponents
-    fraction = 7 if dtype is bfloat16 else 10 if dtype is tfloat32 else int(stored.nmant)
-    low, high = int(stored.minexp), int(stored.maxexp)
+    fraction, low, high = float_format(dtype)
     eps, tiny, digits = 2.0**-fraction, 2.0**low, len(str(2**fraction)) - 1
-    top = (2 - eps) * 2.0 ** (high - 1)
+    top = (2 - eps * (1 + (dtype is float8_e4m3fn))) * 2.0 ** (high - 1)  # whose last value is its NaN
     limits = eps, eps / 2, top, -top, tiny, tiny, tiny * eps
     return FloatInfo(dtype, dtype.bits, fraction, low, high, *limits, digits, 10.0**-digits)
 
@@ -95,9 +104,9 @@ class NamespaceInfo:
         return tuple(devices())
 
     def dtypes(self, *, device: Device | str | None = None, kind: Any = None) -> dict[str, DType]:
-        """The dtypes of the standard that a device has. It leaves out the 16-bit floats and tfloat32."""
+        """The dtypes of the standard that a device has. It leaves out the floats of 8 and 16 bits, and tfloat32."""
         has_float64 = resolve(device).capabilities.float64
-        standard = [x for x in ALL if x.name not in ("float16", "bfloat16", "tfloat32")]
+        standard = [x for x in ALL if x.accumulator is x]
         present = [x for x in standard if has_float64 or x.real is not float64]
         return {x.name: x for x in present if kind is None or isdtype(x, kind)}
 
@@ -114,7 +123,7 @@ def issubdtype(first: Any, second: Any, /) -> bool:
     dtype = as_dtype(first)
     if not (isinstance(second, type) and second in _KINDS):
         return dtype is as_dtype(second)
-    return issubclass(np.float16 if dtype is bfloat16 else dtype.dtype.type, second)
+    return issubclass(np.float16 if dtype in EXTENSIONS else dtype.dtype.type, second)
 
 
 _KINDS = (

@@ -11,11 +11,9 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from ..ir import graph
 from ..ir.builders import all_of, any_of, compare, where
-from ..ir.dtypes import DType, bfloat16, float32, float64, uint32, uint64
+from ..ir.dtypes import DType, float32, float64, float_format, uint32, uint64
 from ..ir.graph import Node, Origin
 from ..runtime.device import Device
 from ..tensor.checks import Checks, checking
@@ -87,7 +85,7 @@ def _of_float_map(node: Node) -> dict[str, Node]:
 
 def _is_tiny(x: Node) -> Node:
     size = _of("abs", x)
-    return compare("less", size, np.finfo((float32 if size.dtype is bfloat16 else size.dtype).dtype).smallest_normal)
+    return compare("less", size, 2.0 ** float_format(size.dtype)[1])
 
 
 def _is_rounded(node: Node) -> Node:
@@ -106,12 +104,12 @@ def check_cast(source: Node, node: Node, result: Tensor) -> None:
     elif source.dtype.kind in "fc" and dtype.kind in "fc" and dtype.real.bits <= source.dtype.real.bits:
         is_changed = _of("not_equal", graph.cast(node, source.dtype), source)
         found = {
-            "over": all_of(_of("isinf", node), _of("isfinite", source)),
+            "over": all_of(_of("bitwise_invert", _of("isfinite", node)), _of("isfinite", source)),
             "under": all_of(_is_tiny(node), is_changed),
         }
         _report("cast", found, result)
-    elif source.dtype.kind in "iu" and dtype.kind == "f" and dtype.bits == 16:
-        _report("cast", {"over": _of("isinf", node)}, result)
+    elif source.dtype.kind in "iu" and dtype.kind == "f" and dtype.bits <= 16:
+        _report("cast", {"over": _of("bitwise_invert", _of("isfinite", node))}, result)
 
 
 def _fits(x: Node, dtype: DType) -> Node:

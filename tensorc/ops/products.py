@@ -38,7 +38,8 @@ class _Factor(NamedTuple):
 def matmul(x1: Any, x2: Any, /, *, dtype: Any = None) -> Tensor:
     """x1 @ x2: matrix products over the last two axes, broadcast over the others.
 
-    16-bit operands accumulate in float32, and `dtype=tc.float32` returns that sum without rounding it.
+    Floats of 8 and 16 bits accumulate in float32, and `dtype=tc.float32` returns that sum without rounding it.
+    Likewise `dtype=tc.int32` gives the sums of int8 operands, which are not widened for it.
 
     >>> import tensorc as tc
     >>> a = tc.asarray([[1, 2], [3, 4]], device="reference")

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..ir import graph, index, views
-from ..ir.dtypes import DType, as_dtype, bool_, float64, int32, int64, tfloat32, uint64
+from ..ir.dtypes import DType, as_dtype, bool_, float64, greatest, int32, int64, tfloat32, uint64
 from ..ir.graph import Function, Node, Reduction
 from ..tensor.errstate import raising
 from ..tensor.promotion import integer_range, promote
@@ -138,7 +138,7 @@ def _worst(name: str, x: Tensor, axes: tuple[int, ...]) -> Any:
         raise ValueError(f"{name}: shape {x.shape} has no elements along the axes {axes}, so there is no answer")
     limits: dict[str, tuple[Any, Any]] = {
         "b": (False, True),
-        "f": (-math.inf, math.inf),
+        "f": (-greatest(x.dtype), greatest(x.dtype)),
         "c": (complex(-math.inf, -math.inf), complex(math.inf, math.inf)),
     }
     lowest, highest = limits.get(x.dtype.kind) or integer_range(x.dtype)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ir import dtypes
-from ..ir.dtypes import DType, bfloat16, tfloat32
+from ..ir.dtypes import DType, bfloat16, float8_e4m3fn, float8_e5m2, tfloat32
 from ..ir.index import Shape
 from .device import Array
 
@@ -27,7 +27,7 @@ UNKNOWN_STREAM = -1
 
 _READ_ONLY, _IS_COPIED = 1, 2
 _CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
-_BFLOAT = 4
+_EXTENSION_CODES = {bfloat16: 4, float8_e4m3fn: 10, float8_e5m2: 12}
 
 
 class _Tensor(ctypes.Structure):
@@ -63,7 +63,7 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 
 
 def _code(dtype: DType) -> int:
-    return _BFLOAT if dtype is bfloat16 else _CODES[dtype.kind]
+    return _EXTENSION_CODES.get(dtype, _CODES[dtype.kind])
 
 
 _DTYPES = {(_code(dtype), dtype.bits, 1): dtype for dtype in dtypes.ALL if dtype is not tfloat32}
@@ -149,7 +149,7 @@ def has_flags(max_version: Any) -> bool:
 def pack(lent: Foreign, device: tuple[int, int], max_version: Any, copied: bool) -> Any:
     """A capsule for the array. NumPy only describes its memory, so that may be a GPU's."""
     span, dtype = lent.span, lent.dtype
-    array = (lent._replace(dtype=dtypes.uint16) if dtype is bfloat16 else lent).on_host()
+    array = (lent._replace(dtype=dtype.storage) if dtype in _EXTENSION_CODES else lent).on_host()
     capsule = array.__dlpack__(max_version=max_version)
     tensor, header = _open(capsule)
     tensor.code, (tensor.device_type, tensor.device_id) = _code(dtype), device

@@ -1,4 +1,4 @@
-"""Which dtype an operation has: NumPy 2's rules, with bfloat16 and tfloat32 fitted in."""
+"""Which dtype an operation has: NumPy 2's rules, with bfloat16, tfloat32 and float8 fitted in."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..ir import dtypes
-from ..ir.dtypes import DType, as_dtype, bfloat16, float16, float32, tfloat32
+from ..ir.dtypes import FLOAT8, DType, as_dtype, bfloat16, float16, float32, tfloat32
 from .tensor import Tensor
 
 NUMBERS = (bool, int, float, complex, np.generic)
@@ -47,6 +47,11 @@ def default_dtype(number: Any) -> DType:
 
 @functools.cache
 def _promote_pair(a: DType, b: DType) -> DType:
+    if a in FLOAT8 or b in FLOAT8:
+        narrow, other = (a, b) if a in FLOAT8 else (b, a)
+        if other is narrow or other.kind not in "fc":
+            return narrow
+        return float16 if other in FLOAT8 else _promote_pair(other, other)
     if {a, b} == {float16, bfloat16}:
         return float32
     result = as_dtype(np.promote_types(*((float16 if x is bfloat16 else x).dtype for x in (a, b))))
@@ -92,6 +97,8 @@ def _can_cast(source: DType, target: DType, casting: str) -> bool:
         raise ValueError(f'casting is "no", "equiv", "safe", "same_kind" or "unsafe", not {casting!r}')
     if casting == "same_kind":
         return "buifc".index(source.kind) <= "buifc".index(target.kind)
+    if casting == "safe" and source.kind in "iu" and target in FLOAT8:
+        return False
     return source is target or casting == "unsafe" or (casting == "safe" and promote(source, target) is target)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scalar_evaluator import assert_same, run
 
-from tensorc.ir.dtypes import ALL, bfloat16, float16, float32, float64, round_to, tfloat32
+from tensorc.ir.dtypes import ALL, FLOAT8, bfloat16, float16, float32, float64, round_to, tfloat32
 from tools.floats import edge_values, sweep
 
 
@@ -42,9 +42,9 @@ def test_a_float_out_of_range_becomes_the_lowest_integer():
         assert cast(x, float32, result).tolist() == [np.iinfo(result).min] * len(x)
 
 
-@pytest.mark.parametrize("dtype", [float16, bfloat16], ids=str)
+@pytest.mark.parametrize("dtype", [float16, bfloat16, *FLOAT8], ids=str)
 def test_every_short_float_and_every_tie_between_two(dtype):
-    every = np.arange(2**16, dtype=np.uint16).view(dtype.dtype)
+    every = np.arange(2**dtype.bits, dtype=dtype.storage).view(dtype.dtype)
     assert_same(cast(every, dtype, float32), round_to(every, float32))
 
     finite = np.unique(round_to(every, float64)[np.isfinite(round_to(every, float32))])

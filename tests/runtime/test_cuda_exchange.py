@@ -32,7 +32,7 @@ class OnlyDLPack:
         return self.x.__dlpack__(**request)
 
 
-@pytest.mark.parametrize("dtype", [dtype for dtype in dtypes.ALL if dtype is not tc.bfloat16], ids=str)
+@pytest.mark.parametrize("dtype", [dtype for dtype in dtypes.ALL if dtype not in dtypes.EXTENSIONS], ids=str)
 def test_the_interface_goes_both_ways_without_a_copy(gpu, dtype):
     array = np.arange(6).reshape(2, 3).astype(dtype.dtype)
     x = tc.asarray(Described(array), copy=False)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import tensorc as tc
 
+from ...ir.dtypes import greatest
 from ...tensor.tensor import Axes, Tensor
 from ..conversion import computed
 from ..operands import refuse_if
@@ -105,7 +107,9 @@ nanvar, nanstd = (_spread(spread_by(_divide_quietly, name)) for name in ("var", 
 def _extreme(
     function: Callable[..., Tensor], worst: float, x: Tensor, axis: Axes, keepdims: bool, initial: Any, where: Any
 ) -> Tensor:
-    found = function(_filled(x, worst), axis, keepdims=keepdims, initial=initial, where=where)
+    found = function(
+        _filled(x, math.copysign(greatest(x.dtype), worst)), axis, keepdims=keepdims, initial=initial, where=where
+    )
     if x.dtype.kind not in "fc" or initial is not None:
         return found
     return tc.where(tc.isnan(x).all(axis, keepdims=keepdims), tc.nan, found)
@@ -124,7 +128,7 @@ def nanmin(a: Any, axis: Axes = None, *, keepdims: bool = False, initial: Any = 
 
 
 def _position(function: Callable[..., Tensor], worst: float, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
-    found = function(_filled(x, worst), axis, keepdims=keepdims)
+    found = function(_filled(x, math.copysign(greatest(x.dtype), worst)), axis, keepdims=keepdims)
     refuse_if(tc.isnan(x).all(axis), ValueError(f"nan{function.__name__}: every element of a line is NaN"))
     return found
 

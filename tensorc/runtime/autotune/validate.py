@@ -6,7 +6,14 @@ import numpy as np
 
 from ..device import Array
 
-_TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float32": 1e-4, "float64": 1e-10}
+_TOLERANCES = {
+    "float8_e5m2": 0.3,
+    "float8_e4m3fn": 0.15,
+    "float16": 4e-3,
+    "bfloat16": 3e-2,
+    "float32": 1e-4,
+    "float64": 1e-10,
+}
 _CHUNK = 1 << 16
 
 
