@@ -32,7 +32,8 @@ Changes = Iterator[dict[str, Any]]
 class TensorCore(Suggester):
     """Multiply a product's tiles with the best matrix instruction that the target has for its dtype and layout.
 
-    These instructions sum exact products in float32, as a contraction may, or those of float64 in float64. float32
+    These instructions sum exact products in float32, as a contraction may, those of int8 in int32, or those of
+    float64 in float64. float32
     operands never take them: they would be rounded. A large product's operands are first copied, if that lets the
     copy engine read them.
     """
@@ -62,7 +63,7 @@ class TensorCore(Suggester):
         offered = [each for each in device.matrix_instructions if each.dtype is product.dtype]
         if not offered and device.gpu:
             usable = " or ".join(
-                dict.fromkeys(each.dtype.name for each in device.matrix_instructions if each.dtype.itemsize < 8)
+                dict.fromkeys(each.dtype.name for each in device.matrix_instructions if each.dtype.itemsize in (2, 4))
             )
             advice = f"; to use its Tensor Cores, cast both to {usable}" * (product.dtype.kind == "f")
             yield Suggestion(f"{target.name} has no Tensor Core instruction for {product.dtype} operands{advice}")
@@ -144,7 +145,7 @@ def _warp_tiles(kernel: Kernel, instruction: MatrixInstruction, device: DeviceCa
         shapes = [((128, 64), (32, 32))] if is_wide else [((128, 128), (64, 32)), ((64, 64), (32, 32))]
     for tile, registers in shapes:
         changes = {
-            "tile": (*tile, depth),
+            "tile": (*tile, min(depth, tile[1])),
             "registers": registers,
             "threads": WARP * math.prod(tile) // math.prod(registers),
         }

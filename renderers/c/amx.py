@@ -35,4 +35,5 @@ class AmxPrinter(SimdPrinter):
             return super().write_store(store)
         (a, b), (b_at, *others, on_tiles) = value.attr, value.args
         arguments = [a.name, self.address(b, b_at), self.address(store.array, store.at), *map(self.code, others)]
-        return [f"({self.code(on_tiles)} ? amx_multiply : amx_multiply_in_simd)({', '.join(arguments)});"]
+        name = f"amx_multiply_{a.dtype.name}"
+        return [f"({self.code(on_tiles)} ? {name} : {name}_in_simd)({', '.join(arguments)});"]

@@ -116,6 +116,31 @@ class SimdPrinter(VectorPrinter):
         access, arguments = self._access(array, at, guard)
         return Text(f"{self._loader(array.dtype, part, access)}({', '.join(arguments)})")
 
+    def spell_word(self, x: Expr) -> Text:
+        body = "int word;", "__builtin_memcpy(&word, from, sizeof word);", "return word;"
+        return Text(f"{self.function('word_at', 'int', 'const void* from', *body)}({self.address(x.attr, x.args[0])})")
+
+    def spell_dot_words(self, x: Expr) -> Text:
+        """In assembly, since compilers name these differently. Only a word of four has unsigned numbers in `a`."""
+        vector, bits, is_wide = self.vector(x.dtype), 32 // x.attr, self.lanes == 16
+        if x.attr == 2:
+            test = "__AVX512BW__" if is_wide else "__AVX2__"
+            own = "v" if is_wide else "x"
+            body = [
+                f"#if {test}",
+                f'__asm__("vpmaddwd %2, %1, %0" : "={own}"(a) : "{own}"(a), "{own}"(b));',
+                "sums += a;",
+            ]
+        else:
+            line = '__asm__("{}vpdpbusd %2, %1, %0" : "+{own}"(sums) : "{own}"(a), "{own}"(b));'
+            body = ["#if __AVX512VNNI__ && __AVX512VL__", line.format("", own="v")]
+            body += ["#elif __AVXVNNI__", line.format("%{vex%} ", own="x")] * (not is_wide)
+        from_a, from_b = (f"({side} << shift >> {32 - bits})" for side in "ab")
+        term = f"{from_a if x.attr == 2 else f'({from_a} & 255)'} * {from_b}"
+        body += ["#else", f"for (int shift = 0; shift < 32; shift += {bits}) sums += {term};", "#endif", "return sums;"]
+        parameters = ", ".join(f"{vector} {each}" for each in ("sums", "a", "b"))
+        return self._on_vectors(self.function(f"dot_{x.attr}_{vector}", vector, parameters, *body), x.args)
+
     def spell_select(self, x: Expr) -> Text:
         """Few vectors straddle the place where an index wraps round. Saying so keeps registers for the others."""
         condition, yes, no = x.args

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from tensorc.ir.dtypes import bfloat16
+from tensorc.ir.dtypes import bfloat16, int8
 from tensorc.ir.instructions import MatrixInstruction
 from tensorc.ir.target import DeviceCapabilities, Target
 
@@ -12,15 +12,18 @@ from . import toolchain
 
 _UNITS = 16
 _CLOCK = 3e9
-_AMX = MatrixInstruction(
-    "amx", bfloat16, (16, 16, 32), _UNITS * _CLOCK * 1024, least_shape=(16, 16, 16), least_terms=1 << 18
+_AMX = tuple(
+    MatrixInstruction(
+        "amx", dtype, (16, 16, k), _UNITS * _CLOCK * 32 * k, least_shape=(16, 16, 16), least_terms=1 << 18
+    )
+    for dtype, k in ((bfloat16, 32), (int8, 64))
 )
 """For less, padding to whole tiles and setting them up cost more than it gains."""
 
 
 def target(name: str) -> Target:
     if name == "c:amx":
-        return Target(name, _capabilities(frozenset({"avx2", "avx512f", "fma"}), amx=True))
+        return Target(name, _capabilities(frozenset({"avx2", "avx512f", "fma", "vnni"}), amx=True))
     if name != "c":
         raise ValueError(f'unknown target {name!r}; "c" describes this machine\'s processor, and "c:amx" one with AMX')
     return _host()
@@ -28,7 +31,8 @@ def target(name: str) -> Target:
 
 @functools.cache
 def _host() -> Target:
-    return Target("c", _capabilities(toolchain.features(), amx=toolchain.has_amx()))
+    features = toolchain.features().union(["vnni"] * toolchain.has_vnni())
+    return Target("c", _capabilities(features, amx=toolchain.has_amx()))
 
 
 def _capabilities(features: frozenset[str], amx: bool) -> DeviceCapabilities:
@@ -41,6 +45,6 @@ def _capabilities(features: frozenset[str], amx: bool) -> DeviceCapabilities:
         units=_UNITS,
         bandwidth=100e9,
         flops=_UNITS * _CLOCK * flops_a_cycle,
-        matrix_instructions=(_AMX,) * amx,
+        matrix_instructions=_AMX * amx,
         features=features,
     )

@@ -31,6 +31,11 @@ _AMX_PROBE = """\
 void tensorc_amx(void) { __asm__("tdpbf16ps %tmm2, %tmm1, %tmm0"); }
 #endif
 """
+_VNNI_PROBE = """\
+#if __AVX512VNNI__ && __AVX512VL__ || __AVXVNNI__ && !__AVX512F__
+void tensorc_vnni(void) {}
+#endif
+"""
 
 
 def compiler() -> list[str]:
@@ -95,17 +100,27 @@ def processor() -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in pairs if name.strip() in _PROCESSOR_FIELDS}
 
 
+def has_vnni() -> bool:
+    """Whether the compiler finds VNNI in the processor, for its widest vectors."""
+    is_listed = "avx512vnni" in features() or "avx_vnni" in processor().get("flags", "").split()
+    return is_listed and _defines(_VNNI_PROBE, "tensorc_vnni")
+
+
 def has_amx() -> bool:
     """Whether Linux lets this process use AMX, and the compiler both finds it in the processor and can assemble it."""
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         return False
     if ctypes.CDLL(None).syscall(*map(ctypes.c_long, _ASK_FOR_TILES)) != 0:
         return False
+    return _defines(_AMX_PROBE, "tensorc_amx")
+
+
+def _defines(source: str, name: str) -> bool:
     try:
-        (probe,) = KernelCache(identity, compile_library, load_library).fetch([], helpers=[_AMX_PROBE])
+        (probe,) = KernelCache(identity, compile_library, load_library).fetch([], helpers=[source])
     except TensorcError:  # if the compiler or the cache is at fault, the first kernel says so
         return False
-    return hasattr(probe, "tensorc_amx")
+    return hasattr(probe, name)
 
 
 def compile_library(source: str) -> bytes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from tensorc.ir.dtypes import DType
+from tensorc.ir.dtypes import FLOAT8, DType
 from tensorc.ir.instructions import MatrixInstruction
 from tensorc.ir.statements import Fragment, LoadFragment, MultiplyFragments, StoreFragment
 
@@ -38,12 +38,13 @@ class FragmentPrinter(CudaPrinter):
             into = self._as_wmma(instruction, load.into, load.side)
             typed = f"(const {instruction.spelling}*)" * (instruction.dtype.itemsize == 2)
             return [f"wmma::load_matrix_sync({into}, {typed}{source}, {load.pitch});"]
-        count, suffix = instruction.elements[load.side] // 2, ".trans" * (not load.into.is_k_major)
+        count = instruction.elements[load.side] * instruction.dtype.itemsize // 4
+        suffix = ".trans" * (not load.into.is_k_major)
         registers = ", ".join(f'"=r"(((unsigned*)to)[{n}])' for n in range(count))
         name = self.function(
             f"load_{count}_matrices{'_transposed' * bool(suffix)}",
             "void",
-            "unsigned short* to, const unsigned short* line",
+            "void* to, const void* line",
             f'asm volatile("ldmatrix.sync.aligned.m8n8.x{count}{suffix}.shared.b16 {_lists(count)[0]}, [%{count}];"',
             f"    : {registers}",
             '    : "r"((unsigned)__cvta_generic_to_shared(line)) : "memory");',
@@ -59,17 +60,21 @@ class FragmentPrinter(CudaPrinter):
             return [f"wmma::mma_sync({sums}, {first}, {second}, {sums});"]
         (m, n, k), (in_a, in_b, count), dtype = instruction.shape, instruction.elements, instruction.dtype
         a, b = _registers("a", dtype, in_a), _registers("b", dtype, in_b)
-        results = ", ".join(f'"+{"d" if dtype.itemsize == 8 else "f"}"(sums[{n}])' for n in range(count))
-        lists, element = _lists(count, len(a), len(b)), "void" if dtype.itemsize == 2 else self.type_name(dtype.storage)
+        # Ada's float8 instruction keeps about 14 bits of its sums, so it starts from zero, and they are added after it.
+        is_apart, kind = dtype in FLOAT8, "r" if dtype.kind == "i" else "d" if dtype.itemsize == 8 else "f"
+        results = ", ".join(f'"+{kind}"({"terms" if is_apart else "sums"}[{n}])' for n in range(count))
+        lists, element = _lists(count, len(a), len(b)), "void" if dtype.itemsize <= 2 else self.type_name(dtype.storage)
         name = self.function(
             f"multiply_m{m}n{n}k{k}_{dtype.name}",
             "void",
-            f"{self.type_name(dtype.accumulator)}* sums, const {element}* a, const {element}* b",
+            f"{self.type_name(dtype.contracted)}* sums, const {element}* a, const {element}* b",
+            *[f"float terms[{count}] = {{}};"] * is_apart,
             f'asm volatile("mma.sync.aligned.m{m}n{n}k{k}.row.col.{instruction.spelling} "',
             f'    "{", ".join([*lists, lists[0]])};"',
             f"    : {results}",
             f"    : {', '.join(a)},",
             f"      {', '.join(b)});",
+            *[f"for (int n = 0; n < {count}; n++) sums[n] += terms[n];"] * is_apart,
         )
         return [f"{name}({', '.join(map(self._start, (step.sums, step.a, step.b)))});"]
 

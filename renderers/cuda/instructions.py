@@ -6,7 +6,7 @@ from collections.abc import Container
 from dataclasses import replace
 from typing import Any
 
-from tensorc.ir.dtypes import bfloat16, float16, float64, tfloat32
+from tensorc.ir.dtypes import bfloat16, float8_e4m3fn, float8_e5m2, float16, float64, int8, tfloat32
 from tensorc.ir.instructions import Layouts, MatrixInstruction
 
 
@@ -28,11 +28,21 @@ def _singles_along_k(thread: Any, element: Any) -> tuple[Any, Any]:
     return thread // 4, thread % 4 + element * 4
 
 
+def _quads(thread: Any, element: Any) -> tuple[Any, Any]:
+    """The same with four of each 8 x 16 matrix."""
+    return thread // 4 + element // 4 % 2 * 8, thread % 4 * 4 + element % 4 + element // 8 * 16
+
+
+def _quads_along_k(thread: Any, element: Any) -> tuple[Any, Any]:
+    return thread // 4, thread % 4 * 4 + element % 4 + element // 4 * 16
+
+
 def _since(first: int) -> range:
     return range(first, 1000)
 
 
 _NARROW: dict[str, Any] = {"layouts": Layouts(_pairs, _pairs_along_k, _pairs), "loads_matrices": True}
+_BYTES: dict[str, Any] = {**_NARROW, "layouts": Layouts(_quads, _quads_along_k, _pairs), "k_major_only": True}
 _WIDE: dict[str, Any] = {"layouts": Layouts(_singles, _singles_along_k, _pairs)}
 _LARGE: dict[str, Any] = {**_WIDE, "least_shape": (256, 256, 1)}
 _BY_TMA: dict[str, Any] = {"needs_tensor_maps": True}
@@ -53,6 +63,9 @@ _TABLE: list[tuple[Container[int], MatrixInstruction]] = [
     (_since(80), MatrixInstruction("mma", float16, (16, 8, 16), 1, "f32.f16.f16.f32", **_NARROW)),
     (_since(80), MatrixInstruction("mma", bfloat16, (16, 8, 16), 1, "f32.bf16.bf16.f32", **_NARROW)),
     (_since(80), MatrixInstruction("mma", tfloat32, (16, 8, 8), 0.5, "f32.tf32.tf32.f32", **_WIDE)),
+    (_since(80), MatrixInstruction("mma", int8, (16, 8, 32), 2, "s32.s8.s8.s32", **_BYTES)),
+    (_since(89), MatrixInstruction("mma", float8_e4m3fn, (16, 8, 32), 2, "f32.e4m3.e4m3.f32", **_BYTES)),
+    (_since(89), MatrixInstruction("mma", float8_e5m2, (16, 8, 32), 2, "f32.e5m2.e5m2.f32", **_BYTES)),
     ((80,), MatrixInstruction("dmma", float64, (8, 8, 4), 0.125, "f64.f64.f64.f64", **_LARGE)),
     ((90, 100), MatrixInstruction("dmma", float64, (16, 8, 4), 0.125, "f64.f64.f64.f64", **_LARGE)),
 ]

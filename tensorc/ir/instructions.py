@@ -38,7 +38,7 @@ class MatrixInstruction:
     layouts: Layouts | None = field(default=None, repr=False)
     """Without them, nothing can be done with its sums but to store them."""
     loads_matrices: bool = False
-    """One more instruction loads a fragment from shared memory, as 8 x 8 matrices, a pair of each to a thread."""
+    """One more instruction loads a fragment from shared memory, as matrices of 8 lines, a word of each to a thread."""
     room: int = 0
     """The elements that a thread needs for a fragment of an operand, if threads hold copies."""
     needs_tensor_maps: bool = False

@@ -22,6 +22,8 @@ int amx_model_is_active;
 typedef union {
     float sums[16][16];
     uint16_t halves[16][32];
+    uint32_t words[16][16];
+    int8_t bytes[16][64];
 } tile;
 
 static _Thread_local tile tiles[8];
@@ -48,6 +50,16 @@ static void multiply(tile* c, const tile* a, const tile* b) {
                 sums[k % 2] = flushed(fmaf(from_a, from_b, sums[k % 2]));
             }
             c->sums[m][n] = flushed(flushed(c->sums[m][n]) + flushed(sums[0] + sums[1]));
+        }
+    }
+    amx_model_products++;
+}
+
+static void multiply_int8(tile* c, const tile* a, const tile* b) {
+    require(c != a && c != b && a != b, "three different tiles");
+    for (int m = 0; m < 16; m++) {
+        for (int n = 0; n < 16; n++) {
+            for (int k = 0; k < 64; k++) c->words[m][n] += a->bytes[m][k] * b->bytes[k / 4][4 * n + k % 4];
         }
     }
     amx_model_products++;
@@ -98,6 +110,8 @@ static void carry_out(int number, siginfo_t* information, void* context) {
             memset(first, 0, sizeof *first);
         } else if (opcode == 0x5c && prefix == PREFIX_F3) {
             multiply(first, &tiles[code[4] & 7], &tiles[~code[2] >> 3 & 7]);
+        } else if (opcode == 0x5e && prefix == PREFIX_F2) {
+            multiply_int8(first, &tiles[code[4] & 7], &tiles[~code[2] >> 3 & 7]);
         } else {
             require(opcode == 0x4b && prefix != NO_PREFIX, "an instruction that it knows");
             require(((long)memory.base | memory.pitch) % 64 == 0, "rows that are whole cache lines, for speed");

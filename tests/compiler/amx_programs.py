@@ -16,16 +16,21 @@ def matrix(*shape, scale=1.0):
     return tc.asarray(values * np.float32(scale), dtype=tc.bfloat16)
 
 
+def integers(*shape):
+    return tc.asarray(np.random.default_rng(shape).integers(-128, 128, shape, np.int8))
+
+
 def exact(x):
     return x.numpy().astype(np.float64)
 
 
 def product(a, b, epilogue=lambda xp, total: total):
     """A result in float32, its value in float64, and the scale of its rounding errors."""
-    result = epilogue(tc, tc.matmul(a, b, dtype=tc.float32))
+    is_float = a.dtype is not tc.int8
+    result = epilogue(tc, tc.matmul(a, b, dtype=tc.float32 if is_float else tc.int32))
     instruction = tc.compile(result).kernels[-1].schedule.instruction
     found, a, b = exact(result), exact(a), exact(b)
-    return instruction, found, epilogue(np, a @ b), np.abs(a) @ np.abs(b)
+    return instruction, found, epilogue(np, a @ b), np.abs(a) @ np.abs(b) if is_float else 1e-9
 
 
 def with_infinities():
@@ -47,6 +52,8 @@ PROGRAMS = {
     "computed operands and an epilogue": lambda: product(
         matrix(3, 70, 99) + 1, matrix(3, 170, 121)[:, 100:1:-1, ::2], lambda xp, x: xp.tanh(xp.astype(x, xp.float64))
     ),
+    "int8": lambda: product(integers(35, 581), integers(581, 45)),
+    "int8, transposed": lambda: product(integers(211, 37).T, integers(53, 211).T),
     "infinities": with_infinities,
     "a subnormal operand": with_one_subnormal_in_the_first_slab,
     "subnormal sums": lambda: product(matrix(67, 131, scale=2.0**-65), matrix(131, 45, scale=2.0**-65)),

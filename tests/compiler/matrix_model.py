@@ -8,6 +8,8 @@ import contextlib
 import dataclasses
 from unittest import mock
 
+import numpy as np
+
 import tensorc as tc
 from tensorc import registry
 from tensorc.renderers import opencl
@@ -16,12 +18,13 @@ from tensorc.renderers.opencl.printer import OpenCLPrinter
 
 BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 DECODED = {tc.float16: "vload_half(0, (const half*)&{})", tc.bfloat16: "as_float((uint){} << 16)"}
+DECODED |= dict.fromkeys([tc.float8_e4m3fn, tc.float8_e5m2], "values[{}]")
 
 
 class ModelPrinter(OpenCLPrinter):
     def kernel(self, procedure):
         lines, warps = super().kernel(procedure), max(procedure.threads // 32, 1)
-        room = [f"  __local double model_a[{warps}][256], model_b[{warps}][256];", f"  __local int named[{warps}][32];"]
+        room = [f"  __local double model_a[{warps}][512], model_b[{warps}][512];", f"  __local int named[{warps}][32];"]
         start = next(place for place, line in enumerate(lines) if "get_group_id" in line)
         return [*lines[:start], *room, *lines[start:]]
 
@@ -44,18 +47,25 @@ class ModelPrinter(OpenCLPrinter):
         if not load.instruction.loads_matrices:
             offset = f"line * {load.pitch} + term" if is_k_major else f"term * {load.pitch} + line"
             return [self.each_element(load.instruction, load.side, f"{into} = {tile}[{at} + {offset}];")]
-        line, column = ("thread % 32 / 4", "thread % 4 * 2 + e % 2")[:: 1 if is_k_major else -1]
-        read = f"{into} = {tile}[named[thread / 32][e / 2 * 8 + {line}] + {column}];"
+        word = 4 // load.instruction.dtype.itemsize
+        assert is_k_major or word == 2, "ldmatrix transposes only 16-bit elements"
+        line, column = ("thread % 32 / 4", f"thread % 4 * {word} + e % {word}")[:: 1 if is_k_major else -1]
+        read = f"{into} = {tile}[named[thread / 32][e / {word} * 8 + {line}] + {column}];"
         loop = f"for (int e = 0; e < {load.instruction.elements[load.side]}; e++) {read}"
         return [f"named[thread / 32][thread % 32] = {at};", BARRIER, loop, BARRIER]
 
     def write_multiplyfragments(self, step):
         instruction, decoded = step.instruction, DECODED.get(step.instruction.dtype, "{}").format
         a, b = "model_a[thread / 32]", "model_b[thread / 32]"
-        term = f"{self.own(step.sums)} += {a}[line * 16 + t] * {b}[term * 16 + t];"
+        if instruction.dtype.name.startswith("float8"):
+            every = np.nan_to_num(
+                np.arange(256, dtype=np.uint8).view(instruction.dtype.dtype).astype(float), posinf=0, neginf=0
+            )
+            self.helper("values", lambda: f"__constant double values[] = {{{', '.join(map(str, every))}}};")
+        term = f"{self.own(step.sums)} += {a}[line * 32 + t] * {b}[term * 32 + t];"
         return [
-            self.each_element(instruction, 0, f"{a}[line * 16 + term] = {decoded(self.own(step.a))};"),
-            self.each_element(instruction, 1, f"{b}[line * 16 + term] = {decoded(self.own(step.b))};"),
+            self.each_element(instruction, 0, f"{a}[line * 32 + term] = {decoded(self.own(step.a))};"),
+            self.each_element(instruction, 1, f"{b}[line * 32 + term] = {decoded(self.own(step.b))};"),
             BARRIER,
             self.each_element(instruction, 2, f"for (int t = 0; t < {instruction.shape[2]}; t++) {term}"),
             BARRIER,

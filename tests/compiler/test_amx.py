@@ -57,8 +57,8 @@ def test_the_thread_count_changes_no_bit(model):
     assert run(model, "c:amx", name, TENSORC_THREADS="1")[name] == run(model, "c:amx")[name]
 
 
-def test_a_kernel_that_is_refused_the_tiles_multiplies_without_them(model):
-    name = "several slabs and tasks"
+@pytest.mark.parametrize("name", ["several slabs and tasks", "int8"])
+def test_a_kernel_that_is_refused_the_tiles_multiplies_without_them(model, name):
     assert run(model, "c:amx", name, AMX_MODEL_REFUSES="1")[name]["error"] < 2e-6
 
 
@@ -92,7 +92,7 @@ def test_explain_says_where_it_does_not_pay(m, n, k):
 
 
 @pytest.mark.parametrize("dtype", [tc.bfloat16, tc.float16, tc.float32])
-def test_only_bfloat16_takes_it(dtype):
+def test_of_the_floats_only_bfloat16_takes_it(dtype):
     a = tc.asarray(np.ones((64, 64)), dtype=dtype)
     program = tc.compile(a @ a + 1, target="c:amx")
     assert ("tensor_core" in program.applied) == ("amx on" in program.explain()) == (dtype is tc.bfloat16)

@@ -3,7 +3,7 @@
 import pytest
 from runtime_kernels import shared_device
 
-from tensorc.ir.dtypes import bfloat16, float16, float64, tfloat32
+from tensorc.ir.dtypes import bfloat16, float8_e4m3fn, float8_e5m2, float16, float64, int8, tfloat32
 from tensorc.renderers.c.target import target as c_target
 from tensorc.renderers.cuda.target import target as cuda_target
 from tensorc.renderers.opencl.target import target as opencl_target
@@ -11,6 +11,7 @@ from tensorc.renderers.opencl.target import target as opencl_target
 WMMA = [("wmma", float16), ("wmma", bfloat16), ("wmma", tfloat32)]
 WGMMA = [("wgmma", float16), ("wgmma", bfloat16), ("wgmma", tfloat32)]
 MMA = [("mma", dtype) for _, dtype in WMMA]
+BYTES = [("mma", dtype) for dtype in (int8, float8_e4m3fn, float8_e5m2)]
 DMMA = [("dmma", float64)]
 
 
@@ -33,11 +34,11 @@ def test_an_opencl_device_runs_a_gpus_schedules():
     [
         (70, WMMA[:1]),
         (75, WMMA[:1] + MMA[:1]),
-        (80, WMMA + MMA + DMMA),
-        (89, WMMA + MMA),
-        (90, WGMMA + WMMA + MMA + DMMA),
-        (100, WMMA + MMA + DMMA),
-        (121, WMMA + MMA),
+        (80, WMMA + MMA + BYTES[:1] + DMMA),
+        (89, WMMA + MMA + BYTES),
+        (90, WGMMA + WMMA + MMA + BYTES + DMMA),
+        (100, WMMA + MMA + BYTES + DMMA),
+        (121, WMMA + MMA + BYTES),
     ],
 )
 def test_matrix_instructions(architecture, expected):

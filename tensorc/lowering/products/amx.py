@@ -1,6 +1,6 @@
-"""bfloat16 products on Intel AMX: with operands packed as the tile registers take them.
+"""bfloat16 and int8 products on Intel AMX: with operands packed as the tile registers take them.
 
-`a` is packed in rows. `b` is packed in panels of 16 columns, whose words each hold the elements of two successive k.
+`a` is packed in rows. `b` is packed in panels of 16 columns, whose words each hold two or four successive k.
 Both are padded with zeros to a whole step of k. The renderer spells three operations:
 
 | op | meaning |
@@ -12,11 +12,13 @@ Both are padded with zeros to a whole step of k. The renderer spells three opera
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable
 
 from ... import mathlib
 from ...ir import index
-from ...ir.dtypes import bfloat16, bool_, int32, uint32
+from ...ir.dtypes import DType, bfloat16, bool_, int32, uint32
 from ...ir.nest import Array, Store, runs_along
 from ...ir.scalar import TRUE, Expr, constant, make, select
 from ...ir.statements import Copy, smaller
@@ -24,16 +26,14 @@ from ...ir.walk import walk
 from ..transposing import Squares
 from .multiplier import Multiplier
 
-_STEP = 32
-"""The k of one instruction."""
 _Read = Callable[[Expr], Expr]
 """Gives an operand's bits, a vector of them, on one line."""
 
 
-def _stored_along(value: Expr, var: Expr) -> tuple[Array, Expr] | None:
+def _stored_along(value: Expr, var: Expr, dtype: DType) -> tuple[Array, Expr] | None:
     """Where an operand lies, if it is read as it is stored, and its elements are adjacent as `var` steps."""
-    bits = mathlib.encode(value, bfloat16)
-    if bits.op != "load" or bits.args[1] is not TRUE or bits.attr[0].dtype is not bfloat16:
+    bits = mathlib.encode(value, dtype)
+    if bits.op != "load" or bits.args[1] is not TRUE or bits.attr[0].dtype is not dtype:
         return None
     return (bits.attr[0], bits.args[0]) if index.stride(bits.args[0], var) == 1 else None
 
@@ -42,8 +42,10 @@ class AmxMultiplier(Multiplier):
     padding = 16  # each pitch has a spare cache line, so that a tile's rows fall into different sets
 
     def _make_room(self) -> None:
-        self.a_pitch, self.b_pitch = self.depth + 32, self.depth * 8 + 16
-        self.packed_a = self.out.scratch("packed_a", bfloat16, self.rows * self.a_pitch)
+        self.terms = 4 // self.product.dtype.itemsize
+        """The k in a word. One instruction takes 16 words."""
+        self.a_pitch, self.b_pitch = self.depth + 16 * self.terms, self.depth // self.terms * 16 + 16
+        self.packed_a = self.out.scratch("packed_a", self.product.dtype, self.rows * self.a_pitch)
         self.packed_b = self.out.scratch("packed_b", uint32, self.tile_n // 16 * self.b_pitch)
         self.on_tiles = self.out.mutable("on_tiles", make("tiles_ready", (), bool_), varies=False)
         """Once it is false it stays so, since the sums may then be subnormal."""
@@ -51,30 +53,38 @@ class AmxMultiplier(Multiplier):
         """The k-tile's k, in whole steps."""
 
     def _begin(self, k_start: Expr, k_end: Expr) -> None:
-        self.padded = self.out.let("padded_k", (k_end - k_start + (_STEP - 1)) // _STEP * _STEP)
+        step = 16 * self.terms
+        self.padded = self.out.let("padded_k", (k_end - k_start + (step - 1)) // step * step)
 
     def _pack_b(self, k_start: Expr, k_end: Expr, start: Expr, end: Expr) -> None:
-        out, product = self.out, self.product
+        out, product, terms, bits = self.out, self.product, self.terms, self.product.dtype.bits
         panels = out.let("panels", (end - start + (self.columns - 1)) // self.columns * 2)
 
-        def copy(read: _Read, panel: Expr, pair: Expr) -> None:
-            halves = []
-            for role, k in (("even", k_start + pair * 2), ("odd", k_start + pair * 2 + 1)):
-                halves.append(out.let(role, select(k < k_end, read(k), constant(0, int32)).bitcast(uint32)))
-            out.put(self.packed_b, panel * self.b_pitch + pair * 16 + self.lane, halves[0] & 0xFFFF | halves[1] << 16)
+        def copy(read: _Read, panel: Expr, word: Expr) -> None:
+            fields = []
+            for place in range(terms):
+                k = k_start + word * terms + place
+                term = out.let("term", select(k < k_end, read(k), constant(0, int32)).bitcast(uint32))
+                fields.append((term & (2**bits - 1)) << place * bits)
+            out.put(self.packed_b, panel * self.b_pitch + word * 16 + self.lane, functools.reduce(operator.or_, fields))
 
-        out.comment("pack b into panels of 16 columns, two k to a word")
+        out.comment(f"pack b into panels of 16 columns, {terms} k to a word")
         if runs_along(product.b, product.k) and not runs_along(product.b, product.n):
-            with out.loop("panel", 0, panels) as panel, out.loop("first_pair", 0, self.padded // 2, 8) as first:
-                read = self._transposed(product.b[0], product.n, start + panel * 16, end, k_start + first * 2, k_end)
-                with out.loop("pair", first, first + 8) as pair:
-                    copy(read, panel, pair)
+            with (
+                out.loop("panel", 0, panels) as panel,
+                out.loop("first", 0, self.padded // terms, 16 // terms) as first,
+            ):
+                read = self._transposed(
+                    product.b[0], product.n, start + panel * 16, end, k_start + first * terms, k_end
+                )
+                with out.loop("word", first, first + 16 // terms) as word:
+                    copy(read, panel, word)
         else:
             whole = out.let("whole_panels", (end - start) // 16)
-            with out.loop("pair", 0, self.padded // 2) as pair:
+            with out.loop("word", 0, self.padded // terms) as word:
                 for low, high, stop in ((index.ZERO, whole, None), (whole, panels, end)):
                     with out.loop("panel", low, high) as panel:
-                        copy(self._straight(product.b[0], product.n, start + panel * 16, stop, k_end), panel, pair)
+                        copy(self._straight(product.b[0], product.n, start + panel * 16, stop, k_end), panel, word)
         self._check(self.packed_b, panels, self.b_pitch, self.padded * 8)
 
     def _pack_a(self, top: Expr, m_end: Expr, k_start: Expr, k_end: Expr) -> None:
@@ -95,7 +105,7 @@ class AmxMultiplier(Multiplier):
             whole = out.let("whole_k", (k_end - k_start) // 16 * 16)
             with out.loop("row", 0, self.rows) as row:
                 with out.loop("depth", 0, whole, 16) as k:
-                    if stored := _stored_along(product.a[0], product.k):
+                    if stored := _stored_along(product.a[0], product.k, product.dtype):
                         out.bind(product.m, out.let("m", smaller(top + row, m_end - 1)))
                         out.bind(product.k, k_start + k)
                         out.add(Copy(self.packed_a, row * self.a_pitch + k, stored[0], out.value(stored[1]), 16))
@@ -122,7 +132,7 @@ class AmxMultiplier(Multiplier):
             out.bind_lanes(across, first, stop)
             if recall:
                 recall(line)
-            return out.value(mathlib.encode(value, bfloat16))
+            return out.value(mathlib.encode(value, self.product.dtype))
 
         return read
 
@@ -136,6 +146,8 @@ class AmxMultiplier(Multiplier):
         return self.product.m if across is self.product.k else self.product.k
 
     def _check(self, packed: Array, lines: Expr, pitch: int, length: Expr) -> None:
+        if self.product.dtype is not bfloat16:
+            return
         has_tiny = make("has_tiny", (lines, index.literal(pitch), length), bool_, packed)
         self.out.assign([self.on_tiles], [self.on_tiles & ~has_tiny])
 

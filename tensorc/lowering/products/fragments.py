@@ -85,8 +85,9 @@ class Fragments(ThreadLayout):
         """By one instruction where there is one, and otherwise each thread reads its own elements."""
         out, instruction, (plane,) = self.out, self.instruction, tile.planes
         if instruction.layouts and instruction.loads_matrices:
-            matrix = self.lane // 8 % (instruction.elements[side] // 2)
-            line, term = instruction.layouts[side](index.ZERO, matrix * 2)
+            in_word = 4 // instruction.dtype.itemsize
+            matrix = self.lane // 8 % (instruction.elements[side] // in_word)
+            line, term = instruction.layouts[side](index.ZERO, matrix * in_word)
             line, term = (line + self.lane % 8, term) if tile.is_k_major else (line, term + self.lane % 8)
             outer, k = outer + line, k + term
         if instruction.layouts is None or instruction.loads_matrices:

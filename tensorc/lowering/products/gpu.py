@@ -76,8 +76,8 @@ class BlockTiles(Tiles):
 
     def _staged(self, name: str, product: Product, side: int, start: Expr, size: int, depth: int = 0) -> StagedOperand:
         value, outer = self._stored(product, (product.a, product.b)[side]), (product.m, product.n)[side]
-        shape, any_layout = (size, depth or self.schedule.tile[2]), self.instruction is not None
-        return StagedOperand(self.out, name, product.k, value, self._element(product), outer, start, shape, any_layout)
+        shape, element = (size, depth or self.schedule.tile[2]), self._element(product)
+        return StagedOperand(self.out, name, product.k, value, element, outer, start, shape, self.instruction)
 
     def multiply(self, start: Expr) -> None:
         """Products that have an operand in common stage it once."""

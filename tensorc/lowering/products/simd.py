@@ -35,6 +35,15 @@ class SimdMultiplier(Multiplier):
         for plane, part in zip(planes, self.out.values(value)):
             self.out.put(plane, at, part)
 
+    def _in_b(self, panel: Expr, step: Expr, column: Expr) -> Expr:
+        return panel * self.depth + step * self.columns + column
+
+    def _put_a(self, at: Expr, value: Value) -> None:
+        self._put(self.packed_a, at, value)
+
+    def _put_b(self, panel: Expr, term: Expr, column: Expr, value: Value) -> None:
+        self._put(self.packed_b, self._in_b(panel, term, column), value)
+
     def _pack_b(self, k_start: Expr, k_end: Expr, start: Expr, end: Expr) -> None:
         out, product = self.out, self.product
 
@@ -46,8 +55,7 @@ class SimdMultiplier(Multiplier):
                     out.bind_lanes(product.n, column, stop)
                 else:
                     out.bind(product.n, smaller(column, end - 1))
-                at = panel * self.depth + (k - k_start) * self.columns + part * self.lanes + self.lane
-                self._put(self.packed_b, at, product.b)
+                self._put_b(panel, k - k_start, part * self.lanes + self.lane, product.b)
 
         out.comment(f"pack b into panels of {self.columns} columns")
         whole = out.let("whole_panels", (end - start) // self.columns * self.columns)
@@ -69,9 +77,7 @@ class SimdMultiplier(Multiplier):
             out.bind_lanes(product.n, first, end)
             squares = Squares(out, product.n, product.k, (first, end), walk(product.b), ())
             with squares.positions(k_start, k_end) as k:
-                self._put(
-                    self.packed_b, panel * self.depth + (k - k_start) * self.columns + part + self.lane, product.b
-                )
+                self._put_b(panel, k - k_start, part + self.lane, product.b)
 
     def _pack_columns_of_a(self, m_end: Expr, k_start: Expr, k_end: Expr) -> None:
         """A vector that is longer than a run spills into the next, which is written after it."""
@@ -82,7 +88,7 @@ class SimdMultiplier(Multiplier):
             with out.unrolled("part", math.ceil(self.rows / self.lanes)) as part:
                 out.bind_lanes(product.m, top + part * self.lanes, m_end)
                 run = (top - self.m_start) * self.pitch + (k - k_start) * self.rows
-                self._put(self.packed_a, run + part * self.lanes + self.lane, product.a)
+                self._put_a(run + part * self.lanes + self.lane, product.a)
 
     def _pack_a(self, top: Expr, m_end: Expr, k_start: Expr, k_end: Expr) -> None:
         out, product = self.out, self.product
@@ -96,7 +102,7 @@ class SimdMultiplier(Multiplier):
             out.bind(product.m, out.let("m", smaller(top + row, m_end - 1)))
 
             def copy(*_: Expr) -> None:
-                self._put(self.packed_a, row * self.pitch + out.known[product.k] - k_start, product.a)
+                self._put_a(row * self.pitch + out.known[product.k] - k_start, product.a)
 
             each_vector(out, product.k, k_start, k_end, copy)
 
@@ -111,6 +117,21 @@ class SimdMultiplier(Multiplier):
             with out.otherwise():
                 self._multiply(panel, k_start, k_end, sums_start, half)
 
+    def _start(self, column: Expr) -> Expr:
+        """Of a k-tile's sums."""
+        return constant(0, self.dtype)
+
+    def _steps(self, terms: Expr) -> Expr:
+        """The multiply-adds that so many terms take."""
+        return terms
+
+    def _from_a(self, row: Expr, step: Expr) -> Value:
+        at = self.a_start + step * self.rows + row if self.by_columns else row * self.pitch + step
+        return tuple(self.out.let("from_a", self.out.get(plane, at)) for plane in self.packed_a)
+
+    def _multiply_add(self, a: Value, b: Value, total: Value) -> Value:
+        return mathlib.multiply_add(a, b, total)
+
     def _multiply(self, panel: Expr, k_start: Expr, k_end: Expr, sums_start: Expr, vectors: int = 0) -> None:
         out, vectors, size = self.out, vectors or self.columns // self.lanes, self.rows * self.columns
         totals = [out.array("totals", self.dtype, size, lanes=self.lanes) for _ in self.sums]
@@ -121,16 +142,16 @@ class SimdMultiplier(Multiplier):
             return column, row * self.columns + column
 
         with out.unrolled("row", self.rows) as row, out.unrolled("part", vectors) as part:
+            column, slot = places(row, part)
             for total in totals:
-                out.put(total, places(row, part)[1], constant(0, self.dtype))
-        with out.loop("k", 0, k_end - k_start) as k, out.unrolled("row", self.rows) as row:
-            in_a = self.a_start + k * self.rows + row if self.by_columns else row * self.pitch + k
-            a = tuple(out.let("from_a", out.get(plane, in_a)) for plane in self.packed_a)
+                out.put(total, slot, self._start(panel + column))
+        with out.loop("k", 0, self._steps(k_end - k_start)) as k, out.unrolled("row", self.rows) as row:
+            a = self._from_a(row, k)
             with out.unrolled("part", vectors) as part:
                 column, slot = places(row, part)
-                at = panel * self.depth + k * self.columns + column
+                at = self._in_b(panel, k, column)
                 b = tuple(out.let("from_b", out.get(plane, at)) for plane in self.packed_b)
-                for total, value in zip(totals, mathlib.multiply_add(a, b, tuple(out.get(x, slot) for x in totals))):
+                for total, value in zip(totals, self._multiply_add(a, b, tuple(out.get(x, slot) for x in totals))):
                     out.put(total, slot, value)
         with out.unrolled("row", self.rows) as row, out.unrolled("part", vectors) as part:
             column, slot = places(row, part)

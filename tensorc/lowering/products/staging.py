@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from ...ir import index
 from ...ir.dtypes import DType
+from ...ir.instructions import MatrixInstruction
 from ...ir.nest import Value, runs_along
 from ...ir.scalar import TRUE, Expr, constant
 from ...ir.statements import THREAD, Barrier, Copy, smaller
@@ -105,7 +106,7 @@ class SharedTile:
 
 
 class StagedOperand(SharedTile):
-    """Positions of `outer` from `start`, by one k-tile. With `any_layout`, it lies as the operand does."""
+    """Positions of `outer` from `start`, by one k-tile. It lies as the operand does, if the `instruction` allows."""
 
     def __init__(
         self,
@@ -117,13 +118,13 @@ class StagedOperand(SharedTile):
         outer: Expr,
         start: Expr,
         shape: tuple[int, int],
-        any_layout: bool,
+        instruction: MatrixInstruction | None,
     ) -> None:
         assert out.kernel is not None
         schedule = out.kernel.schedule
         self.out, self.value, self.outer, self.start, self.k = out, value, outer, start, k
         self.reads_along_k, self.threads = not runs_along(value, outer), schedule.threads
-        is_k_major = any_layout and self.reads_along_k
+        is_k_major = instruction is not None and (self.reads_along_k or instruction.k_major_only)
         super().__init__(out, name, dtype, len(value), shape, is_k_major, schedule.pipeline)
         along, exprs = self.k if self.reads_along_k else outer, walk(value, stop=lambda x: x.op == "fold")
         share = self.size * self.depth // self.threads
@@ -138,11 +139,16 @@ class StagedOperand(SharedTile):
         if self.reads_along_k and not self.is_k_major and self.depth > _TRANSPOSED_RUN:
             per_run = _TRANSPOSED_RUN // lanes
             return number // per_run % self.size, (number // (per_run * self.size) * per_run + number % per_run) * lanes
+        if self.is_k_major and not self.reads_along_k:  # neighbours store adjacent elements
+            return number // self.depth * lanes, number % self.depth
         if self.threads % per_line == 0:
             line, column = part * (self.threads // per_line) + THREAD // per_line, THREAD % per_line * lanes
         else:
             line, column = number // per_line, number % per_line * lanes
         return (line, column) if self.reads_along_k else (column, line)
+
+    def _in_vector(self, outer: Expr, k: Expr, lane: Expr) -> Expr:
+        return self.at(outer, k + lane) if self.reads_along_k else self.at(outer + lane, k)
 
     def locate(self, k_start: Expr, is_tested: bool, part: Expr) -> tuple[Expr, Expr]:
         out, (outer, k), end = self.out, self._place(part), self.out.extent(self.outer)
@@ -165,13 +171,13 @@ class StagedOperand(SharedTile):
                     out.add(Copy(tile, self.at(outer, k), array, index.ZERO, vectors.lanes))
                 else:
                     with out.unrolled("lane", vectors.lanes) as lane:
-                        out.put(tile, self.at(outer, k + lane), out.get(array, lane))
+                        out.put(tile, self._in_vector(outer, k, lane), out.get(array, lane))
 
     def clear(self, terms: Expr) -> None:
         """Put zeros over what this thread has committed of the first `terms`."""
         out = self.out
         with out.unrolled("part", self.vectors.steps) as part, out.unrolled("lane", self.vectors.lanes) as lane:
             outer, k = self._place(part)
-            at = self.at(outer, k + lane) if self.reads_along_k else self.at(outer + lane, k)
+            at = self._in_vector(outer, k, lane)
             for tile in self.planes:
                 out.put(tile, at, constant(0, tile.dtype.register), k < terms)
