@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from tensorc.fusion.lookahead import LOAD, epilogue_ends, weights
+from tensorc.fusion.lookahead import LOAD, epilogue_ends, unpacked, weights
 from tensorc.fusion.merging import align, can_have_rows, counting_order
 from tensorc.fusion.partitioner import Partitioner
 from tensorc.ir import index
@@ -41,6 +41,8 @@ _MOST_DIVISIONS = 48
 _LARGE_PRODUCT = 1 << 27
 _MANY_TILES = 768
 """The sides of a product from which storing an operand costs less than computing it beside a matrix instruction."""
+_FEW_ROWS = 256
+"""With no more, storing weights that are packed in bytes takes longer than multiplying them."""
 
 
 class LoopFusion(Suggester):
@@ -74,6 +76,7 @@ class _Fuser(Partitioner):
     def __init__(self, partition: Partition, target: Target) -> None:
         super().__init__(partition, target)
         self.weights, self.ends = weights(self.nodes), epilogue_ends(self.nodes)
+        self.unpacked = unpacked(self.nodes)
         self.serial: set[tuple[Node, Group]] = set()
 
     def is_stage(self, node: Node, group: Group) -> bool:
@@ -177,9 +180,12 @@ class _Fuser(Partitioner):
             if product.size * product.args[0].shape[2] >= _LARGE_PRODUCT
             for each in self.target.capabilities.matrix_instructions
         )
+        is_packed = node in self.unpacked and all(x.args[0].dtype.itemsize > 1 for x in products)
+        needs_buffers &= not is_packed or any(min(x.shape[1:]) > _FEW_ROWS for x in products)
         needs_buffers |= any(group.recomputes for group in readers)  # whose tiles come to each operand many times
         instructions, follows_reduction, _ = self.weights[node]
-        return instructions <= 3 * LOAD and not follows_reduction and not needs_buffers and node not in self.ends
+        most = (8 if is_packed else 3) * LOAD
+        return instructions <= most and not follows_reduction and not needs_buffers and node not in self.ends
 
     def _place_reduction(self, node: Node, readers: list[Group]) -> None:
         length = reduced_length(node)

@@ -32,6 +32,8 @@ _FEWER_LOADS = 3
 _MOST_INSTRUCTIONS = 480
 _MOST_WORDS = 72
 """The registers that a tile may keep filled throughout a sweep."""
+_STRIP = 512
+"""The rows that a CPU takes together, where they are adjacent bytes."""
 _BLOCK, _WARP = 256, 32
 
 
@@ -60,6 +62,8 @@ class RegisterTiling(Suggester):
         if kernel.schedule.across or not _runs_along(tiled, device):
             changes |= {"across": True, "unroll": 1, "tile": (), "staged": False, "joined": False}
             changes |= _across(tiled, device)
+            if not device.gpu and _steps_through(tiled):
+                changes["unroll"] = _STRIP // _across(tiled, device)["lanes"]
         yield Suggestion(description, functools.partial(kernel.scheduled, **changes), _FEWER_LOADS)
 
     def neighbours(self, kernel: Kernel, target: Target) -> Iterator[dict[str, Any]]:
@@ -89,8 +93,16 @@ def _tile(kernel: Kernel, target: Target) -> tuple[int, int]:
     return lines, columns
 
 
+def _packed_streams(kernel: Kernel) -> list[Expr]:
+    """Where it reads bytes that each hold no more than a few of its terms. They must come in the order of memory."""
+    terms = kernel.rows * kernel.length * (kernel.length >= _LONG_SWEEP)
+    return [at for array, at in kernel.accesses if array.dtype.itemsize == 1 and 0 < terms <= COMPONENTS * array.size]
+
+
 def _shares_work(kernel: Kernel, var: Expr) -> bool:
     work = {x: instructions([x]) * trips(x.free - {*kernel.axes}) for x in kernel.exprs if x.op != "load"}
+    if any(var not in at.free for at in _packed_streams(kernel)):
+        return True  # its rows take the numbers that are packed in one element
     return sum(n if var in x.free else n / index.extent(var) for x, n in work.items()) <= _LEFT * sum(work.values())
 
 
@@ -98,6 +110,8 @@ def _is_bound_by_loads(kernel: Kernel, device: DeviceCapabilities) -> bool:
     """A CPU keeps up with the loads of a map, and has too few registers to gain by sharing them."""
     if any(sweep.stores and sweep.length > SHORT for sweep in kernel.sweeps):
         return False  # lanes must run along what it stores
+    if _packed_streams(kernel):
+        return False
     is_enough = _loaded_bytes(kernel) >= max(_LEAST_BYTES, _LEAST_REUSE * kernel.bytes)
     return is_enough and (device.gpu or bool(kernel.sweeps))
 
@@ -132,6 +146,10 @@ def _runs_along(tiled: Kernel, device: DeviceCapabilities) -> bool:
     own = [at for _, at in tiled.accesses if trips(at.free) >= tiled.rows * tiled.length]
     is_streamed = any(index.stride(at, sweep.position) for at in own for sweep in tiled.sweeps)
     return is_streamed or not tiled.axes or tiled.shape[-1] < device.vector_bytes // 2
+
+
+def _steps_through(tiled: Kernel) -> bool:
+    return bool(tiled.axes) and any(index.stride(at, tiled.axes[-1]) == 1 for at in _packed_streams(tiled))
 
 
 def _across(tiled: Kernel, device: DeviceCapabilities) -> dict[str, Any]:

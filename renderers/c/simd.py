@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tensorc.ir import index
-from tensorc.ir.dtypes import DType, bool_, float32, float64
+from tensorc.ir.dtypes import DType, as_dtype, bool_, float32, float64
 from tensorc.ir.nest import Array, Store
 from tensorc.ir.scalar import TRUE, Expr, constant, rebuild
 from tensorc.ir.statements import SHORT_STEPS, Declare
@@ -27,6 +27,8 @@ class _Access(NamedTuple):
     """The index of one lane's element."""
     step: int = 0
     """Between the lanes' elements, where those are so near that it pays to load all that lies between."""
+    repeats: int = 1
+    """The neighbouring lanes that take each of some adjacent elements."""
 
 
 class SimdPrinter(VectorPrinter):
@@ -56,6 +58,10 @@ class SimdPrinter(VectorPrinter):
             return None
         return step
 
+    def _repeats(self, at: Expr) -> int:
+        varying = [(atom, c) for atom, c in index.terms(at)[0].items() if self.varies(atom)]
+        return next((n for n in (2, 4, 8) if varying == [(self.lane // n, 1)]), 1)
+
     def _access(self, array: Array, at: Expr, guard: Expr) -> tuple[_Access, list[str]]:
         """With the arguments that its helper takes."""
         step = self._step(at)
@@ -66,12 +72,16 @@ class SimdPrinter(VectorPrinter):
         elif step and step in SHORT_STEPS and guard is TRUE and array.dtype.parts == 1 and array.dtype.itemsize >= 4:
             access = _Access(f"_every_{step}", (), f"{step} * lane", step)
             arguments = [self.address(array, at - self.lane * step)]
+        elif (repeats := self._repeats(at)) > 1:
+            access = _Access(f"_each_{repeats}_times", (), f"{scale}(lane / {repeats})", repeats=repeats)
+            arguments = [self.address(array, at - self.lane // repeats)]
         else:
             access = _Access(f"_by_{self.short_name(at.dtype)}", (f"{self.vector(at.dtype)} at",), f"{scale}at[lane]")
             arguments = [array.name, self.spread(at).code]
         if guard is TRUE:
             return access, arguments
-        masked = _Access(f"{access.kind}_masked", (*access.parameters, f"{self.vector(bool_)} mask"), access.element)
+        parameters = *access.parameters, f"{self.vector(bool_)} mask"
+        masked = access._replace(kind=f"{access.kind}_masked", parameters=parameters)
         return masked, [*arguments, self.spread(guard).code]
 
     def _if_full(self, statement: str) -> str:
@@ -155,13 +165,20 @@ class SimdPrinter(VectorPrinter):
     def _loader(self, dtype: DType, part: int, access: _Access) -> str:
         stored, vector = dtype.storage, self.vector(dtype.storage)
         read = f"from[{access.element}{' + 1' * part}]"
-        if access.step:
+        size, widened = stored.itemsize * self.lanes // access.repeats, self.register(stored)
+        is_word = access.repeats > 1 and dtype.parts == 1 and size <= 8 and not access.parameters
+        if is_word:
+            body = self._in_one_word(stored, size, access.repeats)
+        elif access.step:
             body = self._picked(stored, access.step)
         elif access.kind == "_masked":
             body = [self._if_full(f"return {self._loader(dtype, part, _Access())}(from);")]
             body += self.load_run(stored, read)
         elif access.kind.endswith("masked"):
             body = self._load_lanes(stored, read)
+            if access.repeats > 1:
+                whole = access._replace(kind=access.kind.removesuffix("_masked"), parameters=())
+                body.insert(0, self._if_full(f"return {self._loader(dtype, part, whole)}(from);"))
         elif access.kind:  # GCC would take a loop's lanes through memory, and then wait to load them as a vector
             body = [f"const {vector} x = {{{', '.join(read.replace('lane', str(n)) for n in range(self.lanes))}}};"]
         elif dtype.parts == 2:
@@ -172,11 +189,24 @@ class SimdPrinter(VectorPrinter):
             ]
         else:
             body = [f"{vector} x;", "__builtin_memcpy(&x, from, sizeof x);"]
-        body.append(f"return {self.converted(Text('x'), stored, self.register(stored)).code};")
+        result = self.converted(Text("x"), stored, widened).code
+        if is_word:
+            body.append(f"const {self.vector(widened)} wide = {result};")
+            result = self.shuffled(widened, "wide", "wide", (lane // access.repeats for lane in range(self.lanes)))
+        body.append(f"return {result};")
         body = self._or_masked_move(dtype, "load", body) if access.kind == "_masked" else body
         name = f"load{('_real', '_imag')[part] * (dtype.parts == 2)}{access.kind}_{vector}"
         parameters = ", ".join([f"const {self.type_name(stored)}* from", *access.parameters])
         return self.function(name, self.vector(self.register(stored)), parameters, *body)
+
+    def _in_one_word(self, stored: DType, size: int, count: int) -> list[str]:
+        """Define `x`, which has `count` words of `size` bytes, with the first from memory."""
+        word, vector = self.type_name(as_dtype(f"uint{8 * size}")), self.vector(stored)
+        return [
+            f"{word} word;",
+            "__builtin_memcpy(&word, from, sizeof word);",
+            f"const {vector} x = ({vector})({word} __attribute__((vector_size({size * count})))){{word}};",
+        ]
 
     def _load_lanes(self, stored: DType, read: str) -> list[str]:
         return [f"{self.vector(stored)} x = {{0}};", f"{self.each_lane} x[lane] = mask[lane] ? {read} : 0;"]

@@ -46,6 +46,16 @@ def weights(nodes: list[Node]) -> dict[Node, Weight]:
     return found
 
 
+def unpacked(nodes: list[Node]) -> set[Node]:
+    """The values that are made element by element of given bytes, each of which holds one number or a few."""
+    found = {x for x in nodes if x.kind == "input" and x.dtype.itemsize == 1 and x.dtype.kind != "b"}
+    for node in nodes:
+        is_elementwise = node.kind in ("map", "view", "concat")
+        if is_elementwise and any(x in found and node.size <= x.size * len(node.args) for x in node.args):
+            found.add(node)
+    return found
+
+
 def epilogue_ends(nodes: list[Node]) -> dict[Node, Node]:
     """The maps at which a product's epilogue can end, each with that product: all of its uses lead through them."""
     places = {node: place for place, node in enumerate(nodes)}

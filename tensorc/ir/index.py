@@ -191,6 +191,14 @@ def stride(x: Expr, var: Expr) -> int | None:
     return None if any(var in atom.free and atom is not var for atom in parts) else parts.get(var, 0)
 
 
+def repeats(x: Expr, var: Expr) -> int:
+    """2, 4 or 8 if so many values of `var` in a row share `x`, which then grows by one. Otherwise 1."""
+    (atom, factor), *others = [term for term in terms(x)[0].items() if var in term[0].free] or [(x, 0)]
+    if others or factor != 1 or atom.op != "div" or atom.attr not in (2, 4, 8) or stride(atom.args[0], var) != 1:
+        return 1
+    return int(atom.attr) if in_vectors(x, var, atom.attr)[0] == 0 else 1
+
+
 def in_vectors(x: Expr, var: Expr, lanes: int) -> tuple[int | None, bool]:
     """With `var` cut into vectors of `lanes`: the stride of `x` in one, and whether `lanes` divides its start."""
     lane, vector = variable("#lane", INDEX, lanes), variable("#vector", INDEX, -(-extent(var) // lanes))

@@ -411,8 +411,11 @@ def rewritten(
 
 
 def runs_along(value: Value, var: Expr) -> bool:
-    """Whether `value` reads adjacent elements of some array as `var` steps."""
-    return any(x.op == "load" and index.in_vectors(x.args[0], var, 2)[0] in (1, -1) for x in walk(value))
+    """Whether `value` reads adjacent elements as `var` steps, of one of the arrays that it reads most of."""
+    places = [x.args[0] for x in walk(value) if x.op == "load"]
+    most = max((trips(at.free) for at in places), default=0)
+    places = [at for at in places if trips(at.free) == most]
+    return any(index.in_vectors(at, var, 2)[0] in (1, -1) or index.repeats(at, var) > 1 for at in places)
 
 
 def can_chain(kernel: Kernel, device: DeviceCapabilities) -> bool:

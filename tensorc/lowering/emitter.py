@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..ir import index
 from ..ir.dtypes import INDEX, DType, bool_, float32, int32, int64
 from ..ir.nest import SMALL, Array, Combiner, Kernel, Store, results
-from ..ir.scalar import TRUE, Expr, constant, make, raw, rebuild, select, variable
+from ..ir.scalar import TRUE, Expr, Role, constant, make, raw, rebuild, select, variable
 from ..ir.statements import BLOCK, SHORT_STEPS, Declare, Procedure, Scope, Statement
 from ..ir.walk import walk
 from .builder import Builder
@@ -231,6 +231,9 @@ class Emitter(Builder):
         args = tuple(self._known(arg) for arg in x.args)
         if x.op == "affine":
             return self._affine(x)
+        is_swept = x.op == "mod" and x.args[0].role is Role.SWEEP and self._vector and x.args[0] is self._vector[0]
+        if is_swept and self.lane is not None and index.extent(self.lane) % x.attr == 0 and not self.serves_any_length:
+            args = (self.lane,)  # the remainders are the same in every vector
         if x.op == "mod" and x.args[0].bounds[1] < 2 * x.attr:  # as in a roll
             size = self.sizes.number("size", x.attr)
             return select(args[0] < size, args[0], args[0] - size)
@@ -268,6 +271,8 @@ class Emitter(Builder):
         if self._vector is None or self.lane is None:
             return value
         (var, start), is_plain = self._vector, index.stride(at, self._vector[0]) is not None
+        if 1 < (repeats := index.repeats(at, var)) < index.extent(self.lane) and not self.serves_any_length:
+            return self.value(*index.substitute([at], {var: start})) + self.lane // repeats
         step = index.stride(at, var) if is_plain else index.in_vectors(at, var, index.extent(self.lane))[0]
         is_short = step in SHORT_STEPS and not self.serves_any_length
         if step is None or not (is_short if is_plain else abs(step) <= 1):

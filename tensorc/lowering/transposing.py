@@ -19,7 +19,8 @@ from .emitter import Emitter
 
 def turns(at: Expr, across: Expr, along: Expr) -> bool:
     """Whether an access is worth transposing."""
-    return index.stride(at, along) == 1 and across in at.free and index.stride(at, across) not in (1, -1)
+    is_adjacent = index.stride(at, along) == 1 or index.repeats(at, along) > 1
+    return is_adjacent and across in at.free and index.stride(at, across) not in (1, -1)
 
 
 class Squares:

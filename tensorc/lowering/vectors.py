@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..ir import index
+from ..ir.dtypes import INDEX
 from ..ir.nest import Array, Kernel, Store, is_direct, load, trips
-from ..ir.scalar import TRUE, Expr
+from ..ir.scalar import TRUE, Expr, variable
 from ..ir.statements import Copy
 from .emitter import Emitter
 from .hoisting import Coarse
@@ -39,9 +40,24 @@ def is_wide(at: Expr, along: Expr, lanes: int) -> bool:
     return lanes == 1 or index.in_vectors(at, along, lanes) == (1, True)
 
 
+def sharers(at: Expr, along: Expr, lanes: int) -> int:
+    """How many neighbours in a vector read each element, if all that it reads is an aligned run of memory. Else 1."""
+    if index.stride(at, along) is not None:
+        return 1
+    if index.in_vectors(at, along, lanes)[0] == 0:
+        return lanes
+    count = index.repeats(at, along)
+    if count == 1 or lanes % count:
+        return 1
+    (each,) = index.substitute(
+        [at], {along: (run := variable("#run", INDEX, -(-index.extent(along) // count))) * count}
+    )
+    return count if is_wide(each, run, lanes // count) else 1
+
+
 def widest_vector(accesses: list[Expr], along: Expr, most: int) -> int:
     """The most lanes, up to `most`, at which these positions all move as whole vectors."""
-    while not all(is_wide(at, along, most) for at in accesses if along in at.free):
+    while not all(is_wide(at, along, most) or sharers(at, along, most) > 1 for at in accesses if along in at.free):
         most //= 2
     return most
 
@@ -98,14 +114,28 @@ class Vectors:
         direct = [x for x in exprs if x.op == "load" and along in x.free and is_direct(x.args[0], x.args[1], along)]
         is_crowded = has_rows or (turns > 1 and any(x.args[0].free != {along} for x in direct))
         for array, at, guard in dict.fromkeys((x.attr[0], x.args[0], x.args[1]) for x in direct):
+            shared = self._sharers(at, guard)
             has_room = (len(self._loads) + 1) * lanes * steps <= _MOST_PRELOADED
             if steps * lanes > _MOST_SHARED and at.free == {along} and is_crowded:
                 self._late |= {(array, at, guard): None} if self._moves_whole(array, at) else {}
-            elif has_room and (steps > 1 or early or has_scans or self._moves_whole(array, at)):
-                self._loads[array, at, guard] = out.array(f"{array.name}_loaded", array.dtype, turns * steps * lanes)
+            elif has_room and (steps > 1 or early or has_scans or self._moves_whole(array, at) or shared > 1):
+                size = turns * steps * lanes // shared
+                self._loads[array, at, guard] = out.array(f"{array.name}_loaded", array.dtype, size)
 
     def _first_slot(self, step: Step) -> Expr:
         return (self.turn * self.steps + step.number) * self.lanes
+
+    def _slot(self, first: Expr, lane: Expr, sharers: int) -> Expr:
+        """Of a lane's element, where each is kept once for so many neighbours."""
+        if sharers == 1:
+            return first + lane
+        parts, offset = index.terms(first)
+        start = index.combine([(atom, c // sharers) for atom, c in parts.items()], offset // sharers)
+        return start if sharers == self.lanes or lane is index.ZERO else start + lane // sharers
+
+    def _sharers(self, at: Expr, guard: Expr) -> int:
+        is_plain = self.skew is index.ZERO and guard is TRUE and not self.out.serves_any_length
+        return sharers(at, self.along, self.lanes) if is_plain else 1
 
     def _moves_whole(self, array: Array, at: Expr) -> bool:
         if self.skew is not index.ZERO and index.stride(at, self.along) != 1:
@@ -135,8 +165,9 @@ class Vectors:
         with self._lane(step) as lane:
             if coarse and runs:
                 coarse.recall(self.out, runs.get(lane >> coarse.run // 2), lane & coarse.run - 1)
-            for loads, slot in ((self._loads, self._first_slot(step) + lane), (late, lane)):
+            for loads, first in ((self._loads, self._first_slot(step)), (late, index.ZERO)):
                 for (array, at, guard), loaded in loads.items():
+                    slot = self._slot(first, lane, self._sharers(at, guard))
                     for part in range(array.dtype.parts):
                         self.out.known[load(array, at, part, guard)] = load(loaded, slot, part)
             yield lane
@@ -166,16 +197,18 @@ class Vectors:
         out = self.out
         for (array, at, guard), loaded in loads.items():
             narrow: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
-            if self._moves_whole(array, at):
+            shared = self._sharers(at, guard)
+            if self._moves_whole(array, at) or shared > 1:
                 whole = self._is_whole(step, guard)
                 with out.when(whole):
-                    out.add(Copy(loaded, first, array, self._at_lane(at, step, 0), self.lanes))
+                    start = self._slot(first, index.ZERO, shared)
+                    out.add(Copy(loaded, start, array, self._at_lane(at, step, 0), self.lanes // shared))
                 if whole is TRUE:
                     continue
                 narrow = out.otherwise()
             with narrow, self._lane(step) as lane:
                 parts = [out.read(load(array, at, part, guard)) for part in range(array.dtype.parts)]
-                out.add(Store(loaded, first + lane, tuple(parts)))
+                out.add(Store(loaded, self._slot(first, lane, shared), tuple(parts)))
 
     def run(
         self,

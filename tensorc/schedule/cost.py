@@ -65,7 +65,7 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
     copied = {(x.attr[0], x.args[0]) for x in packable(kernel)} if schedule.packed else ()
     for array, at in kernel.accesses:
         count = trips(at.free)
-        steps = [index.stride(at, var) for var in along & at.free]
+        steps = [index.stride(at, var) for var in along & at.free if not _is_shared(at, var)]
         in_squares = not device.gpu and schedule.across and schedule.unroll == 1
         if (array, at) in copied:
             issued += count * 3 * device.vector_bytes / 4 / schedule.lanes
@@ -90,6 +90,11 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
         strips = math.ceil(kernel.rows / (schedule.lanes if schedule.across else 1))
         busy = min(math.ceil(elements / (schedule.grain or elements)) / device.units, strips / _USUAL_CORES, 1)
     return max((traffic / device.bandwidth + 2 * issued / device.flops) / busy, _LEAST_SECONDS)
+
+
+def _is_shared(at: Expr, var: Expr) -> bool:
+    """Whether neighbours read one element, and then the next: packed numbers, or the scale of a group of them."""
+    return index.repeats(at, var) > 1 or (index.stride(at, var) is None and index.in_vectors(at, var, 16)[0] == 0)
 
 
 def fills(blocks: int, device: DeviceCapabilities) -> bool:

@@ -16,16 +16,19 @@ from .multiplier import Multiplier
 
 
 def _lies_along(value: Value, var: Expr, other: Expr) -> bool:
-    """Whether an operand is stored along `var` and not along `other`, with plain strides in both."""
-    steps = [index.stride(x.args[0], each) for x in walk(value) if x.op == "load" for each in (var, other)]
-    return None not in steps and runs_along(value, var) and not runs_along(value, other)
+    """Whether an operand is stored along `var` and not along `other`, with plain strides or repeats in both."""
+    steps = [(x.args[0], each) for x in walk(value) if x.op == "load" for each in (var, other)]
+    is_plain = all(index.stride(*step) is not None or index.in_vectors(*step, 2)[0] == 0 for step in steps)
+    return is_plain and runs_along(value, var) and not runs_along(value, other)
 
 
 class SimdMultiplier(Multiplier):
     def _make_room(self) -> None:
         self.pitch = self.depth + 16
         """From one packed row of `a` to the next: more than a k-tile, for a last vector and to spread cache sets."""
-        self.by_columns = self.lanes > 1 and _lies_along(self.product.a, self.product.m, self.product.k)
+        m, divisions = self.product.m, (x for x in walk(self.product.a) if x.op in ("div", "mod"))
+        is_even = not any(m in x.free for x in divisions)  # a group of rows may start anywhere in a vector
+        self.by_columns = self.lanes > 1 and is_even and _lies_along(self.product.a, m, self.product.k)
         """Whether `a` is transposed. The whole tile's rows are then packed at once, each group as k runs of rows."""
         self.a_start = index.ZERO
         self.packed_a = self._planes("packed_a", (self.tile_m if self.by_columns else self.rows) * self.pitch)
