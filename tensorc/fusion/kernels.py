@@ -16,9 +16,9 @@ from ..ir.index import Index
 from ..ir.nest import FAULT, Array, Kernel, Once, Stage, Store, Sweep, is_dot, is_staged, load
 from ..ir.ops import OPS
 from ..ir.partition import Group, Root, split_point, variables
-from ..ir.scalar import Expr, Role, make, select, variable
+from ..ir.scalar import Expr, Role, make, rebuild, select, variable
 from ..ir.walk import transform, walk
-from .inline import Inliner, sweep_position
+from .inline import Inliner, dot, sweep_position
 from .online import with_online_folds
 
 
@@ -51,7 +51,7 @@ def build_kernel(group: Group) -> tuple[Kernel, Binding]:
         axes, values = _simplest_axes(exprs, addresses, axes, "i" if group.rows is None else "row")
     arrays = _named_by_role(list(inliner.arrays.values()), dots[0].attr.operands(dots[0].args) if dots else ())
     renamed = _rename_arrays(index.substitute(exprs, values), arrays)
-    done = dict(zip(exprs, with_online_folds(renamed) if dots and group.rows is not None else renamed))
+    done = dict(zip(exprs, with_online_folds(_with_alike_dots(renamed)) if dots and group.rows is not None else renamed))
     stores = [
         Store(store.array, done[store.at], tuple(done[x] for x in store.value), done[store.guard]) for store in stores
     ]
@@ -71,6 +71,21 @@ def build_kernel(group: Group) -> tuple[Kernel, Binding]:
     )
     origin = next((node.origin for node in (*written, *reversed(nodes)) if node.origin), None)
     return kernel, Binding(tuple(inliner.arrays), tuple(written), tuple(inliner.scalars), origin)
+
+
+def _with_alike_dots(exprs: Sequence[Expr]) -> Sequence[Expr]:
+    """A sweep's products share their tiles' layout, so those of real floats are all taken in the widest sums' dtype."""
+    dtypes = {x.attr.dtype for x in walk(exprs) if is_dot(x)}
+    if len(dtypes) == 1 or any(dtype.kind != "f" for dtype in dtypes):
+        return exprs
+    wide = max((dtype.accumulator.register for dtype in dtypes), key=lambda dtype: dtype.itemsize)
+    done: dict[Expr, Expr] = {}
+    for x in walk(exprs):
+        done[x] = rebuild(x, tuple(done[arg] for arg in x.args))
+        if x.op == "pick" and is_dot(narrow := done[x].args[0]):
+            (total,) = dot(narrow.attr.position, wide)(*(operand.cast(wide) for operand in narrow.args))
+            done[x] = total.cast(x.dtype)
+    return [done[x] for x in exprs]
 
 
 def _along(root: Root, group: Group) -> tuple[Expr, dict[Expr, Expr]]:

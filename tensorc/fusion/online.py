@@ -5,22 +5,26 @@ become exp(u - m), where m is the maximum of u, and the sum is multiplied by exp
 such term by exp(m - m'), which is the fold's `repair`, so the maximum so far can stand in for m.
 
 m is kept finite. A stretch of -inf then adds zeros, and it is the last factor that gives the plain form's NaN.
+
+Other terms are divided by the largest of them so far, in the same way, since without their factor they could overflow
+or underflow.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from .. import mathlib
 from ..ir import index
-from ..ir.dtypes import DType, bool_
+from ..ir.dtypes import DType
 from ..ir.index import Index
 from ..ir.nest import Combiner, Fold, is_dot, is_staged
-from ..ir.scalar import FALSE, TRUE, Expr, rebuild, routine, select, variable
+from ..ir.scalar import TRUE, Expr, rebuild, routine, select, variable
 from ..ir.walk import walk
 from ..mathlib.recognition import is_operation, scaled, unrounded
 from .inline import sweep_position
@@ -87,6 +91,8 @@ def _online(fold: Expr, extremes: Sequence[Expr]) -> Expr | None:
         return None
     args, (side,) = list(fold.args), sides
     found = _Factoring(fold.attr.position, extremes).factor(args[side])
+    if found is not None and found.repair is None:
+        found = _Factoring(fold.attr.position, extremes, normalises=True).factor(args[side])
     if found is None:
         return None
     args[side] = found.rest
@@ -99,12 +105,24 @@ def _online(fold: Expr, extremes: Sequence[Expr]) -> Expr | None:
     return select(_anywhere(found.kept, fold.attr.position), _times(total, found.scale), total)
 
 
+def _folded(name: str, combine: Callable[[Expr, Expr], Expr], x: Expr, position: Expr) -> Expr:
+    """Along the row, from zero."""
+    along, (a, b) = sweep_position(index.extent(position)), (variable(name, x.dtype) for name in ("#a", "#b"))
+    fold = Fold(name, along, Combiner((a, b), (combine(a, b),)), commutative=True)
+    return fold(*index.substitute([x], {position: along}), x.lift(0))[0]
+
+
 def _anywhere(condition: Expr, position: Expr) -> Expr:
-    if position not in condition.free:
-        return condition
-    along, (a, b) = sweep_position(index.extent(position)), (variable(name, bool_) for name in ("#a", "#b"))
-    fold = Fold("any", along, Combiner((a, b), (a | b,)), commutative=True)
-    return fold(*index.substitute([condition], {position: along}), FALSE)[0]
+    return _folded("any", operator.or_, condition, position) if position in condition.free else condition
+
+
+def _larger_magnitude(a: Expr, b: Expr) -> Expr:
+    return mathlib.apply("maximum", [(abs(a),), (abs(b),)], a.dtype, a.dtype)[0]
+
+
+def _repair(dtype: DType, factor: Callable[[Expr, Expr], Expr]) -> Combiner:
+    old, new = (variable(name, dtype) for name in ("#old", "#new"))
+    return Combiner((old, new), (factor(old, new),))
 
 
 def _is_bounded(x: Expr) -> bool:
@@ -131,9 +149,16 @@ def nearest_finite(x: Expr) -> Expr:
     return select(x < -highest, -highest, select(x > highest, highest, x))
 
 
+@routine
+def nearest_divisor(x: Expr) -> Expr:
+    """The nearest positive number that is normal, and has a normal reciprocal."""
+    tiny = float(np.finfo(x.dtype.dtype).tiny)
+    return select(x < tiny, tiny, select(x > 1 / tiny, 1 / tiny, x))
+
+
 class _Factoring:
-    def __init__(self, position: Expr, extremes: Sequence[Expr]) -> None:
-        self.position, self.extremes = position, extremes
+    def __init__(self, position: Expr, extremes: Sequence[Expr], normalises: bool = False) -> None:
+        self.position, self.extremes, self.normalises = position, extremes, normalises
 
     def factor(self, x: Expr) -> _Factored | None:
         if self.position not in x.free:
@@ -155,6 +180,8 @@ class _Factoring:
             or (x.op != "multiply" and (b.repair or b.kept is not TRUE))
         ):
             return None
+        if self.normalises and not (a.repair or b.repair):
+            a, b = (self._normalised(a), b) if b.rest is x.lift(1) or x.op != "multiply" else (a, self._normalised(b))
         leading = (a if a.repair else b)._replace(kept=a.kept & b.kept)
         if x.op == "multiply":
             return leading._replace(rest=_times(a.rest, b.rest), scale=_times(a.scale, b.scale))
@@ -167,24 +194,37 @@ class _Factoring:
         found = self.factor(term) if other is other.lift(0) and not _reads_folds(condition) else None
         return found and found._replace(rest=select(kept, found.rest, 0), kept=kept & found.kept)
 
+    def _normalised(self, term: _Factored) -> _Factored:
+        if self.position not in term.rest.free:
+            return term
+        leader = _folded("largest", _larger_magnitude, term.rest, self.position)
+        repair = _repair(leader.dtype, lambda old, new: nearest_divisor(old) / nearest_divisor(new))
+        unit = nearest_divisor(leader)
+        return _Factored(term.rest * (1 / unit), _times(unit, term.scale), repair, leader, term.kept)
+
     def _exponential(self, x: Expr) -> _Factored | None:
-        """For the exponential of a constant times a difference."""
-        gap, rate = unrounded(x.args[0]), 1.0
-        while (multiple := scaled(gap)) is not None:
-            gap, rate = unrounded(multiple[0]), rate * multiple[1]
-        if gap.op != "subtract" or not _is_ordinary(rate, x.dtype):
-            return None
-        (u, shift), rate = (gap.args, rate) if self.position in gap.args[0].free else (gap.args[::-1], -rate)
-        leader = next((each for each in self.extremes if self._leads(each.args[0], u, rate)), None)
-        if leader is None or self.position in shift.free or _reads_folds(u):
+        """For the exponential of `rate * u`, plus what is constant along the row. `u` must have a leader."""
+        u, rate, steps = x.args[0], 1.0, []
+        while (leader := next((each for each in self.extremes if self._leads(each.args[0], u, rate)), None)) is None:
+            u = unrounded(u)
+            sides = [side for side, arg in enumerate(u.args) if self.position in arg.free]
+            multiple = scaled(u)
+            if len(sides) != 1 or not (multiple or u.op in ("add", "subtract")):
+                return None
+            rate *= multiple[1] if multiple else -1 if u.op == "subtract" and sides[0] else 1
+            steps.append((u, sides[0]))
+            u = u.args[sides[0]]
+        if _reads_folds(u) or not _is_ordinary(rate, x.dtype):
             return None
 
         def term(u: Expr, shift: Expr) -> Expr:
             return rebuild(x, (_times(u - shift, u.lift(rate)),))
 
-        old, new = (variable(name, x.dtype) for name in ("#old", "#new"))
-        repair = Combiner((old, new), (term(nearest_finite(old), nearest_finite(new)),))
-        return _Factored(term(u, nearest_finite(leader)), term(nearest_finite(leader), shift), repair, leader)
+        largest = shift = nearest_finite(leader)
+        for step, side in reversed(steps):
+            largest = rebuild(step, (*step.args[:side], largest, *step.args[side + 1 :]))
+        repair = _repair(x.dtype, lambda old, new: term(nearest_finite(old), nearest_finite(new)))
+        return _Factored(term(u, shift), rebuild(x, (largest,)), repair, leader)
 
     def _leads(self, fold: Expr, u: Expr, rate: float) -> bool:
         """Whether it finds the `u` whose term is largest."""

@@ -93,7 +93,8 @@ class Retention:
         way = dict.fromkeys(walk(wanted))
         for node in way | dict.fromkeys(walk(young, stop=lambda x: x in way or x in seen)):
             held = seen.get(node)
-            cells = young.get(node, []) + (_holders(node, held) if held else [])
+            older = _holders(node, held) if held else []
+            cells = young.get(node, []) + older
             if held is not None and not cells and node not in wanted:
                 costs[node] = _Cost(_MOST_WORK, node.size, node.depth + 1)
                 continue
@@ -101,7 +102,7 @@ class Retention:
             if not (cells and node.args) or cost.is_traced:
                 continue
             is_state = cost.history > 0 and (4 * cost.spread >= node.size or cost.history > _LONG_HISTORY)
-            is_costly = node in way and cost.work >= _COSTLY and not (cost.is_expanded and held is None)
+            is_costly = node in way and cost.work >= _COSTLY and (bool(older) or not cost.is_expanded)
             if node in wanted or ((is_state or is_costly) and node.nbytes <= room):
                 room -= node.nbytes
                 self.kept += cells

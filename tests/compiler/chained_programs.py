@@ -42,6 +42,7 @@ def gated(xp, x, a, b):
 PROGRAMS = {
     "attention": (attention, [(2, 3, 70, 24), (2, 3, 205, 24), (2, 3, 205, 40)]),
     "causal, with a bias, and divided last": (divided_last, [(2, 128, 32)] * 3 + [(128, 128)]),
+    "scaled in float64": (lambda xp, q, k, v: softmax(xp, q @ k.mT / np.sqrt(7)) @ v, [(33, 7), (150, 7), (150, 19)]),
     "no softmax": (lambda xp, q, k, v: xp.tanh(q @ k.mT) @ v, [(33, 7), (150, 7), (150, 19)]),
     "logsumexp": (logsumexp, [(50, 300), (300, 1000)]),
     "a soft minimum down the columns": (soft_minimum, [(130, 9), (9, 37)]),

@@ -35,10 +35,25 @@ def test_they_are_one_kernel_on_every_target(target, dtype):
 
 def test_attention_takes_linear_memory_though_variables_name_its_scores():
     q = tc.asarray(np.ones((3000, 8), np.float32), device="cpu")
-    before = tc.stats().allocated_bytes
-    weights = softmax(tc, scores := q @ q.T)
-    np.testing.assert_allclose((weights @ q).numpy(), 1, rtol=1e-6)
-    assert tc.stats().allocated_bytes - before < 3 * q.nbytes < scores.nbytes
+    for _ in range(2):
+        before = tc.stats().allocated_bytes
+        weights = softmax(tc, scores := q @ q.T)
+        np.testing.assert_allclose((weights @ q).numpy(), 1, rtol=1e-6)
+        assert tc.stats().allocated_bytes - before < 3 * q.nbytes < scores.nbytes
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+def test_weights_near_the_ends_of_the_range_are_divided_in_time(device):
+    def function(xp, q, k, v, shifts):
+        weights = xp.exp(q @ k.mT / 8 + shifts)
+        return weights / weights.sum(-1, keepdims=True) @ v
+
+    q, k, v = inputs([(3, 9, 8), (1, 300, 8), (1, 300, 12)])
+    sizes, shifts = (np.float32(x)[:, None, None] for x in ([1e4, 1e-12, 1e-6], [78, -80, -92]))
+    tensors = [q, k, tc.asarray((2 + np.sin(v.numpy())) * sizes), tc.asarray(shifts)]
+    result = function(tc, *tensors)
+    assert len(tc.compile(result).kernels) == 1
+    np.testing.assert_allclose(result.numpy(), function(np, *(x.numpy() for x in tensors)), rtol=1e-5)
 
 
 def masked(mask):
