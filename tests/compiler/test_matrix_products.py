@@ -225,7 +225,7 @@ def test_no_name_in_a_template_hides_an_argument(target, n):
     signature, body = kernel.source.split(f"void {kernel.name}(")[1].split(") {", 1)
     arguments = set(re.findall(r"(\w+)\s*(?:,|$)", signature))
     declared = re.findall(r"(?:\b(?:int|unsigned|float|auto|char)[&*]? |, )(\w+)(?: = |\[\d*\];|[,;] )", body)
-    assert "stride" in arguments and "top" in declared
+    assert "stride" in arguments and "thread" in declared
     assert not arguments & set(declared)
 
 
