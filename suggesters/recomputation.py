@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+from tensorc.fusion.families import Family, swept_families
 from tensorc.fusion.merging import by_rows, replacing, side_by_side
 from tensorc.fusion.one_pass import as_one_pass, objection, terms
 from tensorc.ir.graph import Node
-from tensorc.ir.partition import SHORT, Group, Partition, reduced_length
+from tensorc.ir.partition import Group, Partition
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.walk import post_order
 from tensorc.registry import Suggester, Suggestion
@@ -17,8 +18,6 @@ _EXPANSION, _LEAST_ELEMENTS = 4, 1 << 20
 """How much larger than its operands, and how large, a product must be."""
 _SHALLOW, _LARGE_BYTES = 128, 1 << 26
 """With a longer k it takes more time than it saves, which only so much memory is worth."""
-Family = frozenset[Node]
-"""Such products, and all that is made of them element for element."""
 
 
 class Recomputation(Suggester):
@@ -52,7 +51,7 @@ def _finish(partition: Partition, recomputed: Family, device: DeviceCapabilities
     done: dict[Group, list[Group]] = {}
     for group in waiting:
         nest = as_one_pass(swept := by_rows(group, recomputed), device)
-        if reason := objection(nest, device, is_optional=True) if nest else "a reader cannot take it in one pass":
+        if reason := objection(nest, device) if nest else "a reader cannot take it in one pass":
             (family,) = (x for x in _families(partition) if next(y for y in group.computed if y in recomputed) in x)
             yield Suggestion(f"a large product is stored after all: {reason}")
             yield Suggestion("store it", lambda family=family: partition.recomputing(recomputed - family))  # type: ignore[misc]
@@ -90,7 +89,7 @@ def _sharing(first: Group, second: Group, device: DeviceCapabilities) -> Group |
 
 
 def _is_expanded(node: Node) -> bool:
-    if node.kind != "contract" or node.attr or node.size < _LEAST_ELEMENTS:
+    if node.attr or node.size < _LEAST_ELEMENTS:
         return False
     is_cheap = node.args[0].shape[2] <= _SHALLOW and node.size >= _EXPANSION * sum(x.size for x in node.args)
     return is_cheap or (node.nbytes >= _LARGE_BYTES and node.size > sum(x.size for x in node.args))
@@ -98,25 +97,10 @@ def _is_expanded(node: Node) -> bool:
 
 def _families(partition: Partition) -> list[Family]:
     """Those that several reductions and products read, and nothing else."""
-    members: dict[Node, set[Node]] = {}
-    readers: dict[Node, list[Node]] = {}
-    for node in partition.nodes():
-        parents = [x for x in node.args if x in members]
-        if parents and node.kind in ("map", "view") and node.op != "materialise" and node.size == parents[0].size:
-            family = {node}.union(*(members[x] for x in parents))
-            members |= dict.fromkeys(family, family)
-        elif not parents and _is_expanded(node):
-            members[node] = {node}
-        else:
-            for parent in parents:
-                readers.setdefault(parent, []).append(node)
-    kept = {*partition.graph.outputs, *partition.stored}
-    families = dict.fromkeys(frozenset(family) for family in members.values() if kept.isdisjoint(family))
-    return [x for x in families if _suits(x, {reader for node in x for reader in readers.get(node, ())})]
+    found = swept_families(partition.nodes(), _is_expanded, {*partition.graph.outputs, *partition.stored})
+    return [family for family, readers in found.items() if len(readers) > 1 and not _is_tested(family)]
 
 
-def _suits(family: Family, readers: set[Node]) -> bool:
+def _is_tested(family: Family) -> bool:
     """A test for equality, as in the gradient of a maximum, needs the very bits that were reduced."""
-    is_tested = any(x.op in ("equal", "not_equal") and all(y.kind != "constant" for y in x.args) for x in family)
-    sweeps = (x.kind == "contract" or (x.kind == "reduce" and reduced_length(x) > SHORT) for x in readers)
-    return len(readers) > 1 and all(sweeps) and not is_tested
+    return any(x.op in ("equal", "not_equal") and all(y.kind != "constant" for y in x.args) for x in family)

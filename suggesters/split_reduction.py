@@ -5,20 +5,28 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from tensorc.fusion.families import swept_families, swept_length
+from tensorc.fusion.merging import replacing
+from tensorc.fusion.one_pass import as_one_pass, terms
 from tensorc.ir import graph, index, views
 from tensorc.ir.builders import is_reshape
 from tensorc.ir.graph import Graph, Node
-from tensorc.ir.partition import reduced_length
+from tensorc.ir.nest import trips
+from tensorc.ir.partition import Partition, reduced_length
 from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.ir.tiles import Tiled
 from tensorc.ir.walk import walk
 from tensorc.registry import Suggester, Suggestion
-from tensorc.schedule.cost import LONG_ROW, fills, part_length, parts_to_fill
+from tensorc.schedule.cost import LONG_ROW, part_length, parts_to_fill
 
 _LONG_PRODUCT = 1 << 15
 _BEYOND_CACHE = 1 << 22
 _FEW_COLUMNS, _LINES = 32, 64
+_BLOCK_ROWS, _BLOCKS_A_UNIT, _USUAL_CORES = 32, 4, 4
+_SHORTEST_PART, _MOST_PARTS = 256, 128
+_NOTICEABLE_SECONDS = 1e-4
 
 
 class SplitReduction(Suggester):
@@ -26,21 +34,30 @@ class SplitReduction(Suggester):
 
     Each part is a run of the row, or if the reduction commutes, may be every so many of its terms. The partial results
     are combined in order, so the result does not depend on timing. The number of parts follows from the shapes and the
-    kind of device, never from the number of threads.
+    kind of device, never from the number of threads. Reductions that take a product's tiles are split once they are
+    fused, all of them together.
     """
 
     name = "split_reduction"
-    phase = "optimise"
+    phase = ("optimise", "fuse")
     order = 60
     trusted = True
 
-    def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
+    def suggest(self, subject: Graph | Partition, target: Target) -> Iterator[Suggestion]:
         device = target.capabilities
+        if isinstance(subject, Partition):
+            yield from _split_sweeps(subject, device)
+            return
+        fused = _in_tiles(subject) if target.scope == "device" else set()
+
+        def rewrite(rule: Callable[[Node], Node | None]) -> Callable[[], Graph]:
+            return functools.partial(subject.rewrite, rule, fused)
+
         split_rows = functools.partial(_split_rows, device, _last_passes(subject))
         if not device.gpu:
-            yield Suggestion("reduce a few long columns as many", lambda: subject.rewrite(_side_by_side))
-        yield Suggestion("reduce long rows in parts", lambda: subject.rewrite(split_rows))
-        yield Suggestion("split the k of long products", lambda: subject.rewrite(functools.partial(_split_k, device)))
+            yield Suggestion("reduce a few long columns as many", rewrite(_side_by_side))
+        yield Suggestion("reduce long rows in parts", rewrite(split_rows))
+        yield Suggestion("split the k of long products", rewrite(functools.partial(_split_k, device)))
 
 
 def _last_passes(subject: Graph) -> set[Node]:
@@ -148,7 +165,7 @@ def _split_k(device: DeviceCapabilities, node: Node) -> Node | None:
     tiles = batch * math.ceil(m / 128) * math.ceil(n / 128)
     # Enough parts to fill the device and keep each sum short, while their results stay smaller than the operands.
     parts = min(max(device.units * 2 // tiles, k // 1024), k // 256, (m + n) * k // (8 * m * n))
-    if k < _LONG_PRODUCT or parts < 8 or _follows_product(node, device):
+    if k < _LONG_PRODUCT or parts < 8:
         return None
     part = part_length(k, parts, 8)
     parts = math.ceil(k / part)
@@ -159,10 +176,36 @@ def _split_k(device: DeviceCapabilities, node: Node) -> Node | None:
     return graph.reduce_with("add", "sum", views.reshape(graph.contract(a, b), (parts, *node.shape)), (0,), 0)
 
 
-def _follows_product(node: Node, device: DeviceCapabilities) -> bool:
-    """Whether an operand is made of another product's elements, in rows enough that the two are better fused."""
-    batch, m, n = node.shape
-    operand = node.args[m < n]
-    sources = walk([operand], stop=lambda x: x.kind not in ("map", "view") or x.size != operand.size)
-    has_rows = fills(batch * max(m, n) // 8, device)
-    return has_rows and any(x.kind == "contract" and x.size == operand.size for x in sources)
+def _in_tiles(subject: Graph) -> set[Node]:
+    """The reductions and products that will take a product's tiles in one pass: one alone, or online ones."""
+    found: set[Node] = set()
+    for family, readers in swept_families(subject.nodes(), lambda x: not x.attr, subject.outputs).items():
+        sides = {side for x in family if x.kind == "contract" for side in x.shape[1:]}
+        lengths = set(map(swept_length, readers))
+        is_online = any(x.op in ("exp", "divide") for x in family)
+        if len(lengths) == 1 and lengths <= sides and (len(readers) == 1 or is_online):
+            found.update(readers)
+    return found
+
+
+def _split_sweeps(partition: Partition, device: DeviceCapabilities) -> Iterator[Suggestion]:
+    for group in partition.groups or ():
+        is_swept = group.rows and not group.recomputes and any(x.kind == "contract" for x in group.computed)
+        if not is_swept or group.part_length or trips(group.rows or ()) > _BLOCK_ROWS * device.units:
+            continue
+        nest = as_one_pass(group, device)
+        if nest and (parts := _parts_of_sweep(nest, device)) > 1:
+            split = dataclasses.replace(group, part_length=part_length(index.extent(nest.n), parts, 64))
+            description = f"sweep {trips(group.rows or ())} rows of {index.extent(nest.n)} in parts"
+            yield Suggestion(description, functools.partial(replacing, partition, {split: [group]}))
+
+
+def _parts_of_sweep(nest: Tiled, device: DeviceCapabilities) -> int:
+    """A sweep stays one kernel unless it leaves most of the device idle for a noticeable time."""
+    batch, m, n, _ = nest.products[0].shape
+    height, units = (_BLOCK_ROWS, device.units) if device.gpu else (_BLOCK_ROWS // 2, _USUAL_CORES)
+    blocks = batch * math.ceil(m / height)
+    seconds = 2 * terms(nest) * max(height / m, 1) / device.flops * units / blocks
+    if blocks > units / 4 or seconds < _NOTICEABLE_SECONDS:
+        return 1
+    return min(math.ceil(_BLOCKS_A_UNIT * units / blocks), n // _SHORTEST_PART, _MOST_PARTS)

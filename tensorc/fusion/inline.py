@@ -72,7 +72,7 @@ def dot(position: Expr, dtype: DType) -> Dot:
     return Dot("dot", position, add, commutative=True, dtype=dtype, multiply=multiply)
 
 
-def _product_heights(group: Group) -> dict[Node, int]:
+def product_heights(group: Group) -> dict[Node, int]:
     """How many of the group's products lead to each of its nodes, one after another."""
     heights: dict[Node, int] = {}
     if any(node.kind == "contract" for node in group.computed):
@@ -102,7 +102,7 @@ class Inliner:
         self.group = group
         self.arrays: dict[Node, Array] = {}
         self.scalars: dict[Node, Value] = {}
-        self._heights = _product_heights(group)
+        self._heights = product_heights(group)
         self._values: dict[Request, Value] = {}
         self._depths: dict[Expr, int] = {}
         """How many serial folds lie around the terms that each position counts."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from .. import mathlib
@@ -21,6 +21,8 @@ from ..ir.walk import transform, walk
 from .inline import Inliner, dot, sweep_position
 from .online import with_online_folds
 
+_MOST_BUILT = 256
+
 
 class Binding(NamedTuple):
     """Which nodes a kernel's arguments hold. A last array that has no node is the fault flag."""
@@ -31,7 +33,45 @@ class Binding(NamedTuple):
     origin: Origin | None
 
 
+class _Structure:
+    """A group up to which nodes it has: all that its kernel depends on. The layers of a network have the same ones."""
+
+    def __init__(self, group: Group) -> None:
+        own = dict.fromkeys([*group.computed, *(root.node for root in group.roots)])
+        self.nodes = list(dict.fromkeys([*own, *(x.source for x in group.roots), *(y for x in own for y in x.args)]))
+        self.places = {node: place for place, node in enumerate(self.nodes)}
+        place = self.places.get
+        self.key = (
+            tuple((x.kind == "scalar", x.shape, x.dtype) for x in self.nodes),
+            tuple((x.kind, x.attr, x in group.computed, *map(place, x.args)) for x in own),
+            tuple((place(x.node), x.at, place(x.source), x.source_at, x.scatters) for x in group.roots),
+            (tuple(group.axes), group.rows, group.product and place(group.product), group.closed),
+        )
+
+
+_built: dict[Hashable, tuple[Kernel, list[list[int]]]] = {}
+"""For each structure, its kernel and the places of that kernel's arguments among its nodes."""
+
+
 def build_kernel(group: Group) -> tuple[Kernel, Binding]:
+    structure = _Structure(group)
+    if (found := _built.get(structure.key)) is None:
+        if len(_built) >= _MOST_BUILT:
+            _built.clear()
+        kernel, *arguments = _build(group)
+        found = _built[structure.key] = kernel, [[structure.places[x] for x in nodes] for nodes in arguments]
+    reads, writes, scalars = (tuple(structure.nodes[place] for place in places) for places in found[1])
+    origin = next((node.origin for node in (*writes, *reversed(_operations(group))) if node.origin), None)
+    return found[0], Binding(reads, writes, scalars, origin)
+
+
+def _operations(group: Group) -> list[Node]:
+    nodes = [node for node in reversed(group.computed) if node.kind not in ("constant", "iota", "view", "pick")]
+    return nodes + [root.node for root in group.roots if root.scatters]
+
+
+def _build(group: Group) -> tuple[Kernel, Iterable[Node], Iterable[Node], Iterable[Node]]:
+    """The kernel, and the nodes that it reads, writes and takes as scalars."""
     inliner = Inliner(group)
     written = list(dict.fromkeys(root.node for root in group.roots))
     outputs = {
@@ -51,14 +91,15 @@ def build_kernel(group: Group) -> tuple[Kernel, Binding]:
         axes, values = _simplest_axes(exprs, addresses, axes, "i" if group.rows is None else "row")
     arrays = _named_by_role(list(inliner.arrays.values()), dots[0].attr.operands(dots[0].args) if dots else ())
     renamed = _rename_arrays(index.substitute(exprs, values), arrays)
-    done = dict(zip(exprs, with_online_folds(_with_alike_dots(renamed)) if dots and group.rows is not None else renamed))
+    done = dict(
+        zip(exprs, with_online_folds(_with_alike_dots(renamed)) if dots and group.rows is not None else renamed)
+    )
     stores = [
         Store(store.array, done[store.at], tuple(done[x] for x in store.value), done[store.guard]) for store in stores
     ]
 
-    nodes = [node for node in reversed(group.computed) if node.kind not in ("constant", "iota", "view", "pick")]
-    nodes += [root.node for root in group.roots if root.scatters]
-    stages = _stages(stores, [_along(root, group)[0] for root in group.roots])
+    nodes = _operations(group)
+    stages = in_stages(stores, [_along(root, group)[0] for root in group.roots])
     fault = [FAULT] if any(x.op == "check" for x in walk(done.values())) else []
     kernel = Kernel(
         name=_name(nodes, stages),
@@ -69,8 +110,7 @@ def build_kernel(group: Group) -> tuple[Kernel, Binding]:
         stages=stages,
         in_order=any(root.scatters and not root.node.attr.unique for root in group.roots),
     )
-    origin = next((node.origin for node in (*written, *reversed(nodes)) if node.origin), None)
-    return kernel, Binding(tuple(inliner.arrays), tuple(written), tuple(inliner.scalars), origin)
+    return kernel, inliner.arrays, written, inliner.scalars
 
 
 def _with_alike_dots(exprs: Sequence[Expr]) -> Sequence[Expr]:
@@ -179,7 +219,7 @@ def _rename_arrays(exprs: Index, arrays: dict[Array, Array]) -> Index:
     return tuple(done[x] for x in exprs)
 
 
-def _stages(stores: list[Store], positions: list[Expr]) -> tuple[Stage, ...]:
+def in_stages(stores: list[Store], positions: list[Expr]) -> tuple[Stage, ...]:
     """Put each scan, fold and store in the first sweep over its positions that comes after all that it needs."""
     sweeps: list[Sweep] = []
     ready: dict[Expr, int] = {}

@@ -17,6 +17,7 @@ from .text import counted, printable
 _ALWAYS_STORED = {
     "loop": "it is a loop's state",
     "scatter": "a scatter writes in place",
+    "partial": "its rows are so few that each is swept in parts",
     "concat": "it has too many pieces to choose among for each element",
 }
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from . import graph, index, views
-from .dtypes import int64
+from .dtypes import bool_, int64
 from .graph import Node
 from .index import Shape
 from .walk import walk
@@ -100,6 +100,18 @@ def checks_indices(roots: Sequence[Node]) -> bool:
 def materialised(node: Node) -> Node:
     """A copy that is always stored."""
     return graph.elementwise("materialise", node, dtype=node.dtype)
+
+
+def token(nodes: Sequence[Node | None]) -> Node:
+    """A stored bool that cannot be had before these are."""
+    computed = [x for x in nodes if x is not None and x.size and x.kind != "constant"]
+    corners = [graph.cast(graph.view(x, (index.ZERO,) * len(x.shape), ()), bool_) for x in computed]
+    return materialised(any_of(*corners)) if corners else graph.constant(False, bool_)
+
+
+def after(token: Node, x: Node) -> Node:
+    """A single number is not worth computing again, and may have to stay what it is, as the count of a loop."""
+    return graph.elementwise("after", token, x) if x.shape and x.size and x.kind != "constant" else x
 
 
 def row_at(x: Node, position: Node) -> Node:

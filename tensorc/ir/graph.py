@@ -29,7 +29,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -259,12 +259,12 @@ class Graph:
         """Every node, arguments first."""
         return walk(self.outputs)
 
-    def rewrite(self, rule: Callable[[Node], Node | None]) -> Graph:
+    def rewrite(self, rule: Callable[[Node], Node | None], spared: Container[Node] = ()) -> Graph:
         """The graph with `rule(node)` in the place of each node that it accepts, from the inputs up."""
 
         def visit(node: Node, args: tuple[Node, ...]) -> Node:
-            node = rebuild(node, args)
-            replacement = rule(node) or node
+            is_spared, node = node in spared, rebuild(node, args)
+            replacement = node if is_spared else rule(node) or node
             replacement.origin = replacement.origin or node.origin
             return replacement
 

@@ -167,7 +167,8 @@ def within(index: Sequence[Expr], shape: Shape) -> Expr:
     """Whether `index` lies inside `shape`: TRUE itself where the bounds prove it."""
     inside = TRUE
     for x, size in zip(index, shape):
-        inside = inside & (x >= 0) & (x < size)
+        if x.dtype is not INDEX or x.bounds[0] < 0 or x.bounds[1] >= size:
+            inside = inside & (x >= 0) & (x < size)
     return inside
 
 

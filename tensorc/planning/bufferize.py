@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..fusion.kernels import Binding, build_kernel
+from ..fusion.splitting import in_parts
 from ..ir import graph as graphs
 from ..ir.builders import beneath_reshapes
 from ..ir.graph import Node
 from ..ir.nest import Kernel
 from ..ir.partition import Group
+from ..ir.tiles import has_tiles
 from ..ir.walk import post_order
 
 
@@ -23,6 +25,7 @@ class Dispatch(NamedTuple):
     loop: Node | None = None
     donations: tuple[tuple[Node, Node], ...] = ()
     """Each is a node that it reads only to copy it, and the copy. If nothing later reads the first, they can be one."""
+    part_length: int | None = None
 
     @classmethod
     def of_loop(cls, node: Node) -> Dispatch:
@@ -37,7 +40,17 @@ def kernel_dispatch(group: Group) -> Dispatch:
     root = group.roots[0]
     is_target = len(group.roots) == 1 and root.node.kind == "scatter" and not root.scatters
     is_copy = is_target and binding.reads == (beneath_reshapes(root.source),)
-    return Dispatch(kernel, binding, donations=((binding.reads[0], root.node),) if is_copy else ())
+    return Dispatch(
+        kernel, binding, donations=((binding.reads[0], root.node),) if is_copy else (), part_length=group.part_length
+    )
+
+
+def in_launches(dispatch: Dispatch) -> list[Dispatch]:
+    """Two, if its sweep is split."""
+    kernel, length = dispatch.kernel, dispatch.part_length
+    if kernel is None or length is None or not has_tiles(kernel):
+        return [dispatch]
+    return [Dispatch(*each) for each in in_parts(kernel, dispatch.binding, length)]
 
 
 def in_place(

@@ -13,7 +13,7 @@ from ..ir.graph import Graph, Node
 from ..ir.partition import SHORT, Partition, reduced_length
 from ..ir.target import Target
 from ..passes.manager import PassManager
-from .bufferize import Dispatch, in_place, kernel_dispatch
+from .bufferize import Dispatch, in_launches, in_place, kernel_dispatch
 from .loop_simplification import trim_loops, with_early_reads
 
 
@@ -36,7 +36,8 @@ def make_dispatches(
     def may_change(node: Node) -> bool:
         return (node.kind != "input" or node in owned) and node not in graph.outputs
 
-    return in_place(dispatches, graph.outputs, may_change)
+    ordered, results = in_place(dispatches, graph.outputs, may_change)
+    return [each for dispatch in ordered for each in in_launches(dispatch)], results
 
 
 def _require_decomposed(graph: Graph, target: Target) -> None:

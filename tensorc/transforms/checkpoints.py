@@ -6,9 +6,8 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..ir import graph, index
-from ..ir.builders import any_of, materialised
-from ..ir.dtypes import bool_
+from ..ir import graph
+from ..ir.builders import after, token
 from ..ir.graph import Node
 from ..ir.walk import walk
 from ..tensor import context
@@ -73,8 +72,8 @@ def checkpoint_cotangents(
 ) -> Cotangents:
     """The function runs again after its cotangents are known, and earlier ones after all of its own are."""
     forward: markers.Forward = node.attr
-    inputs, wanted, token = forward.split(node.args)[1], forward.split(wanted)[1], _token(cotangents)
-    late = {slot: _after(token, x) for slot, x in zip(forward.inputs, inputs)}
+    inputs, wanted, ready = forward.split(node.args)[1], forward.split(wanted)[1], token(cotangents)
+    late = {slot: after(ready, x) for slot, x in zip(forward.inputs, inputs)}
     leaves = {x: context.placeholder(x.shape, x.dtype) for x, is_wanted in zip(forward.inputs, wanted) if is_wanted}
     results = graph.replace(forward.results, late | leaves)
     pulled = backpropagate(zip(results, cotangents), list(leaves.values()), rules)
@@ -82,20 +81,8 @@ def checkpoint_cotangents(
     parts = dict(zip(parts, graph.replace(list(parts.values()), {leaves[slot]: late[slot] for slot in leaves})))
     dense = {slot: x for slot, x in parts.items() if not is_sparse(x)}
     if len(dense) > 1:
-        token = _token(list(dense.values()))
+        ready = token(list(dense.values()))
         parts |= {
-            slot: _after(token, dense[slot]) for slot, x in zip(forward.inputs, inputs) if x.args and slot in dense
+            slot: after(ready, dense[slot]) for slot, x in zip(forward.inputs, inputs) if x.args and slot in dense
         }
     return [*[None] * len(cotangents), *map(parts.get, forward.inputs)]
-
-
-def _token(nodes: Cotangents) -> Node:
-    """A stored bool that cannot be had before these are."""
-    computed = [x for x in nodes if x is not None and x.size and x.kind != "constant"]
-    corners = [graph.cast(graph.view(x, (index.ZERO,) * len(x.shape), ()), bool_) for x in computed]
-    return materialised(any_of(*corners)) if corners else graph.constant(False, bool_)
-
-
-def _after(token: Node, x: Node) -> Node:
-    """A single number is not worth computing again, and may have to stay what it is, as the count of a loop."""
-    return graph.elementwise("after", token, x) if x.shape and x.size and x.kind != "constant" else x

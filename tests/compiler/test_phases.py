@@ -49,6 +49,7 @@ PROGRAMS = {
     "resident_loops": ("opencl", lambda: normalising(blank(3, 512))),
     "split_reduction": ("cuda:sm_90", lambda: tc.sum(blank(1 << 20))),
     "split_scan": ("opencl", lambda: tc.cumulative_sum(blank(1 << 20))),
+    "strip_mining": ("cuda:sm_80", lambda: tc.tanh(blank(2048, 300) @ blank(300, 8192)) @ blank(8192, 300)),
     "tensor_core": ("cuda:sm_80", lambda: blank(256, 256, dtype=np.float16) @ blank(256, 256, dtype=np.float16)),
     "tiling": ("cuda:sm_80", lambda: blank(256, 256) @ blank(256, 256)),
     "unrolling": ("cuda:sm_90", lambda: normalising(blank(64, 4096)[:2])),

@@ -209,16 +209,10 @@ def test_what_would_take_two_passes_is_stored(function):
         np.testing.assert_allclose(result.numpy(), function(np, *(x.numpy() for x in tensors)), rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("shapes", "reason"),
-    [
-        ([(512, 64), (512, 64), (512, 1024)], "4,096 bytes of sums"),
-        ([(8, 256), (30_000, 256), (30_000, 256)], "too few"),
-    ],
-)
-def test_explain_says_why_a_product_is_stored(shapes, reason):
-    program = tc.compile(lambda *qkv: attention(tc, *qkv), *(tc.zeros(x, tc.float32) for x in shapes), target="cuda")
-    assert len(program.kernels) > 1 and reason in program.explain()
+def test_explain_says_why_a_product_is_stored():
+    tensors = (tc.zeros((512, depth), tc.float32) for depth in (64, 64, 1024))
+    program = tc.compile(lambda *qkv: attention(tc, *qkv), *tensors, target="cuda")
+    assert len(program.kernels) > 1 and "4,096 bytes of sums" in program.explain()
 
 
 @compiled

@@ -1,11 +1,14 @@
 """Gradients that multiply a large product again, and store none of it."""
 
+import math
+
 import numpy as np
 import pytest
 from chained_programs import inputs, softmax
+from plan_memory import peak_bytes
 
 import tensorc as tc
-from tensorc.suggesters import recomputation
+from tensorc.suggesters import recomputation, strip_mining
 
 LENGTH = 1100
 
@@ -78,3 +81,27 @@ def test_explain_says_why_it_is_stored_after_all():
     run = tc.grad(lambda x, w: tc.logsumexp(x @ w, 1).sum(), (0, 1))
     program = tc.compile(run, tc.zeros((8192, 768), tc.float32), tc.zeros((768, 50_304), tc.float32), target="cuda")
     assert "stored after all: each row would carry 3,072 bytes" in program.explain()
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("rows", [(101,), (5, 20)])
+def test_logits_too_wide_for_the_chip_are_taken_in_strips(device, monkeypatch, rows):
+    monkeypatch.setattr(strip_mining, "_LARGE_BYTES", 0)
+    monkeypatch.setattr(strip_mining, "most_row_bytes", lambda _: 0)
+    (x, w, bias), labels = inputs([(*rows, 8), (8, 300), (300,)]), np.arange(math.prod(rows)).reshape(rows)
+    run = tc.value_and_grad(lambda x, w, bias: tc.nn.cross_entropy(x @ w + bias, labels).sum(), (0, 1, 2))
+    loss, gradients = run(x, w, bias)
+    assert "strip_mining" in tc.compile(loss, *gradients).applied
+    tc.realize(loss, *gradients)
+    x, w, bias = (each.numpy().astype(np.float64) for each in (x.reshape(-1, 8), w, bias))
+    weights = softmax(np, x @ w + bias)
+    of_logits = weights - np.eye(*weights.shape)
+    np.testing.assert_allclose(loss.item(), -np.log(weights.diagonal()).sum(), rtol=1e-6)
+    for ours, theirs in zip(gradients, (of_logits @ w.T, x.T @ of_logits, of_logits.sum(0))):
+        np.testing.assert_allclose(ours.numpy().reshape(theirs.shape), theirs, atol=2e-5)
+
+
+def test_one_strip_of_a_vocabularys_logits_is_alive_at_a_time():
+    x, w = (tc.asarray(np.zeros(shape, np.float16), device="cpu") for shape in [(32, 512, 320), (320, 32_768)])
+    gradients = tc.grad(lambda x, w: tc.nn.cross_entropy(x @ w, np.zeros((32, 512), int)).mean(), (0, 1))(x, w)
+    assert peak_bytes(gradients, "cuda:sm_90") < 32 * 512 * 32_768 * 2 / 3

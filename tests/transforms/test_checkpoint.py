@@ -2,11 +2,9 @@
 
 import numpy as np
 import pytest
+from plan_memory import peak_bytes
 
 import tensorc as tc
-from tensorc import registry
-from tensorc.ir.graph import Graph
-from tensorc.planning.plan import make_plan
 
 RANDOM = np.random.default_rng(0)
 X, W = RANDOM.normal(size=(3, 4)), RANDOM.normal(size=(4, 4))
@@ -85,9 +83,7 @@ def test_outside_a_gradient_it_is_the_plain_function():
         tc.checkpoint(x)
 
 
-def peak_bytes(wrap):
-    """Of the values that the plan's kernels have written and later ones read."""
-
+def peak_of_layers(wrap):
     def loss(weights, x):
         for up, down in weights:
             x = wrap(lambda x, up, down: x + tc.tanh(x @ up) @ down)(x, up, down)
@@ -97,13 +93,9 @@ def peak_bytes(wrap):
         return tc.asarray(np.ones(shape, np.float32), device="cpu")
 
     value, gradients = tc.value_and_grad(loss)([(ones(16, 256), ones(256, 16)) for _ in range(6)], ones(1024, 16))
-    graph = Graph(tuple(x.node for x in (value, *(x for pair in gradients for x in pair))))
-    bindings = [x.binding for x in make_plan(graph, registry.target("c")).commands]
-    born = {node: place for place, x in enumerate(bindings) for node in x.writes}
-    last = {node: place for place, x in enumerate(bindings) for node in x.reads}
-    return max(sum(x.nbytes for x in born if born[x] <= now <= last.get(x, 0)) for now in range(len(bindings)))
+    return peak_bytes([value, *(x for pair in gradients for x in pair)], "c")
 
 
 def test_only_one_layer_holds_its_intermediates_at_a_time():
     hidden = 1024 * 256 * 4
-    assert peak_bytes(tc.checkpoint) < 4 * hidden < 6 * hidden < peak_bytes(lambda f: f)
+    assert peak_of_layers(tc.checkpoint) < 4 * hidden < 6 * hidden < peak_of_layers(lambda f: f)
