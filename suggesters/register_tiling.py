@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorc.ir import index
-from tensorc.ir.jamming import COMPONENTS, LEAST_TERMS, LONG_AXIS, jammed, written_out
+from tensorc.ir.jamming import COMPONENTS, LEAST_TERMS, LONG_AXIS, jammed, run_length, written_out
 from tensorc.ir.nest import Kernel, trips
 from tensorc.ir.partition import SHORT
 from tensorc.ir.scalar import Expr
@@ -34,7 +34,7 @@ _MOST_WORDS = 72
 """The registers that a tile may keep filled throughout a sweep."""
 _STRIP = 512
 """The rows that a CPU takes together, where they are adjacent bytes."""
-_BLOCK, _WARP = 256, 32
+_BLOCK, _WARP, _LINE_THREADS = 256, 32, 8
 
 
 class RegisterTiling(Suggester):
@@ -51,6 +51,10 @@ class RegisterTiling(Suggester):
 
     def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
         device = target.capabilities
+        if target.scope == "device" and device.gpu and (changes := _in_runs(kernel, device)):
+            description = f"{changes['registers'][1]} rows in registers, which read their narrow elements in one access"
+            yield Suggestion(description, functools.partial(kernel.scheduled, **changes), _FEWER_LOADS)
+            return
         if (registers := _tile(kernel, target)) == (1, 1):
             return
         description = f"{registers[0]} x {registers[1]} in registers"
@@ -71,6 +75,19 @@ class RegisterTiling(Suggester):
         if kernel.form in ("map", "row") and lines * columns > 1:
             yield from ({"registers": (count, columns)} for count in around(lines) if len(kernel.axes) > 1)
             yield from ({"registers": (lines, count)} for count in around(columns))
+
+
+def _in_runs(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any]:
+    """For a GPU's sums down the columns of a narrow array. A block reads a few whole lines of the cache side by side."""
+    if kernel.form != "row" or kernel.scans or kernel.in_order or len(kernel.sweeps) > 1 or kernel.sweeps[0].stores:
+        return {}
+    if kernel.length < _LONG_SWEEP or kernel.bytes < _LEAST_BYTES // 4 or (count := run_length(kernel)) == 1:
+        return {}
+    wanted = min(device.units * THREADS_TO_FILL * count / kernel.rows, kernel.length / 16)
+    team = min(power_of_two(wanted), max(min(2 * _BLOCK, device.max_threads) // _LINE_THREADS, 1))
+    threads = min(max(_BLOCK, team * _LINE_THREADS), device.max_threads)
+    shape = {"across": True, "threads": threads, "row_threads": team, "lanes": 1, "unroll": 4}
+    return shape | {"registers": (1, count), "staged": False}
 
 
 def _tile(kernel: Kernel, target: Target) -> tuple[int, int]:

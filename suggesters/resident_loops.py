@@ -26,8 +26,8 @@ from tensorc.schedule.work import work
 _MOST_WORK = {False: 1 << 20, True: 1 << 21}
 """In one step of a CPU thread, and of a GPU block. Past that, the whole device is done sooner in spite of launches."""
 _LARGE_PRODUCT, _MOST_TERMS, _FEW_ROWS = 1 << 18, 1 << 21, 8
-_SAVED_BY_TILES = 1.5
-"""Instructions, of the two that a term of a product counts for."""
+_SAVED_BY_TILES = {False: 1.5, True: 0}
+"""Instructions, of the two that a term of a product counts for. A GPU's go on reading shared memory."""
 _MOST_SCRATCH = 1 << 22
 """Elements in the largest operation of all the rows of one vector."""
 
@@ -90,7 +90,7 @@ def _objection(node: Node, device: DeviceCapabilities) -> str | None:
         if terms > _MOST_TERMS:
             return "its matrix products are large enough for the whole device"
     tiled = sum(x.size * x.args[0].shape[2] for x in products if min(x.shape[1:]) >= _FEW_ROWS)
-    step = round(work(loop.results, lambda _: 4).instructions - _SAVED_BY_TILES * tiled)
+    step = round(work(loop.results, lambda _: 4).instructions - _SAVED_BY_TILES[device.gpu] * tiled)
     if rows < device.units and step > _MOST_WORK[device.gpu] * max(rows // (8 if device.gpu else 2), 1):
         return f"about {step} instructions in one step are too many for each of {rows} rows"
     return None

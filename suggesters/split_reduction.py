@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from tensorc.fusion.families import swept_families, swept_length
 from tensorc.fusion.merging import replacing
 from tensorc.fusion.one_pass import as_one_pass, terms
+from tensorc.fusion.splitting import part_spans
 from tensorc.ir import graph, index, views
 from tensorc.ir.builders import is_reshape
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.nest import trips
 from tensorc.ir.partition import Partition, reduced_length
+from tensorc.ir.strided import copy_obstacle, is_streamed
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.tiles import Tiled
 from tensorc.ir.walk import walk
@@ -191,11 +193,11 @@ def _in_tiles(subject: Graph) -> set[Node]:
 def _split_sweeps(partition: Partition, device: DeviceCapabilities) -> Iterator[Suggestion]:
     for group in partition.groups or ():
         is_swept = group.rows and not group.recomputes and any(x.kind == "contract" for x in group.computed)
-        if not is_swept or group.part_length or trips(group.rows or ()) > _BLOCK_ROWS * device.units:
+        if not is_swept or group.parts > 1 or trips(group.rows or ()) > _BLOCK_ROWS * device.units:
             continue
         nest = as_one_pass(group, device)
         if nest and (parts := _parts_of_sweep(nest, device)) > 1:
-            split = dataclasses.replace(group, part_length=part_length(index.extent(nest.n), parts, 64))
+            split = dataclasses.replace(group, parts=parts)
             description = f"sweep {trips(group.rows or ())} rows of {index.extent(nest.n)} in parts"
             yield Suggestion(description, functools.partial(replacing, partition, {split: [group]}))
 
@@ -204,8 +206,13 @@ def _parts_of_sweep(nest: Tiled, device: DeviceCapabilities) -> int:
     """A sweep stays one kernel unless it leaves most of the device idle for a noticeable time."""
     batch, m, n, _ = nest.products[0].shape
     height, units = (_BLOCK_ROWS, device.units) if device.gpu else (_BLOCK_ROWS // 2, _USUAL_CORES)
+    offered = (x for x in device.matrix_instructions if x.needs_tensor_maps and x.dtype is nest.products[0].dtype)
+    rates, rate = [x.flops for x in offered if not copy_obstacle(nest, x)], device.flops
+    if rates and is_streamed(nest):  # only the copy engine's tall tiles keep up with a stored product
+        height, rate = 4 * height, rates[0]
     blocks = batch * math.ceil(m / height)
-    seconds = 2 * terms(nest) * max(height / m, 1) / device.flops * units / blocks
+    seconds = 2 * terms(nest) * max(height / m, 1) / rate * units / blocks
     if blocks > units / 4 or seconds < _NOTICEABLE_SECONDS:
         return 1
-    return min(math.ceil(_BLOCKS_A_UNIT * units / blocks), n // _SHORTEST_PART, _MOST_PARTS)
+    most = max(min(_BLOCKS_A_UNIT * units // blocks, n // _SHORTEST_PART, _MOST_PARTS), 1)
+    return min(range(most // 2 + 1, most + 1), key=lambda parts: math.ceil(part_spans(n, parts)[1] / 128))

@@ -13,7 +13,7 @@ from tensorc.ir.graph import Graph, Node
 from tensorc.ir.instructions import WARP, MatrixInstruction
 from tensorc.ir.nest import Array, Kernel
 from tensorc.ir.partition import product_axes
-from tensorc.ir.strided import copy_obstacle, ring_bytes, strided_at, strided_operands
+from tensorc.ir.strided import copy_obstacle, is_streamed, ring_bytes, strided_at, strided_operands
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.tiles import Tiled, has_tiles, shared_bytes, tiled
 from tensorc.registry import Suggester, Suggestion
@@ -189,7 +189,8 @@ def _warpgroup_tiles(kernel: Kernel, instruction: MatrixInstruction, device: Dev
 
 def _swept_warpgroup_tiles(kernel: Kernel, instruction: MatrixInstruction, device: DeviceCapabilities) -> Changes:
     """Those that the registers and the shared memory can hold, the widest and deepest first."""
-    for width, stages in itertools.product((128, 64), (3, 2)):
+    shapes = [(256, 4), (128, 4)] * is_streamed(tiled(kernel)) + [(128, 3), (128, 2), (64, 3), (64, 2)]
+    for width, stages in shapes:
         changes = {"tile": (128, width, 64), "registers": (16, width), "threads": 384, "pipeline": stages}
         tried = kernel.scheduled(**changes)
         words = register_words(tried, instruction) * 3 // 2  # one warpgroup holds none
@@ -215,11 +216,13 @@ def _aligned(node: Node, side: int, k_major_only: bool) -> Node:
     operand = node.args[side]
     batch, m, n, k = product_axes(node)
     at = (batch if node.shape[0] > 1 else index.ZERO, *((k, n) if side else (m, k)))
-    is_view = operand.kind == "view"
-    source, source_at = (operand.args[0], views.look_through(operand, at)) if is_view else (operand, at)
+    source, source_at, is_padded = operand, at, False
+    while source.kind == "view":
+        is_padded |= views.is_padded(source)
+        source, source_at = source.args[0], views.look_through(source, source_at)
     flat = index.flatten(source_at, source.shape)
     matrix = strided_at(Array("", source.dtype, source.size), flat, (batch,), k, n if side else m)
-    if matrix and not (is_view and views.is_padded(operand)) and (matrix.along is k or not k_major_only):
+    if matrix and not is_padded and (matrix.along is k or not k_major_only):
         return operand
     along = k if k_major_only or index.stride(flat, k) == 1 else n if side else m
     order = (0, 1, 2) if along is at[2] else (0, 2, 1)

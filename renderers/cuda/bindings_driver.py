@@ -26,6 +26,7 @@ TENSOR_MAP_BYTES = 128
 _TENSOR_MAP_ALIGNMENT = 64
 _TENSOR_MAPS_KEPT = 256  # for each operand: the pool hands out the same few addresses again and again
 _TENSOR_MAP_TYPES = {"float16": "FLOAT16", "bfloat16": "BFLOAT16", "float32": "FLOAT32", "tfloat32": "FLOAT32"}
+_TENSOR_MAP_TYPES |= {"int8": "UINT8", "int32": "INT32"}
 _SLOT_BYTES = 8
 
 

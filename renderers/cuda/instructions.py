@@ -56,6 +56,7 @@ _TABLE: list[tuple[Container[int], MatrixInstruction]] = [
         MatrixInstruction("wgmma", bfloat16, (64, 256, 16), 2, "f32.bf16.bf16", **_BY_TMA, layouts=_NARROW["layouts"]),
     ),
     ((90,), MatrixInstruction("wgmma", tfloat32, (64, 256, 8), 1, "f32.tf32.tf32", **_BY_TMA, k_major_only=True)),
+    ((90,), MatrixInstruction("wgmma", int8, (64, 256, 32), 4, "s32.s8.s8", **_BY_TMA, k_major_only=True)),
     (_since(70), MatrixInstruction("wmma", float16, (16, 16, 16), 1, "__half", room=16)),
     (_since(80), MatrixInstruction("wmma", bfloat16, (16, 16, 16), 1, "__nv_bfloat16", room=8)),
     (_since(80), MatrixInstruction("wmma", tfloat32, (16, 16, 8), 0.5, "wmma::precision::tf32")),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tensorc.ir import dtypes as dt
@@ -9,6 +10,7 @@ from tensorc.ir.dtypes import DType, float32
 from tensorc.ir.scalar import Expr
 from tensorc.ir.statements import BLOCK, Copy, Declare, For, Procedure, has_barrier
 from tensorc.ir.target import DeviceCapabilities
+from tensorc.mathlib.recognition import scaled
 
 from ..expressions import UNARY, Text
 from ..printer import Printer, indented, wrapped
@@ -37,7 +39,8 @@ _INSTRUCTIONS = {
     "maximum": (80, "max.NaN.f32 %0, %1, %2;"),
     "minimum": (80, "min.NaN.f32 %0, %1, %2;"),
     "fast_tanh": (75, "tanh.approx.f32 %0, %1;"),
-    "fast_exp": (70, "mul.f32 %0, %1, 0f3FB8AA3B; ex2.approx.ftz.f32 %0, %0;"),
+    "fast_exp2": (70, "ex2.approx.ftz.f32 %0, %1;"),
+    "near_quotient": (70, "div.full.f32 %0, %1, %2;"),
     "fast_divide": (70, "div.approx.ftz.f32 %0, %1, %2;"),
 }
 """Routines that are a PTX instruction or two, from this architecture on."""
@@ -52,6 +55,7 @@ _BITCASTS = {
     (dt.uint64, dt.float64): "__longlong_as_double",
 }
 _REGISTERS = 1 << 16
+_LOG2_E = math.log2(math.e)
 _COPY = """\
 // Moves adjacent elements in accesses of up to 16 bytes.
 template <int count, class T> __device__ __forceinline__ void copy(T* to, const T* from) {
@@ -155,11 +159,19 @@ class CudaPrinter(Printer):
             return self.called("__umulhi", x.args)
         if name in _APPROXIMATE:
             return self.called(_APPROXIMATE[name], x.args)
-        oldest, instruction = _INSTRUCTIONS.get(name, (None, ""))
-        if oldest is None or self.architecture < oldest or x.dtype is dt.float64:
+        if name == "fast_exp" and x.dtype is float32:
+            value, factor = (x.args[0].op == "multiply" and scaled(x.args[0])) or (x.args[0], 1.0)
+            is_ordinary = 1e-30 < abs(factor) < 1e30
+            power = value * (factor * _LOG2_E) if is_ordinary else x.args[0] * _LOG2_E
+            return self._instruction("fast_exp2", x.dtype, (power,))
+        if name not in _INSTRUCTIONS or self.architecture < _INSTRUCTIONS[name][0] or x.dtype is dt.float64:
             return super().spell_call(x)
-        result, *kinds = ("f" if each.dtype is float32 else "r" for each in (x, *x.args))
+        return self._instruction(name, x.dtype, x.args)
+
+    def _instruction(self, name: str, dtype: DType, args: Sequence[Expr]) -> Text:
+        own_type = self.type_name(dtype)
+        result, *kinds = ("f" if each is float32 else "r" for each in (dtype, *(x.dtype for x in args)))
         sources = ", ".join(f'"{kind}"({own})' for kind, own in zip(kinds, "ab"))
-        parameters = ", ".join(f"{self.type_of(arg)} {own}" for arg, own in zip(x.args, "ab"))
-        body = [f"{self.type_of(x)} y;", f'asm("{instruction}" : "={result}"(y) : {sources});', "return y;"]
-        return self.called(self.function(name, self.type_of(x), parameters, *body), x.args)
+        parameters = ", ".join(f"{self.type_of(arg)} {own}" for arg, own in zip(args, "ab"))
+        body = [f"{own_type} y;", f'asm("{_INSTRUCTIONS[name][1]}" : "={result}"(y) : {sources});', "return y;"]
+        return self.called(self.function(name, own_type, parameters, *body), args)

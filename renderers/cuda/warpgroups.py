@@ -1,12 +1,14 @@
 """Swept tiles on Hopper. One warpgroup has the copy engine fill rings of tiles, and two multiply 64 rows each by wgmma.
 
-The rows' operands are loaded once. A tile's sums stay in registers, where they become the carried products' operands.
+The rows' operands are loaded once, unless k is long. A tile's sums stay in registers, where they become the carried products' operands.
 """
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tensorc.ir import index
@@ -14,8 +16,8 @@ from tensorc.ir.instructions import MatrixInstruction
 from tensorc.ir.launch import Launch, TensorMap
 from tensorc.ir.nest import Kernel
 from tensorc.ir.scalar import Expr
-from tensorc.ir.statements import THREAD
-from tensorc.ir.strided import BOX_LINES, MOST_BATCH_AXES, Ring, Strided, ring_bytes, rings
+from tensorc.ir.statements import BLOCK, THREAD
+from tensorc.ir.strided import BOX_LINES, MOST_BATCH_AXES, Ring, Strided, is_streamed, ring_bytes, rings
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.lowering.emitter import Emitter
 from tensorc.lowering.products.fragments import Fragments
@@ -26,6 +28,8 @@ from .printer import CudaPrinter
 from .templates import fill
 
 _WARPGROUP = 128
+_MOST_WORDS = 176
+"""Of a thread's registers, that products which run at once may use."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,10 @@ class _WarpgroupTiles(BlockTiles):
         self.calls: dict[str, dict[str, object]] = {}
         """The forms of wgmma that it uses."""
         super().__init__(out, kernel, device)
+        self.streams, width = is_streamed(self.nest), self.schedule.tile[1]
+        words = width * len(self.nest.products) // 2 + (self._carried_width // 2 + width // 4) * len(self.nest.carried)
+        self.takes_turns = words <= _MOST_WORDS and not self.streams and __import__("os").environ.get("TURNS", "1") == "1"
+        """Whether one tile's carried products run with the next tile's own, while the other warpgroup folds."""
 
     def _layout(self) -> ThreadLayout:
         """Each of a warpgroup's warps holds its rows as it would for `mma.sync`."""
@@ -97,19 +105,54 @@ class _WarpgroupTiles(BlockTiles):
             for name in self.names.values():
                 self._say(f"{name}.prepare();")
         self._say("__syncthreads();")
-        self.find_needed_columns()
+        # Blocks stay, so that loading a tile hides behind storing the last, unless masks make their work uneven.
+        blocks = self.count if self.masks.open else math.ceil(self.count / math.ceil(self.count / self.device.units))
         with out.when(THREAD < _WARPGROUP):
-            self._say('asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");')
-            with out.when(THREAD.eq(0)):
-                self._load(0, self.top, index.ZERO)
-                with self.column_tiles() as start:
-                    self._load(1, start, index.ZERO)
-                    self._load(2, index.ZERO, start)
+            self._say('asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");')
+            with out.when(THREAD.eq(0)), self._own_tiles(blocks):
+                self._load_row()
         with out.otherwise():
-            self._say('asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");')
-            self._each(0, "await")
-            self.sweep()
-        return self.count
+            self._say('asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");')
+            self._say("const Warpgroup group;")
+            self._turn("open_turns")
+            with self._own_tiles(blocks):
+                if not self.streams:
+                    self._each(0, "await")
+                self._turn("take_turn")
+                self.sweep()
+        return blocks
+
+    @contextlib.contextmanager
+    def _own_tiles(self, blocks: int) -> Iterator[None]:
+        own: contextlib.AbstractContextManager[Expr] = contextlib.nullcontext(BLOCK)
+        if not self.masks.open:
+            own = self.out.loop("tile", BLOCK, self._size("tiles", self.count), self._size("blocks", blocks))
+        with own as number:
+            self.place(number)
+            self.find_needed_columns()
+            yield
+
+    @contextlib.contextmanager
+    def _k_tiles(self) -> Iterator[Expr]:
+        if self.streams:
+            with self.out.loop("k_start", 0, self.out.extent(self.nest.products[0].k), self.schedule.tile[2]) as start:
+                yield start
+        else:
+            yield index.ZERO
+
+    def _load_row(self) -> None:
+        if not self.streams:
+            self._load(0, self.top, index.ZERO)
+        with self.column_tiles() as start:
+            with self._k_tiles() as k:
+                if self.streams:
+                    self._load(0, self.top, k)
+                self._load(1, start, k)
+            self._load(2, index.ZERO, start)
+
+    def _turn(self, method: str) -> None:
+        if self.takes_turns:
+            self._say(f"group.{method}();")
 
     def _of(self, side: int) -> dict[Ring, str]:
         return {ring: self.names[ring] for (_, own), ring in self.rings.items() if own == side}
@@ -132,34 +175,49 @@ class _WarpgroupTiles(BlockTiles):
             "count": sums.width // 2,
             "instruction": f"m64n{sums.width}k16.{self.whole.spelling}",
             "layouts": "".join(f", {int(major != 'k')}" for major in majors),
+            "sum": "float",
             "in_registers": a is None,
         }
         return name
 
-    def _products(self, side: int, sums: Sequence[Sums], steps: Sequence[tuple[int, str]]) -> None:
-        """Run each step's call for all of its terms, on the tiles of this side's rings."""
-        self._each(side, "await")
-        for each in sums:
-            self._say(f"pin({each.planes[0].name});")
+    def _start(self, sums: Sequence[Sums], steps: Sequence[tuple[int, str]], k_start: Expr = index.ZERO) -> None:
+        """Each step's call, for all of its terms."""
+        self._pin(sums)
         self._say("begin_products();")
         for terms, call in steps:
             with self.out.loop("k", 0, terms, 16, unroll=max(-(-terms // 16), 2)) as k:
-                self._say(call, k)
-        self._say("await_products();")
+                self._say(call, k, k_start + k)
+
+    def _pin(self, sums: Iterable[Sums]) -> None:
         for each in sums:
             self._say(f"pin({each.planes[0].name});")
-        self._each(side, "release")
+
+    def _end_carried(self) -> None:
+        self._say("await_products();")
+        self._pin(self.carried.values())
+        self._each(2, "release")
 
     def multiply(self, start: Expr) -> None:
-        width, steps = self.schedule.tile[1], []
+        (_, width, depth), steps, sides = self.schedule.tile, [], (0, 1) if self.streams else (1,)
         self.start, self.sums = start, [self.layout.sums(x, width, "totals", zeroed=False) for x in self.nest.products]
         for sums in self.sums:
             a, b = (self.rings[sums.product, side] for side in range(2))
-            operands = f"{self.names[a]}.at(thread / 128 * 64 - 64, {{0}}), {self.names[b]}.at(0, {{0}})"
-            steps.append(
-                (sums.product.shape[3], f"{self._call(sums, a, b)}({sums.planes[0].name}, {operands}, {{0}});")
-            )
-        self._products(1, self.sums, steps)
+            operands = f"{self.names[a]}.at(64 * group.half, {{0}}), {self.names[b]}.at(0, {{0}})"
+            call = f"{self._call(sums, a, b)}({sums.planes[0].name}, {operands}, {{1}});"
+            steps.append((depth if self.streams else sums.product.shape[3], call))
+        with self._k_tiles() as k_start:
+            for side in sides:
+                self._each(side, "await")
+            self._start(self.sums, steps, k_start)
+            self._turn("pass_turn")
+            self._say("await_products();")
+            self._pin(self.sums)
+            for side in sides:
+                self._each(side, "release")
+        if self.takes_turns and self.carried:
+            self._pin(self.carried.values())
+            with self.out.when(start > self.needed[0]):
+                self._each(2, "release")
 
     def carry(self) -> None:
         steps = []
@@ -167,5 +225,16 @@ class _WarpgroupTiles(BlockTiles):
             b, pairs = self.rings[product, 2], self.paired(product)
             operands = f"&{pairs.name}[{{0}} / 4], {self.names[b]}.at(0, {{0}})"
             steps.append((self.schedule.tile[1], f"{self._call(sums, None, b)}({sums.planes[0].name}, {operands});"))
+        self._each(2, "await")
+        self._turn("take_turn")
         if steps:
-            self._products(2, list(self.carried.values()), steps)
+            self._start(list(self.carried.values()), steps)
+        if steps and not self.takes_turns:
+            self._end_carried()
+
+    def end_sweep(self) -> None:
+        self._turn("pass_turn")
+        if not self.streams:
+            self._each(0, "release")
+        if self.takes_turns and self.carried:
+            self._end_carried()

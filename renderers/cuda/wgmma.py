@@ -7,7 +7,7 @@ import math
 
 from tensorc import mathlib
 from tensorc.ir import index
-from tensorc.ir.dtypes import bfloat16, float16, float32, tfloat32
+from tensorc.ir.dtypes import bfloat16, float16, float32, int8, int32, tfloat32
 from tensorc.ir.instructions import MatrixInstruction
 from tensorc.ir.launch import Launch, TensorMap
 from tensorc.ir.nest import Array, Kernel, Store, is_dot, load
@@ -24,7 +24,7 @@ from tensorc.lowering.vectors import is_wide
 from .printer import CudaPrinter
 from .templates import fill
 
-_TYPES = {float16: "f16", bfloat16: "bf16", tfloat32: "tf32"}
+_TYPES = {float16: "f16", bfloat16: "bf16", tfloat32: "tf32", int8: "s8"}
 _TEMPLATE_NAMES = ("piece_top", "piece_left", "batch", "own_row", "piece", "sums", "results")
 """What the template defines for the epilogue."""
 
@@ -49,7 +49,7 @@ def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> La
         return top + own_row + part % 2 * 8, left + part // 2 * 8 + THREAD % 4 * 2
 
     def totals(slot: Expr) -> dict[Expr, Expr]:
-        sums, gap = Array("sums", float32, tile_n * len(products), "private"), 16 if by_lines else tile_n // 2
+        sums, gap = Array("sums", product.total[0].dtype, tile_n * len(products), "private"), 16 if by_lines else tile_n // 2
         return {each.total[0]: load(sums, slot + place * gap) for place, each in enumerate(products)}
 
     def keep(slot: Expr) -> None:
@@ -85,15 +85,11 @@ def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> La
     matrices = dict(zip(("a_map", *b_maps, "out_map"), filter(None, (*operands, result))))
     (a_is_k_major, b_is_k_major), whole_n = (x.along is product.k for x in operands[:2]), sum(sides[1:])
     name = f"wgmma_n{whole_n}_{_TYPES[product.dtype]}_{'k' if a_is_k_major else 'm'}{'k' if b_is_k_major else 'n'}"
-    layouts = "" if product.dtype is tfloat32 else f", {int(not a_is_k_major)}, {int(not b_is_k_major)}"
+    layouts = "" if instruction.k_major_only else f", {int(not a_is_k_major)}, {int(not b_is_k_major)}"
     spelled = f"m64n{whole_n}k{depth // 4}.{instruction.spelling}"
     printer.helper("tma", lambda: fill("tma.cu.j2"))
-    printer.helper(
-        name,
-        lambda: fill(
-            "wgmma_call.cu.j2", name=name, count=whole_n // 2, instruction=spelled, layouts=layouts, in_registers=False
-        ),
-    )
+    call = {"count": whole_n // 2, "instruction": spelled, "layouts": layouts, "sum": printer.type_of(product.total[0])}
+    printer.helper(name, lambda: fill("wgmma_call.cu.j2", name=name, in_registers=False, **call))
     result_type = staged and ("f32" if staged.array.dtype.itemsize == 4 else _TYPES[staged.array.dtype])
     if staged:
         printer.helper(f"store_{result_type}_pair", lambda: fill("wgmma_pair.cu.j2", type=result_type))
@@ -107,6 +103,7 @@ def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> La
         K=printer.code(inner),
         schedule=schedule,
         wgmma=name,
+        sum=call["sum"],
         a_is_k_major=a_is_k_major,
         b_is_k_major=b_is_k_major,
         b_maps=b_maps,
@@ -138,8 +135,10 @@ def _whole_matrices_read(out: Emitter, kernel: Kernel, product: Product) -> list
 
 
 def _unrounded(store: Store) -> Expr:
-    """Its value as a float32, since one instruction rounds two of those to 16 bits."""
+    """Its value as a float32, since one instruction rounds two of those to 16 bits. An integer keeps its bits."""
     (value,), dtype = store.value, store.array.dtype
+    if dtype is int32:
+        return value.bitcast(float32)
     is_rounded = value.op == "call" and dtype.itemsize == 2 and mathlib.encode(value.args[0], dtype) is value
     return value.args[0] if is_rounded else mathlib.decode(value, dtype)
 
@@ -148,7 +147,7 @@ def _staged_store(kernel: Kernel, product: Product) -> tuple[Store, Strided] | t
     """The first result that the copy engine can write, which then leaves through shared memory."""
     for store in kernel.stores:
         matrix = strided_at(store.array, store.at, product.batch, product.n, product.m)
-        if matrix and matrix.along is product.n and store.array.dtype in (float16, bfloat16, tfloat32, float32):
+        if matrix and matrix.along is product.n and store.array.dtype in (float16, bfloat16, tfloat32, float32, int32):
             return store, matrix
     return None, None
 

@@ -20,6 +20,7 @@ from ..ir.scalar import Expr, Role, make, rebuild, select, variable
 from ..ir.walk import transform, walk
 from .inline import Inliner, dot, sweep_position
 from .online import with_online_folds
+from .rough import is_rough, with_rough_quotients, with_rough_terms
 
 _MOST_BUILT = 256
 
@@ -91,9 +92,7 @@ def _build(group: Group) -> tuple[Kernel, Iterable[Node], Iterable[Node], Iterab
         axes, values = _simplest_axes(exprs, addresses, axes, "i" if group.rows is None else "row")
     arrays = _named_by_role(list(inliner.arrays.values()), dots[0].attr.operands(dots[0].args) if dots else ())
     renamed = _rename_arrays(index.substitute(exprs, values), arrays)
-    done = dict(
-        zip(exprs, with_online_folds(_with_alike_dots(renamed)) if dots and group.rows is not None else renamed)
-    )
+    done = dict(zip(exprs, _for_one_pass(renamed) if dots and group.rows is not None else renamed))
     stores = [
         Store(store.array, done[store.at], tuple(done[x] for x in store.value), done[store.guard]) for store in stores
     ]
@@ -111,6 +110,11 @@ def _build(group: Group) -> tuple[Kernel, Iterable[Node], Iterable[Node], Iterab
         in_order=any(root.scatters and not root.node.attr.unique for root in group.roots),
     )
     return kernel, inliner.arrays, written, inliner.scalars
+
+
+def _for_one_pass(exprs: Index) -> Index:
+    exprs = _with_alike_dots(exprs)
+    return with_rough_quotients(with_online_folds(with_rough_terms(exprs))) if is_rough(exprs) else with_online_folds(exprs)
 
 
 def _with_alike_dots(exprs: Sequence[Expr]) -> Sequence[Expr]:

@@ -75,7 +75,7 @@ def joined(chain: Sequence[Group]) -> Group:
     computed = {node: None for group in reversed(chain) for node in group.computed}
     needs = {each: None for group in chain for each in group.needs if each not in chain}
     reads = {node: uses for group in chain for node, uses in group.reads.items() if node not in computed}
-    whole = dataclasses.replace(last, computed=computed, needs=needs, reads=reads, part_length=None)
+    whole = dataclasses.replace(last, computed=computed, needs=needs, reads=reads, parts=1)
     operands = walk(last.product.args, stop=lambda x: x not in computed) if last.product else ()
     if last.rows is None and any(x.kind == "contract" and x in computed for x in operands):
         whole.axes = [var for var in last.axes if index.extent(var) > 1]
@@ -109,7 +109,7 @@ def side_by_side(first: Group, second: Group) -> Group | None:
         moved,
         roots=first.roots + moved.roots,
         rows=first.rows,
-        part_length=None,
+        parts=1,
         product=first.product or second.product,
         computed=first.computed | second.computed,
         reads=first.reads | moved.reads,

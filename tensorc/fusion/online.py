@@ -45,24 +45,13 @@ def with_online_folds(exprs: Sequence[Expr]) -> Index:
     """The same values, with each sum that the rule fits rewritten."""
     done: dict[Expr, Expr] = {}
     extremes: list[Expr] = []
-    rough = _rough_exponentials(exprs)
     for x in walk(exprs):
         done[x] = rebuild(x, tuple(done[arg] for arg in x.args))
-        if x in rough:
-            (done[x],) = mathlib.apply("exp", [done[x].args], x.dtype, x.dtype, fast=True)
         if x.op == "pick" and done[x].args[0].op == "fold" and x.dtype.kind == "f":
-            extremes += [done[x]] * (is_staged(done[x].args[0]) and _direction(done[x].args[0]) != 0)
+            extremes += [done[x]] * (is_staged(done[x].args[0]) and direction(done[x].args[0]) != 0)
             online = _online(done[x].args[0], extremes)
             done[x] = done[x] if online is None else online
     return tuple(done[x] for x in exprs)
-
-
-def _rough_exponentials(exprs: Sequence[Expr]) -> set[Expr]:
-    """Where a tile is rounded to 16 bits to be multiplied again, it cannot show the errors of a fast exponential."""
-    folds = [x for x in walk(exprs) if x.op == "fold"]
-    if not any(is_dot(x) and x.attr.dtype.itemsize == 2 and any(map(is_dot, walk(x.args))) for x in folds):
-        return set()
-    return {x for x in walk(folds) if x.dtype.kind == "f" and is_operation("exp", x)}
 
 
 def _combines_by(op: str, fold: Expr) -> bool:
@@ -74,7 +63,8 @@ def _combines_by(op: str, fold: Expr) -> bool:
     )
 
 
-def _direction(fold: Expr) -> int:
+def direction(fold: Expr) -> int:
+    """1 for a maximum, -1 for a minimum, and otherwise 0."""
     return _combines_by("maximum", fold) - _combines_by("minimum", fold)
 
 
@@ -231,7 +221,7 @@ class _Factoring:
         own = fold.attr.position
         is_same = index.extent(own) == index.extent(self.position)
         return (
-            is_same and _direction(fold) * rate > 0 and index.substitute([u], {self.position: own})[0] is fold.args[0]
+            is_same and direction(fold) * rate > 0 and index.substitute([u], {self.position: own})[0] is fold.args[0]
         )
 
 

@@ -7,7 +7,6 @@ part to that in the whole row, and so the two kernels give what one pass would.
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 from .. import mathlib
@@ -20,10 +19,19 @@ from ..ir.walk import walk
 from .inline import sweep_position
 from .kernels import Binding, in_stages
 
+_ALIGNED = 8
+"""The elements of a short float from one place where the copy engine can start to the next."""
 
-def in_parts(kernel: Kernel, binding: Binding, length: int) -> list[tuple[Kernel, Binding]]:
-    """The two kernels, for parts of this `length`."""
-    split = _Split(kernel, length)
+
+def part_spans(length: int, parts: int) -> tuple[int, int]:
+    """How far apart the parts start, and how long each is. They overlap, so that their operands stay strided."""
+    step = length // parts // _ALIGNED * _ALIGNED
+    return step, length - (parts - 1) * step
+
+
+def in_parts(kernel: Kernel, binding: Binding, parts: int) -> list[tuple[Kernel, Binding]]:
+    """The two kernels."""
+    split = _Split(kernel, parts)
     nodes = dict(zip((array.name for array in kernel.arrays), (*binding.reads, *binding.writes)))
     for array in split.arrays.values():
         nodes[array.name] = graph.make("partial", binding.writes[:1], array.name, (array.size,), array.dtype)
@@ -40,9 +48,9 @@ def in_parts(kernel: Kernel, binding: Binding, length: int) -> list[tuple[Kernel
 
 
 class _Split:
-    def __init__(self, kernel: Kernel, length: int) -> None:
-        self.kernel, self.nest, self.length = kernel, tiled(kernel), length
-        self.parts = math.ceil(index.extent(self.nest.n) / length)
+    def __init__(self, kernel: Kernel, parts: int) -> None:
+        self.kernel, self.nest, self.parts = kernel, tiled(kernel), parts
+        self.step, self.length = part_spans(index.extent(self.nest.n), parts)
         self.columns = dict.fromkeys(self.nest.folds, index.ZERO) | {x.dot: x.n for x in self.nest.carried}
         picks = [pick for fold in self.columns for pick in results(fold)]
         self.arrays = {
@@ -58,14 +66,12 @@ class _Split:
         return index.flatten(at, (*self.kernel.shape, self.parts, self._width(pick)))
 
     def partial(self) -> Kernel:
-        """A last part that would be short starts early, and leaves out the terms of the one before it."""
+        """Each part but the last leaves out the terms that the next one has."""
         part, done = variable("part", INDEX, self.parts), dict[Expr, Expr]()
-        early = part // (self.parts - 1) * (self.parts * self.length - index.extent(self.nest.n))
+        end = self.step + part // (self.parts - 1) * (self.length - self.step)
         for x in walk(self.arrays):
             args = tuple(done[arg] for arg in x.args)
-            done[x] = (
-                self._in_part(x, args, part * self.length - early, early) if x in self.columns else rebuild(x, args)
-            )
+            done[x] = self._in_part(x, args, part * self.step, end) if x in self.columns else rebuild(x, args)
         stores = [
             Store(array, self._at(pick, part), (mathlib.encode(done[pick], array.dtype),))
             for pick, array in self.arrays.items()
@@ -73,7 +79,7 @@ class _Split:
         stages = in_stages(stores, [self.columns[pick.args[0]] for pick in self.arrays])
         return dataclasses.replace(self.kernel, axes=(*self.nest.batch, part, self.nest.m), stages=stages)
 
-    def _in_part(self, x: Expr, args: Sequence[Expr], start: Expr, skipped: Expr) -> Expr:
+    def _in_part(self, x: Expr, args: Sequence[Expr], start: Expr, end: Expr) -> Expr:
         fold: Fold = x.attr
         own = variable(fold.position.attr[0], INDEX, self.length, fold.position.role)
         moved, count = list(index.substitute(args, {fold.position: start + own})), len(fold.combine.results)
@@ -83,7 +89,7 @@ class _Split:
         else:
             absent = dict(enumerate(moved[count : 2 * count]))
         for place, neutral in absent.items():
-            moved[place] = select(own >= skipped, moved[place], neutral)
+            moved[place] = select(own < end, moved[place], neutral)
         return dataclasses.replace(fold, position=own)(*moved)[0].args[0]
 
     def merged(self) -> Kernel:

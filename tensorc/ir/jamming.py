@@ -15,7 +15,8 @@ from collections.abc import Sequence
 
 from . import index
 from .index import Index
-from .nest import Kernel, Once, Stage, Store, Sweep, rewritten
+from .nest import Kernel, Once, Stage, Store, Sweep, rewritten, trips
+from .runs import RUN_BYTES
 from .scalar import TRUE, Expr, Role, rebuild
 from .schedule import Schedule
 from .statements import smaller
@@ -34,24 +35,43 @@ def jammed(kernel: Kernel) -> Kernel:
     """The map or row that does without `schedule.registers`, since each of its elements is one register tile."""
     if kernel.schedule.registers == (1, 1) or kernel.form not in ("map", "row"):
         return kernel
-    tiled = _jammed(dataclasses.replace(kernel, schedule=Schedule()), kernel.schedule.registers)
+    schedule = kernel.schedule
+    in_runs = schedule.threads > 1 and schedule.registers[1] <= run_length(kernel)
+    tiled = _jammed(dataclasses.replace(kernel, schedule=Schedule()), schedule.registers, in_runs)
     return tiled.scheduled(**vars(kernel.schedule) | {"registers": (1, 1), "order": ()})
 
 
+def run_length(kernel: Kernel) -> int:
+    """How many neighbouring rows can read in one access a narrow array, each element of which is read only once."""
+    if not (kernel.axes and kernel.sweeps):
+        return 1
+    var, terms = kernel.axes[-1], kernel.rows * kernel.length
+    streams = [(x, at) for x, at in kernel.accesses if x.dtype.itemsize < 4 and terms <= COMPONENTS * x.size]
+    lengths = (
+        count
+        for array, at in streams
+        for count in (RUN_BYTES // array.dtype.itemsize, 4)
+        if trips(at.free) >= terms and index.extent(var) % count == 0 and index.in_vectors(at, var, count) == (1, True)
+    )
+    return next(lengths, 1)
+
+
 @functools.lru_cache(8)
-def _jammed(kernel: Kernel, registers: tuple[int, int]) -> Kernel:
+def _jammed(kernel: Kernel, registers: tuple[int, int], in_runs: bool) -> Kernel:
     kernel, axes, copies = written_out(kernel), list[Expr](), dict[Expr, list[_Copy]]()
     for var, count in zip(reversed(kernel.axes), itertools.chain(reversed(registers), itertools.repeat(1))):
         tile = index.position(var.attr[0], math.ceil(index.extent(var) / count))
-        is_outer = bool(axes) and 1 < count < index.extent(var)
-        copies[var] = _adjacent(var, tile, count) if is_outer else _spread(var, tile)
+        is_adjacent = (in_runs or bool(axes)) and 1 < count < index.extent(var)
+        copies[var] = _adjacent(var, tile, count, not axes) if is_adjacent else _spread(var, tile)
         axes = axes if tile is index.ZERO else [tile, *axes]
     each = [_copy(kernel, dict(zip(copies, places))).stages for places in itertools.product(*copies.values())]
     return dataclasses.replace(kernel, axes=tuple(axes), stages=tuple(map(_together, zip(*each))))
 
 
-def _adjacent(var: Expr, tile: Expr, count: int) -> list[_Copy]:
+def _adjacent(var: Expr, tile: Expr, count: int, is_innermost: bool) -> list[_Copy]:
     """Neighbours, whose loads may overlap. The last tile starts early, so that nothing is read past the end."""
+    if index.extent(var) % count == 0 and is_innermost:
+        return [(tile * count + n, TRUE) for n in range(count)]
     first = smaller(tile * count, index.literal(index.extent(var) - count))
     return [(first + n, TRUE if n == count - 1 else first + n >= tile * count) for n in range(count)]
 

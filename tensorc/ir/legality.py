@@ -241,6 +241,6 @@ def _warpgroup_tile(schedule: Schedule, nest: Tiled, instruction: MatrixInstruct
     yield schedule.cluster <= 2, "cluster is 1 or 2"
     if nest.is_swept:
         yield (m, rows, schedule.cluster) == (128, 16, 1), "a swept tile has 128 rows, 16 a warp, and no cluster"
-        yield schedule.pipeline <= 3, "pipeline is at most 3"
+        yield schedule.pipeline <= 4, "pipeline is at most 4"
         width = n * len(nest.products) + sum(math.ceil(x.shape[2] / 64) * 64 for x in nest.carried)
         yield width <= _MOST_COLUMNS, f"registers hold the sums of at most {_MOST_COLUMNS} columns"

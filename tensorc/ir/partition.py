@@ -51,8 +51,8 @@ class Group:
     """It takes no further stage, and joins no other group."""
     recomputes: bool = False
     """It computes values that others do too, and has yet to be given the rows that its tiles sweep."""
-    part_length: int | None = None
-    """Its tiles sweep each row in parts of this length, whose results a second kernel merges."""
+    parts: int = 1
+    """Its tiles sweep each row in so many parts, whose results a second kernel merges."""
     needs: dict[Group, None] = field(default_factory=dict)
 
     @property

@@ -59,6 +59,11 @@ def strided_operands(product: Product) -> tuple[Strided, Strided] | None:
     return (a, b) if a and b else None
 
 
+def is_streamed(nest: Tiled) -> bool:
+    """Whether k is too long for the rows' operands to stay on the chip while they are swept."""
+    return any(x.shape[3] > _MOST_KEPT_K for x in nest.products)
+
+
 def copy_obstacle(nest: Tiled, instruction: MatrixInstruction) -> str | None:
     """What an instruction whose operands come by the copy engine needs, and these products lack."""
     pairs = list(filter(None, map(strided_operands, nest.products)))
@@ -66,8 +71,9 @@ def copy_obstacle(nest: Tiled, instruction: MatrixInstruction) -> str | None:
     if not is_plain or len(nest.batch) > (MOST_BATCH_AXES if nest.is_swept else 1):
         return f"operands that are plain strided buffers, with lines aligned to {ALIGNMENT} bytes"
     if nest.is_swept:
-        fits = instruction.chains and all(x.shape[3] <= _MOST_KEPT_K for x in nest.products)
-        return None if fits else f"16-bit operands and a k of at most {_MOST_KEPT_K}, to fold its sums"
+        if is_streamed(nest) and len({x.shape[3] for x in nest.products}) > 1:
+            return f"products that have one k, if that is over {_MOST_KEPT_K}"
+        return None if instruction.chains else "16-bit operands, to fold its sums"
     if instruction.k_major_only and any(x.along is not nest.products[0].k for pair in pairs for x in pair):
         return f"{instruction.dtype} operands whose k is adjacent in memory"
     is_one = len({(a, b.along) for a, b in pairs}) == 1
@@ -90,7 +96,7 @@ class Ring(NamedTuple):
 
 def rings(kernel: Kernel) -> dict[tuple[Product, int], Ring]:
     """For the operands of swept tiles: 0 is a product's first, 1 its second, and 2 the second of a carried one."""
-    nest, (height, width, _), stages = tiled(kernel), kernel.schedule.tile, kernel.schedule.pipeline
+    nest, (height, width, depth), stages = tiled(kernel), kernel.schedule.tile, kernel.schedule.pipeline
 
     def ring(product: Product, side: int, stages: int, *shape: int) -> Ring:
         matrix = _operand(product, side)
@@ -98,8 +104,9 @@ def rings(kernel: Kernel) -> dict[tuple[Product, int], Ring]:
         size, depth = (math.ceil(n / BOX_LINES) * BOX_LINES for n in shape)
         return Ring(matrix, stages, size, depth, matrix.along is product.k)
 
-    found = {(x, 0): ring(x, 0, 1, height, x.shape[3]) for x in nest.products}
-    found |= {(x, 1): ring(x, 1, stages, width, x.shape[3]) for x in nest.products}
+    depths = {x: depth if is_streamed(nest) else x.shape[3] for x in nest.products}
+    found = {(x, 0): ring(x, 0, stages if is_streamed(nest) else 1, height, k) for x, k in depths.items()}
+    found |= {(x, 1): ring(x, 1, stages, width, k) for x, k in depths.items()}
     return found | {(x, 2): ring(x, 1, stages, x.shape[2], width) for x in nest.carried}
 
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ..ir import index
 from ..ir.dtypes import INDEX
 from ..ir.nest import Array, Kernel, Store, is_direct, load, trips
+from ..ir.runs import Run, aligned_runs
 from ..ir.scalar import TRUE, Expr, variable
 from ..ir.statements import Copy
 from .emitter import Emitter
@@ -113,6 +114,13 @@ class Vectors:
         self._coarse = coarse if coarse and lanes % coarse.run == 0 else None
         direct = [x for x in exprs if x.op == "load" and along in x.free and is_direct(x.args[0], x.args[1], along)]
         is_crowded = has_rows or (turns > 1 and any(x.args[0].free != {along} for x in direct))
+        is_single = lanes == turns == 1 and skew is index.ZERO and not out.serves_any_length
+        runs = aligned_runs((x.attr[0], x.args[0]) for x in direct if is_single and x.args[1] is TRUE)
+        self._runs: dict[Run, Array] = {
+            run: out.array(f"{run.array.name}_loaded", run.array.dtype, steps * run.length)
+            for run in dict.fromkeys(runs.values())
+        }
+        direct = [x for x in direct if (x.attr[0], x.args[0]) not in runs]
         for array, at, guard in dict.fromkeys((x.attr[0], x.args[0], x.args[1]) for x in direct):
             shared = self._sharers(at, guard)
             has_room = (len(self._loads) + 1) * lanes * steps <= _MOST_PRELOADED
@@ -170,6 +178,9 @@ class Vectors:
                     slot = self._slot(first, lane, self._sharers(at, guard))
                     for part in range(array.dtype.parts):
                         self.out.known[load(array, at, part, guard)] = load(loaded, slot, part)
+            for (array, start, length), loaded in self._runs.items():
+                for place in range(length):
+                    self.out.known[load(array, start + place)] = load(loaded, step.number * length + place)
             yield lane
 
     def _covers(self, start: Expr, count: int) -> Expr:
@@ -189,9 +200,14 @@ class Vectors:
 
     def load(self, locate: Locate) -> None:
         self._is_loaded = True
-        if self._loads:
+        if self._loads or self._runs:
             with self.step(locate) as step, self.out.when(step.inside):
-                self._load(step, self._loads, self._first_slot(step))
+                self._load_own(step)
+
+    def _load_own(self, step: Step) -> None:
+        self._load(step, self._loads, self._first_slot(step))
+        for (array, start, length), loaded in self._runs.items():
+            self.out.add(Copy(loaded, step.number * length, array, self._at_lane(start, step, 0), length))
 
     def _load(self, step: Step, loads: dict[_Access, Array], first: Expr) -> None:
         out = self.out
@@ -224,7 +240,7 @@ class Vectors:
             self.load(locate)
         with self.step(locate) as step, out.when(step.inside):
             if not self._is_loaded:
-                self._load(step, self._loads, self._first_slot(step))
+                self._load_own(step)
             wide = [
                 store
                 for store in stores

@@ -25,7 +25,7 @@ class Dispatch(NamedTuple):
     loop: Node | None = None
     donations: tuple[tuple[Node, Node], ...] = ()
     """Each is a node that it reads only to copy it, and the copy. If nothing later reads the first, they can be one."""
-    part_length: int | None = None
+    parts: int = 1
 
     @classmethod
     def of_loop(cls, node: Node) -> Dispatch:
@@ -40,17 +40,15 @@ def kernel_dispatch(group: Group) -> Dispatch:
     root = group.roots[0]
     is_target = len(group.roots) == 1 and root.node.kind == "scatter" and not root.scatters
     is_copy = is_target and binding.reads == (beneath_reshapes(root.source),)
-    return Dispatch(
-        kernel, binding, donations=((binding.reads[0], root.node),) if is_copy else (), part_length=group.part_length
-    )
+    return Dispatch(kernel, binding, donations=((binding.reads[0], root.node),) if is_copy else (), parts=group.parts)
 
 
 def in_launches(dispatch: Dispatch) -> list[Dispatch]:
     """Two, if its sweep is split."""
-    kernel, length = dispatch.kernel, dispatch.part_length
-    if kernel is None or length is None or not has_tiles(kernel):
+    kernel, parts = dispatch.kernel, dispatch.parts
+    if kernel is None or parts == 1 or not has_tiles(kernel):
         return [dispatch]
-    return [Dispatch(*each) for each in in_parts(kernel, dispatch.binding, length)]
+    return [Dispatch(*each) for each in in_parts(kernel, dispatch.binding, parts)]
 
 
 def in_place(

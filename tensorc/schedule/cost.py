@@ -9,6 +9,7 @@ from ..ir import index
 from ..ir.index import Shape
 from ..ir.jamming import jammed
 from ..ir.nest import Kernel, Recurrence, trips
+from ..ir.runs import aligned_runs
 from ..ir.scalar import Expr
 from ..ir.schedule import Schedule
 from ..ir.target import DeviceCapabilities
@@ -63,7 +64,8 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
     # Each sweep of a row that is not staged reads it again, from a cache.
     traffic = kernel.bytes * (1 if schedule.staged else 1 + max(len(kernel.sweeps) - 1, 0) / 8)
     copied = {(x.attr[0], x.args[0]) for x in packable(kernel)} if schedule.packed else ()
-    for array, at in kernel.accesses:
+    runs = aligned_runs(kernel.accesses) if device.gpu and schedule.lanes == 1 else {}
+    for array, at in (each for each in kernel.accesses if each not in runs):
         count = trips(at.free)
         steps = [index.stride(at, var) for var in along & at.free if not _is_shared(at, var)]
         in_squares = not device.gpu and schedule.across and schedule.unroll == 1

@@ -13,6 +13,7 @@ from ..ir.tiles import carried_width, tile_counts, tiled
 from ..ir.walk import walk
 from .instructions import instructions
 
+_BUSY_THREADS = 384
 _K_TILE_SECONDS = 0.3e-6
 """The least that a block takes for one k-tile, since it waits for its loads."""
 
@@ -73,6 +74,8 @@ def _by_multiply_adds(kernel: Kernel, step: _Multiplication, turns: int, device:
     staging = 6 * (tile_m + step.width) / (tile_m * step.width)
     terms = tile_m * step.width * (k_tiles * depth + 4 * schedule.row_threads) * kernel.dots[0].attr.dtype.parts ** 2
     busy = turns * device.units * 2 * terms * (1 + reading + staging) / device.flops
+    if tiled(kernel).is_swept:  # so few blocks that their warps may not hide each other's waits
+        busy /= min(turns * schedule.threads / _BUSY_THREADS, 1)
     waves = math.ceil(turns * schedule.threads / (512 if rows * columns >= 32 else 1024))
     return step.times * math.hypot(busy, waves * k_tiles * _K_TILE_SECONDS)
 

@@ -34,6 +34,7 @@ def _transposed(product: Product) -> Product:
 class TaskTiles(Tiles):
     def __init__(self, out: Emitter, kernel: Kernel, device: DeviceCapabilities) -> None:
         super().__init__(out, kernel, device)
+        self.place(out.task)
         self.kind = AmxMultiplier if self.instruction else simd_multiplier(self.nest.products[0], self.schedule, device)
         self.lanes, self.lane = self.schedule.lanes, index.ZERO if out.lane is None else out.lane
         self.rows = self.top, self._end("row_end", self.top, "tile_rows", 0)

@@ -35,13 +35,20 @@ class BlockTiles(Tiles):
         self.sums: list[Sums] = []
         self._element_at = index.ZERO, index.ZERO
         """Which of the thread's rows and columns are bound."""
+        self.chains = self.instruction is not None and self.instruction.chains
+        self._carried_width = carried_width(kernel, self.instruction) if self.nest.carried else 0
         if self.nest.is_swept:
-            width = carried_width(kernel, self.instruction) if self.nest.carried else 0
-            self.carried = {x: self.layout.sums(x, width, "carried") for x in self.nest.carried}
-            self.chains = self.instruction is not None and self.instruction.chains
-            self.operands = {x: self._room_for_operand(x) for x in self.nest.carried}
             sharing = Schedule(across=False, threads=self.schedule.threads, row_threads=self.layout.sharers)
             self.team = Team(out, sharing, device)
+
+    def write(self) -> int:
+        self.place(self.out.task)
+        return super().write()
+
+    def sweep(self) -> None:
+        self.carried = {x: self.layout.sums(x, self._carried_width, "carried") for x in self.nest.carried}
+        self.operands = {x: self._room_for_operand(x) for x in self.nest.carried}
+        super().sweep()
 
     def _layout(self) -> ThreadLayout:
         if self.instruction is None:

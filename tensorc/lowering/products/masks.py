@@ -56,6 +56,13 @@ class Masks:
                 self.is_needed &= ever if closed is FALSE else ~always
                 self.is_whole &= always if closed is FALSE else ~ever
 
+    @property
+    def favour_last_rows(self) -> bool:
+        """Whether they are known to rule out the last column of the first row, as a causal mask does."""
+        last = index.literal(index.extent(self.nest.n) - 1)
+        corner = dict.fromkeys(self.rows[:2], index.ZERO) | dict.fromkeys(self.columns[:2], last)
+        return index.substitute([self.is_needed], corner)[0] is FALSE
+
     def occur_in(self, exprs: Iterable[Expr]) -> bool:
         return not self.open.keys().isdisjoint(exprs)
 

@@ -25,6 +25,9 @@ from ..cache import Cache
 from ..emitter import Emitter
 from .masks import Masks
 
+_BAND = 8
+"""The batches whose operands a GPU's cache may be trusted to hold."""
+
 
 class Tiles(ABC):
     """A thread has some rows of each tile, and some columns of those. Each of its rows and elements has a slot."""
@@ -34,24 +37,34 @@ class Tiles(ABC):
     def __init__(self, out: Emitter, kernel: Kernel, device: DeviceCapabilities) -> None:
         self.out, self.schedule, self.nest, self.device = out, kernel.schedule, tiled(kernel), device
         self.instruction = device.matrix_instruction(kernel.schedule.instruction, self.nest.products[0].dtype)
-        counts = tile_counts(kernel)
-        self.count = math.prod(counts)
-        number, self.left = out.task, index.ZERO
-        if not self.nest.is_swept and out.task is not index.ZERO:
-            across = out.size("tiles_across", counts[2])
-            number, self.left = number // across, out.let("left", number % across * self._side("tile_columns", 1))
-        self.masks = Masks(self.nest)
-        down = out.size("tiles_down", counts[1]) if self.nest.batch or self.masks.open else index.ZERO
-        if self.nest.batch:
-            out.bind_flat(self.nest.batch, number // down)
-            number %= down
-        if self.masks.open:
-            out.comment("the last rows first, since masks mostly leave them the most to do")
-            number = down - 1 - number
+        self.counts = tile_counts(kernel)
+        self.count, self.masks = math.prod(self.counts), Masks(self.nest)
+        self._size = functools.cache(out.size)
+        self.top = self.left = index.ZERO
         self.needed = index.ZERO, index.ZERO
         """The columns, from the first tile that a mask leaves something of to the last."""
         self._decided: Mapping[Expr, Expr] = {}
-        self.top = index.ZERO if out.task is index.ZERO else out.let("top", number * self._side("tile_rows", 0))
+
+    def place(self, number: Expr) -> None:
+        """Bind the batch of the tile with this number, and find its corner."""
+        out, nest, (batches, down_count, across_count) = self.out, self.nest, self.counts
+        is_only = number is index.ZERO
+        if not nest.is_swept and not is_only:
+            across = out.size("tiles_across", across_count)
+            number, self.left = number // across, out.let("left", number % across * self._side("tile_columns", 1))
+        down = self._size("tiles_down", down_count) if nest.batch or self.masks.open else index.ZERO
+        if nest.batch and self.masks.open and self.device.gpu and not is_only:
+            out.comment("a few batches run together, so that no long row is left for the end")
+            band = self._size("band", max(n for n in range(1, _BAND + 1) if batches % n == 0))
+            out.bind_flat(nest.batch, number // (band * down) * band + number % band)
+            number = number // band % down
+        elif nest.batch:
+            out.bind_flat(nest.batch, number // down)
+            number %= down
+        if self.masks.open and self.masks.favour_last_rows:
+            out.comment("the last rows first, since the masks leave them the most to do")
+            number = down - 1 - number
+        self.top = index.ZERO if is_only else out.let("top", number * self._side("tile_rows", 0))
 
     def _side(self, role: str, axis: int) -> Expr:
         """A CPU's tiles follow the size of the product, so they are no part of the source."""
@@ -97,6 +110,10 @@ class Tiles(ABC):
     @abstractmethod
     def carry(self) -> None:
         """Add the tile's terms to the carried products."""
+
+    def end_sweep(self) -> None:
+        """After the last tile of a row."""
+        return
 
     @abstractmethod
     def store_row(self, row: Expr, results: dict[Expr, Expr]) -> None:
@@ -144,10 +161,20 @@ class Tiles(ABC):
         """A loop over the tiles that are needed. Those between them are skipped only where barriers can be."""
         out, is_needed = self.out, self.masks.is_needed
         may_skip = is_needed is not TRUE and (not self.device.gpu or "skips_barriers" in self.device.features)
-        with out.loop("column_start", *self.needed, self._side("tile_columns", 1)) as start:
-            is_taken = self._in_tile(is_needed, start, "is_needed") | start.eq(self.needed[0]) if may_skip else TRUE
-            with out.when(is_taken):
+        (first, end), step = self.needed, self._side("tile_columns", 1)
+        if not may_skip:
+            with out.loop("column_start", first, end, step) as start:
                 yield start
+            return
+        # The body plainly runs once, and no branch goes round it. Otherwise sums that are in flight would be copied.
+        start, is_left = out.mutable("column_start", first, varies=False), out.mutable("is_left", TRUE, varies=False)
+        with out.repeat(is_left):
+            yield start
+            is_ruled_out = out.mutable("is_ruled_out", TRUE, varies=False)
+            with out.repeat(is_ruled_out):
+                out.assign([start], [start + step])
+                out.assign([is_left], [start < end])
+                out.assign([is_ruled_out], [is_left & ~self._in_tile(is_needed, start, "is_needed")])
 
     def _each_row_of(self, start: Expr, exprs: Sequence[Expr], body: Callable[[Expr], None]) -> None:
         """`each_row`, and once more without the masks that `exprs` hold, for a tile that these leave whole."""
@@ -194,6 +221,7 @@ class Tiles(ABC):
                 self.join(moved)
             self._each_row_of(start, _inside(following, held.values), fold_row)
             self.carry()
+        self.end_sweep()
         if totals.picks:
             self.join(totals)
         self.each_row(finish_row)
