@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorc.ir import graph
+from tensorc.ir.builders import before_widening
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.interpret import evaluate_map
 from tensorc.ir.ops import OPS
@@ -64,10 +65,7 @@ def _drop_inverse(node: Node) -> Node | None:
         return inner.args[0]
     if node.op in ("real", "imag") and inner.op == "complex":
         return inner.args[node.op == "imag"]
-    if node.op == inner.op == "cast" and inner.args[0].dtype is node.dtype:
-        widened = inner.dtype.kind == node.dtype.kind and inner.dtype.itemsize > node.dtype.itemsize
-        return inner.args[0] if widened and inner.dtype.name != "tfloat32" else None
-    return None
+    return before_widening(inner, node.dtype) if node.op == "cast" else None
 
 
 def _decide(node: Node) -> Node | None:

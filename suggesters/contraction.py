@@ -6,10 +6,12 @@ import math
 from collections.abc import Iterator
 
 from tensorc.ir import graph, index, views
+from tensorc.ir.builders import before_widening
 from tensorc.ir.dtypes import FLOAT8, DType, bfloat16, float16, float32, int8, int32, tfloat32
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.partition import variables
 from tensorc.ir.target import Target
+from tensorc.passes.shifted_sums import is_widened, shifted_sums, with_longer_k
 from tensorc.registry import Suggester, Suggestion
 
 _PRODUCTS = ("multiply", "strong_multiply", "absorbing_multiply")
@@ -30,6 +32,9 @@ class Contraction(Suggester):
 
     def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
         yield Suggestion("recognise sums of broadcast products as matrix products", lambda: subject.rewrite(_recognise))
+        if sums := shifted_sums(subject):
+            description = "join a product and the sum of its shifted elements, as one product with a longer k"
+            yield Suggestion(description, lambda: subject.rewrite(with_longer_k, {*subject.nodes()} - sums))
         yield Suggestion("write products that reuse nothing as sums", lambda: subject.rewrite(_expand))
         yield Suggestion("multiply int8 operands without widening them", lambda: subject.rewrite(_of_int8))
 
@@ -44,7 +49,7 @@ def _recognise(node: Node) -> Node | None:
         return None
     summed = node.args[0]
     terms = summed.args[0]
-    if terms.op == "cast" and terms.args[0].dtype.accumulator is terms.dtype:
+    if is_widened(terms):
         terms = terms.args[0]
     if terms.op not in _PRODUCTS or terms.size == 0 or terms.dtype.kind == "b":
         return None
@@ -85,15 +90,8 @@ def _of_int8(node: Node) -> Node | None:
     """A contraction of int8 has int32 sums already."""
     if node.kind != "contract" or node.args[0].dtype is not int32:
         return None
-    a, b = map(_before_widening, node.args)
+    a, b = (before_widening(x, int8) for x in node.args)
     return graph.contract(a, b, node.attr) if a and b else None
-
-
-def _before_widening(x: Node) -> Node | None:
-    if x.kind == "view":
-        source = _before_widening(x.args[0])
-        return source and graph.view(source, x.attr, x.shape)
-    return x.args[0] if x.op == "cast" and x.args[0].dtype is int8 else None
 
 
 def _expand(node: Node) -> Node | None:

@@ -13,9 +13,11 @@ from tensorc.ir.graph import Graph, Node
 from tensorc.ir.instructions import WARP, MatrixInstruction
 from tensorc.ir.nest import Array, Kernel
 from tensorc.ir.partition import product_axes
-from tensorc.ir.strided import copy_obstacle, is_streamed, ring_bytes, strided_at, strided_operands
+from tensorc.ir.scalar import Expr
+from tensorc.ir.strided import copy_obstacle, is_streamed, ring_bytes, strided_operands, wound_at
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.tiles import Tiled, has_tiles, shared_bytes, tiled
+from tensorc.passes.windows import with_plain_taps
 from tensorc.registry import Suggester, Suggestion
 from tensorc.schedule.in_loop import SURE_GAIN
 from tensorc.schedule.product_cost import register_words
@@ -23,6 +25,7 @@ from tensorc.schedule.team_tiles import is_worth_tiling, team_tile
 
 _WORTH_COPYING = 1 << 32
 """Multiply-adds from which copying an operand into the layout of a faster instruction pays."""
+_LEAST_SIDE = 64
 _LONG_SWEEP = 256
 _MOST_WORDS = 160
 """Of a thread's registers, for sums."""
@@ -202,12 +205,24 @@ def _swept_warpgroup_tiles(kernel: Kernel, instruction: MatrixInstruction, devic
 
 
 def _with_aligned_operands(device: DeviceCapabilities, node: Node) -> Node | None:
-    if node.kind != "contract" or node.size * node.args[0].shape[2] < _WORTH_COPYING or min(node.shape[1:]) < 256:
+    if node.op == "narrow" and (view := node.args[0]).kind == "view" and view.args[0].kind == "contract":
+        is_cropped = view.size < view.args[0].size < 2 * view.size  # so it is stored, and had better be narrow
+        return graph.view(graph.cast(view.args[0], node.dtype, "narrow"), view.attr, view.shape) if is_cropped else None
+    if node.kind != "contract" or node.size * node.args[0].shape[2] < _WORTH_COPYING // 4 or node.attr:
+        return None
+    if min(node.shape[1:]) < _LEAST_SIDE:
         return None
     best = next((each for each in device.matrix_instructions if each.dtype is node.args[0].dtype), None)
     if best is None or not best.needs_tensor_maps:
         return None
-    a, b = (_aligned(node, side, best.k_major_only) for side in (0, 1))
+    a, b = aligned = [_aligned(node, side, best.k_major_only) for side in (0, 1)]
+    for side in (side for side in (0, 1) if aligned[side] is not node.args[side]):
+        if in_taps := with_plain_taps(node, side):
+            return in_taps
+    is_large = node.size * node.args[0].shape[2] >= _WORTH_COPYING and min(node.shape[1:]) >= 256
+    copied = sum(x.size for x, given in zip((a, b), node.args) if x is not given)
+    if not is_large and 16 * copied > a.size + b.size:
+        return None
     return graph.contract(a, b)
 
 
@@ -221,16 +236,23 @@ def _aligned(node: Node, side: int, k_major_only: bool) -> Node:
         is_padded |= views.is_padded(source)
         source, source_at = source.args[0], views.look_through(source, source_at)
     flat = index.flatten(source_at, source.shape)
-    matrix = strided_at(Array("", source.dtype, source.size), flat, (batch,), k, n if side else m)
+    matrix = wound_at(Array("", source.dtype, source.size), flat, (batch,), k, n if side else m)
     if matrix and not is_padded and (matrix.along is k or not k_major_only):
         return operand
-    along = k if k_major_only or index.stride(flat, k) == 1 else n if side else m
+    along = k if k_major_only else min(n if side else m, k, key=functools.partial(_reach, flat))
     order = (0, 1, 2) if along is at[2] else (0, 2, 1)
     lines = views.permute(operand, order)
     step = 128 // operand.dtype.itemsize
     padded = views.window(lines, [*map(range, lines.shape[:2]), range(math.ceil(lines.shape[2] / step) * step)])
     copy = graph.elementwise("materialise", padded, dtype=operand.dtype)
     return graph.view(copy, tuple(index.axes(operand.shape)[axis] for axis in order), operand.shape)
+
+
+def _reach(at: Expr, var: Expr) -> int:
+    """How far apart in memory the ends of the first vector along `var` lie."""
+    first = dict.fromkeys(at.free, index.ZERO)
+    start, end = (index.substitute([at], first | {var: index.literal(place)})[0] for place in (0, 7))
+    return abs(index.terms(end - start)[1])
 
 
 def _other_tiles(kernel: Kernel) -> Iterator[dict[str, Any]]:

@@ -81,7 +81,7 @@ class Tiling(Suggester):
         elif has_tiles(kernel) and kernel.schedule.instruction == "fma":
             cpu_tile = _swept_cpu_tile if tiled(kernel).is_swept else _cpu_tile
             for changes in _gpu_tiles(kernel, device) if device.gpu else [cpu_tile(kernel, device)]:
-                gain = 1 if device.gpu or not tiled(kernel).is_swept else SURE_GAIN  # plain loops wait for each term
+                gain = SURE_GAIN if tiled(kernel).is_swept else 1  # plain loops wait for each term
                 yield Suggestion(_described(changes), functools.partial(kernel.scheduled, **changes), gain)
         elif device.gpu and kernel.form == "map" and (transposed := _transposed_tile(kernel, device)):
             tile = " x ".join(map(str, transposed["tile"]))

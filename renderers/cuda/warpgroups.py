@@ -83,7 +83,9 @@ class _WarpgroupTiles(BlockTiles):
         super().__init__(out, kernel, device)
         self.streams, width = is_streamed(self.nest), self.schedule.tile[1]
         words = width * len(self.nest.products) // 2 + (self._carried_width // 2 + width // 4) * len(self.nest.carried)
-        self.takes_turns = words <= _MOST_WORDS and not self.streams and __import__("os").environ.get("TURNS", "1") == "1"
+        self.takes_turns = (
+            words <= _MOST_WORDS and not self.streams and __import__("os").environ.get("TURNS", "1") == "1"
+        )
         """Whether one tile's carried products run with the next tile's own, while the other warpgroup folds."""
 
     def _layout(self) -> ThreadLayout:

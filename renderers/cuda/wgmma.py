@@ -49,7 +49,10 @@ def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> La
         return top + own_row + part % 2 * 8, left + part // 2 * 8 + THREAD % 4 * 2
 
     def totals(slot: Expr) -> dict[Expr, Expr]:
-        sums, gap = Array("sums", product.total[0].dtype, tile_n * len(products), "private"), 16 if by_lines else tile_n // 2
+        sums, gap = (
+            Array("sums", product.total[0].dtype, tile_n * len(products), "private"),
+            16 if by_lines else tile_n // 2,
+        )
         return {each.total[0]: load(sums, slot + place * gap) for place, each in enumerate(products)}
 
     def keep(slot: Expr) -> None:
@@ -66,6 +69,8 @@ def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> La
         with out.block() as finish:
             ending.finish(totals, keep)
     awaited = _whole_matrices_read(out, kernel, product)
+    with out.block() as winding:
+        corners = [_corner(out, x, product, name) for x, name in zip(operands, ("top", *["left"] * len(products)))]
     counts = math.ceil(m / (tile_m * schedule.cluster)), math.ceil(n / tile_n)
     tiles = batches * math.prod(counts)
     sides = [tile_m, *[tile_n] * len(products)]
@@ -94,7 +99,7 @@ def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> La
     if staged:
         printer.helper(f"store_{result_type}_pair", lambda: fill("wgmma_pair.cu.j2", type=result_type))
     printer.more_parameters = [f"const __grid_constant__ TensorMap {each}" for each in matrices]
-    parts = {"room": room, "fetch": fetch, "epilogue": finish}
+    parts = {"room": room, "fetch": fetch, "epilogue": finish, "winding": winding}
     text = fill(
         "wgmma.cu.j2",
         opening="\n".join(printer.opening(procedure, f" __cluster_dims__({schedule.cluster}, 1, 1)")),
@@ -107,6 +112,7 @@ def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> La
         a_is_k_major=a_is_k_major,
         b_is_k_major=b_is_k_major,
         b_maps=b_maps,
+        corners=[", ".join(map(printer.code, corner)) for corner in corners],
         batched={name: "(int)batch" if any(matrix.batch_steps) else "0" for name, matrix in matrices.items()},
         result_type=result_type,
         width=width,
@@ -117,6 +123,16 @@ def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> La
         N=printer.code(out.extent(product.n)),
     )
     return printer.launch(procedure, text, [_tensor_map(kernel, product, matrix) for matrix in matrices.values()])
+
+
+def _corner(out: Emitter, matrix: Strided, product: Product, start: str) -> tuple[Expr, Expr]:
+    """Where a box lies in an operand's tensor map, in the template's names."""
+    k, line = variable("k"), variable(start) + variable("box") * BOX_LINES
+    if matrix.winding is None:
+        return (k, line) if matrix.along is product.k else (line, k)
+    out.bind(product.k, k)
+    place, later = out.values([matrix.winding % matrix.line_step, matrix.winding // matrix.line_step])
+    return place, line + later
 
 
 def _whole_matrices_read(out: Emitter, kernel: Kernel, product: Product) -> list[tuple[Array, Expr]]:
@@ -162,12 +178,14 @@ def _box_lines(matrix: Strided, product: Product) -> int:
 
 def _tensor_map(kernel: Kernel, product: Product, matrix: Strided) -> TensorMap:
     dtype, lines, batches = matrix.array.dtype, index.extent(matrix.across), product.shape[0]
-    batch_step = sum(matrix.batch_steps)
+    batch_step, length = sum(matrix.batch_steps), index.extent(matrix.along)
+    if matrix.winding is not None:
+        lines, length = lines + matrix.winding.bounds[1] // matrix.line_step, matrix.line_step
     return TensorMap(
         array=kernel.arrays.index(matrix.array),
         dtype=dtype,
         offset=matrix.offset,
-        extents=(index.extent(matrix.along), lines, batches if batch_step else 1),
+        extents=(length, lines, batches if batch_step else 1),
         strides=(matrix.line_step, batch_step or matrix.line_step * lines),
         box=(LINE_BYTES // dtype.itemsize, _box_lines(matrix, product), 1),
     )

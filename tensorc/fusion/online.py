@@ -220,9 +220,7 @@ class _Factoring:
         """Whether it finds the `u` whose term is largest."""
         own = fold.attr.position
         is_same = index.extent(own) == index.extent(self.position)
-        return (
-            is_same and direction(fold) * rate > 0 and index.substitute([u], {self.position: own})[0] is fold.args[0]
-        )
+        return is_same and direction(fold) * rate > 0 and index.substitute([u], {self.position: own})[0] is fold.args[0]
 
 
 def _is_ordinary(number: float, dtype: DType) -> bool:

@@ -34,7 +34,9 @@ def with_rough_terms(exprs: Sequence[Expr]) -> Index:
 def with_rough_quotients(exprs: Sequence[Expr]) -> Index:
     """Those that end a row. No routine hides them from the online rule, so this comes after it."""
     inside = set(walk(x for x in walk(exprs) if x.op == "fold"))
-    return _rewritten(exprs, lambda old, x: near_quotient(*x.args) if old not in inside and is_operation("divide", x) else x)
+    return _rewritten(
+        exprs, lambda old, x: near_quotient(*x.args) if old not in inside and is_operation("divide", x) else x
+    )
 
 
 @routine

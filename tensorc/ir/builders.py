@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from . import graph, index, views
-from .dtypes import bool_, int64
+from .dtypes import DType, bool_, int64
 from .graph import Node
 from .index import Shape
 from .walk import walk
@@ -131,3 +131,12 @@ def with_row(x: Node, position: Node, row: Node) -> Node:
         graph.Scatter(adds=False, unique=True), views.reshape(x, (x.shape[0], row.size)), rows, updates
     )
     return views.reshape(written, x.shape)
+
+
+def before_widening(x: Node, dtype: DType) -> Node | None:
+    """`x`, if it is a cast from this narrower dtype or a view of one, in that dtype."""
+    if x.kind == "view":
+        source = before_widening(x.args[0], dtype)
+        return source and graph.view(source, x.attr, x.shape)
+    is_wider = x.dtype.kind == dtype.kind and x.dtype.itemsize > dtype.itemsize and x.dtype.name != "tfloat32"
+    return x.args[0] if x.op == "cast" and x.args[0].dtype is dtype and is_wider else None

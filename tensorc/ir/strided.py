@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import index
+from .dtypes import INDEX
 from .instructions import MatrixInstruction
 from .nest import Array, Kernel
-from .scalar import TRUE, Expr
+from .scalar import TRUE, Expr, variable
 from .tiles import Product, Tiled, tiled
 
 ALIGNMENT = 16
@@ -32,6 +33,8 @@ class Strided(NamedTuple):
     line_step: int
     batch_steps: tuple[int, ...]
     """0 for an axis along which the matrix is the same."""
+    winding: Expr | None = None
+    """Where an element lies from the start of its line, if `along` runs on through later lines, as a window does."""
 
 
 def strided_at(array: Array, at: Expr, batches: Sequence[Expr], first: Expr, second: Expr) -> Strided | None:
@@ -45,13 +48,26 @@ def strided_at(array: Array, at: Expr, batches: Sequence[Expr], first: Expr, sec
     return Strided(array, offset, along, across, line_step, batch_steps) if plain and ordered and aligned else None
 
 
+def wound_at(array: Array, at: Expr, batches: Sequence[Expr], k: Expr, outer: Expr) -> Strided | None:
+    """The same for an operand whose k may wind through later lines. It does so only between two of its tiles."""
+    if plain := strided_at(array, at, batches, k, outer):
+        return plain
+    winding = index.combine((atom, c) for atom, c in index.terms(at)[0].items() if atom.free == {k})
+    depth = LINE_BYTES // array.dtype.itemsize
+    if index.in_vectors(winding, k, depth) != (1, True) or winding.bounds[0] < 0 or index.extent(k) % depth:
+        return None
+    first = variable("#first", INDEX, depth)
+    found = strided_at(array, at - winding + first, batches, first, outer)
+    return found._replace(along=k, winding=winding) if found and found.line_step % depth == 0 else None
+
+
 def _operand(product: Product, side: int) -> Strided | None:
     """The first or the second, if it is read as it is stored."""
     x = (product.a, product.b)[side][0]
     x = x.args[0] if x.op == "call" and x.attr.decodes is product.dtype else x
     if x.op != "load" or x.args[1] is not TRUE or x.attr[0].dtype is not product.dtype:
         return None
-    return strided_at(x.attr[0], x.args[0], product.batch, product.k, (product.m, product.n)[side])
+    return wound_at(x.attr[0], x.args[0], product.batch, product.k, (product.m, product.n)[side])
 
 
 def strided_operands(product: Product) -> tuple[Strided, Strided] | None:
@@ -68,6 +84,8 @@ def copy_obstacle(nest: Tiled, instruction: MatrixInstruction) -> str | None:
     """What an instruction whose operands come by the copy engine needs, and these products lack."""
     pairs = list(filter(None, map(strided_operands, nest.products)))
     is_plain = len(pairs) == len(nest.products) and all(_operand(each, 1) for each in nest.carried)
+    operands = (_operand(x, side) for x in (*nest.products, *nest.carried) for side in range(2))
+    is_plain &= not (nest.is_swept and any(x and x.winding is not None for x in operands))
     if not is_plain or len(nest.batch) > (MOST_BATCH_AXES if nest.is_swept else 1):
         return f"operands that are plain strided buffers, with lines aligned to {ALIGNMENT} bytes"
     if nest.is_swept:

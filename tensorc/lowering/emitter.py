@@ -282,7 +282,7 @@ class Emitter(Builder):
     def _load(self, x: Expr, at: Expr, guard: Expr) -> Expr:
         """A vector in which the position wraps round is gathered. Narrow lanes cannot gather, and read two runs."""
         apart = rebuild(x, (self._address(x.args[0], at), guard))
-        wrap = self._wrap(x.args[0])
+        wrap = self._wrap(x.args[0], x.dtype.bits < 32)
         if wrap is None or self.lane is None:
             return apart
         run, place, size = wrap
@@ -291,13 +291,19 @@ class Emitter(Builder):
             apart = rebuild(x, (run, guard & (ahead < size))) | rebuild(x, (run - size, guard & (ahead >= size)))
         return select(place + index.extent(self.lane) <= size, rebuild(x, (run, guard)), apart)
 
-    def _wrap(self, at: Expr) -> tuple[Expr, Expr, Expr] | None:
-        """If `at` runs with the lanes but for a remainder: its run, the first lane's remainder, and the divisor."""
+    def _wrap(self, at: Expr, is_narrow: bool) -> tuple[Expr, Expr, Expr] | None:
+        """If `at` runs with the lanes but for a remainder: its run, the first lane's remainder, and the divisor.
+
+        Its quotient may be there too, as when the lanes go on from one image into the next.
+        """
         if self._vector is None or self.lane is None:
             return None
         (var, start), lanes = self._vector, index.extent(self.lane)
-        (atom, factor), *others = [term for term in index.terms(at)[0].items() if var in term[0].free] or [(at, 0)]
-        if others or factor != 1 or atom.op != "mod" or index.stride(atom.args[0], var) != 1:
+        terms = [term for term in index.terms(at)[0].items() if var in term[0].free]
+        *others, (atom, factor) = terms or [(at, 0)]
+        if factor != 1 or atom.op != "mod" or index.stride(atom.args[0], var) != 1:
+            return None
+        if others and (is_narrow or [x for x, _ in others] != [atom.args[0] // atom.attr] or atom.attr < lanes):
             return None
         if index.in_vectors(at, var, lanes)[0] is not None:
             return None

@@ -12,6 +12,7 @@ from matrix_model import modelling
 import tensorc as tc
 from tensorc import registry
 from tensorc.renderers.cuda import nvrtc
+from tensorc.suggesters import register_tiling
 
 BYTES = [tc.int8, tc.float8_e4m3fn, tc.float8_e5m2]
 
@@ -75,6 +76,25 @@ def test_mma(device, dtype, sizes):
         pytest.skip(f"this GPU has no mma for {dtype}")
     with modelling(89, "mma") if device == "opencl" else contextlib.nullcontext():
         assert check(dtype, *sizes).schedule.instruction == "mma"
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize("n", [512, 330, 331])
+def test_int8_operands_that_lie_along_k(device, n):
+    a, b = matrix(tc.int8, 700, 400), matrix(tc.int8, n, 400)
+    expected = a.numpy().astype(np.int64) @ b.numpy().T.astype(np.int64)
+    np.testing.assert_array_equal(tc.matmul(a, b.T, dtype=tc.int32).numpy(), expected)
+    np.testing.assert_array_equal((tc.matmul(a, b.T, dtype=tc.int32).astype(tc.float32) / 4).numpy(), expected / 4)
+
+
+@pytest.mark.parametrize("device", ["opencl", "cuda"], indirect=True)
+@pytest.mark.parametrize("dtype", [tc.int8, tc.float16], ids=str)
+def test_a_gpu_reads_narrow_columns_in_runs(device, monkeypatch, dtype):
+    monkeypatch.setattr(register_tiling, "_LEAST_BYTES", 0)
+    row, weights = matrix(tc.float32, 3, 1, 301), matrix(dtype, 3, 301, 2064)
+    result = row @ weights.astype(tc.float32)
+    assert tc.compile(result).kernels[0].schedule.registers == (1, 16 // dtype.itemsize)
+    np.testing.assert_array_equal(result.numpy(), row.numpy() @ weights.numpy().astype(np.float32))
 
 
 @pytest.mark.parametrize(("target", "dtype"), list(zip(["sm_80", "sm_89", "sm_90"], BYTES)))

@@ -121,6 +121,21 @@ def test_swept_tiles_on_tensor_cores(device, dtype, queries, keys, depth, width)
     check(logsumexp, inputs([(queries, depth), (depth, keys + 7)], dtype), tolerance)
 
 
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (logsumexp, [(20_000, 328), (328, 1000)]),
+        (attention, [(300, 130, 520), (300, 600, 520), (300, 600, 64)]),
+        (attention, [(150, 300, 64), (150, 700, 64), (150, 700, 128)]),
+    ],
+)
+def test_warpgroups_take_a_long_k_and_many_tiles_each(device, function, shapes):
+    tensors = inputs(shapes, tc.float16)
+    tensors[0] = (tensors[0] / 4).realize()
+    assert check(function, tensors, 8e-3).schedule.instruction == "wgmma"
+
+
 def extreme_bias():
     """Whole tiles of -inf before, between and after the finite scores; then none, huge ones, an infinity and a NaN."""
     bias = np.full((9, 205), -np.inf, np.float32)

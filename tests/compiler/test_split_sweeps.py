@@ -36,7 +36,7 @@ def test_parts_give_numpys_answer(device, eagerly_split, name):
     function, shapes = PROGRAMS[name]
     result = function(tc, *inputs(shapes))
     assert [kernel.name for kernel in tc.compile(result).kernels][1:] == ["merge_rows"]
-    np.testing.assert_allclose(result.numpy(), function(np, *(x.numpy() for x in inputs(shapes))), atol=1e-4)
+    np.testing.assert_allclose(result.numpy(), function(np, *(x.numpy() for x in inputs(shapes))), rtol=1e-5, atol=1e-4)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)

@@ -22,12 +22,16 @@ def _lies_along(value: Value, var: Expr, other: Expr) -> bool:
     return is_plain and runs_along(value, var) and not runs_along(value, other)
 
 
+def _divides(value: Value, var: Expr) -> bool:
+    return any(x.op in ("div", "mod") and var in x.free for x in walk(value))
+
+
 class SimdMultiplier(Multiplier):
     def _make_room(self) -> None:
         self.pitch = self.depth + 16
         """From one packed row of `a` to the next: more than a k-tile, for a last vector and to spread cache sets."""
-        m, divisions = self.product.m, (x for x in walk(self.product.a) if x.op in ("div", "mod"))
-        is_even = not any(m in x.free for x in divisions)  # a group of rows may start anywhere in a vector
+        m = self.product.m
+        is_even = not _divides(self.product.a, m)  # a group of rows may start anywhere in a vector
         self.by_columns = self.lanes > 1 and is_even and _lies_along(self.product.a, m, self.product.k)
         """Whether `a` is transposed. The whole tile's rows are then packed at once, each group as k runs of rows."""
         self.a_start = index.ZERO
@@ -62,7 +66,7 @@ class SimdMultiplier(Multiplier):
 
         out.comment(f"pack b into panels of {self.columns} columns")
         whole = out.let("whole_panels", (end - start) // self.columns * self.columns)
-        if runs_along(product.b, product.n):
+        if runs_along(product.b, product.n) and not _divides(product.b, product.n):
             with out.loop("k", k_start, k_end) as k, out.loop("panel", 0, whole, self.columns) as panel:
                 copy(panel, k, None)
         elif self.lanes > 1 and _lies_along(product.b, product.k, product.n):

@@ -1,0 +1,90 @@
+"""Products of sliding windows, whose taps become plain matrices, and the sums that are their gradients."""
+
+import itertools
+
+import numpy as np
+import pytest
+from chained_programs import inputs
+
+import tensorc as tc
+from tensorc.passes.windows import with_plain_taps
+
+CONVOLUTIONS = {
+    "padded": ((3, 32, 7, 9), (10, 32, 3, 3), {"padding": 1}),
+    "one image": ((1, 32, 20, 19), (10, 32, 3, 2), {}),
+    "dilated, in groups": ((2, 64, 19, 18), (20, 32, 3, 3), {"padding": (2, 1), "dilation": (2, 1), "groups": 2}),
+    "more padding than taps": ((2, 32, 6, 6), (9, 32, 2, 2), {"padding": 3}),
+    "one axis": ((2, 32, 1, 40), (9, 32, 1, 5), {"padding": (0, 2)}),
+}
+
+
+def by_taps(x, w, cotangent, padding=0, dilation=1, groups=1):
+    """The convolution, and the gradients of its input and its weights."""
+    (top, left), (down, across) = np.broadcast_to(padding, 2), np.broadcast_to(dilation, 2)
+    padded = np.pad(x, [(0, 0), (0, 0), (top, top), (left, left)])
+    y, to_x, to_w = np.zeros_like(cotangent), np.zeros_like(padded), np.zeros_like(w)
+    for group, i, j in itertools.product(range(groups), *map(range, w.shape[2:])):
+        channels, filters = (slice(group * n // groups, (group + 1) * n // groups) for n in (x.shape[1], len(w)))
+        at = np.s_[:, channels, i * down : i * down + y.shape[2], j * across : j * across + y.shape[3]]
+        y[:, filters] += np.einsum("bchw,fc->bfhw", padded[at], w[filters, :, i, j], optimize=True)
+        to_x[at] += np.einsum("bfhw,fc->bchw", cotangent[:, filters], w[filters, :, i, j], optimize=True)
+        to_w[filters, :, i, j] = np.einsum("bchw,bfhw->fc", padded[at], cotangent[:, filters], optimize=True)
+    return y, to_x[..., top : top + x.shape[2], left : left + x.shape[3]], to_w
+
+
+def check(image, weights, options, dtype=tc.float32, tolerance=1e-5):
+    x, w = inputs([image, weights], dtype)
+    y, back = tc.vjp(lambda x, w: tc.nn.conv2d(x, w, **options), x, w)
+    (cotangent,) = inputs([y.shape], dtype)
+    results = y, *back(cotangent)
+    program = tc.compile(*results)
+    tc.realize(*results)
+    for ours, theirs in zip(results, by_taps(*(z.numpy().astype(float) for z in (x, w, cotangent)), **options)):
+        np.testing.assert_allclose(ours.numpy().astype(float), theirs, rtol=0, atol=tolerance * abs(theirs).max())
+    return program
+
+
+class PlainTaps(tc.Suggester):
+    name, phase, order = "plain_taps", "optimise", 100
+
+    def suggest(self, subject, target):
+        def rule(node):
+            is_new = node.kind == "contract" and all(x.args[0].op != "materialise" for x in node.args if x.args)
+            return (with_plain_taps(node, 0) or with_plain_taps(node, 1)) if is_new else None
+
+        yield tc.Suggestion("lay windows out", lambda: subject.rewrite(rule))
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_plain_taps_give_the_same_sums(device, name):
+    tc.register_suggester(PlainTaps())
+    try:
+        assert "plain_taps" in check(*CONVOLUTIONS[name]).applied
+    finally:
+        tc.unregister_suggester("plain_taps")
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+def test_the_gradient_of_the_input_stores_no_windows(device):
+    assert [kernel.name.split("_")[0] for kernel in check(*CONVOLUTIONS["padded"]).kernels] == ["matmul"] * 3
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@pytest.mark.parametrize(
+    ("image", "weights", "options"),
+    [
+        ((11, 64, 56, 55), (64, 64, 3, 3), {"padding": 1}),
+        ((16, 256, 14, 14), (192, 256, 3, 3), {"padding": (2, 1), "dilation": (2, 1)}),
+        ((4, 256, 1, 3001), (256, 128, 1, 3), {"groups": 2}),
+    ],
+)
+def test_on_tensor_cores(device, image, weights, options):
+    check(image, weights, options, tc.float16, 2e-3)
+
+
+def test_the_copy_engine_reads_each_tap_from_one_copy():
+    x, w = tc.zeros((64, 64, 56, 56), tc.bfloat16), tc.zeros((64, 64, 3, 3), tc.bfloat16)
+    program = tc.compile(lambda x, w: tc.nn.conv2d(x, w, padding=1), x, w, target="cuda:sm_90")
+    (product,) = (kernel for kernel in program.kernels if kernel.name == "matmul_tiles")
+    assert product.schedule.instruction == "wgmma" and product.bytes < 3 * x.nbytes
