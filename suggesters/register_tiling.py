@@ -78,7 +78,7 @@ class RegisterTiling(Suggester):
 
 
 def _in_runs(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any]:
-    """For a GPU's sums down the columns of a narrow array. A block reads a few whole lines of the cache side by side."""
+    """For a GPU's sums down the columns of a narrow array. Neighbouring threads read a whole line of the cache."""
     if kernel.form != "row" or kernel.scans or kernel.in_order or len(kernel.sweeps) > 1 or kernel.sweeps[0].stores:
         return {}
     if kernel.length < _LONG_SWEEP or kernel.bytes < _LEAST_BYTES // 4 or (count := run_length(kernel)) == 1:

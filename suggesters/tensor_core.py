@@ -17,7 +17,6 @@ from tensorc.ir.scalar import Expr
 from tensorc.ir.strided import copy_obstacle, is_streamed, ring_bytes, strided_operands, wound_at
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.tiles import Tiled, has_tiles, shared_bytes, tiled
-from tensorc.passes.windows import with_plain_taps
 from tensorc.registry import Suggester, Suggestion
 from tensorc.schedule.in_loop import SURE_GAIN
 from tensorc.schedule.product_cost import register_words
@@ -192,22 +191,19 @@ def _warpgroup_tiles(kernel: Kernel, instruction: MatrixInstruction, device: Dev
 
 def _swept_warpgroup_tiles(kernel: Kernel, instruction: MatrixInstruction, device: DeviceCapabilities) -> Changes:
     """Those that the registers and the shared memory can hold, the widest and deepest first."""
-    shapes = [(256, 4), (128, 4)] * is_streamed(tiled(kernel)) + [(128, 3), (128, 2), (64, 3), (64, 2)]
+    shapes = [(256, 4)] * is_streamed(tiled(kernel)) + list(itertools.product((128, 64), (4, 3, 2)))
     for width, stages in shapes:
         changes = {"tile": (128, width, 64), "registers": (16, width), "threads": 384, "pipeline": stages}
         tried = kernel.scheduled(**changes)
         words = register_words(tried, instruction) * 3 // 2  # one warpgroup holds none
         if (
             words <= _MOST_WORDS + 32 * (width == 64)
-            and ring_bytes(tried) <= device.shared_bytes + device.scratch_bytes
+            and ring_bytes(tried, with_columns=True) <= device.shared_bytes + device.scratch_bytes
         ):
             yield changes
 
 
 def _with_aligned_operands(device: DeviceCapabilities, node: Node) -> Node | None:
-    if node.op == "narrow" and (view := node.args[0]).kind == "view" and view.args[0].kind == "contract":
-        is_cropped = view.size < view.args[0].size < 2 * view.size  # so it is stored, and had better be narrow
-        return graph.view(graph.cast(view.args[0], node.dtype, "narrow"), view.attr, view.shape) if is_cropped else None
     if node.kind != "contract" or node.size * node.args[0].shape[2] < _WORTH_COPYING // 4 or node.attr:
         return None
     if min(node.shape[1:]) < _LEAST_SIDE:
@@ -215,10 +211,7 @@ def _with_aligned_operands(device: DeviceCapabilities, node: Node) -> Node | Non
     best = next((each for each in device.matrix_instructions if each.dtype is node.args[0].dtype), None)
     if best is None or not best.needs_tensor_maps:
         return None
-    a, b = aligned = [_aligned(node, side, best.k_major_only) for side in (0, 1)]
-    for side in (side for side in (0, 1) if aligned[side] is not node.args[side]):
-        if in_taps := with_plain_taps(node, side):
-            return in_taps
+    a, b = (_aligned(node, side, best.k_major_only) for side in (0, 1))
     is_large = node.size * node.args[0].shape[2] >= _WORTH_COPYING and min(node.shape[1:]) >= 256
     copied = sum(x.size for x, given in zip((a, b), node.args) if x is not given)
     if not is_large and 16 * copied > a.size + b.size:

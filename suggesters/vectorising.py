@@ -15,7 +15,7 @@ from tensorc.lowering.hoisting import Coarse
 from tensorc.lowering.vectors import is_wide, row_skew
 from tensorc.registry import Suggester, Suggestion
 from tensorc.schedule.autotune.neighbours import around
-from tensorc.schedule.cost import WHOLE_LINE, neighbours
+from tensorc.schedule.cost import THREADS_TO_FILL, WHOLE_LINE, neighbours
 from tensorc.schedule.in_loop import SURE_GAIN
 from tensorc.schedule.instructions import power_of_two, widest
 
@@ -23,6 +23,8 @@ _SHIFTED_ROW = 1024
 _MANY_ELEMENTS = 1 << 14
 _NARROW_LINE = 256
 """Elements. A shorter line loses more in the partial vector at its end than narrow lanes gain in the whole ones."""
+_FULLER_STEPS = 1.5
+"""The cost model does not see how long a thread waits for its loads."""
 _FEWER_LINES = 1.2
 """The cost model does not count what it takes to start and end a line."""
 
@@ -53,6 +55,9 @@ class Vectorising(Suggester):
             where = (" across rows" if across else " along the row") * bool(kernel.sweeps)
             change = functools.partial(kernel.scheduled, across=across, lanes=lanes, unroll=unroll)
             yield Suggestion(f"{lanes} lanes{where}, {unroll} vector{'s' * (unroll > 1)} a step", change)
+            if device.gpu and (team := _fewer_threads(change(), device)):
+                change = functools.partial(change, row_threads=team, threads=min(256, device.max_threads), unroll=4)
+                yield Suggestion(f"{lanes} lanes{where}, 4 vectors a step of {team} threads", change, _FULLER_STEPS)
         if not device.gpu and (lanes := _lanes_over_lines(kernel, device)):
             change = functools.partial(kernel.scheduled, lanes=lanes, joined=True)
             yield Suggestion(f"{lanes} lanes, which run on from one short line into the next", change, _FEWER_LINES)
@@ -117,6 +122,15 @@ def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
     else:
         steps = power_of_two(kernel.length / (schedule.row_threads * lanes))
         yield schedule.across, lanes, min(steps, 8 if lanes == 1 else 4)
+
+
+def _fewer_threads(kernel: Kernel, device: DeviceCapabilities) -> int:
+    """For very many rows of narrow elements, which give each of the usual team too few bytes to wait for. Otherwise 0."""
+    schedule = kernel.schedule
+    if len(kernel.sweeps) != 1 or kernel.sweeps[0].stores or schedule.across or schedule.lanes < 8:
+        return 0
+    team = min(max(power_of_two(kernel.length / (4 * schedule.lanes)), 4), 32)
+    return team * (team < schedule.row_threads and kernel.rows * team >= 2 * device.units * THREADS_TO_FILL)
 
 
 def _other_lanes(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:

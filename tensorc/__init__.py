@@ -302,6 +302,7 @@ for _name in (
     "view_folding:ViewFolding",
     "common_subexpressions:CommonSubexpressions",
     "contraction:Contraction",
+    "sliding_windows:SlidingWindows",
     "strip_mining:StripMining",
     "split_reduction:SplitReduction",
     "split_scan:SplitScan",

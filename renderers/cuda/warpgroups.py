@@ -1,6 +1,7 @@
 """Swept tiles on Hopper. One warpgroup has the copy engine fill rings of tiles, and two multiply 64 rows each by wgmma.
 
-The rows' operands are loaded once, unless k is long. A tile's sums stay in registers, where they become the carried products' operands.
+The rows' operands are loaded once, unless k is long. A tile's sums stay in registers, where they become the carried
+products' operands.
 """
 
 from __future__ import annotations
@@ -12,13 +13,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tensorc.ir import index
-from tensorc.ir.instructions import MatrixInstruction
+from tensorc.ir.instructions import WARP, MatrixInstruction
 from tensorc.ir.launch import Launch, TensorMap
 from tensorc.ir.nest import Kernel
 from tensorc.ir.scalar import Expr
-from tensorc.ir.statements import BLOCK, THREAD
-from tensorc.ir.strided import BOX_LINES, MOST_BATCH_AXES, Ring, Strided, is_streamed, ring_bytes, rings
+from tensorc.ir.statements import BLOCK, THREAD, smaller
+from tensorc.ir.strided import BOX_LINES, MOST_BATCH_AXES, Ring, Strided, column_loads, is_streamed, ring_bytes, rings
 from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.lowering.cache import cache
 from tensorc.lowering.emitter import Emitter
 from tensorc.lowering.products.fragments import Fragments
 from tensorc.lowering.products.gpu import BlockTiles
@@ -76,17 +78,17 @@ def _tensor_map(kernel: Kernel, matrix: Strided, batch: Sequence[Expr]) -> Tenso
 class _WarpgroupTiles(BlockTiles):
     def __init__(self, out: Emitter, kernel: Kernel, device: DeviceCapabilities, whole: MatrixInstruction) -> None:
         self.whole, self.rings = whole, rings(kernel)
-        roles = {ring: "abc"[side] for (_, side), ring in self.rings.items()}
-        self.names = {ring: out.name(f"{role}_tiles") for ring, role in roles.items()}
+        self.last_use = {ring: side for (_, side), ring in self.rings.items()}
+        self.first_use = self.last_use | {ring: side for (_, side), ring in reversed(self.rings.items())}
+        self.names = {ring: out.name(f"{'abc'[side]}_tiles") for ring, side in self.first_use.items()}
         self.calls: dict[str, dict[str, object]] = {}
         """The forms of wgmma that it uses."""
         super().__init__(out, kernel, device)
         self.streams, width = is_streamed(self.nest), self.schedule.tile[1]
         words = width * len(self.nest.products) // 2 + (self._carried_width // 2 + width // 4) * len(self.nest.carried)
-        self.takes_turns = (
-            words <= _MOST_WORDS and not self.streams and __import__("os").environ.get("TURNS", "1") == "1"
-        )
+        self.takes_turns = words <= _MOST_WORDS and not self.streams
         """Whether one tile's carried products run with the next tile's own, while the other warpgroup folds."""
+        self.staged = cache(out, column_loads(self.nest), "of_columns", 2 * _WARPGROUP // WARP * width, "shared")
 
     def _layout(self) -> ThreadLayout:
         """Each of a warpgroup's warps holds its rows as it would for `mma.sync`."""
@@ -110,11 +112,11 @@ class _WarpgroupTiles(BlockTiles):
         # Blocks stay, so that loading a tile hides behind storing the last, unless masks make their work uneven.
         blocks = self.count if self.masks.open else math.ceil(self.count / math.ceil(self.count / self.device.units))
         with out.when(THREAD < _WARPGROUP):
-            self._say('asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");')
+            self._say(f'asm volatile("setmaxnreg.dec.sync.aligned.u32 {40 if self.takes_turns else 24};");')
             with out.when(THREAD.eq(0)), self._own_tiles(blocks):
                 self._load_row()
         with out.otherwise():
-            self._say('asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");')
+            self._say(f'asm volatile("setmaxnreg.inc.sync.aligned.u32 {232 if self.takes_turns else 240};");')
             self._say("const Warpgroup group;")
             self._turn("open_turns")
             with self._own_tiles(blocks):
@@ -156,15 +158,15 @@ class _WarpgroupTiles(BlockTiles):
         if self.takes_turns:
             self._say(f"group.{method}();")
 
-    def _of(self, side: int) -> dict[Ring, str]:
-        return {ring: self.names[ring] for (_, own), ring in self.rings.items() if own == side}
+    def _of(self, side: int, uses: dict[Ring, int]) -> dict[Ring, str]:
+        return {ring: self.names[ring] for ring, own in uses.items() if own == side}
 
     def _each(self, side: int, method: str) -> None:
-        for name in self._of(side).values():
+        for name in self._of(side, self.last_use if method == "release" else self.first_use).values():
             self._say(f"{name}.{method}();")
 
     def _load(self, side: int, outer: Expr, k: Expr) -> None:
-        for ring, name in self._of(side).items():
+        for ring, name in self._of(side, self.first_use).items():
             batch = [self.out.known[var] for var, step in zip(self.nest.batch, ring.matrix.batch_steps) if step][::-1]
             places = outer, k, *batch, *[index.ZERO] * (MOST_BATCH_AXES - len(batch))
             self._say(f"{name}.load(&{name}_map, {', '.join(['{}'] * len(places))});", *places)
@@ -172,6 +174,7 @@ class _WarpgroupTiles(BlockTiles):
     def _call(self, sums: Sums, a: Ring | None, b: Ring) -> str:
         """With no ring, the first operand is in registers."""
         majors = "".join("k" if ring.is_k_major else side for ring, side in ((a, "m"), (b, "n")) if ring)
+        majors = "n" if a is None and self.first_use[b] == 1 else majors
         name = f"wgmma_n{sums.width}_{self.whole.dtype.name}_{majors}"
         self.calls[name] = {
             "count": sums.width // 2,
@@ -199,6 +202,32 @@ class _WarpgroupTiles(BlockTiles):
         self._pin(self.carried.values())
         self._each(2, "release")
 
+    @contextlib.contextmanager
+    def _staging_columns(self, start: Expr) -> Iterator[None]:
+        """Their loads wait for memory while the products run. Among the folds, each would wait in turn."""
+        if not self.staged:
+            yield
+            return
+        out, n, count = self.out, self.nest.n, self.schedule.tile[1] // WARP
+        loaded = cache(out, self.staged.values, "loaded", count)
+        with out.assuming(), out.unrolled("part", count) as part:
+            out.bind(n, out.let("j", smaller(start + part * WARP + THREAD % WARP, out.extent(n) - 1)))
+            loaded.keep(part)
+        yield
+        self._say("__syncwarp();")
+        with out.unrolled("part", count) as part:
+            self.staged.put(self._staged_at(part * WARP + THREAD % WARP), loaded.get(part))
+        self._say("__syncwarp();")
+
+    def _staged_at(self, column: Expr) -> Expr:
+        return (THREAD - _WARPGROUP) // WARP * self.schedule.tile[1] + column
+
+    @contextlib.contextmanager
+    def columns(self, row: Expr, exprs: Sequence[Expr]) -> Iterator[tuple[Expr, Expr]]:
+        with super().columns(row, exprs) as element:
+            self.staged.recall(self._staged_at(self.layout.column(self._element_at[1])))
+            yield element
+
     def multiply(self, start: Expr) -> None:
         (_, width, depth), steps, sides = self.schedule.tile, [], (0, 1) if self.streams else (1,)
         self.start, self.sums = start, [self.layout.sums(x, width, "totals", zeroed=False) for x in self.nest.products]
@@ -207,7 +236,7 @@ class _WarpgroupTiles(BlockTiles):
             operands = f"{self.names[a]}.at(64 * group.half, {{0}}), {self.names[b]}.at(0, {{0}})"
             call = f"{self._call(sums, a, b)}({sums.planes[0].name}, {operands}, {{1}});"
             steps.append((depth if self.streams else sums.product.shape[3], call))
-        with self._k_tiles() as k_start:
+        with self._staging_columns(start), self._k_tiles() as k_start:
             for side in sides:
                 self._each(side, "await")
             self._start(self.sums, steps, k_start)
@@ -225,7 +254,8 @@ class _WarpgroupTiles(BlockTiles):
         steps = []
         for product, sums in self.carried.items():
             b, pairs = self.rings[product, 2], self.paired(product)
-            operands = f"&{pairs.name}[{{0}} / 4], {self.names[b]}.at(0, {{0}})"
+            place = "turned_at({0})" if self.first_use[b] == 1 else "at(0, {0})"
+            operands = f"&{pairs.name}[{{0}} / 4], {self.names[b]}.{place}"
             steps.append((self.schedule.tile[1], f"{self._call(sums, None, b)}({sums.planes[0].name}, {operands});"))
         self._each(2, "await")
         self._turn("take_turn")

@@ -69,8 +69,10 @@ def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> La
         with out.block() as finish:
             ending.finish(totals, keep)
     awaited = _whole_matrices_read(out, kernel, product)
-    with out.block() as winding:
-        corners = [_corner(out, x, product, name) for x, name in zip(operands, ("top", *["left"] * len(products)))]
+    corners = []
+    for matrix, start in zip(operands, ("top", *["left"] * len(products))):
+        with out.block() as before:
+            corners.append((before, _corner(out, matrix, product, start)))
     counts = math.ceil(m / (tile_m * schedule.cluster)), math.ceil(n / tile_n)
     tiles = batches * math.prod(counts)
     sides = [tile_m, *[tile_n] * len(products)]
@@ -99,7 +101,7 @@ def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> La
     if staged:
         printer.helper(f"store_{result_type}_pair", lambda: fill("wgmma_pair.cu.j2", type=result_type))
     printer.more_parameters = [f"const __grid_constant__ TensorMap {each}" for each in matrices]
-    parts = {"room": room, "fetch": fetch, "epilogue": finish, "winding": winding}
+    parts = {"room": room, "fetch": fetch, "epilogue": finish}
     text = fill(
         "wgmma.cu.j2",
         opening="\n".join(printer.opening(procedure, f" __cluster_dims__({schedule.cluster}, 1, 1)")),
@@ -112,7 +114,7 @@ def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> La
         a_is_k_major=a_is_k_major,
         b_is_k_major=b_is_k_major,
         b_maps=b_maps,
-        corners=[", ".join(map(printer.code, corner)) for corner in corners],
+        corners=[(printer.lines(before), ", ".join(map(printer.code, corner))) for before, corner in corners],
         batched={name: "(int)batch" if any(matrix.batch_steps) else "0" for name, matrix in matrices.items()},
         result_type=result_type,
         width=width,
@@ -128,11 +130,13 @@ def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> La
 def _corner(out: Emitter, matrix: Strided, product: Product, start: str) -> tuple[Expr, Expr]:
     """Where a box lies in an operand's tensor map, in the template's names."""
     k, line = variable("k"), variable(start) + variable("box") * BOX_LINES
+    along, across = (k, line) if matrix.along is product.k else (line, k)
     if matrix.winding is None:
-        return (k, line) if matrix.along is product.k else (line, k)
-    out.bind(product.k, k)
-    place, later = out.values([matrix.winding % matrix.line_step, matrix.winding // matrix.line_step])
-    return place, line + later
+        return along, across
+    with out.assuming():
+        out.bind(matrix.along, along)
+        place, later = out.values([matrix.winding % matrix.line_step, matrix.winding // matrix.line_step])
+    return place, across + later
 
 
 def _whole_matrices_read(out: Emitter, kernel: Kernel, product: Product) -> list[tuple[Array, Expr]]:

@@ -1,4 +1,4 @@
-"""Cheaper arithmetic for a kernel whose tile is rounded to 16 bits to be multiplied again, and cannot show its errors."""
+"""Cheaper arithmetic, whose errors a tile cannot show once it is rounded to 16 bits to be multiplied again."""
 
 from __future__ import annotations
 

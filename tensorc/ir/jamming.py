@@ -46,11 +46,11 @@ def run_length(kernel: Kernel) -> int:
     if not (kernel.axes and kernel.sweeps):
         return 1
     var, terms = kernel.axes[-1], kernel.rows * kernel.length
-    streams = [(x, at) for x, at in kernel.accesses if x.dtype.itemsize < 4 and terms <= COMPONENTS * x.size]
+    streams = [at for x, at in kernel.accesses if x.dtype.itemsize < 4 and terms <= COMPONENTS * x.size]
     lengths = (
         count
-        for array, at in streams
-        for count in (RUN_BYTES // array.dtype.itemsize, 4)
+        for at in streams
+        for count in (RUN_BYTES // 2, 4)
         if trips(at.free) >= terms and index.extent(var) % count == 0 and index.in_vectors(at, var, count) == (1, True)
     )
     return next(lengths, 1)

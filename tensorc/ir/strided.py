@@ -9,9 +9,10 @@ from typing import NamedTuple
 from . import index
 from .dtypes import INDEX
 from .instructions import MatrixInstruction
-from .nest import Array, Kernel
+from .nest import Array, Kernel, is_direct
 from .scalar import TRUE, Expr, variable
 from .tiles import Product, Tiled, tiled
+from .walk import walk
 
 ALIGNMENT = 16
 """In bytes: where such a matrix, and each of its lines, must start."""
@@ -19,7 +20,7 @@ BOX_LINES, LINE_BYTES = 64, 128
 """Everything moves in boxes with room for so many lines. The 128-byte swizzle needs their length."""
 BOX_BYTES = BOX_LINES * LINE_BYTES
 MOST_BATCH_AXES = 3
-_MOST_KEPT_K = 256
+_MOST_KEPT_K, _MOST_STAGED = 256, 3
 
 
 class Strided(NamedTuple):
@@ -49,16 +50,18 @@ def strided_at(array: Array, at: Expr, batches: Sequence[Expr], first: Expr, sec
 
 
 def wound_at(array: Array, at: Expr, batches: Sequence[Expr], k: Expr, outer: Expr) -> Strided | None:
-    """The same for an operand whose k may wind through later lines. It does so only between two of its tiles."""
+    """The same for an operand whose lines may wind through later ones. They do so only between two boxes."""
     if plain := strided_at(array, at, batches, k, outer):
         return plain
-    winding = index.combine((atom, c) for atom, c in index.terms(at)[0].items() if atom.free == {k})
     depth = LINE_BYTES // array.dtype.itemsize
-    if index.in_vectors(winding, k, depth) != (1, True) or winding.bounds[0] < 0 or index.extent(k) % depth:
-        return None
-    first = variable("#first", INDEX, depth)
-    found = strided_at(array, at - winding + first, batches, first, outer)
-    return found._replace(along=k, winding=winding) if found and found.line_step % depth == 0 else None
+    for along, across in ((k, outer), (outer, k)):
+        winding = index.combine((atom, c) for atom, c in index.terms(at)[0].items() if atom.free == {along})
+        is_whole = index.extent(along) % depth == 0 and index.in_vectors(winding, along, depth) == (1, True)
+        first = variable("#first", INDEX, depth)
+        found = strided_at(array, at - winding + first, batches, first, across) if is_whole else None
+        if found and found.line_step % depth == 0 and winding.bounds[0] >= 0:
+            return found._replace(along=along, winding=winding)
+    return None
 
 
 def _operand(product: Product, side: int) -> Strided | None:
@@ -113,7 +116,10 @@ class Ring(NamedTuple):
 
 
 def rings(kernel: Kernel) -> dict[tuple[Product, int], Ring]:
-    """For the operands of swept tiles: 0 is a product's first, 1 its second, and 2 the second of a carried one."""
+    """For the operands of swept tiles: 0 is a product's first, 1 its second, and 2 the second of a carried one.
+
+    That one shares the ring of a product which reads the same tiles, as a gradient's do.
+    """
     nest, (height, width, depth), stages = tiled(kernel), kernel.schedule.tile, kernel.schedule.pipeline
 
     def ring(product: Product, side: int, stages: int, *shape: int) -> Ring:
@@ -125,9 +131,26 @@ def rings(kernel: Kernel) -> dict[tuple[Product, int], Ring]:
     depths = {x: depth if is_streamed(nest) else x.shape[3] for x in nest.products}
     found = {(x, 0): ring(x, 0, stages if is_streamed(nest) else 1, height, k) for x, k in depths.items()}
     found |= {(x, 1): ring(x, 1, stages, width, k) for x, k in depths.items()}
-    return found | {(x, 2): ring(x, 1, stages, x.shape[2], width) for x in nest.carried}
+    loaded = {_window(found[x, 1].matrix): found[x, 1] for x in nest.products if found[x, 1].is_k_major}
+    for product in nest.carried:
+        own = ring(product, 1, stages, product.shape[2], width)
+        found[product, 2] = own if own.is_k_major or is_streamed(nest) else loaded.get(_window(own.matrix), own)
+    return found
 
 
-def ring_bytes(kernel: Kernel) -> int:
+def _window(matrix: Strided) -> object:
+    """What of memory it covers, whichever variable runs along its lines."""
+    return matrix._replace(along=index.literal(index.extent(matrix.along)))
+
+
+def column_loads(nest: Tiled) -> list[Expr]:
+    """A few that the swept tiles' terms make, and that are the same for all rows. Each warp stages them."""
+    terms = [*(x for fold in nest.folds for x in fold.args), *(x for each in nest.carried for x in each.a)]
+    loads = (x for x in walk(terms, stop=lambda x: x.op == "pick") if x.op == "load" and is_direct(*x.args))
+    return [x for x in loads if nest.n in x.free and nest.m not in x.free and x.dtype.itemsize <= 4][:_MOST_STAGED]
+
+
+def ring_bytes(kernel: Kernel, with_columns: bool = False) -> int:
     """With their barriers, and what it takes to align them."""
-    return 1536 + sum(ring.nbytes for ring in set(rings(kernel).values()))
+    staged = len(column_loads(tiled(kernel))) * 8 * 4 * kernel.schedule.tile[1] * with_columns
+    return 1536 + staged + sum(ring.nbytes for ring in set(rings(kernel).values()))

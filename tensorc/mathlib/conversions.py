@@ -242,7 +242,8 @@ def cast(value: Value, source: DType, result: DType) -> Value:
         truths = [part if source is bool_ else part.ne(0) for part in value]
         return (truths[0] | truths[-1],)
     parts = [_cast_part(part, source.real, result.real) for part in value[: result.parts]]
-    if source is bool_ and _is_short_integer(result):
+    is_exact = source.kind in "iu" and source.bits == 8 and result in (float16, bfloat16)
+    if is_exact or (source is bool_ and _is_short_integer(result)):
         return (parts[0],)
     return round_to((*parts, constant(0, result.register))[: result.parts], result)
 

@@ -73,9 +73,15 @@ def keeping_zeros(plain: str, count: int) -> Generic:
     def formula(use: Use, *operands: Value) -> Value:
         zeros = [functools.reduce(operator.and_, (part.eq(0) for part in x)) for x in operands[:count]]
         is_zero = functools.reduce(operator.or_, zeros)
+        operands = tuple(tuple(_unless(is_zero, part) for part in x) for x in operands)
         return tuple(select(is_zero, part.lift(0), part) for part in apply(plain, operands, *use))
 
     return Generic(formula)
+
+
+def _unless(condition: Expr, x: Expr) -> Expr:
+    """`x`, without a choice that it makes only where `condition` holds."""
+    return x.args[2] if x.op == "select" and x.args[0].op == "and" and condition in x.args[0].args else x
 
 
 def fused_add(a: Expr, b: Expr) -> Expr:

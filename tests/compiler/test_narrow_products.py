@@ -93,7 +93,7 @@ def test_a_gpu_reads_narrow_columns_in_runs(device, monkeypatch, dtype):
     monkeypatch.setattr(register_tiling, "_LEAST_BYTES", 0)
     row, weights = matrix(tc.float32, 3, 1, 301), matrix(dtype, 3, 301, 2064)
     result = row @ weights.astype(tc.float32)
-    assert tc.compile(result).kernels[0].schedule.registers == (1, 16 // dtype.itemsize)
+    assert tc.compile(result).kernels[0].schedule.registers == (1, 8)
     np.testing.assert_array_equal(result.numpy(), row.numpy() @ weights.numpy().astype(np.float32))
 
 

@@ -47,6 +47,10 @@ PROGRAMS = {
     "register_tiling": ("cuda:sm_90", lambda: tc.sum((blank(999, 1, 16) - blank(1, 999, 16)) ** 2, axis=2)),
     "recomputation": ("c", lambda: tc.var(blank(2048, 8) @ blank(8, 2048), axis=1)),
     "resident_loops": ("opencl", lambda: normalising(blank(3, 512))),
+    "sliding_windows": (
+        "cuda:sm_90",
+        lambda: tc.nn.conv1d(blank(4, 256, 2048, dtype=np.float16), blank(256, 256, 3, dtype=np.float16)),
+    ),
     "split_reduction": ("cuda:sm_90", lambda: tc.sum(blank(1 << 20))),
     "split_scan": ("opencl", lambda: tc.cumulative_sum(blank(1 << 20))),
     "strip_mining": ("cuda:sm_80", lambda: tc.tanh(blank(2048, 300) @ blank(300, 8192)) @ blank(8192, 300)),

@@ -131,9 +131,8 @@ def test_swept_tiles_on_tensor_cores(device, dtype, queries, keys, depth, width)
     ],
 )
 def test_warpgroups_take_a_long_k_and_many_tiles_each(device, function, shapes):
-    tensors = inputs(shapes, tc.float16)
-    tensors[0] = (tensors[0] / 4).realize()
-    assert check(function, tensors, 8e-3).schedule.instruction == "wgmma"
+    first, *others = inputs(shapes, tc.float16)
+    assert check(function, [tc.asarray(first.numpy() / 4), *others], 8e-3).schedule.instruction == "wgmma"
 
 
 def extreme_bias():

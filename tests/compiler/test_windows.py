@@ -7,14 +7,14 @@ import pytest
 from chained_programs import inputs
 
 import tensorc as tc
-from tensorc.passes.windows import with_plain_taps
+from tensorc.suggesters import sliding_windows
 
 CONVOLUTIONS = {
-    "padded": ((3, 32, 7, 9), (10, 32, 3, 3), {"padding": 1}),
+    "padded": ((3, 32, 7, 9), (32, 32, 3, 3), {"padding": 1}),
     "one image": ((1, 32, 20, 19), (10, 32, 3, 2), {}),
-    "dilated, in groups": ((2, 64, 19, 18), (20, 32, 3, 3), {"padding": (2, 1), "dilation": (2, 1), "groups": 2}),
+    "dilated, in groups": ((2, 64, 19, 18), (64, 32, 3, 3), {"padding": (2, 1), "dilation": (2, 1), "groups": 2}),
     "more padding than taps": ((2, 32, 6, 6), (9, 32, 2, 2), {"padding": 3}),
-    "one axis": ((2, 32, 1, 40), (9, 32, 1, 5), {"padding": (0, 2)}),
+    "one axis": ((2, 32, 1, 40), (32, 32, 1, 5), {"padding": (0, 2)}),
 }
 
 
@@ -44,25 +44,13 @@ def check(image, weights, options, dtype=tc.float32, tolerance=1e-5):
     return program
 
 
-class PlainTaps(tc.Suggester):
-    name, phase, order = "plain_taps", "optimise", 100
-
-    def suggest(self, subject, target):
-        def rule(node):
-            is_new = node.kind == "contract" and all(x.args[0].op != "materialise" for x in node.args if x.args)
-            return (with_plain_taps(node, 0) or with_plain_taps(node, 1)) if is_new else None
-
-        yield tc.Suggestion("lay windows out", lambda: subject.rewrite(rule))
-
-
 @pytest.mark.parametrize("device", ["cpu"], indirect=True)
 @pytest.mark.parametrize("name", CONVOLUTIONS)
-def test_plain_taps_give_the_same_sums(device, name):
-    tc.register_suggester(PlainTaps())
-    try:
-        assert "plain_taps" in check(*CONVOLUTIONS[name]).applied
-    finally:
-        tc.unregister_suggester("plain_taps")
+def test_plain_taps_give_the_same_sums(device, monkeypatch, name):
+    monkeypatch.setattr(sliding_windows, "_copied_dtypes", lambda _: {tc.float32})
+    monkeypatch.setattr(sliding_windows, "_LEAST_TERMS", 0)
+    monkeypatch.setattr(sliding_windows, "_LEAST_SIDE", 0)
+    assert "sliding_windows" in check(*CONVOLUTIONS[name]).applied
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
