@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .workloads import WORKLOADS, Shape, arrays, attention, gpt2, layers, programs, quasim, scans
+from .workloads import WORKLOADS, Shape, arrays, attention, gpt2, layers, narrow, programs, quasim, scans
 from .workloads.base import shrink
 from .workloads.spins import INSTANCES
 
@@ -78,7 +78,11 @@ def _transformers(on_gpu: bool) -> list[Case]:
         ("gpt2_step", ([(1, 768, 1024)], 1), ([(8, 768, 1024)], 0.9)),
     ]
     dtype, chosen = "bfloat16" if on_gpu else "float32", [(names, *kinds[on_gpu]) for names, *kinds in table]
-    return [case for names, sizes, aim in chosen for case in _rows(names, dtype, *sizes, aim=aim)]
+    return [
+        *(case for names, sizes, aim in chosen for case in _rows(names, dtype, *sizes, aim=aim)),
+        Case("int8_product", "int8", (4096 if on_gpu else 2048,) * 3, aim=0.85 if on_gpu else 0.8),
+        *_rows("row_16_bits row_8_bits row_4_bits", "bfloat16", (4096, 14_336)),
+    ]
 
 
 _PLAIN = "sum_all sum_rows sum_columns transposed_add stencil"
@@ -93,7 +97,7 @@ CPU = [
     *_rows("gaussian", "float32", (2000, 2001, 3), (2000, 2001, 16), baseline="torch.compile", aim=1),
     *_rows("product", "float32", (2048, 2048, 2048), (2047, 2049, 2051), baseline="numpy", aim=0.9, without=_SLOW),
     *_rows("product", "float64", (1024, 1024, 1024), _RAGGED, aim=0.9),
-    *_rows("product", "bfloat16", (2048, 2048, 2048), (2047, 2049, 2051), baseline="torch", aim=0.7, without=_SLOW),
+    *_rows("product", "bfloat16", (2048, 2048, 2048), (2047, 2049, 2051), baseline="torch", aim=0.9, without=_SLOW),
     *_rows("mlp_step", "float32", (1024, 784, 1024), (1001, 783, 1025), aim=0.9, without=_SLOW),
     Case("encoder", "float32", (32, 128), aim=0.9, without=_SLOW),
     Case("encoder", "float32", (1, 13), without=_SLOW),
@@ -161,7 +165,7 @@ GROUPS = {
     "arrays": tuple(name for name in arrays.WORKLOADS if name not in _OVERHEADS),
     "products": ("product", "batched_product", "gated_product"),
     "networks": ("mlp_step", "encoder"),
-    "transformers": (*attention.WORKLOADS, *layers.WORKLOADS, *gpt2.WORKLOADS),
+    "transformers": (*attention.WORKLOADS, *layers.WORKLOADS, *narrow.WORKLOADS, *gpt2.WORKLOADS),
     "programs": tuple(programs.WORKLOADS),
     "scans": tuple(scans.WORKLOADS),
     "quasim": tuple(quasim.WORKLOADS),

@@ -35,7 +35,7 @@ _FILLING = 1 << 22
 """The same on a GPU."""
 _MOST_UNROLLED = 2048
 """Instructions that repeating a short reduction may add up to: loops within loops multiply."""
-_PAIR_TERMS = 32
+_PAIR_TERMS, _MANY_ROWS = 32, 64
 _MOST_DIVISIONS = 48
 """In one index. Each reshape or roll of a chain adds some."""
 _LARGE_PRODUCT = 1 << 27
@@ -144,7 +144,9 @@ class _Fuser(Partitioner):
             return True
         if len(uses) > 4 or (node.kind == "reduce" and times * instructions > _MOST_UNROLLED):
             return False
-        if self.target.capabilities.gpu and evaluations > _FILLING and self._changes_along_rows(node, readers):
+        is_vector = times >= _MANY_ROWS and evaluations > _FILLING // 8  # of a product with a large matrix
+        is_dear = is_vector or (self.target.capabilities.gpu and evaluations > _FILLING)
+        if is_dear and self._changes_along_rows(node, readers):
             return False  # a CPU would compute it once for a strip of rows, but each of a GPU's rows has its threads
         is_broadcast = all(count > node.size for _, count in uses)
         in_few_steps = len(readers) == 1 and evaluations <= _SMALL * len(uses)

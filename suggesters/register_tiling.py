@@ -22,6 +22,7 @@ from tensorc.schedule.instructions import instructions, power_of_two, widest
 
 _LEAST_BYTES = 1 << 24
 """Fewer loads do not repay the time that longer code takes to compile."""
+_LEAST_RUN_BYTES = 1 << 20
 _LEAST_REUSE = 12
 """The bytes that a kernel loads for each that it must move. Below that it waits for memory, not for its loads."""
 _LONG_SWEEP = 64
@@ -78,14 +79,15 @@ class RegisterTiling(Suggester):
 
 
 def _in_runs(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any]:
-    """For a GPU's sums down the columns of a narrow array. Neighbouring threads read a whole line of the cache."""
+    """For a GPU's sums down the columns of a narrow array. A block takes fewer of them if that fills the device."""
     if kernel.form != "row" or kernel.scans or kernel.in_order or len(kernel.sweeps) > 1 or kernel.sweeps[0].stores:
         return {}
-    if kernel.length < _LONG_SWEEP or kernel.bytes < _LEAST_BYTES // 4 or (count := run_length(kernel)) == 1:
+    if kernel.length < _LONG_SWEEP or kernel.bytes < _LEAST_RUN_BYTES or (count := run_length(kernel)) == 1:
         return {}
-    wanted = min(device.units * THREADS_TO_FILL * count / kernel.rows, kernel.length / 16)
-    team = min(power_of_two(wanted), max(min(2 * _BLOCK, device.max_threads) // _LINE_THREADS, 1))
-    threads = min(max(_BLOCK, team * _LINE_THREADS), device.max_threads)
+    side_by_side = min(max(power_of_two(kernel.rows / count / device.units) // 2, 2), _LINE_THREADS)
+    wanted = min(device.units * THREADS_TO_FILL * count / kernel.rows, kernel.length / 8)
+    team = min(power_of_two(wanted), max(min(2 * _BLOCK, device.max_threads) // side_by_side, 1))
+    threads = min(max(_BLOCK, team * side_by_side), device.max_threads)
     shape = {"across": True, "threads": threads, "row_threads": team, "lanes": 1, "unroll": 4}
     return shape | {"registers": (1, count), "staged": False}
 

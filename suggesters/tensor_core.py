@@ -8,13 +8,14 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from tensorc.fusion.families import swept_families
 from tensorc.ir import graph, index, views
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.instructions import WARP, MatrixInstruction
 from tensorc.ir.nest import Array, Kernel
 from tensorc.ir.partition import product_axes
 from tensorc.ir.scalar import Expr
-from tensorc.ir.strided import copy_obstacle, is_streamed, ring_bytes, strided_operands, wound_at
+from tensorc.ir.strided import Strided, copy_obstacle, is_streamed, ring_bytes, strided_operands, wound_at
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.tiles import Tiled, has_tiles, shared_bytes, tiled
 from tensorc.registry import Suggester, Suggestion
@@ -50,7 +51,8 @@ class TensorCore(Suggester):
         if isinstance(subject, Graph):
             if any(each.needs_tensor_maps for each in device.matrix_instructions):
                 align = functools.partial(_with_aligned_operands, device)
-                yield Suggestion("copy operands so that the copy engine can read them", lambda: subject.rewrite(align))
+                spared = set(filter(_has_plain_batches, _swept_products(subject)))
+                yield Suggestion("copy operands so that the copy engine can read them", lambda: subject.rewrite(align, spared))
             return
         if target.scope != "device":
             yield from _in_loop(subject, device) if target.scope == "team" and device.gpu else ()
@@ -203,6 +205,28 @@ def _swept_warpgroup_tiles(kernel: Kernel, instruction: MatrixInstruction, devic
             yield changes
 
 
+def _swept_products(subject: Graph) -> Iterator[Node]:
+    for family, readers in swept_families(subject.nodes(), lambda x: not x.attr, subject.outputs).items():
+        products = [x for x in (*family, *readers) if x.kind == "contract"]
+        yield from products if any(x not in family for x in products) else ()
+
+
+def _has_plain_batches(product: Node) -> bool:
+    """Whether each matrix of its operands is strided. The batch of swept tiles may have several axes, as heads do."""
+    return product.shape[0] > 1 and all(_strided(product, side, index.ZERO)[0] for side in (0, 1))
+
+
+def _strided(product: Node, side: int, batch: Expr) -> tuple[Strided | None, Expr]:
+    """One operand as the copy engine would read it, if it can, and where its elements lie."""
+    own_batch, m, n, k = product_axes(product)
+    source, at, is_padded = product.args[side], (batch, *((k, n) if side else (m, k))), False
+    while source.kind == "view":
+        is_padded |= views.is_padded(source)
+        source, at = source.args[0], views.look_through(source, at)
+    flat, array = index.flatten(at, source.shape), Array("", source.dtype, source.size)
+    return None if is_padded else wound_at(array, flat, (own_batch,), k, n if side else m), flat
+
+
 def _with_aligned_operands(device: DeviceCapabilities, node: Node) -> Node | None:
     if node.kind != "contract" or node.size * node.args[0].shape[2] < _WORTH_COPYING // 4 or node.attr:
         return None
@@ -223,17 +247,11 @@ def _aligned(node: Node, side: int, k_major_only: bool) -> Node:
     """One operand of a product, read from a copy with padded lines unless its own layout will do."""
     operand = node.args[side]
     batch, m, n, k = product_axes(node)
-    at = (batch if node.shape[0] > 1 else index.ZERO, *((k, n) if side else (m, k)))
-    source, source_at, is_padded = operand, at, False
-    while source.kind == "view":
-        is_padded |= views.is_padded(source)
-        source, source_at = source.args[0], views.look_through(source, source_at)
-    flat = index.flatten(source_at, source.shape)
-    matrix = wound_at(Array("", source.dtype, source.size), flat, (batch,), k, n if side else m)
-    if matrix and not is_padded and (matrix.along is k or not k_major_only):
+    matrix, flat = _strided(node, side, batch if node.shape[0] > 1 else index.ZERO)
+    if matrix and (matrix.along is k or not k_major_only):
         return operand
     along = k if k_major_only else min(n if side else m, k, key=functools.partial(_reach, flat))
-    order = (0, 1, 2) if along is at[2] else (0, 2, 1)
+    order = (0, 1, 2) if along is (n if side else k) else (0, 2, 1)
     lines = views.permute(operand, order)
     step = 128 // operand.dtype.itemsize
     padded = views.window(lines, [*map(range, lines.shape[:2]), range(math.ceil(lines.shape[2] / step) * step)])

@@ -30,6 +30,9 @@ class Team:
         """Members that can `fetch` from each other."""
         self.warps = self.size // self.width
         self._spacing = self.count if schedule.across else 1
+        is_even = schedule.across and self.size > 1 and self.count.bit_count() == 1
+        self._in_warp = device.shuffle_width // self.count if is_even else 0
+        """The members that a warp has of each team, where teams lie across it."""
         if self.size == 1 or self.count == 1:
             member, self.place = (index.ZERO, THREAD) if self.size == 1 else (THREAD, index.ZERO)
         elif schedule.across:
@@ -84,6 +87,8 @@ class Team:
 
     def join(self, totals: Totals) -> list[Expr]:
         """Combine the members' totals, and give every one the result."""
+        if self._in_warp > 1:
+            return self._join_across(totals)
         self._butterfly(totals, self.width)
         if self.warps > 1:
             shared = self.shared("warp_totals", totals.get(), self.warps)
@@ -91,6 +96,29 @@ class Team:
             self.out.add(Barrier())
             totals.set(shared.get(self.place * self.warps + self.rank % self.warps))
             self._butterfly(totals, self.warps)
+        return totals.get()
+
+    def _join_across(self, totals: Totals) -> list[Expr]:
+        """Neighbouring threads have different rows, but each warp has several members of every team."""
+        out, width = self.out, min(self._in_warp, self.size)
+
+        def in_warp() -> None:
+            with out.loop("level", 0, (levels := (width - 1).bit_length()), unroll=levels) as level:
+                source = out.let("source", THREAD ^ (index.literal(self.count) << level))
+                totals.add([out.let("other", shuffle(value, source)) for value in totals.get()])
+
+        in_warp()
+        if (warps := self.size // width) > 1:
+            shared = self.shared("warp_totals", totals.get(), warps)
+            with out.when((self.member % width).eq(0)):
+                shared.put(self.member // width * self.count + self.place, totals.get())
+            out.add(Barrier())
+            totals.set(shared.get(self.member % min(width, warps) * self.count + self.place))
+            if warps > width:
+                with out.loop("other", width, warps, width) as other:
+                    totals.add(shared.get((other + self.member % width) * self.count + self.place))
+            width = min(width, warps)
+            in_warp()
         return totals.get()
 
     def _butterfly(self, totals: Totals, width: int) -> None:

@@ -90,7 +90,7 @@ def test_int8_operands_that_lie_along_k(device, n):
 @pytest.mark.parametrize("device", ["opencl", "cuda"], indirect=True)
 @pytest.mark.parametrize("dtype", [tc.int8, tc.float16], ids=str)
 def test_a_gpu_reads_narrow_columns_in_runs(device, monkeypatch, dtype):
-    monkeypatch.setattr(register_tiling, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(register_tiling, "_LEAST_RUN_BYTES", 0)
     row, weights = matrix(tc.float32, 3, 1, 301), matrix(dtype, 3, 301, 2064)
     result = row @ weights.astype(tc.float32)
     assert tc.compile(result).kernels[0].schedule.registers == (1, 8)
