@@ -48,20 +48,25 @@ class Recomputation(Suggester):
 def _finish(partition: Partition, recomputed: Family, device: DeviceCapabilities) -> Iterator[Suggestion]:
     """Have each reader sweep its rows, and join those that can share their tiles. If one cannot, store its product."""
     waiting = [group for group in partition.groups or () if group.recomputes]
+    swept = {group: by_rows(group, recomputed) for group in waiting}
+    nests = {group: as_one_pass(own, device) for group, own in swept.items()}
+    reasons = {
+        x: objection(nest, device) if nest else "a reader cannot take it in one pass" for x, nest in nests.items()
+    }
+    if refused := [group for group in waiting if reasons[group]]:
+        read = {next(x for x in group.computed if x in recomputed) for group in refused}
+        stored = [family for family in _families(partition) if not read.isdisjoint(family)]
+        yield from (Suggestion(f"a large product is stored after all: {reasons[group]}") for group in refused)
+        yield Suggestion("store it", lambda: partition.recomputing(recomputed.difference(*stored)))
+        return
     done: dict[Group, list[Group]] = {}
     for group in waiting:
-        nest = as_one_pass(swept := by_rows(group, recomputed), device)
-        if reason := objection(nest, device) if nest else "a reader cannot take it in one pass":
-            (family,) = (x for x in _families(partition) if next(y for y in group.computed if y in recomputed) in x)
-            yield Suggestion(f"a large product is stored after all: {reason}")
-            yield Suggestion("store it", lambda family=family: partition.recomputing(recomputed - family))  # type: ignore[misc]
-            return
         for other, members in list(done.items()):
-            if _may_join(members, group, done) and (both := _sharing(other, swept, device)):
+            if _may_join(members, group, done) and (both := _sharing(other, swept[group], device)):
                 done[both] = [*done.pop(other), group]
                 break
         else:
-            done[swept] = [group]
+            done[swept[group]] = [group]
     if waiting:
         yield Suggestion(f"sweep them in {len(done)} kernels", lambda: replacing(partition, done))
 

@@ -57,7 +57,9 @@ def _rewritten(dtypes: set[DType], node: Node) -> Node | None:
         return None
     if min(node.shape[1:]) < _LEAST_SIDE or node.size * node.args[0].shape[2] < _LEAST_TERMS:
         return None
-    return next(filter(None, (_with_plain_taps(node, *choice) for choice in itertools.product((0, 1), (False, True)))), None)
+    return next(
+        filter(None, (_with_plain_taps(node, *choice) for choice in itertools.product((0, 1), (False, True)))), None
+    )
 
 
 class _Slide(NamedTuple):

@@ -52,7 +52,9 @@ class TensorCore(Suggester):
             if any(each.needs_tensor_maps for each in device.matrix_instructions):
                 align = functools.partial(_with_aligned_operands, device)
                 spared = set(filter(_has_plain_batches, _swept_products(subject)))
-                yield Suggestion("copy operands so that the copy engine can read them", lambda: subject.rewrite(align, spared))
+                yield Suggestion(
+                    "copy operands so that the copy engine can read them", lambda: subject.rewrite(align, spared)
+                )
             return
         if target.scope != "device":
             yield from _in_loop(subject, device) if target.scope == "team" and device.gpu else ()

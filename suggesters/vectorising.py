@@ -125,7 +125,7 @@ def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
 
 
 def _fewer_threads(kernel: Kernel, device: DeviceCapabilities) -> int:
-    """For very many rows of narrow elements, which give each of the usual team too few bytes to wait for. Otherwise 0."""
+    """For very many rows of narrow elements, of which the usual team would ask for too few at once. Else 0."""
     schedule = kernel.schedule
     if len(kernel.sweeps) != 1 or kernel.sweeps[0].stores or schedule.across or schedule.lanes < 8:
         return 0

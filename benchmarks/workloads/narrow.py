@@ -62,7 +62,9 @@ WORKLOADS = {
             "torch": lambda torch, a, b: torch._int_mm(a, b.T),
         },
         peers=("torch",),
-        prepare=lambda *normal: [np.random.default_rng(n).integers(-128, 128, x.shape, np.int8) for n, x in enumerate(normal)],
+        prepare=lambda *normal: [
+            np.random.default_rng(n).integers(-128, 128, x.shape, np.int8) for n, x in enumerate(normal)
+        ],
     ),
     "row_16_bits": _row(16, lambda _, x, weights: x @ weights.T, shapes=lambda k, n: [(1, k), (n, k)]),
     "row_8_bits": _row(

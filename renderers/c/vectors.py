@@ -18,8 +18,12 @@ from .printer import CPrinter
 _X86_FMA = {64: ("AVX512F", "512_mask", ", -1, 4"), 32: ("FMA", "256", ""), 16: ("FMA", "", "")}
 """By a vector's bytes: the extension, the end of the built-in's name, and its further arguments."""
 _X86_WIDENING = {
-    (8, 32, 8): ("AVX2", "256", ""),
-    (8, 32, 16): ("AVX512F", "512_mask", ", (int __attribute__((vector_size(64)))){0}, -1"),
+    (bits, 32, lanes): spelling
+    for bits in (8, 16)
+    for lanes, spelling in (
+        (8, ("AVX2", "256", "")),
+        (16, ("AVX512F", "512_mask", ", (int __attribute__((vector_size(64)))){0}, -1")),
+    )
 }
 """The same, by the bits before and after and the lanes."""
 _X86_WIDE_PRODUCT = {
@@ -120,11 +124,13 @@ class VectorPrinter(CPrinter):
             self.vector(result),
             _X86_WIDENING[8, 32, self.lanes],
         )
-        builtin = f"__builtin_ia32_pmov{'z' if source.kind == 'u' else 's'}xbd{ending}"
-        words = "(long long __attribute__((vector_size(16)))){(long long)x}" if self.lanes == 8 else "x"
+        builtin = f"__builtin_ia32_pmov{'z' if source.kind == 'u' else 's'}x{'b' if source.bits == 8 else 'w'}d{ending}"
+        size = source.itemsize * self.lanes
+        operand = f"{'char' if source.bits == 8 else 'short'} __attribute__((vector_size({max(size, 16)})))"
+        words = "(long long __attribute__((vector_size(16)))){(long long)x}" if size == 8 else "x"
         body = [
             f"#if defined(__{extension}__) && __has_builtin({builtin})",
-            f"return ({wide}){builtin}((char __attribute__((vector_size(16)))){words}{more});",
+            f"return ({wide}){builtin}(({operand}){words}{more});",
             "#else",
             f"return __builtin_convertvector(x, {wide});",
             "#endif",

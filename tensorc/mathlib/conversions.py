@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 from ..ir.dtypes import (
@@ -204,6 +205,18 @@ def encode(value: Expr, dtype: DType) -> Expr:
     return _unwrap(value, dtype) if _is_short_integer(dtype) else value
 
 
+def _largest_whole(x: Expr, depth: int = 4) -> float:
+    """A bound on its magnitude, if it is plainly a whole number, as unpacked weights are. Otherwise infinity."""
+    if x.op == "constant":
+        return abs(x.attr) if x.attr % 1 == 0 else math.inf
+    if x.op == "and" and x.dtype.kind != "b":
+        return min((arg.attr for arg in x.args if arg.op == "constant" and arg.attr >= 0), default=math.inf)
+    if depth and x.op in ("cast", "select", "add", "subtract") and x.dtype.kind in "if":
+        bounds = [_largest_whole(arg, depth - 1) for arg in x.args[x.op == "select" :]]
+        return max(bounds) if x.op == "select" else sum(bounds)
+    return math.inf
+
+
 def round_to(value: Value, dtype: DType) -> Value:
     """`value` rounded or wrapped to a dtype that is narrower than its register."""
     if _is_short_integer(dtype):
@@ -211,6 +224,8 @@ def round_to(value: Value, dtype: DType) -> Value:
         if x.op in _MODULAR:
             x = rebuild(x, tuple(_unwrap(arg, dtype) for arg in x.args))
         return (_wrap(x, dtype),)
+    if dtype in (float16, bfloat16) and _largest_whole(value[0]) <= 256:
+        return value
     if dtype in _SHORTEN or dtype is tfloat32:
         return (decode(encode(value[0], dtype), dtype),)
     return value

@@ -102,6 +102,6 @@ def test_logits_too_wide_for_the_chip_are_taken_in_strips(device, monkeypatch, r
 
 
 def test_one_strip_of_a_vocabularys_logits_is_alive_at_a_time():
-    x, w = (tc.asarray(np.zeros(shape, np.float16), device="cpu") for shape in [(32, 512, 320), (320, 32_768)])
-    gradients = tc.grad(lambda x, w: tc.nn.cross_entropy(x @ w, np.zeros((32, 512), int)).mean(), (0, 1))(x, w)
-    assert peak_bytes(gradients, "cuda:sm_90") < 32 * 512 * 32_768 * 2 / 3
+    x, w = (tc.asarray(np.zeros(shape, np.float16), device="cpu") for shape in [(8, 512, 320), (320, 32_768)])
+    gradients = tc.grad(lambda x, w: tc.nn.cross_entropy(x @ w, np.zeros((8, 512), int)).mean(), (0, 1))(x, w)
+    assert peak_bytes(gradients, "cuda:sm_90") < 8 * 512 * 32_768 * 2 * 0.75

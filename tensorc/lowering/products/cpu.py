@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from ...ir import index
 from ...ir.dtypes import INDEX
 from ...ir.nest import Array, Kernel, Value
-from ...ir.scalar import TRUE, Expr, variable
+from ...ir.scalar import FALSE, TRUE, Expr, variable
 from ...ir.statements import smaller
 from ...ir.target import DeviceCapabilities
 from ...ir.tiles import Product
@@ -23,6 +23,7 @@ from ..emitter import Emitter
 from ..transposing import Squares
 from .amx import AmxMultiplier
 from .multiplier import Multiplier
+from .simd import SimdMultiplier
 from .tiles import Tiles
 from .words import simd_multiplier
 
@@ -40,7 +41,7 @@ class TaskTiles(Tiles):
         self.rows = self.top, self._end("row_end", self.top, "tile_rows", 0)
         self.span = index.ZERO, index.ZERO
         """The columns of the tile."""
-        self.row_slots = self.schedule.tile[0]
+        self.row_slots, self._row = self.schedule.tile[0], index.ZERO
         self.operands: dict[Product, list[Array]] = {}
         self.carried: dict[Product, Multiplier] = {}
         self.multipliers: list[Multiplier] = []
@@ -82,9 +83,10 @@ class TaskTiles(Tiles):
         self._corner = [variable(f"#first_{name}", INDEX, index.extent(x)) for name, x in zip("mn", (nest.m, nest.n))]
         at = (nest.n - self._corner[1]) * height + nest.m - self._corner[0]
         for product in nest.carried:
-            self.operands[product] = [out.scratch("operand", x.dtype, width * height) for x in product.a]
-            kept = dataclasses.replace(product, a=tuple(out.get(array, at) for array in self.operands[product]))
-            lines = math.ceil(index.extent(product.n) / registers[0]) * registers[0]
+            kept, lines = product, math.ceil(index.extent(product.n) / registers[0]) * registers[0]
+            if self.kind is not SimdMultiplier:  # which packs several terms in a word
+                self.operands[product] = [out.scratch("operand", x.dtype, width * height) for x in product.a]
+                kept = dataclasses.replace(product, a=tuple(out.get(array, at) for array in self.operands[product]))
             self.carried[product] = self.kind(out, _transposed(kept), (lines, height, width), registers)
 
     def multiply(self, start: Expr) -> None:
@@ -105,6 +107,7 @@ class TaskTiles(Tiles):
 
     @contextlib.contextmanager
     def columns(self, row: Expr, exprs: Sequence[Expr]) -> Iterator[tuple[Expr, Expr]]:
+        self._row = row
         with Squares(self.out, self.nest.m, self.nest.n, self._strip(row), exprs, ()).positions(*self.span) as at:
             for each in self.multipliers:
                 each.recall(each.line(at - self.span[0]) + row)
@@ -114,8 +117,12 @@ class TaskTiles(Tiles):
         return cache(self.out, values, "held", math.prod(self.schedule.tile[:2]), "scratch")
 
     def give(self, product: Product, slot: Expr, value: Value) -> None:
+        out, multiplier = self.out, self.carried[product]
+        if isinstance(multiplier, SimdMultiplier) and not self.operands:
+            return multiplier.place_in_b(out.known[self.nest.n] - self.span[0], self._row - self.lane, value)
         for array, part in zip(self.operands[product], value):
-            self.out.put(array, slot, part)
+            out.put(array, slot, part)
+        return None
 
     def scale(self, product: Product, row: Expr, factor: Expr) -> None:
         out, multiplier = self.out, self.carried[product]
@@ -127,9 +134,8 @@ class TaskTiles(Tiles):
         for var, start in zip(self._corner, (self.top, self.span[0])):
             self.out.bind(var, start)
         for product, multiplier in self.carried.items():
-            multiplier.multiply(
-                (index.ZERO, self.out.extent(product.n)), self.rows, self.span, first_term=self.needed[0]
-            )
+            lines, packs = (index.ZERO, self.out.extent(product.n)), TRUE if self.operands else FALSE
+            multiplier.multiply(lines, self.rows, self.span, packs, first_term=self.needed[0])
 
     def store_row(self, row: Expr, results: dict[Expr, Expr]) -> None:
         out, nest = self.out, self.nest

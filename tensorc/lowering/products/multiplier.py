@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from ...ir import index
 from ...ir.nest import Array
-from ...ir.scalar import TRUE, Expr
+from ...ir.scalar import FALSE, TRUE, Expr
 from ...ir.statements import smaller
 from ...ir.tiles import Product
 from ..emitter import Emitter
@@ -70,8 +70,9 @@ class Multiplier(ABC):
         with out.loop("k_start", first, last, self.depth) as k_start:
             k_end = out.let("k_end", smaller(k_start + self.depth, last))
             self._begin(k_start, k_end)
-            with out.when(packs_b):
-                self._pack_b(k_start, k_end, *columns)
+            if packs_b is not FALSE:
+                with out.when(packs_b):
+                    self._pack_b(k_start, k_end, *columns)
             with out.loop("group", *rows, self.rows) as top:
                 self._pack_a(top, m_end, k_start, k_end)
                 sums_start = out.let("sums_start", self.line(top - self.m_start))

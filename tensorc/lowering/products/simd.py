@@ -51,6 +51,12 @@ class SimdMultiplier(Multiplier):
     def _put_b(self, panel: Expr, term: Expr, column: Expr, value: Value) -> None:
         self._put(self.packed_b, self._in_b(panel, term, column), value)
 
+    def place_in_b(self, term: Expr, column: Expr, value: Value) -> None:
+        """For a caller that packs `b` itself: the vector from this column of the tile."""
+        at = self._in_b(column - column % self.columns, term, column % self.columns + self.lane)
+        for plane, part in zip(self.packed_b, value):
+            self.out.put(plane, at, part)
+
     def _pack_b(self, k_start: Expr, k_end: Expr, start: Expr, end: Expr) -> None:
         out, product = self.out, self.product
 
