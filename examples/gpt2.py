@@ -57,7 +57,7 @@ class Config:
     end_of_text: int
 
 
-def forward(config: Config, weights: Weights, cache: Cache, tokens: tc.Tensor, start: int) -> tc.Tensor:
+def forward(config: Config, weights: Weights, cache: Cache, tokens: tc.Tensor, start: tc.Tensor) -> tc.Tensor:
     """The last layer's states of tokens that stand from position `start` on. Their keys and values enter the cache."""
     (length,), room = tokens.shape, cache[0][0].shape[1]
     positions = start + tc.arange(length, device=tokens.device)
@@ -84,7 +84,7 @@ def forward(config: Config, weights: Weights, cache: Cache, tokens: tc.Tensor, s
 
 
 class GPT2:
-    """The weights and the cache on a device. The position is an argument of the kernels, and no part of a shape."""
+    """The weights and the cache on a device. The position is data, so a GPU replays one graph for every token."""
 
     def __init__(self, config: Config, weights: Mapping[str, NDArray[Any]], device: str | None = None) -> None:
         self.config = config
@@ -95,7 +95,7 @@ class GPT2:
         self.device = device
 
     @tc.jit
-    def step(self, tokens: tc.Tensor, start: int, last: int, temperature: float, seed: int) -> tc.Tensor:
+    def step(self, tokens: tc.Tensor, start: tc.Tensor, last: int, temperature: float, seed: int) -> tc.Tensor:
         """The token after `tokens[last]`. With Gumbel's noise added, the greatest logit is a draw from the softmax."""
         state = forward(self.config, self.weights, self.cache, tokens, start)[last]
         logits = tc.matmul(self.weights["wte.weight"], state, dtype=tc.float32)
@@ -108,7 +108,7 @@ class GPT2:
 
         def after(tokens: Sequence[int], start: int, padding: int = 0) -> int:
             padded = tc.asarray([*tokens, *[0] * padding], tc.int32, device=self.device)
-            return int(self.step(padded, start, len(tokens) - 1, temperature, seed))
+            return int(self.step(padded, tc.asarray(start, device=self.device), len(tokens) - 1, temperature, seed))
 
         if not 0 < len(prompt) < self.config.max_tokens:
             raise ValueError(f"the prompt has {len(prompt)} tokens, and may have 1 to {self.config.max_tokens - 1}")

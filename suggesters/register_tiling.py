@@ -13,6 +13,7 @@ from tensorc.ir.nest import Kernel, trips
 from tensorc.ir.partition import SHORT
 from tensorc.ir.scalar import Expr
 from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.lowering.hoisting import Coarse
 from tensorc.lowering.vectors import widest_vector
 from tensorc.registry import Suggester, Suggestion
 from tensorc.schedule.autotune.neighbours import around
@@ -131,6 +132,10 @@ def _is_bound_by_loads(kernel: Kernel, device: DeviceCapabilities) -> bool:
         return False  # lanes must run along what it stores
     if _packed_streams(kernel):
         return False
+    if not kernel.sweeps and (
+        kernel.schedule.lanes >= 8 or any(Coarse.find(kernel.exprs, x) for x in kernel.axes[-1:])
+    ):
+        return False  # its lanes share more than a tile would: wide loads of narrow elements, or random draws
     is_enough = _loaded_bytes(kernel) >= max(_LEAST_BYTES, _LEAST_REUSE * kernel.bytes)
     return is_enough and (device.gpu or bool(kernel.sweeps))
 

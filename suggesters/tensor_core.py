@@ -11,6 +11,7 @@ from typing import Any
 from tensorc.fusion.families import swept_families
 from tensorc.ir import graph, index, views
 from tensorc.ir.graph import Graph, Node
+from tensorc.ir.index import Index
 from tensorc.ir.instructions import WARP, MatrixInstruction
 from tensorc.ir.nest import Array, Kernel
 from tensorc.ir.partition import product_axes
@@ -221,7 +222,8 @@ def _has_plain_batches(product: Node) -> bool:
 def _strided(product: Node, side: int, batch: Expr) -> tuple[Strided | None, Expr]:
     """One operand as the copy engine would read it, if it can, and where its elements lie."""
     own_batch, m, n, k = product_axes(product)
-    source, at, is_padded = product.args[side], (batch, *((k, n) if side else (m, k))), False
+    at: Index = (batch, *((k, n) if side else (m, k)))
+    source, is_padded = product.args[side], False
     while source.kind == "view":
         is_padded |= views.is_padded(source)
         source, at = source.args[0], views.look_through(source, at)

@@ -19,7 +19,7 @@ from tensorc.schedule.cost import THREADS_TO_FILL, WHOLE_LINE, neighbours
 from tensorc.schedule.in_loop import SURE_GAIN
 from tensorc.schedule.instructions import power_of_two, widest
 
-_SHIFTED_ROW = 1024
+_SHIFTED_ROW = _SHORT_ROW = 1024
 _MANY_ELEMENTS = 1 << 14
 _NARROW_LINE = 256
 """Elements. A shorter line loses more in the partial vector at its end than narrow lanes gain in the whole ones."""
@@ -125,9 +125,15 @@ def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
 
 
 def _fewer_threads(kernel: Kernel, device: DeviceCapabilities) -> int:
-    """For very many rows of narrow elements, of which the usual team would ask for too few at once. Else 0."""
+    """For very many short rows of narrow elements, of which the usual team would ask for too few at once. Else 0."""
     schedule = kernel.schedule
-    if len(kernel.sweeps) != 1 or kernel.sweeps[0].stores or schedule.across or schedule.lanes < 8:
+    if (
+        len(kernel.sweeps) != 1
+        or kernel.sweeps[0].stores
+        or schedule.across
+        or schedule.lanes < 8
+        or kernel.length > _SHORT_ROW
+    ):
         return 0
     team = min(max(power_of_two(kernel.length / (4 * schedule.lanes)), 4), 32)
     return team * (team < schedule.row_threads and kernel.rows * team >= 2 * device.units * THREADS_TO_FILL)

@@ -132,15 +132,15 @@ def token_in_torch(torch: Any, *inputs: Any) -> Any:
 
 
 def token_in_tensorc(contender: Any, *inputs: Any) -> Callable[[], Any]:
-    """The example's own function, with the position as an argument."""
+    """The example's own function, with the position as data."""
     gpt2, (heads, context, _) = example("gpt2"), inputs[1][0].shape
     config = gpt2.Config(len(inputs[1]), heads, heads * DEPTH, EPSILON, context, 0)
 
-    def logits(weights: Weights, keys: Any, values: Any, token: Any, position: int) -> Any:
+    def logits(weights: Weights, keys: Any, values: Any, token: Any, position: Any) -> Any:
         cache = [*zip(keys.values(), values.values())]
         return gpt2.forward(config, weights, cache, token, position) @ weights["wte.weight"].T
 
-    return functools.partial(contender.compiled_call(logits, inputs), context - 1)
+    return contender.compiled_call(logits, [*inputs, np.array(context - 1)])
 
 
 def _prepare_step(x: Any, cotangent: Any, *normal: Any) -> list[Any]:

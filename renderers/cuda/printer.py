@@ -142,6 +142,13 @@ class CudaPrinter(Printer):
         name = _BITCASTS.get((x.args[0].dtype, x.dtype))
         return Text(self.called(name, x.args).code, UNARY * name.startswith("(")) if name else self.spell_cast(x)
 
+    def spell_cast(self, x: Expr) -> Text:
+        (value,) = x.args
+        if x.dtype is not float32 or value.op != "load" or value.attr[0].dtype not in (dt.int8, dt.uint8):
+            return super().spell_cast(x)
+        body = "return __int_as_float(0x4b400000 + a) - 12582912.0f;  // the conversion has an eighth of this rate"
+        return self.called(self.function("byte_to_float", "float", "int a", body), x.args)
+
     def spell_shuffle(self, x: Expr) -> Text:
         return Text(f"__shfl_sync(0xffffffff, {', '.join(map(self.code, x.args))})")
 

@@ -113,7 +113,7 @@ def _build(group: Group) -> tuple[Kernel, Iterable[Node], Iterable[Node], Iterab
 
 
 def _for_one_pass(exprs: Index) -> Index:
-    exprs = _with_alike_dots(exprs)
+    exprs = tuple(_with_alike_dots(exprs))
     return (
         with_rough_quotients(with_online_folds(with_rough_terms(exprs)))
         if is_rough(exprs)

@@ -53,7 +53,7 @@ def _beneath(view: Node) -> Node:
 
 def _reading(view: Node, axes: Sequence[int]) -> list[int]:
     """Those of its own axes that move along these of its source."""
-    used = variables([view.attr[axis] for axis in axes])
+    used = variables(tuple(view.attr[axis] for axis in axes))
     return [axis for axis, var in enumerate(index.axes(view.shape)) if var in used]
 
 

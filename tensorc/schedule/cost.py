@@ -117,7 +117,7 @@ def parts_to_fill(
     last = max((axis for axis, n in enumerate(shape) if n > 1), default=0) if last is None else last
     strip = 1 if last in axes or not shape else min(shape[last], 32 if device.gpu else WHOLE_LINE if in_bands else 256)
     blocks = math.ceil(math.prod(shape) / max(length * strip, 1))
-    most = LONG_ROW // 2 if device.gpu and strip > 1 and 2 * blocks < device.units else LONG_ROW
+    most = LONG_ROW // 2 if device.gpu and strip > 1 and blocks < device.units else LONG_ROW
     if length <= _LONGEST_ROW and (fills(blocks, device) or length * strip <= most):
         return 1
     wanted = max(math.ceil(device.units * (8 if device.gpu else 4) / blocks), math.ceil(length / LONG_ROW))

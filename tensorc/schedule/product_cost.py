@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..ir import index
 from ..ir.instructions import MatrixInstruction
 from ..ir.nest import Kernel
+from ..ir.strided import is_streamed
 from ..ir.target import DeviceCapabilities
 from ..ir.tiles import carried_width, tile_counts, tiled
 from ..ir.walk import walk
@@ -74,7 +75,7 @@ def _by_multiply_adds(kernel: Kernel, step: _Multiplication, turns: int, device:
     staging = 6 * (tile_m + step.width) / (tile_m * step.width)
     terms = tile_m * step.width * (k_tiles * depth + 4 * schedule.row_threads) * kernel.dots[0].attr.dtype.parts ** 2
     busy = turns * device.units * 2 * terms * (1 + reading + staging) / device.flops
-    if tiled(kernel).is_swept:  # so few blocks that their warps may not hide each other's waits
+    if tiled(kernel).is_swept and is_streamed(tiled(kernel)):  # its few warps may not hide each other's waits
         busy /= min(turns * schedule.threads / _BUSY_THREADS, 1)
     waves = math.ceil(turns * schedule.threads / (512 if rows * columns >= 32 else 1024))
     return step.times * math.hypot(busy, waves * k_tiles * _K_TILE_SECONDS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -33,10 +34,11 @@ Source = Cell | Array
 class Inputs:
     """A view is passed as a copy of its elements, unless its place is in `by_base`: then as a window on its base."""
 
-    __slots__ = ("buffers", "device", "leaves", "links", "numbers", "signature", "sources")
+    __slots__ = ("_suspects", "buffers", "device", "leaves", "links", "numbers", "signature", "sources")
 
     def __init__(self, leaves: Sequence[Any], by_base: Collection[int] = (), for_a_run: bool = True) -> None:
         self.leaves = leaves
+        self._suspects: dict[int, Source] | None = None
         self.links: dict[int, tuple[int, Window | None]] = {}
         """For each leaf that is taken by its base, or came before: which source it is, or is a window on."""
         self.signature: list[Any] = []
@@ -109,9 +111,21 @@ class Inputs:
     def entangled(self, number: int, is_written: bool) -> list[int]:
         """The sources that must be taken by their base if that one is written to, or a view of it is returned."""
         source = self.sources[number]
-        others = [n for n, x in enumerate(self.sources) if n != number and overlap(x, source)] if is_written else []
+        suspects = self._may_overlap() if is_written else {}
+        others = [n for n, x in suspects.items() if n != number and overlap(x, source)] if number in suspects else []
         is_strided = type(source) is Cell and source.window is not None and not source.window.is_dense
         return [number, *others] if others or is_strided or (is_written and _is_large_part(source)) else []
+
+    def _may_overlap(self) -> dict[int, Source]:
+        """The sources that have a base in common, or memory that another library has. Mostly there are none."""
+        if self._suspects is None:
+            bases = [x.base or x if type(x) is Cell else None for x in self.sources]
+            is_apart = len(set(bases)) == len(bases)
+            counts = {} if is_apart else collections.Counter(bases)
+            self._suspects = {
+                n: self.sources[n] for n, x in enumerate(bases) if x is None or x.still_shared() or counts.get(x, 1) > 1
+            }
+        return self._suspects
 
     def require_writable(self, number: int) -> None:
         source = self.sources[number]

@@ -77,6 +77,13 @@ def test_a_kernel_matrix_times_a_vector_is_one_tiled_kernel(target, depth):
     assert kernel.schedule.registers[1] >= 4
 
 
+def test_random_draws_keep_their_lanes():
+    def noisy(_, x, taps):
+        return convolution(tc, x, taps) + tc.random.uniform(tc.random.key(0), (996, 1000))
+
+    assert compiled(noisy, (1000, 1004), (5, 5), target="cuda:sm_90").kernels[0].schedule.lanes >= 4
+
+
 def test_what_waits_for_memory_has_no_tile():
     for function in (lambda xp, x: x @ x[0], lambda xp, x: x[2:] + x[1:-1] + x[:-2]):
         assert "register_tiling" not in compiled(function, (3000, 3000), target="cuda:sm_90").applied
