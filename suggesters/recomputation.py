@@ -5,19 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from tensorc.fusion.families import Family, swept_families
+from tensorc.fusion.families import Family, is_expanded, swept_families
 from tensorc.fusion.merging import by_rows, replacing, side_by_side
 from tensorc.fusion.one_pass import as_one_pass, objection, terms
-from tensorc.ir.graph import Node
 from tensorc.ir.partition import Group, Partition
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.walk import post_order
 from tensorc.registry import Suggester, Suggestion
-
-_EXPANSION, _LEAST_ELEMENTS = 4, 1 << 20
-"""How much larger than its operands, and how large, a product must be."""
-_SHALLOW, _LARGE_BYTES = 128, 1 << 26
-"""With a longer k it takes more time than it saves, which only so much memory is worth."""
 
 
 class Recomputation(Suggester):
@@ -93,16 +87,9 @@ def _sharing(first: Group, second: Group, device: DeviceCapabilities) -> Group |
     return both if terms(nest) < sum(map(terms, apart)) else None
 
 
-def _is_expanded(node: Node) -> bool:
-    if node.attr or node.size < _LEAST_ELEMENTS:
-        return False
-    is_cheap = node.args[0].shape[2] <= _SHALLOW and node.size >= _EXPANSION * sum(x.size for x in node.args)
-    return is_cheap or (node.nbytes >= _LARGE_BYTES and node.size > sum(x.size for x in node.args))
-
-
 def _families(partition: Partition) -> list[Family]:
     """Those that several reductions and products read, and nothing else."""
-    found = swept_families(partition.nodes(), _is_expanded, {*partition.graph.outputs, *partition.stored})
+    found = swept_families(partition.nodes(), is_expanded, {*partition.graph.outputs, *partition.stored})
     return [family for family, readers in found.items() if len(readers) > 1 and not _is_tested(family)]
 
 

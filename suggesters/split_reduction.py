@@ -7,9 +7,9 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
-from tensorc.fusion.families import swept_families, swept_length
+from tensorc.fusion.families import Family, carried_columns, is_expanded, swept_families, swept_length
 from tensorc.fusion.merging import replacing
-from tensorc.fusion.one_pass import as_one_pass, terms
+from tensorc.fusion.one_pass import as_one_pass, most_row_bytes, terms
 from tensorc.fusion.splitting import part_spans
 from tensorc.ir import graph, index, views
 from tensorc.ir.builders import is_reshape
@@ -50,7 +50,7 @@ class SplitReduction(Suggester):
         if isinstance(subject, Partition):
             yield from _split_sweeps(subject, device)
             return
-        fused = _in_tiles(subject) if target.scope == "device" else set()
+        fused = _in_tiles(subject, device) if target.scope == "device" else set()
 
         def rewrite(rule: Callable[[Node], Node | None]) -> Callable[[], Graph]:
             return functools.partial(subject.rewrite, rule, fused)
@@ -178,16 +178,22 @@ def _split_k(device: DeviceCapabilities, node: Node) -> Node | None:
     return graph.reduce_with("add", "sum", views.reshape(graph.contract(a, b), (parts, *node.shape)), (0,), 0)
 
 
-def _in_tiles(subject: Graph) -> set[Node]:
-    """The reductions and products that will take a product's tiles in one pass: one alone, or online ones."""
+def _in_tiles(subject: Graph, device: DeviceCapabilities) -> set[Node]:
+    """The reductions and products that will take a product's tiles: one alone, online ones, or each its own."""
     found: set[Node] = set()
     for family, readers in swept_families(subject.nodes(), lambda x: not x.attr, subject.outputs).items():
         sides = {side for x in family if x.kind == "contract" for side in x.shape[1:]}
         lengths = set(map(swept_length, readers))
-        is_online = any(x.op in ("exp", "divide") for x in family)
-        if len(lengths) == 1 and lengths <= sides and (len(readers) == 1 or is_online):
+        is_online = len(readers) == 1 or any(x.op in ("exp", "divide") for x in family)
+        if (len(lengths) == 1 and lengths <= sides and is_online) or _is_recomputed(family, readers, device):
             found.update(readers)
     return found
+
+
+def _is_recomputed(family: Family, readers: Sequence[Node], device: DeviceCapabilities) -> bool:
+    carried = (carried_columns(x, family) * x.dtype.itemsize for x in readers if x.kind == "contract")
+    is_large = all(is_expanded(x) for x in family if x.kind == "contract")
+    return is_large and max(carried, default=0) <= most_row_bytes(device)
 
 
 def _split_sweeps(partition: Partition, device: DeviceCapabilities) -> Iterator[Suggestion]:

@@ -8,6 +8,10 @@ from ..ir.graph import Node
 from ..ir.partition import SHORT, reduced_length
 
 Family = frozenset[Node]
+_EXPANSION, _LEAST_ELEMENTS = 4, 1 << 20
+"""How much larger than its operands, and how large, a product must be."""
+_SHALLOW, _LARGE_BYTES = 128, 1 << 26
+"""With a longer k it takes more time than it saves, which only so much memory is worth."""
 
 
 def swept_families(
@@ -28,6 +32,14 @@ def swept_families(
     families = dict.fromkeys(frozenset(family) for family in members.values() if family.isdisjoint(kept))
     found = {family: [x for x in readers if not family.isdisjoint(x.args)] for family in families}
     return {family: own for family, own in found.items() if all(map(_sweeps, own))}
+
+
+def is_expanded(node: Node) -> bool:
+    """Whether a product is better multiplied again than stored."""
+    if node.attr or node.size < _LEAST_ELEMENTS:
+        return False
+    is_cheap = node.args[0].shape[2] <= _SHALLOW and node.size >= _EXPANSION * sum(x.size for x in node.args)
+    return is_cheap or (node.nbytes >= _LARGE_BYTES and node.size > sum(x.size for x in node.args))
 
 
 def _sweeps(reader: Node) -> bool:

@@ -19,7 +19,7 @@ from ..tensor.promotion import NUMBERS
 from ..tensor.tensor import Tensor
 from ..tracing import pytree
 from ..tracing.arguments import Flat, as_tree, is_array, is_number, paths
-from ..tracing.capture import Traced
+from ..tracing.capture import Entangled, Traced
 from ..tracing.environment import Environment
 from ..tracing.inputs import Inputs
 from ..tracing.results import Computed
@@ -87,10 +87,15 @@ def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[
         return pytree.map_leaves(lambda x: array(x) if is_array(x) or isinstance(x, NUMBERS) else x, results)
 
     flat = Flat(as_tree(args, keywords))
-    given_inputs, labels = Inputs(flat.leaves, for_a_run=False), _labels(function, args, keywords, flat)
-    arrays = {place: x for place, x in enumerate(flat.leaves) if not is_number(x)}
+    labels = _labels(function, args, keywords, flat)
+    given_inputs, traced = _trace(as_program, flat, Environment([function, *flat.fixed]))
+    firsts = {source: place for place, source in reversed(given_inputs.leaf_places().items())}
+    arrays = {place: flat.leaves[place] for place in sorted(firsts.values())}
+    for place, (source, window) in given_inputs.links.items():
+        if window is not None and place in arrays:
+            arrays[place] = Tensor(given_inputs.sources[source].current(), given_inputs.device)
+            labels[place] += ".base"
     numbers = {place: x for place, x in enumerate(flat.leaves) if is_number(x)}
-    traced = Traced(as_program, flat, given_inputs, Environment([function, *flat.fixed]))
     outputs = (*traced.outputs[:-1], as_fault(traced.outputs[-1])) if traced.errors else traced.outputs
     graph, placeholders = Graph(outputs), {place: node for node, place in traced.own.items()}
 
@@ -124,6 +129,20 @@ def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[
         conditions=conditions,
         donated=[inputs[place] for place in donated(traced, given_inputs)],
     )
+
+
+def _trace(function: Callable[..., Any], flat: Flat, environment: Environment) -> tuple[Inputs, Traced]:
+    """As under `jit`, views that are written to may be taken by their base, which is then the input."""
+    by_base: set[int] = set()
+    while True:
+        inputs = Inputs(flat.leaves, by_base, for_a_run=False)
+        try:
+            return inputs, Traced(function, flat, inputs, environment)
+        except Entangled as error:
+            places = {place for place, source in inputs.leaf_places().items() if source in error.sources}
+            if error.outside or places <= by_base:
+                raise
+            by_base |= places
 
 
 def _own_values(graph: Graph, device: Device) -> dict[Node, Any]:

@@ -79,6 +79,7 @@ class Reach:
         self._variables: set[Slot] = set()
         self._read: set[str] = set()
         self._attributes: set[str] = set()
+        self._users_attributes: set[str] = set()
         self._makers: list[Any] = []
         self._waiting: list[tuple[str, Any, Slot | None]] = [("", x, None) for x in roots]
         self._skipped, self._packages = skipped, {_package(getattr(x, "func", x)) for _, x, _ in self._waiting}
@@ -242,6 +243,7 @@ class Reach:
         for slot in cells:
             self._follow(slot, slot.get())
         is_users = author is Author.USER or scope.get("__name__", "").partition(".")[0] in self._packages
+        self._users_attributes |= names.attributes if is_users else set()
         for name in sorted(names.variables):
             value = scope.get(name, MISSING)
             if name == "id" and value is MISSING:
@@ -270,6 +272,9 @@ class Reach:
         holder, parts = space.holder, space.parts
         wanted = self._attributes & parts.keys()
         if isinstance(holder, types.ModuleType):
+            is_named = holder.__name__.partition(".")[0] in self._packages
+            if not is_named and containers.module_author(holder) is not Author.USER:
+                wanted &= self._users_attributes  # or each name in a large library would lead to more of it
             wanted |= {name for name, x in parts.items() if _is_data(x)} if self.is_reflective else set()
         elif self.is_reflective:
             wanted |= parts.keys()

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ..ir import index
 from ..ir.graph import Node
+from ..ir.partition import SHORT, reduced_length
 from ..ir.scalar import Expr
 from ..ir.views import is_padded
 
@@ -32,8 +33,9 @@ class _UnknownError(Exception):
 
 
 def idle_extremes(nodes: Sequence[Node], results: Collection[Node]) -> set[Node]:
-    """Among `nodes`, arguments first."""
+    """Among `nodes`, arguments first. That of a short row costs little, and cancels the rounding of the others'."""
     extremes = [x for x in nodes if x.kind == "pick" and _is_plain(x.args[0], _EXTREMES) and x.dtype.kind == "f"]
+    extremes = [x for x in extremes if reduced_length(x.args[0]) > SHORT]
     readers: dict[Node, list[int]] = {}
     for place, node in enumerate(nodes if extremes else ()):
         for arg in node.args:

@@ -45,7 +45,7 @@ def test_the_transformers_agree_with_numpy(name):
         contender.download(contender.bind(WORKLOADS[name], case.size, inputs)())
         for contender in (contenders.Tensorc("reference"), contenders.Contender("cpu"))
     )
-    assert data.check(case, inputs, ours, theirs) < 1e-4
+    assert data.check(case, inputs, ours, theirs) <= data.TOLERANCES[case.dtype]
 
 
 def test_a_wrong_gradient_is_found():

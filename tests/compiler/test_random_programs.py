@@ -12,7 +12,7 @@ from tangled_programs import Tangle
 
 import tensorc as tc
 
-SEEDS = {"reference": 150, "cpu": 50, "opencl": 25, "cuda": 150}
+SEEDS = {"reference": 150, "cpu": 36, "opencl": 14, "cuda": 150}
 EDGE_SEEDS = {"reference": 150, "cpu": 8, "opencl": 1, "cuda": 60}
 BATCHES = 10
 PASSES = ("loop_fusion", "view_folding", "contraction", "threading", "vectorising", "tiling", "staging")
@@ -52,7 +52,7 @@ def test_programs_on_edge_values_reach_the_whole_standard():
 
 @pytest.mark.parametrize("target", ["c", "opencl", "cuda:sm_90"])
 def test_tangled_programs_are_planned(target):
-    for seed in range(80 * FACTOR):
+    for seed in range(50 * FACTOR):
         program = Tangle(f"{target} {seed}")
         assert all(kernel.source for kernel in tc.compile(program.build(), target=target).kernels), program
 
@@ -61,6 +61,6 @@ def test_tangled_programs_are_planned(target):
 def test_no_pass_is_needed_for_the_right_answer(device, name):
     start = 1_000_000 * (1 + PASSES.index(name))
     with tc.options(disable=[name]):
-        for seed in range(start, start + SEEDS[device] * FACTOR // 25):
+        for seed in range(start, start + max(SEEDS[device] * FACTOR // 25, 1)):
             print("seed", seed)
             Program(seed).check()

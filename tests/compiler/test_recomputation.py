@@ -8,7 +8,8 @@ from chained_programs import inputs, softmax
 from plan_memory import peak_bytes
 
 import tensorc as tc
-from tensorc.suggesters import recomputation, strip_mining
+from tensorc.fusion import families
+from tensorc.suggesters import strip_mining
 
 LENGTH = 1100
 
@@ -50,7 +51,7 @@ def test_attentions_gradients_take_linear_memory(device, form, dtype):
 
 @pytest.mark.parametrize("device", ["opencl"], indirect=True)
 def test_a_block_sweeps_several_products(device, monkeypatch):
-    monkeypatch.setattr(recomputation, "_LEAST_ELEMENTS", 0)
+    monkeypatch.setattr(families, "_LEAST_ELEMENTS", 0)
     tensors = inputs([(2, 200, 16)] * 4)
     found = with_gradients(FORMS["causal"][0])(*tensors)
     assert "recomputation" in tc.compile(*found).applied
@@ -84,7 +85,7 @@ def test_explain_says_why_it_is_stored_after_all():
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
-@pytest.mark.parametrize("rows", [(101,), (5, 20)])
+@pytest.mark.parametrize("rows", [(67,), (4, 10)])
 def test_logits_too_wide_for_the_chip_are_taken_in_strips(device, monkeypatch, rows):
     monkeypatch.setattr(strip_mining, "_LARGE_BYTES", 0)
     monkeypatch.setattr(strip_mining, "most_row_bytes", lambda _: 0)
@@ -99,6 +100,12 @@ def test_logits_too_wide_for_the_chip_are_taken_in_strips(device, monkeypatch, r
     np.testing.assert_allclose(loss.item(), -np.log(weights.diagonal()).sum(), rtol=1e-6)
     for ours, theirs in zip(gradients, (of_logits @ w.T, x.T @ of_logits, of_logits.sum(0))):
         np.testing.assert_allclose(ours.numpy().reshape(theirs.shape), theirs, atol=2e-5)
+
+
+def test_an_odd_vocabulary_is_not_split_before_it_is_recomputed():
+    x, w = (tc.asarray(np.zeros(shape, np.float32), device="cpu") for shape in [(4096, 64), (64, 50_257)])
+    gradients = tc.grad(lambda x, w: tc.nn.cross_entropy(x @ w, np.zeros(4096, int)).mean(), (0, 1))(x, w)
+    assert peak_bytes(gradients, "c") < 4 * w.nbytes
 
 
 def test_one_strip_of_a_vocabularys_logits_is_alive_at_a_time():

@@ -73,3 +73,13 @@ def test_a_segment_copies_what_another_name_still_holds(short_segments, tmp_path
     status, saved = run_in_c(folder, [start])
     assert status == 0
     np.testing.assert_array_equal(saved, [expected, expected_table])
+
+
+def test_written_views_of_one_tensor_are_one_input():
+    def step(keys, values, row):
+        keys[3], values[3] = row, 2 * row
+        return keys.sum() + values.sum()
+
+    cache = tc.asarray(np.zeros((2, 64, 8), np.float32), device="cpu")
+    program = tc.compile(step, cache[0], cache[1], tc.ones(8, tc.float32, device="cpu"))
+    assert [port.label for port in program._interface.inputs] == ["keys.base", "row"] and not cache.any()

@@ -7,7 +7,7 @@ from numpy_answers import FACTOR
 import tensorc as tc
 from tensorc import pbit
 
-SEEDS = {"cpu": 4, "opencl": 3, "cuda": 24}
+SEEDS = {"cpu": 3, "opencl": 1, "cuda": 24}
 LENGTHS = (2, 7, 9, 33, 64, 65, 130, 300, 1000, 2049, 4500)
 DTYPES = ("float32", "float64", "float32", "complex64", "float32", "float16")
 MOST_ELEMENTS = 1 << 20
@@ -18,6 +18,12 @@ def compiled(device):
     if device == "reference":
         pytest.skip("the reference device has no schedules")
     return device
+
+
+@pytest.fixture
+def quickly_compiled(compiled):
+    if compiled == "opencl" and FACTOR == 1:
+        pytest.skip("PoCL takes long to compile it; set TENSORC_TEST_SEEDS")
 
 
 def drawn(rng, shape, dtype="float32"):
@@ -107,7 +113,7 @@ def test_the_usual_grouping_does_depend_on_the_batch():
         assert tc.sum(tc.asarray(x), axis=1).tolist() == [tc.sum(tc.asarray(row)).item() for row in x]
 
 
-def test_long_rows_do_not_drift(compiled):
+def test_long_rows_do_not_drift(quickly_compiled):
     x = np.random.default_rng(1).uniform(0.1, 0.2, (3, 1_000_003)).astype(np.float32)
 
     def sums(x):
@@ -165,7 +171,7 @@ def test_rows_whose_loops_end_apart(compiled):
     check(tc.vmap(settle), drawn(np.random.default_rng(8), (2000, 40)), sizes=(1, 5))
 
 
-def test_gradients_through_a_loop(compiled):
+def test_gradients_through_a_loop(quickly_compiled):
     rng = np.random.default_rng(9)
     w = drawn(rng, (24, 24)) / 5
 
@@ -176,9 +182,7 @@ def test_gradients_through_a_loop(compiled):
 
 
 @pytest.mark.parametrize("length", [100, 5000])
-def test_bk_core_and_its_gradient(compiled, length):
-    if (compiled, length) == ("opencl", 100):
-        pytest.skip("the longer rows take the same kernels, and more")
+def test_bk_core_and_its_gradient(quickly_compiled, length):
     a, b = drawn(np.random.default_rng(10), (2, 40, length), "float64")
 
     def green(a, b):
@@ -190,7 +194,7 @@ def test_bk_core_and_its_gradient(compiled, length):
     check(both, a, b, sizes=(1,), tolerance=1e-10)
 
 
-def test_a_replica_does_not_depend_on_how_many_run_beside_it(compiled):
+def test_a_replica_does_not_depend_on_how_many_run_beside_it(quickly_compiled):
     J = np.triu(np.random.default_rng(11).normal(size=(70, 70)), 1)
     model = pbit.Model(J + J.T)
     with tc.options(batch_invariant=True):

@@ -9,7 +9,7 @@ from tensorc.renderers.cuda.target import target as cuda_target
 from tensorc.renderers.opencl.target import target as opencl_target
 
 WMMA = [("wmma", float16), ("wmma", bfloat16), ("wmma", tfloat32)]
-WGMMA = [("wgmma", float16), ("wgmma", bfloat16), ("wgmma", tfloat32)]
+WGMMA = [("wgmma", float16), ("wgmma", bfloat16), ("wgmma", tfloat32), ("wgmma", int8)]
 MMA = [("mma", dtype) for _, dtype in WMMA]
 BYTES = [("mma", dtype) for dtype in (int8, float8_e4m3fn, float8_e5m2)]
 DMMA = [("dmma", float64)]

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 
 import tensorc as tc
+from tensorc.tracing.reach import Reach
 
 RATE, TABLE, STEPS = 0.5, np.arange(3.0), 0
 PROGRAMS = []
@@ -527,3 +528,8 @@ def test_a_bad_index_leaves_the_arguments_whole():
     with pytest.raises(IndexError):
         tc.jit(lambda x, i: x.__setitem__(i, 5))(x, tc.asarray([7], device="cpu"))
     assert x.tolist() == [0, 0, 0]
+
+
+def test_naming_a_large_library_does_not_walk_all_of_it():
+    torch = pytest.importorskip("torch")
+    assert len(Reach([lambda x: torch.nn.functional.pad(x, (1, 1)).unfold(0, 1, 1)]).reached) < 5000

@@ -5,7 +5,7 @@ import pytest
 
 import tensorc as tc
 
-X = np.random.default_rng(0).standard_normal((4, 4))
+X = np.random.default_rng(0).standard_normal((9, 9))
 
 
 def shifted(xp, x, rate=1):
@@ -41,7 +41,7 @@ def test_against_differences(function):
     def loss(xp, x):
         return xp.sin(function(xp, x)).sum()
 
-    steps = np.eye(16).reshape(16, 4, 4) * 1e-6
+    steps = np.eye(81).reshape(81, 9, 9) * 1e-6
     expected = [(loss(np, X + step) - loss(np, X - step)) / 2e-6 for step in steps]
     gradient = tc.grad(lambda x: loss(tc, x))(tc.asarray(X, device="reference"))
     has_ties_test = any(x.op == "equal" and x.args[1].kind == "view" for x in tc.Graph((gradient.node,)).nodes())
