@@ -69,7 +69,8 @@ def forward(config: Config, weights: Weights, cache: Cache, tokens: tc.Tensor, s
     def layer_norm(x: tc.Tensor, name: str) -> tc.Tensor:
         return tc.nn.layer_norm(x, weights[f"{name}.weight"], weights[f"{name}.bias"], eps=config.epsilon)
 
-    x = weights["wte.weight"][tokens] + tc.take(weights["wpe.weight"], positions, 0, mode="clip")
+    x = tc.take(weights["wte.weight"], tokens, 0, mode="clip")
+    x = x + tc.take(weights["wpe.weight"], positions, 0, mode="clip")
     for number, (keys, values) in enumerate(cache):
         layer = f"h.{number}"
         qkv = linear(layer_norm(x, f"{layer}.ln_1"), f"{layer}.attn.c_attn")
@@ -112,6 +113,8 @@ class GPT2:
 
         if not 0 < len(prompt) < self.config.max_tokens:
             raise ValueError(f"the prompt has {len(prompt)} tokens, and may have 1 to {self.config.max_tokens - 1}")
+        if not 0 <= min(prompt) <= max(prompt) < (words := len(self.weights["wte.weight"])):
+            raise ValueError(f"the prompt has a token outside the model's {words} words")
         for start in range(0, len(prompt), CHUNK):
             chunk = prompt[start : start + CHUNK]
             token = after(chunk, start, CHUNK - len(chunk))  # the padding's keys are overwritten before they are seen

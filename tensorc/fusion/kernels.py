@@ -20,7 +20,7 @@ from ..ir.scalar import Expr, Role, make, rebuild, select, variable
 from ..ir.walk import transform, walk
 from .inline import Inliner, dot, sweep_position
 from .online import with_online_folds
-from .rough import is_rough, with_rough_quotients, with_rough_terms
+from .rough import is_rough, with_either_zero, with_rough_quotients, with_rough_terms
 
 _MOST_BUILT = 256
 
@@ -114,11 +114,9 @@ def _build(group: Group) -> tuple[Kernel, Iterable[Node], Iterable[Node], Iterab
 
 def _for_one_pass(exprs: Index) -> Index:
     exprs = tuple(_with_alike_dots(exprs))
-    return (
-        with_rough_quotients(with_online_folds(with_rough_terms(exprs)))
-        if is_rough(exprs)
-        else with_online_folds(exprs)
-    )
+    if is_rough(exprs):
+        return with_either_zero(with_rough_quotients(with_online_folds(with_rough_terms(exprs))))
+    return with_either_zero(with_online_folds(exprs))
 
 
 def _with_alike_dots(exprs: Sequence[Expr]) -> Sequence[Expr]:

@@ -1,18 +1,21 @@
-"""Cheaper arithmetic, whose errors a tile cannot show once it is rounded to 16 bits to be multiplied again."""
+"""Cheaper arithmetic for swept tiles. Most is for those that are rounded to 16 bits, and cannot show its errors."""
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
 from .. import mathlib
 from ..ir.dtypes import float32
 from ..ir.index import Index
-from ..ir.nest import is_dot, is_staged
+from ..ir.nest import Combiner, is_dot, is_staged
 from ..ir.scalar import Expr, rebuild, routine, select
 from ..ir.walk import walk
-from ..mathlib.recognition import is_operation
+from ..mathlib.recognition import is_operation, scaled
 from .online import direction
+
+_ORDINARY = 1e6
 
 
 def is_rough(exprs: Sequence[Expr]) -> bool:
@@ -20,12 +23,13 @@ def is_rough(exprs: Sequence[Expr]) -> bool:
 
 
 def with_rough_terms(exprs: Sequence[Expr]) -> Index:
-    """The folds take fast exponentials, and a factor of an extreme's terms leaves it, to join the exponential's own."""
+    """The folds take fast exponentials and reciprocals. A factor leaves an extreme, to join the exponential's own."""
     inside = set(walk(x for x in walk(exprs) if x.op == "fold"))
 
     def rough(old: Expr, x: Expr) -> Expr:
         if old in inside and is_operation("exp", x):
             return mathlib.apply("exp", [x.args], x.dtype, x.dtype, fast=True)[0]
+        x = _by_one_factor(x) if old in inside else x
         return _factor_outside(x) if old in inside or x.op == "pick" else x
 
     return _rewritten(exprs, rough)
@@ -37,6 +41,31 @@ def with_rough_quotients(exprs: Sequence[Expr]) -> Index:
     return _rewritten(
         exprs, lambda old, x: near_quotient(*x.args) if old not in inside and is_operation("divide", x) else x
     )
+
+
+def with_either_zero(exprs: Sequence[Expr]) -> Index:
+    """Tiles regroup an extreme, so it may as well take either of two zeros. This also comes after the online rule."""
+
+    def loosened(_: Expr, x: Expr) -> Expr:
+        if x.op != "pick" or not is_staged(fold := x.args[0]) or not direction(fold):
+            return x
+        parameters = fold.attr.combine.parameters
+        combine = Combiner(parameters, ((greater_of if direction(fold) > 0 else lesser_of)(*parameters),))
+        return dataclasses.replace(fold.attr, combine=combine)(*fold.args)[0]  # type: ignore[no-any-return]
+
+    return _rewritten(exprs, loosened)
+
+
+@routine
+def greater_of(a: Expr, b: Expr) -> Expr:
+    """NaN if either is."""
+    return select((b < a) | a.ne(a), a, b)
+
+
+@routine
+def lesser_of(a: Expr, b: Expr) -> Expr:
+    """NaN if either is."""
+    return select((a < b) | a.ne(a), a, b)
 
 
 @routine
@@ -52,6 +81,19 @@ def _rewritten(exprs: Sequence[Expr], rule: Callable[[Expr, Expr], Expr]) -> Ind
         done[x] = rebuild(x, tuple(done[arg] for arg in x.args))
         done[x] = rule(x, done[x]) if x.dtype is float32 and x.op != "fold" and x.args else done[x]
     return tuple(done[x] for x in exprs)
+
+
+def _by_one_factor(x: Expr) -> Expr:
+    """A division by a constant as a product, joined with any constant factor before it."""
+    value, factor = (x.op != "negative" and scaled(x)) or (x, 0.0)
+    if not 1 / _ORDINARY < factor < _ORDINARY:
+        return x
+    inner = _multiple(value)
+    return (
+        inner[0] * (factor * inner[1].attr)
+        if inner and factor <= 1 and 1 / _ORDINARY < inner[1].attr <= 1
+        else value * factor
+    )
 
 
 def _factor_outside(x: Expr) -> Expr:

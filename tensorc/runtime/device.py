@@ -26,7 +26,18 @@ def kernel_count(run: Runner) -> int:
 class Buffer:
     """Memory on a device. Once it is filled it changes only if it is `borrowed`, or donated by its only holder."""
 
-    __slots__ = ("__weakref__", "borrowed", "device", "faults", "handle", "memory", "nbytes", "release", "twin")
+    __slots__ = (
+        "__weakref__",
+        "borrowed",
+        "device",
+        "faults",
+        "handle",
+        "is_clear",
+        "memory",
+        "nbytes",
+        "release",
+        "twin",
+    )
 
     def __init__(
         self,
@@ -45,6 +56,7 @@ class Buffer:
         self.borrowed = borrowed
         self.twin: Buffer | None = None  # a copy on another device, which "auto" has made
         self.faults: tuple[Buffer, ...] = ()  # flags that the kernels behind it set on an index out of range
+        self.is_clear = False  # it is such a flag, and has been read as 0
 
     def __del__(self) -> None:
         if self.release is not None:
@@ -52,9 +64,16 @@ class Buffer:
 
     def check(self) -> None:
         """Wait for the kernels that gathered on the way here, and raise what they found."""
-        if any(self.device.download(flag, (), int32) for flag in self.faults):
-            raise IndexError("an index that this result was computed with is out of range for its axis")
+        for flag in self.faults:
+            if not flag.is_clear and self.device.download(flag, (), int32):
+                raise IndexError("an index that this result was computed with is out of range for its axis")
+            flag.is_clear = True
         self.faults = ()
+
+    def is_in_doubt(self) -> bool:
+        """It first drops the flags that another result has had read."""
+        self.faults = tuple([flag for flag in self.faults if not flag.is_clear])
+        return bool(self.faults)
 
     def unshared(self, shape: Shape, dtype: DType) -> Buffer:
         """Itself, or a copy if its owner may write to it."""

@@ -69,7 +69,7 @@ class PlanRunner:
         has_faults = False
         if not self._in_loop:
             for place in self._inputs:
-                if values[place].faults:
+                if values[place].faults and values[place].is_in_doubt():
                     has_faults = True
             if self._recordings and not allocate and not has_faults:
                 return self._recordings.run(self, values)

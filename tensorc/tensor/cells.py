@@ -148,7 +148,9 @@ class Cell:
 
     def still_shared(self) -> SharedMemory | None:
         """Its memory, if that has its elements and another library may still write to it."""
-        if self.node is None and self.shared is not None and self.shared.has_ended:
+        if self.shared is None:
+            return None
+        if self.node is None and self.shared.has_ended:
             self.node, self.shared = self.shared.reclaimed(), None
         return self.shared if self.node is None else None
 
@@ -204,6 +206,16 @@ class Cell:
         if window is None and self.base is not None:
             self._cache(value)
 
+    def write_result(self, buffer: Buffer) -> None:
+        """Give it the elements in a buffer. If they only go into the next jitted call, they never get a node."""
+        if self.base is not None or self.shared is not None or context.tracing.get() is not None:
+            return self.write(graph.input_(buffer, self.shape, self.dtype))
+        with in_place:
+            self.result = buffer
+            vars(self).pop("node", None)
+        self.version += 1
+        return self.drop_views()
+
     def _is_written_in_a_loop(self, region: Window) -> bool:
         """Whether this is likely one of many small writes, which share their plans if their places are data."""
         if not 0 < 8 * region.size <= math.prod(self.shape):
@@ -254,6 +266,18 @@ class Cell:
                 return sole_hold(table, 0)
             finally:
                 self.node = graph.input_(table[0], self.shape, self.dtype)
+
+    def take_sole_result(self) -> Buffer | None:
+        """The same for a cell that has no node yet, and so no reader or view. It gives the buffer, if it could."""
+        with in_place:
+            if self.result is None:
+                return None
+            table, self.result = [self.result], None
+            try:
+                is_sole = sole_hold(table, 0)
+            finally:
+                self.result = table[0]
+            return self.result if is_sole else None
 
     def move_to_copy(self) -> None:
         self.restate(graph.input_(duplicate(self.current().attr), self.shape, self.dtype))

@@ -136,6 +136,8 @@ def _set_nodes(nodes: Mapping[Cell, Node | None]) -> None:
 
 def writable_buffer(cell: Cell) -> Buffer:
     """The buffer of a cell that is no view, once a write to it can change no other tensor."""
+    if (result := cell.take_sole_result()) is not None:
+        return result
     if cell.buffer is None:
         compute([cell])
     if cell.node is not None and not cell.take_sole_hold():

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ..interop import borrowing
-from ..ir import graph
 from ..ir.dtypes import as_dtype
 from ..ir.updates import LEAST_SIZE
 from ..ops.conversion import host_array
@@ -156,7 +155,7 @@ class Inputs:
         """Give a source the elements of a result."""
         source, own = self.sources[number], self.buffers[number]
         if isinstance(source, Cell):
-            source.write(graph.input_(result, source.shape, source.dtype))
+            source.write_result(result)
         elif own.borrowed and own.memory is source:
             overwrite(own, result)
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..ir.graph import Node
@@ -18,7 +18,7 @@ class Run(NamedTuple):
 
     inputs: Inputs
     scalars: Sequence[Any]
-    outputs: Sequence[Node]
+    outputs: Mapping[int, Node]
     device: Device
     made: list[Any]
     cells: dict[int, Cell]

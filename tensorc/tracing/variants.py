@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..ir import graph
 from ..ir.builders import beneath_reshapes, checks_indices
+from ..ir.dtypes import DType
+from ..ir.graph import Node
+from ..ir.index import Shape
 from ..ir.updates import beneath_small_writes
 from ..runtime import execute
 from ..runtime.device import Buffer
@@ -16,6 +20,16 @@ from .capture import Traced
 from .environment import Environment
 from .inputs import Inputs
 from .results import Again, Computed, Run, Viewed
+
+
+class _Nodes(dict[int, Node]):
+    """Of a call's outputs. One that is only written to an argument needs none."""
+
+    def __init__(self, buffers: Sequence[Buffer], layouts: Sequence[tuple[Shape, DType]]) -> None:
+        self._buffers, self._layouts = buffers, layouts
+
+    def __missing__(self, output: int) -> Node:
+        return self.setdefault(output, graph.input_(self._buffers[output], *self._layouts[output]))
 
 
 class Variant:
@@ -82,12 +96,13 @@ class Variant:
         """Borrowed memory that passed straight through is copied, unless it was only written in place."""
         in_place = {x for n, x in self.written.items() if buffers[x] is inputs.buffers[n]}
         kept = {x.output for x in self.results if isinstance(x, (Computed, Viewed))} if in_place else ()
-        outputs = [
-            graph.input_(x.unshared(*layout) if x.borrowed and (n not in in_place or n in kept) else x, *layout)
+        own = [
+            x.unshared(*layout) if x.borrowed and (n not in in_place or n in kept) else x
             for n, (x, layout) in enumerate(zip(buffers, self.layouts))
         ]
+        outputs = _Nodes(own, self.layouts)
         for number, output in self.written.items():
-            inputs.write(number, buffers[output] if buffers[output] is inputs.buffers[number] else outputs[output].attr)
+            inputs.write(number, buffers[output] if buffers[output] is inputs.buffers[number] else own[output])
         for cell, output in self.written_outside.items():
             cell.write(outputs[output])
         run = Run(inputs, scalars, outputs, self.device, [None] * len(self.results), {})

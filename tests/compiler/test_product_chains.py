@@ -135,6 +135,17 @@ def test_warpgroups_take_a_long_k_and_many_tiles_each(device, function, shapes):
     assert check(function, [tc.asarray(first.numpy() / 4), *others], 8e-3).schedule.instruction == "wgmma"
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+def test_short_floats_with_divided_scores(device):
+    def capped(xp, q, k, v):
+        scores = tc.matmul(q, k.T, dtype=tc.float32) if xp is tc else q @ k.T
+        return (
+            softmax(xp, 5 * xp.tanh(scores / 3.3 / 5) - xp.arange(len(k), dtype=scores.dtype) / 70).astype(v.dtype) @ v
+        )
+
+    check(capped, inputs([(40, 16), (300, 16), (300, 24)], tc.float16), 4e-3)
+
+
 def extreme_bias():
     """Whole tiles of -inf before, between and after the finite scores; then none, huge ones, an infinity and a NaN."""
     bias = np.full((9, 205), -np.inf, np.float32)

@@ -100,6 +100,19 @@ def test_a_replayed_index_out_of_range_spoils_only_its_own_results(replays):
     assert len(replays) >= 15
 
 
+def test_a_state_that_gathers_is_replayed_once_its_indices_are_known_to_be_good(replays):
+    @tc.jit
+    def step(state, rows):
+        state[0] = tc.tanh(state[rows] @ state)[0] @ state / 999
+        return state.sum()
+
+    state, expected = tc.asarray(np.eye(200) + 1), np.eye(200) + 1
+    for _ in range(30):
+        expected[0] = np.tanh(expected[[2, 1]] @ expected)[0] @ expected / 999
+        assert step(state, tc.asarray(np.array([2, 1]))).item() == pytest.approx(expected.sum())
+    assert len(replays) >= 10
+
+
 def test_recorded_steps_of_a_loop_count_on_and_keep_states_that_change_places(replays):
     def step(xp, i, state):
         return state[1], (state[0] + xp.roll(state[1], 1) * i) % 101

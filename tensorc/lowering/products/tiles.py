@@ -212,6 +212,9 @@ class Tiles(ABC):
             self.store_row(row, {x: out.known[x] for x in reached if x.args and x in out.known})
 
         following = [*totals.sweep.exprs, *(x for product in nest.carried for x in product.a)]
+        out.hoist(
+            x for x in _inside([*leading.sweep.exprs, *following], ()) if x.op == "call" and x.free <= {*nest.batch}
+        )
         with self.column_tiles() as start:
             self.multiply(start)
             moved = Totals(out, leading.sweep, lambda _: None, self.row_slots, role="moved")
