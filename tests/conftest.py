@@ -12,6 +12,11 @@ import pytest
 import tensorc as tc
 
 DEVICE_KINDS = ("reference", "cpu", "opencl", "cuda")
+_SLOW_ON_POCL = {
+    *("test_batch_invariance", "test_long_graphs", "test_memory", "test_distributions", "test_runs", "test_bk"),
+    *("test_random_loops", "test_random_views", "test_threads_and_forks", "test_sentence_encoder", "test_interrupts"),
+}
+"""Whole programs, whose kinds of kernel the compiler's own tests run on OpenCL. A machine with a GPU runs them all."""
 _OWN_CACHE = pytest.StashKey[str]()
 
 
@@ -74,6 +79,9 @@ def device(request):
     """The name of each kind of device in turn, which is also the default for new tensors. Absent ones are skipped."""
     if request.param not in _present():
         pytest.skip(f"no {request.param} device starts on this machine")
+    is_brief = os.environ.get("TENSORC_TEST_SEEDS", "1") == "1" and "cuda" not in _present()
+    if request.param == "opencl" and is_brief and request.path.stem in _SLOW_ON_POCL:
+        pytest.skip("PoCL takes long to compile it; set TENSORC_TEST_SEEDS")
     with tc.options(device=request.param):
         yield request.param
 

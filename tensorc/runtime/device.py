@@ -28,11 +28,11 @@ class Buffer:
 
     __slots__ = (
         "__weakref__",
+        "_is_clear",
         "borrowed",
         "device",
         "faults",
         "handle",
-        "is_clear",
         "memory",
         "nbytes",
         "release",
@@ -56,7 +56,7 @@ class Buffer:
         self.borrowed = borrowed
         self.twin: Buffer | None = None  # a copy on another device, which "auto" has made
         self.faults: tuple[Buffer, ...] = ()  # flags that the kernels behind it set on an index out of range
-        self.is_clear = False  # it is such a flag, and has been read as 0
+        self._is_clear = False  # it is such a flag, and has been read as 0
 
     def __del__(self) -> None:
         if self.release is not None:
@@ -65,15 +65,10 @@ class Buffer:
     def check(self) -> None:
         """Wait for the kernels that gathered on the way here, and raise what they found."""
         for flag in self.faults:
-            if not flag.is_clear and self.device.download(flag, (), int32):
+            if not flag._is_clear and self.device.download(flag, (), int32):
                 raise IndexError("an index that this result was computed with is out of range for its axis")
-            flag.is_clear = True
+            flag._is_clear = True
         self.faults = ()
-
-    def is_in_doubt(self) -> bool:
-        """It first drops the flags that another result has had read."""
-        self.faults = tuple([flag for flag in self.faults if not flag.is_clear])
-        return bool(self.faults)
 
     def unshared(self, shape: Shape, dtype: DType) -> Buffer:
         """Itself, or a copy if its owner may write to it."""
@@ -83,6 +78,12 @@ class Buffer:
         """The elements on the host: the caller's `own` array, or else perhaps a read-only view."""
         self.check()
         return self.device.download(self, shape, dtype, own)
+
+
+def is_in_doubt(buffer: Buffer) -> bool:
+    """It first drops the flags that another result has had read."""
+    buffer.faults = tuple([flag for flag in buffer.faults if not flag._is_clear])
+    return bool(buffer.faults)
 
 
 class Device(ABC):

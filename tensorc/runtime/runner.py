@@ -13,7 +13,7 @@ from ..ir.dtypes import DType, round_to
 from ..ir.graph import Node
 from ..planning.commands import ENDLESS, CallCommand, Command, CopyCommand, LaunchCommand, LoopCommand, Plan, Steps
 from .counters import totals
-from .device import Allocate, Buffer, kernel_count
+from .device import Allocate, Buffer, is_in_doubt, kernel_count
 from .donation import duplicate, sole_hold
 from .launchers import Launchers, load
 from .loops import Pace, Replay, launch_in_slices
@@ -69,7 +69,7 @@ class PlanRunner:
         has_faults = False
         if not self._in_loop:
             for place in self._inputs:
-                if values[place].faults and values[place].is_in_doubt():
+                if values[place].faults and is_in_doubt(values[place]):
                     has_faults = True
             if self._recordings and not allocate and not has_faults:
                 return self._recordings.run(self, values)

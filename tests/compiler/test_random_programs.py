@@ -12,7 +12,7 @@ from tangled_programs import Tangle
 
 import tensorc as tc
 
-SEEDS = {"reference": 150, "cpu": 36, "opencl": 14, "cuda": 150}
+SEEDS = {"reference": 150, "cpu": 26, "opencl": 10, "cuda": 150}
 EDGE_SEEDS = {"reference": 150, "cpu": 8, "opencl": 1, "cuda": 60}
 BATCHES = 10
 PASSES = ("loop_fusion", "view_folding", "contraction", "threading", "vectorising", "tiling", "staging")

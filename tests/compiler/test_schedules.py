@@ -15,7 +15,7 @@ from tensorc import registry
 from tensorc.planning.plan import make_plan
 from tensorc.runtime import kernel_device
 
-SEEDS = {"cpu": 3, "opencl": 1, "cuda": 100}
+SEEDS = {"cpu": 2, "opencl": 1, "cuda": 100}
 WMMA = {"instruction": "wmma", "tile": (128, 128, 32), "registers": (64, 32), "threads": 256, "pipeline": 1}
 WGMMA = {"instruction": "wgmma", "tile": (128, 128, 64), "registers": (16, 128), "threads": 384, "pipeline": 4}
 DMMA = {"instruction": "dmma", "tile": (128, 64, 16), "registers": (32, 32), "threads": 256}

@@ -20,12 +20,6 @@ def compiled(device):
     return device
 
 
-@pytest.fixture
-def quickly_compiled(compiled):
-    if compiled == "opencl" and FACTOR == 1:
-        pytest.skip("PoCL takes long to compile it; set TENSORC_TEST_SEEDS")
-
-
 def drawn(rng, shape, dtype="float32"):
     real, imaginary = rng.uniform(-1, 1, (2, *shape))
     return (real + 1j * imaginary if np.dtype(dtype).kind == "c" else real).astype(dtype)
@@ -113,7 +107,7 @@ def test_the_usual_grouping_does_depend_on_the_batch():
         assert tc.sum(tc.asarray(x), axis=1).tolist() == [tc.sum(tc.asarray(row)).item() for row in x]
 
 
-def test_long_rows_do_not_drift(quickly_compiled):
+def test_long_rows_do_not_drift(compiled):
     x = np.random.default_rng(1).uniform(0.1, 0.2, (3, 1_000_003)).astype(np.float32)
 
     def sums(x):
@@ -171,7 +165,7 @@ def test_rows_whose_loops_end_apart(compiled):
     check(tc.vmap(settle), drawn(np.random.default_rng(8), (2000, 40)), sizes=(1, 5))
 
 
-def test_gradients_through_a_loop(quickly_compiled):
+def test_gradients_through_a_loop(compiled):
     rng = np.random.default_rng(9)
     w = drawn(rng, (24, 24)) / 5
 
@@ -182,7 +176,7 @@ def test_gradients_through_a_loop(quickly_compiled):
 
 
 @pytest.mark.parametrize("length", [100, 5000])
-def test_bk_core_and_its_gradient(quickly_compiled, length):
+def test_bk_core_and_its_gradient(compiled, length):
     a, b = drawn(np.random.default_rng(10), (2, 40, length), "float64")
 
     def green(a, b):
@@ -194,7 +188,7 @@ def test_bk_core_and_its_gradient(quickly_compiled, length):
     check(both, a, b, sizes=(1,), tolerance=1e-10)
 
 
-def test_a_replica_does_not_depend_on_how_many_run_beside_it(quickly_compiled):
+def test_a_replica_does_not_depend_on_how_many_run_beside_it(compiled):
     J = np.triu(np.random.default_rng(11).normal(size=(70, 70)), 1)
     model = pbit.Model(J + J.T)
     with tc.options(batch_invariant=True):
