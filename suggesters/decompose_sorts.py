@@ -103,7 +103,7 @@ def _sort_by_digits(keys: Node, bits: int) -> Node:
         part = cast(graph.gather(keys, [views.positions(keys.shape, 0), order]) if done else keys, word)
         part = elementwise("bitwise_right_shift", part, _size(done, word)) if done else part
         part = elementwise("bitwise_left_shift", part, _size(position_bits, word))
-        words = elementwise("materialise", elementwise("bitwise_or", part, cast(order, word)), dtype=word)
+        words = materialised(elementwise("bitwise_or", part, cast(order, word)))
         for shift in range(position_bits, position_bits + min(room, bits - done), _DIGIT_BITS):
             words = _permuted(words, _ranks_by_digit(words, shift))
         order = cast(elementwise("bitwise_and", words, _size((1 << position_bits) - 1, word)), int64)
@@ -153,7 +153,7 @@ def _unique_scatter(node: Node, device: DeviceCapabilities, by_doubling: bool = 
     keys = elementwise("add", elementwise("where", inside, rows, dropped), one)  # so padding reads as a dropped row
     keys = cast(keys, uint32 if size < 2**32 else uint64)
     order = views.reshape(_sort(views.reshape(keys, (1, count)), size.bit_length()), (count,))
-    keys = elementwise("materialise", graph.gather(keys, [order]), dtype=keys.dtype)
+    keys = materialised(graph.gather(keys, [order]))
     is_first, is_last = (elementwise("not_equal", keys, views.window(keys, [range(x, count + x)])) for x in (-1, 1))
 
     def across_columns(x: Node) -> Node:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tensorc.ir import graph, index, views
+from tensorc.ir.builders import materialised
 from tensorc.ir.dtypes import DType
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.index import Index
@@ -98,7 +99,7 @@ class _Windows:
         shape = (count, first, *self.sides[1:], *map(index.extent, self.channels))
         values = dict(zip((self.batch, *self.places, *self.channels), index.axes(shape)))
         padded = graph.view(self.source, index.substitute(self.at, values | self._first_taps), shape)
-        copy = _stored(views.reshape(padded, (count, padded.size // count // self.depth, self.depth)))
+        copy = materialised(views.reshape(padded, (count, padded.size // count // self.depth, self.depth)))
         batch, line, term = index.axes(shape := (count, length, trips(self.terms)))
         moved, channel = index.substitute([shift, _joined(self.channels)], _split(term, self.order))
         return graph.view(copy, (batch, line + moved, channel), shape)
@@ -139,7 +140,7 @@ def _with_plain_taps(product: Node, side: int, sums_places: bool) -> Node | None
         apart = views.reshape(other, (*other.shape[:2], *map(index.extent, places)))
         *kept, line = index.axes(shape := (*other.shape[:2], length))
         spread = index.unflatten(line, (math.ceil(length / math.prod(windows.sides[1:])), *windows.sides[1:]))
-        other, taps = _stored(graph.view(apart, (*kept, *spread), shape)), views.permute(taps, (0, 2, 1))
+        other, taps = materialised(graph.view(apart, (*kept, *spread), shape)), views.permute(taps, (0, 2, 1))
         result[1 + side] = windows.reordered(result[1 + side], terms, windows.order)
     else:
         *kept, k = index.axes(other.shape)
@@ -147,10 +148,6 @@ def _with_plain_taps(product: Node, side: int, sums_places: bool) -> Node | None
         (result[1 + side],) = index.substitute([windows.line], _split(result[1 + side], places))
     a, b = (other, taps) if side else (taps, other)
     return graph.view(graph.contract(a, views.permute(b, (0, 2, 1))), tuple(result), product.shape)
-
-
-def _stored(x: Node) -> Node:
-    return graph.elementwise("materialise", x, dtype=x.dtype)
 
 
 def _split(x: Expr, digits: Sequence[Expr]) -> dict[Expr, Expr]:

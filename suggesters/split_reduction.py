@@ -21,12 +21,12 @@ from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.tiles import Tiled
 from tensorc.ir.walk import walk
 from tensorc.registry import Suggester, Suggestion
-from tensorc.schedule.cost import LONG_ROW, part_length, parts_to_fill
+from tensorc.schedule.cost import LONG_ROW, USUAL_CORES, part_length, parts_to_fill
 
 _LONG_PRODUCT = 1 << 15
 _BEYOND_CACHE = 1 << 22
 _FEW_COLUMNS, _LINES = 32, 64
-_BLOCK_ROWS, _BLOCKS_A_UNIT, _USUAL_CORES = 32, 4, 4
+_BLOCK_ROWS, _BLOCKS_A_UNIT = 32, 4
 _SHORTEST_PART, _MOST_PARTS = 256, 128
 _NOTICEABLE_SECONDS = 1e-4
 
@@ -211,7 +211,7 @@ def _split_sweeps(partition: Partition, device: DeviceCapabilities) -> Iterator[
 def _parts_of_sweep(nest: Tiled, device: DeviceCapabilities) -> int:
     """A sweep stays one kernel unless it leaves most of the device idle for a noticeable time."""
     batch, m, n, _ = nest.products[0].shape
-    height, units = (_BLOCK_ROWS, device.units) if device.gpu else (_BLOCK_ROWS // 2, _USUAL_CORES)
+    height, units = (_BLOCK_ROWS, device.units) if device.gpu else (_BLOCK_ROWS // 2, USUAL_CORES)
     offered = (x for x in device.matrix_instructions if x.needs_tensor_maps and x.dtype is nest.products[0].dtype)
     rates, rate = [x.flops for x in offered if not copy_obstacle(nest, x)], device.flops
     if rates and is_streamed(nest):  # only the copy engine's tall tiles keep up with a stored product

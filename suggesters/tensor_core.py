@@ -10,6 +10,7 @@ from typing import Any
 
 from tensorc.fusion.families import swept_families
 from tensorc.ir import graph, index, views
+from tensorc.ir.builders import materialised
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.index import Index
 from tensorc.ir.instructions import WARP, MatrixInstruction
@@ -259,8 +260,7 @@ def _aligned(node: Node, side: int, k_major_only: bool) -> Node:
     lines = views.permute(operand, order)
     step = 128 // operand.dtype.itemsize
     padded = views.window(lines, [*map(range, lines.shape[:2]), range(math.ceil(lines.shape[2] / step) * step)])
-    copy = graph.elementwise("materialise", padded, dtype=operand.dtype)
-    return graph.view(copy, tuple(index.axes(operand.shape)[axis] for axis in order), operand.shape)
+    return graph.view(materialised(padded), tuple(index.axes(operand.shape)[axis] for axis in order), operand.shape)
 
 
 def _reach(at: Expr, var: Expr) -> int:

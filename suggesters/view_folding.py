@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorc.ir import graph, index, views
+from tensorc.ir.builders import materialised
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.target import Target
 from tensorc.registry import Suggester, Suggestion
@@ -41,8 +42,7 @@ def _stacked(node: Node) -> int:
 
 
 def _of_a_copy(view: Node) -> Node:
-    (source,) = view.args
-    return graph.view(graph.elementwise("materialise", source, dtype=source.dtype), view.attr, view.shape)
+    return graph.view(materialised(view.args[0]), view.attr, view.shape)
 
 
 def _fold(node: Node) -> Node | None:

@@ -11,7 +11,7 @@ from ..ir.dtypes import float32
 from ..ir.index import Index
 from ..ir.nest import Combiner, is_dot, is_staged
 from ..ir.scalar import Expr, rebuild, routine, select
-from ..ir.walk import walk
+from ..ir.walk import transform, walk
 from ..mathlib.recognition import is_operation, scaled
 from .online import direction
 
@@ -76,10 +76,11 @@ def near_quotient(a: Expr, b: Expr) -> Expr:
 
 def _rewritten(exprs: Sequence[Expr], rule: Callable[[Expr, Expr], Expr]) -> Index:
     """`rule` is given each float32, before and after its arguments were rewritten."""
-    done: dict[Expr, Expr] = {}
-    for x in walk(exprs):
-        done[x] = rebuild(x, tuple(done[arg] for arg in x.args))
-        done[x] = rule(x, done[x]) if x.dtype is float32 and x.op != "fold" and x.args else done[x]
+
+    def visit(x: Expr, args: Index) -> Expr:
+        return rule(x, rebuild(x, args)) if x.dtype is float32 and x.op != "fold" and args else rebuild(x, args)
+
+    done = transform(exprs, visit)
     return tuple(done[x] for x in exprs)
 
 

@@ -24,12 +24,12 @@ LONG_ROW = 1 << 18
 """The most elements that one block takes when there are too few blocks to fill the device."""
 WHOLE_LINE = 4096
 """The widest strip of rows whose totals stay in a CPU's first-level cache."""
+USUAL_CORES = 4
+"""No schedule may depend on the real number, so this many decide whether sharing a row repays its extra work."""
 _LONGEST_ROW = 1 << 21
 _MOST_PARTS = 1024
 _LEAST_SECONDS = 2e-6
 """No kernel takes less. So among small ones the first suggestion wins, whatever their exact size."""
-_USUAL_CORES = 4
-"""No schedule may depend on the real number, so this many decide whether sharing a row repays its extra work."""
 _LATENCY = 8
 """The instructions that a step waits for the one before."""
 
@@ -90,7 +90,7 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
         busy = min(1, threads / (device.units * THREADS_TO_FILL))
     else:
         strips = math.ceil(kernel.rows / (schedule.lanes if schedule.across else 1))
-        busy = min(math.ceil(elements / (schedule.grain or elements)) / device.units, strips / _USUAL_CORES, 1)
+        busy = min(math.ceil(elements / (schedule.grain or elements)) / device.units, strips / USUAL_CORES, 1)
     return max((traffic / device.bandwidth + 2 * issued / device.flops) / busy, _LEAST_SECONDS)
 
 
