@@ -6,11 +6,12 @@ import math
 from collections.abc import Iterator
 
 from tensorc.ir import graph, index, views
-from tensorc.ir.builders import before_widening
+from tensorc.ir.builders import before_widening, spread_operands
 from tensorc.ir.dtypes import FLOAT8, DType, bfloat16, float16, float32, int8, int32, tfloat32
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.partition import variables
 from tensorc.ir.target import Target
+from tensorc.passes.fallbacks import products
 from tensorc.passes.shifted_sums import is_widened, shifted_sums, with_longer_k
 from tensorc.registry import Suggester, Suggestion
 
@@ -97,9 +98,4 @@ def _of_int8(node: Node) -> Node | None:
 def _expand(node: Node) -> Node | None:
     if node.kind != "contract" or not _is_thin(*node.shape, node.args[0].shape[2]):
         return None
-    shape = (*node.shape, node.args[0].shape[2])
-    batch, m, n, k = index.axes(shape)
-    a, b = (
-        graph.cast(graph.view(x, at, shape), node.dtype) for x, at in zip(node.args, [(batch, m, k), (batch, k, n)])
-    )
-    return graph.reduce_with("add", "sum", graph.elementwise("multiply", a, b), (3,), 0)
+    return graph.reduce_with("add", "sum", products(*spread_operands(node)), (3,), 0)

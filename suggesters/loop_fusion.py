@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from tensorc.fusion.lookahead import LOAD, epilogue_ends, unpacked, weights
+from tensorc.fusion.lookahead import LOAD, epilogue_ends, fallbacks, unpacked, weights
 from tensorc.fusion.merging import align, can_have_rows, counting_order
 from tensorc.fusion.partitioner import Partitioner
 from tensorc.ir import index
@@ -78,11 +78,14 @@ class _Fuser(Partitioner):
         self.weights, self.ends = weights(self.nodes), epilogue_ends(self.nodes)
         self.unpacked = unpacked(self.nodes)
         self.serial: set[tuple[Node, Group]] = set()
+        self.fallbacks = fallbacks(self.nodes)
 
     def is_stage(self, node: Node, group: Group) -> bool:
         return reduced_length(node) > 1 and (node, group) not in self.serial
 
     def place(self, node: Node, is_output: bool) -> None:
+        if node in self.fallbacks and not is_output:
+            return self._place_fallback(node, list(self.readers[node]))
         if node.kind in ("reduce", "scan"):
             for group in self.readers[node]:
                 group.refine(node)
@@ -189,6 +192,19 @@ class _Fuser(Partitioner):
         most = (8 if is_packed else 3) * LOAD
         return instructions <= most and not follows_reduction and not needs_buffers and node not in self.ends
 
+    def _place_fallback(self, node: Node, readers: list[Group]) -> None:
+        """It seldom runs, so it is a loop within each element that reads it, and none of its terms is stored.
+
+        A GPU's epilogue takes none, since a thread would have a copy of that loop for each of its sums.
+        """
+        in_tiles = self.target.capabilities.gpu and any(x.product or x.awaits or x.recomputes for x in readers)
+        if node.kind == "reduce" and (in_tiles or not all(self._has_room(group, node) for group in readers)):
+            self.serial.add((node, home := self.start(node)))
+            return self.store(node, home)
+        for group in readers:
+            self.serial.add((node, group))
+            self.compute(node, group)
+
     def _place_reduction(self, node: Node, readers: list[Group]) -> None:
         length = reduced_length(node)
         if len(readers) == 1 and self._can_be_stage(node, readers[0]):
@@ -245,6 +261,8 @@ class _Fuser(Partitioner):
 
     def _can_be_epilogue(self, group: Group, product: Node) -> bool:
         is_free = group.is_open or (group.awaits is product and group.product is None)
+        if self.target.capabilities.gpu and not self.fallbacks.isdisjoint(group.computed):
+            return False
         return is_free and not any(root.scatters for root in group.roots)
 
     def _store(self, node: Node, readers: list[Group], reason: str | None) -> None:

@@ -120,7 +120,7 @@ def _packed_streams(kernel: Kernel) -> list[Expr]:
 
 
 def _shares_work(kernel: Kernel, var: Expr) -> bool:
-    work = {x: instructions([x]) * trips(x.free - {*kernel.axes}) for x in kernel.exprs if x.op != "load"}
+    work = {x: instructions([x]) * trips(x.free - {*kernel.axes}) for x in kernel.usual_exprs if x.op != "load"}
     if any(var not in at.free for at in _packed_streams(kernel)):
         return True  # its rows take the numbers that are packed in one element
     return sum(n if var in x.free else n / index.extent(var) for x, n in work.items()) <= _LEFT * sum(work.values())
@@ -143,7 +143,7 @@ def _is_bound_by_loads(kernel: Kernel, device: DeviceCapabilities) -> bool:
 def _loaded_bytes(kernel: Kernel, var: Expr = index.ZERO, count: int = 1) -> float:
     """By all the rows, if `count` neighbours along `var` share their loads. Only lines share those that overlap."""
     found = {}
-    for x in (x for x in kernel.exprs if x.op == "load"):
+    for x in (x for x in kernel.usual_exprs if x.op == "load"):
         (parts, offset), step = index.terms(x.args[0]), index.stride(x.args[0], var)
         overlaps = step == 0 or (step is not None and var is not kernel.axes[-1])
         for copy in range(count):
@@ -154,7 +154,7 @@ def _loaded_bytes(kernel: Kernel, var: Expr = index.ZERO, count: int = 1) -> flo
 
 def _copies(kernel: Kernel, var: Expr, device: DeviceCapabilities) -> int:
     """As many as the registers hold, if the code stays short and the device full."""
-    exprs, positions = written_out(kernel).exprs, {sweep.position for sweep in kernel.sweeps}
+    exprs, positions = written_out(kernel).usual_exprs, {sweep.position for sweep in kernel.sweeps}
     own = [x for x in exprs if var in x.free]
     kept = [x for x in own if x.op in ("load", "pick") and positions and positions.isdisjoint(x.free)]
     words = sum(x.dtype.itemsize for x in kept) / 4

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tensorc.ir import graph, index, views
-from tensorc.ir.builders import materialised
+from tensorc.ir.builders import materialised, spread_operands
 from tensorc.ir.dtypes import DType
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.index import Index
@@ -18,6 +18,7 @@ from tensorc.ir.scalar import Expr
 from tensorc.ir.strided import LINE_BYTES
 from tensorc.ir.target import Target
 from tensorc.ir.walk import walk
+from tensorc.passes.fallbacks import products, with_fallback
 from tensorc.registry import Suggester, Suggestion
 
 _LEAST_TERMS, _LEAST_SIDE = 1 << 30, 64
@@ -31,7 +32,7 @@ class SlidingWindows(Suggester):
 
     The source is copied once, with its padding, and with the channels last. A tap is then that copy, from a later line
     on. So the product also takes the places whose windows cross an edge. Their results are dropped, or where the places
-    are summed, they are multiplied by zeros.
+    are summed, they are multiplied by zeros, and a sum that comes out as NaN falls back on its own terms.
     """
 
     name = "sliding_windows"
@@ -147,7 +148,8 @@ def _with_plain_taps(product: Node, side: int, sums_places: bool) -> Node | None
         other = graph.view(other, (*kept, windows.reordered(k, windows.order, terms)), other.shape)
         (result[1 + side],) = index.substitute([windows.line], _split(result[1 + side], places))
     a, b = (other, taps) if side else (taps, other)
-    return graph.view(graph.contract(a, views.permute(b, (0, 2, 1))), tuple(result), product.shape)
+    fast = graph.view(graph.contract(a, views.permute(b, (0, 2, 1))), tuple(result), product.shape)
+    return with_fallback(fast, products(*spread_operands(product)), [3]) if sums_places else fast
 
 
 def _split(x: Expr, digits: Sequence[Expr]) -> dict[Expr, Expr]:

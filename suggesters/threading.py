@@ -44,7 +44,7 @@ class Threading(Suggester):
             return
         if not device.gpu:
             elements = kernel.rows * kernel.length
-            work = kernel.flops if kernel.dots else sum(trips(x.free) * instructions([x]) for x in kernel.exprs)
+            work = kernel.flops if kernel.dots else sum(trips(x.free) * instructions([x]) for x in kernel.usual_exprs)
             grain = max(_LEAST_TASK // max(work // (8 * elements), 1), min(elements // 128, 1 << 19), 1)
             if elements > grain:
                 yield Suggestion(f"tasks of {grain} elements", lambda: kernel.scheduled(grain=grain))

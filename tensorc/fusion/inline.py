@@ -215,7 +215,8 @@ class Inliner:
         values = [x for value in (yield from self._each(node.args[: reduction.count], inside)) for x in value]
         if length == 1:
             return combine(*identities, *values, *captures)
-        return Fold(reduction.name, position, combine, reduction.commutative)(*values, *rest)
+        fold = Fold(reduction.name, position, combine, reduction.commutative, is_fallback=reduction.is_fallback)
+        return fold(*values, *rest)
 
     def _serial_position(self, outer: frozenset[Expr], length: int) -> Expr:
         depth = max((self._depths[var] for var in outer if var.role is Role.SERIAL), default=0)

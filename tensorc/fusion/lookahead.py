@@ -9,6 +9,7 @@ from ..ir import index, views
 from ..ir.graph import Node
 from ..ir.ops import OPS
 from ..ir.partition import SHORT, reduced_length
+from ..ir.walk import walk
 
 LOAD = 8
 """The instructions that reading one element is worth."""
@@ -54,6 +55,12 @@ def unpacked(nodes: list[Node]) -> set[Node]:
         if is_elementwise and any(x in found and node.size <= x.size * len(node.args) for x in node.args):
             found.add(node)
     return found
+
+
+def fallbacks(nodes: list[Node]) -> set[Node]:
+    """Those reductions, and the maps that make their terms of views."""
+    found = [x for x in nodes if x.kind == "reduce" and x.attr.is_fallback]
+    return {*found, *(x for x in walk([x.args[0] for x in found], lambda x: x.kind != "map") if x.kind == "map")}
 
 
 def epilogue_ends(nodes: list[Node]) -> dict[Node, Node]:

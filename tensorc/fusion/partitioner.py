@@ -187,7 +187,7 @@ class Partitioner:
 
     def is_stage(self, node: Node, group: Group) -> bool:
         """Whether `group` runs this reduction as a stage of its rows, not as a loop within an element."""
-        return reduced_length(node) > SHORT
+        return reduced_length(node) > SHORT and not node.attr.is_fallback
 
     def _become_product(self, node: Node, group: Group) -> None:
         """Turn the group's variables into the batch, m and n of a contraction that it reads once an element."""

@@ -21,6 +21,12 @@ def expand(x: Node, axes: Sequence[int], shape: Shape) -> Node:
     return views.reindex(x, at if x.shape else (), shape)
 
 
+def spread_operands(product: Node) -> tuple[Node, Node]:
+    """A contraction's, as views with all of its batch, m, n and k."""
+    (a, b), (batch, m, n, k) = product.args, index.axes(shape := (*product.shape, product.args[0].shape[2]))
+    return graph.view(a, (batch, m, k), shape), graph.view(b, (batch, k, n), shape)
+
+
 def where(condition: Node, yes: Node, no: Node | None = None) -> Node:
     return graph.elementwise("where", condition, yes, no or graph.constant(0, yes.dtype))
 

@@ -153,6 +153,8 @@ class Reduction:
     commutative: bool
     is_guard: bool = False
     """It only spares the terms that it reads a NaN, so each part of a batch may have its own."""
+    is_fallback: bool = False
+    """Its result is used only where its last capture holds, which is seldom. Elsewhere it need not be computed."""
 
     def __hash__(self) -> int:
         return hash((self.axes, self.combine.results))

@@ -113,6 +113,6 @@ def written_out(kernel: Kernel) -> Kernel:
 
     def visit(x: Expr, args: Index) -> Expr:
         is_serial = x.op == "pick" and args[0].op == "fold" and args[0].attr.position.role is Role.SERIAL
-        return totals(args[0])[int(x.attr)] if is_serial else rebuild(x, args)
+        return totals(args[0])[int(x.attr)] if is_serial and not args[0].attr.is_fallback else rebuild(x, args)
 
     return rewritten(kernel, visit)

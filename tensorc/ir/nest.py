@@ -98,6 +98,8 @@ class Fold:
     repair: Combiner | None = None
     """Makes it an online reduction. Its last arg is then the result of another fold, which its terms read, and this
     gives the factor by which they all change when that result goes from one value to another."""
+    is_fallback: bool = False
+    """It is run only where its last capture holds, which is seldom."""
 
     def split(self, args: Sequence[Expr]) -> tuple[Index, Index, Index]:
         count = len(self.combine.results)
@@ -128,6 +130,10 @@ class Dot(Fold):
 def is_staged(x: Expr) -> bool:
     """Whether it is a fold that a sweep runs."""
     return x.op == "fold" and x.attr.position.role is Role.SWEEP
+
+
+def is_fallback(x: Expr) -> bool:
+    return x.op == "fold" and x.attr.is_fallback
 
 
 def is_dot(x: Expr) -> bool:
@@ -287,7 +293,7 @@ class Kernel:
             by_place = dict(zip(self.schedule.order or places, axes))
             axes = tuple(by_place[place] for place in schedule.order or places)
         changed = dataclasses.replace(self, axes=axes, schedule=schedule)
-        changed.__dict__.update(exprs=self.exprs, dots=self.dots)
+        changed.__dict__.update(exprs=self.exprs, usual_exprs=self.usual_exprs, dots=self.dots)
         return changed
 
     @property
@@ -344,6 +350,13 @@ class Kernel:
         return walk(x for stage in self.stages for x in stage.exprs)
 
     @cached_property
+    def usual_exprs(self) -> list[Expr]:
+        """Those that its time depends on: all but the fallbacks."""
+        if not any(map(is_fallback, self.exprs)):
+            return self.exprs
+        return [x for x in walk((x for stage in self.stages for x in stage.exprs), is_fallback) if not is_fallback(x)]
+
+    @cached_property
     def dots(self) -> list[Expr]:
         return [] if self.repeat else list(filter(is_dot, self.exprs))
 
@@ -355,8 +368,15 @@ class Kernel:
 
     @property
     def accesses(self) -> list[tuple[Array, Expr]]:
-        """The array and position of each load and store."""
-        loads = [(x.attr[0], x.args[0]) for x in self.exprs if x.op == "load"]
+        """The array and position of each usual load and store."""
+        return self._accesses(self.usual_exprs)
+
+    @property
+    def every_access(self) -> list[tuple[Array, Expr]]:
+        return self._accesses(self.exprs)
+
+    def _accesses(self, exprs: list[Expr]) -> list[tuple[Array, Expr]]:
+        loads = [(x.attr[0], x.args[0]) for x in exprs if x.op == "load"]
         return list(dict.fromkeys(loads + [(store.array, store.at) for store in self.stores]))
 
     @property
@@ -374,9 +394,10 @@ class Kernel:
         """Floating-point operations, with a math function counted as one. For a loop, those of one step."""
         if self.repeat:
             return self.rows * sum(call.kernel.flops for call in self.repeat.body)
-        count = sum(trips(x.free) for x in self.exprs if x.dtype.kind == "f" and x.op not in _NOT_ARITHMETIC)
-        count += sum(trips(x.free | {x.attr.position}) for x in self.exprs if x.op == "fold" and not is_dot(x))
-        steps = [(x, walk(x.attr.step.results)) for x in self.exprs if x.op == "scan"]
+        exprs = self.usual_exprs
+        count = sum(trips(x.free) for x in exprs if x.dtype.kind == "f" and x.op not in _NOT_ARITHMETIC)
+        count += sum(trips(x.free | {x.attr.position}) for x in exprs if x.op == "fold" and not is_dot(x))
+        steps = [(x, walk(x.attr.step.results)) for x in exprs if x.op == "scan"]
         count += sum(
             trips(x.free) for x, step in steps for y in step if y.dtype.kind == "f" and y.op not in _NOT_ARITHMETIC
         )

@@ -109,9 +109,16 @@ class Builder:
 
     @contextlib.contextmanager
     def loop(
-        self, role: str, start: Expr | int, stop: Expr | int, step: Expr | int = 1, unroll: int = 1, back: bool = False
+        self,
+        role: str,
+        start: Expr | int,
+        stop: Expr | int,
+        step: Expr | int = 1,
+        unroll: int = 1,
+        back: bool = False,
+        condition: Expr = TRUE,
     ) -> Iterator[Expr]:
-        """Over `range(start, stop, step)`, or `back` through the same values."""
+        """Over `range(start, stop, step)`, or `back` through the same values, while `condition` holds in any lane."""
         start, stop, step = map(as_index, (start, stop, step))
         with self.block() as body:
             name = variable(self.name(role), INDEX)
@@ -119,7 +126,7 @@ class Builder:
         if back:
             count = stop - start if step is index.literal(1) else (stop - start + step - 1) // step
             start, stop = start + (count - 1) * step, start
-        self.add(For(name, start, stop, step, tuple(body), unroll, back))
+        self.add(For(name, start, stop, step, tuple(body), unroll, back, condition))
 
     @contextlib.contextmanager
     def unrolled(self, role: str, count: int, back: bool = False) -> Iterator[Expr]:

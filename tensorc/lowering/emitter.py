@@ -327,16 +327,17 @@ class Emitter(Builder):
     def _fold_serially(self, fold: Expr) -> tuple[Expr, ...]:
         position = fold.attr.position
         terms, identities, captures = fold.attr.split(fold.args)
-        self.hoist(fold.args)
+        self.hoist(captures if fold.attr.is_fallback else fold.args)
+        is_needed = self.value(captures[-1]) if fold.attr.is_fallback else TRUE
         used = walk(fold.args, stop=lambda x: x in self.known and position not in x.free)
         varies = any(self.varies(self.known[x]) for x in used if x in self.known)
         totals = [self.mutable(f"{fold.attr.name}_total", value, varies) for value in self.values(identities)]
         count = index.extent(position)
         is_brief = self.kernel is not None and self.kernel.rows * self.kernel.length <= _BRIEF
         is_general = self.serves_any_length or (is_brief and self.sizes.literal_up_to == 1)
-        is_unrolled = count <= _UNROLLED_TERMS and not is_general
+        is_unrolled = count <= _UNROLLED_TERMS and not is_general and is_needed is TRUE
         stop, unroll = (count, count) if is_unrolled else (self.extent(position), 1)
-        with self.loop(position.attr[0], 0, stop, unroll=unroll) as at:
+        with self.loop(position.attr[0], 0, stop, unroll=unroll, condition=is_needed) as at:
             self.bind(position, at)
             self.assign(totals, self.combine(fold.attr.combine, *totals, *self.values(terms + captures)))
         self.known.update(zip(results(fold), totals))

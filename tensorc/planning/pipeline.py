@@ -62,7 +62,7 @@ def _in_order(node: Node) -> Node | None:
     source = node.args[0] if node.kind == "pick" else node
     if node.kind != "pick" or source.kind != "reduce" or source.attr.commutative or reduced_length(source) <= SHORT:
         return None
-    return scans.reduce_in_order(source)[int(node.attr)] if node.size else None
+    return scans.reduce_in_order(source)[int(node.attr)] if node.size and not source.attr.is_fallback else None
 
 
 def _as_result(node: Node) -> Node:

@@ -154,7 +154,7 @@ def _is_free_in_time(dispatches: Sequence[Dispatch], state: Node, result: Node) 
     old, new = kernel.arrays[reads.index(state)], kernel.arrays[len(reads) + writes.index(result)]
     (stage,) = [stage for stage in kernel.stages if any(store.array == new for store in stage.stores)]
     later = walk((x for each in kernel.stages[kernel.stages.index(stage) + 1 :] for x in each.exprs), _is_result)
-    in_step = len({at for array, at in kernel.accesses if array in (old, new)}) == 1
+    in_step = len({at for array, at in kernel.every_access if array in (old, new)}) == 1
     is_last_read = not any(x.op == "load" and x.attr[0] == old for x in later)
     return in_step and is_last_read and (isinstance(stage, Sweep) or not kernel.sweeps)
 

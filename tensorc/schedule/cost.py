@@ -51,7 +51,7 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
     along = neighbours(kernel, schedule.across)
     elements = kernel.rows * kernel.length
     extent = max((index.extent(var) for var in along), default=1)
-    work = sum(trips(x.free) * instructions([x]) for x in kernel.exprs)
+    work = sum(trips(x.free) * instructions([x]) for x in kernel.usual_exprs)
     work += elements * round(1 + sum(_scanning(scan, schedule, device) for scan in kernel.scans))
     work += 2 * kernel.terms
     width = (1 if schedule.across else schedule.row_threads) if device.gpu else schedule.lanes

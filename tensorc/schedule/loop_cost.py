@@ -64,7 +64,11 @@ def _work(kernel: Kernel) -> int:
         return kernel.rows * _INNER_STEPS * (1 + sum(_work(call.kernel) for call in kernel.repeat.body))
     steps = sum(function_instructions(scan.step) for scan in kernel.scans) + 2
     products = 2 * kernel.terms
-    return sum(trips(x.free) * instructions([x]) for x in kernel.exprs) + kernel.rows * kernel.length * steps + products
+    return (
+        sum(trips(x.free) * instructions([x]) for x in kernel.usual_exprs)
+        + kernel.rows * kernel.length * steps
+        + products
+    )
 
 
 def _scattered(repeat: Repeat, differing: set[Array], apart: Collection[Array]) -> int:

@@ -20,7 +20,7 @@ def packable(kernel: Kernel) -> dict[Expr, Expr]:
     if kernel.dots or kernel.repeat or kernel.in_order or len(kernel.axes) < 1 + kernel.schedule.across:
         return {}
     lanes = kernel.axes[-1:] if kernel.schedule.across else [sweep.position for sweep in kernel.sweeps]
-    loads = (x for x in kernel.exprs if x.op == "load" and x.args[1] is TRUE and not x.attr[0].written)
+    loads = (x for x in kernel.usual_exprs if x.op == "load" and x.args[1] is TRUE and not x.attr[0].written)
     gathered = {x: var for x in loads for var in lanes if index.stride(x.args[0], var) not in (None, 0, 1, -1)}
     return {x: var for x, var in gathered.items() if _follows_loops(x, kernel) and _repays(x, var, kernel)}
 

@@ -32,15 +32,28 @@ def by_taps(x, w, cotangent, padding=0, dilation=1, groups=1):
     return y, to_x[..., top : top + x.shape[2], left : left + x.shape[3]], to_w
 
 
-def check(image, weights, options, dtype=tc.float32, tolerance=1e-5):
-    x, w = inputs([image, weights], dtype)
+def with_infinities(x):
+    """In its first and last elements."""
+    data = x.numpy().copy()
+    data.flat[[0, -1]] = np.inf, -np.inf
+    return tc.asarray(data)
+
+
+def check(image, weights, options, dtype=tc.float32, tolerance=1e-5, infinite=""):
+    def spoiled(name, x):
+        return with_infinities(x) if name == infinite else x
+
+    x, w = map(spoiled, ("image", "weights"), inputs([image, weights], dtype))
     y, back = tc.vjp(lambda x, w: tc.nn.conv2d(x, w, **options), x, w)
-    (cotangent,) = inputs([y.shape], dtype)
+    cotangent = spoiled("cotangent", *inputs([y.shape], dtype))
     results = y, *back(cotangent)
     program = tc.compile(*results)
     tc.realize(*results)
-    for ours, theirs in zip(results, by_taps(*(z.numpy().astype(float) for z in (x, w, cotangent)), **options)):
-        np.testing.assert_allclose(ours.numpy().astype(float), theirs, rtol=0, atol=tolerance * abs(theirs).max())
+    with np.errstate(invalid="ignore"):
+        expected = by_taps(*(z.numpy().astype(float) for z in (x, w, cotangent)), **options)
+    for ours, theirs in zip(results, expected):
+        largest = abs(theirs[np.isfinite(theirs)]).max()
+        np.testing.assert_allclose(ours.numpy().astype(float), theirs, rtol=0, atol=tolerance * largest)
     return program
 
 
@@ -51,11 +64,15 @@ def test_plain_taps_give_the_same_sums(device, monkeypatch, name):
     monkeypatch.setattr(sliding_windows, "_LEAST_TERMS", 0)
     monkeypatch.setattr(sliding_windows, "_LEAST_SIDE", 0)
     assert "sliding_windows" in check(*CONVOLUTIONS[name]).applied
+    for infinite in ("image", "weights", "cotangent") * (name == "padded"):
+        check(*CONVOLUTIONS[name], infinite=infinite)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
 def test_the_gradient_of_the_input_stores_no_windows(device):
-    assert [kernel.name.split("_")[0] for kernel in check(*CONVOLUTIONS["padded"]).kernels] == ["matmul"] * 3
+    for infinite in ("", "weights"):
+        names = [kernel.name for kernel in check(*CONVOLUTIONS["padded"], infinite=infinite).kernels]
+        assert sum("matmul" in name for name in names) == 3 and len(names) == (3 if device == "cpu" else 4)
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
@@ -68,7 +85,8 @@ def test_the_gradient_of_the_input_stores_no_windows(device):
     ],
 )
 def test_on_tensor_cores(device, image, weights, options):
-    check(image, weights, options, tc.float16, 2e-3)
+    for infinite in ("", "image", "weights"):
+        check(image, weights, options, tc.float16, 2e-3, infinite)
 
 
 def test_the_copy_engine_reads_each_tap_from_one_copy():
