@@ -13,7 +13,7 @@ from tensorc.ir.scalar import Expr
 from tensorc.ir.target import Target
 from tensorc.registry import Suggester, Suggestion
 from tensorc.schedule.instructions import power_of_two
-from tensorc.schedule.packable import REUSE, packable
+from tensorc.schedule.packable import REUSE, load_of, packable
 
 _LEAST_ELEMENTS = 1 << 14
 _NEAR_BYTES = 1 << 15
@@ -22,13 +22,16 @@ _TRANSPOSED_BYTES = 1 << 17
 """Copies that are read once need only the second, and longer runs suit the prefetcher."""
 _STRIP = 256
 """Rows that are reduced together. In a single vector of them, each term would wait for the one before."""
+_WIDENED_ONCE = 1.1
+"""The cost model counts a value once for all the rows that share it, which only a copy makes true."""
 
 
 class Packing(Suggester):
     """On a CPU, let each task copy the operands that its lanes would gather, so that they lie along the lanes.
 
     That pays for a transposed operand, and for one that many rows read, as in the distances between all pairs of
-    points. The values are the same as if they were loaded in place.
+    points. Narrow floats that all rows read are widened on the way. The values are the same as if they were
+    loaded in place.
     """
 
     name = "packing"
@@ -46,11 +49,11 @@ class Packing(Suggester):
             if loads := list(packable(tiled := jammed(each))):
                 changes = _tile(tiled, loads) if each.schedule.across else _grain(tiled, loads)
                 changes |= {} if tiled is each else {"unroll": each.schedule.unroll}  # its sums stay in registers
-                names = ", ".join(dict.fromkeys(x.attr[0].name for x in loads))
+                names = ", ".join(dict.fromkeys(load_of(x).attr[0].name for x in loads))
                 lanes = "the lanes" if each is kernel else "lanes that run across rows"
-                yield Suggestion(
-                    f"pack {names} along {lanes}", functools.partial(each.scheduled, packed=True, **changes)
-                )
+                change = functools.partial(each.scheduled, packed=True, **changes)
+                gain = _WIDENED_ONCE if any(x.op != "load" for x in loads) else 1
+                yield Suggestion(f"pack {names} along {lanes}", change, gain)
 
 
 def _grain(kernel: Kernel, loads: list[Expr]) -> dict[str, Any]:

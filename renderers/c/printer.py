@@ -6,11 +6,13 @@ from typing import ClassVar
 
 from tensorc.ir.dtypes import DType, bool_, float32
 from tensorc.ir.scalar import Expr
-from tensorc.ir.statements import BLOCK, Procedure
+from tensorc.ir.statements import BLOCK, For, Procedure
 
 from ..expressions import UNARY, Text
 from ..printer import Printer, indented, wrapped
 
+_AHEAD = 2048
+"""Bytes."""
 _ARGUMENT = """\
 union argument { void* pointer; float f32; double f64; int i32; unsigned u32; long long i64; unsigned long long u64; };
 """
@@ -47,6 +49,17 @@ class CPrinter(Printer):
 
     def body(self, procedure: Procedure) -> list[str]:
         return self.lines(procedure.body)
+
+    def write_for(self, loop: For) -> list[str]:
+        lines = [f"{self._prefetcher()}({self.address(array, at)});" for array, at in loop.streams]
+        if not lines:
+            return super().write_for(loop)
+        return self.braced(f"for ({'; '.join(self.loop_parts(loop))})", lines + self.lines(loop.body))
+
+    def _prefetcher(self) -> str:
+        """The hardware's own stops at the end of each page."""
+        body = f"__builtin_prefetch((const void*)((__UINTPTR_TYPE__)at + {_AHEAD}));"
+        return self.function("prefetch_ahead", "void", "const void* at", body)
 
     def unroll(self, count: int) -> str:
         return f"#pragma GCC unroll {count}"

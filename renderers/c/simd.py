@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tensorc.ir import index
-from tensorc.ir.dtypes import DType, as_dtype, bool_, float32, float64
+from tensorc.ir.dtypes import DType, as_dtype, bool_, float32, float64, int32, uint32
 from tensorc.ir.nest import Array, Store
 from tensorc.ir.scalar import TRUE, Expr, constant, rebuild
 from tensorc.ir.statements import SHORT_STEPS, Declare
@@ -167,6 +167,10 @@ class SimdPrinter(VectorPrinter):
         read = f"from[{access.element}{' + 1' * part}]"
         size, widened = stored.itemsize * self.lanes // access.repeats, self.register(stored)
         is_word = access.repeats > 1 and dtype.parts == 1 and size <= 8 and not access.parameters
+        name = f"load{('_real', '_imag')[part] * (dtype.parts == 2)}{access.kind}_{vector}"
+        parameters = ", ".join([f"const {self.type_name(stored)}* from", *access.parameters])
+        if is_word and size == 4 and stored.bits < widened.bits == 32 and self.vector_bytes >= 32:
+            return self.function(name, self.vector(widened), parameters, *self._by_shifts(stored, access.repeats))
         if is_word:
             body = self._in_one_word(stored, size, access.repeats)
         elif access.step:
@@ -195,9 +199,19 @@ class SimdPrinter(VectorPrinter):
             result = self.shuffled(widened, "wide", "wide", (lane // access.repeats for lane in range(self.lanes)))
         body.append(f"return {result};")
         body = self._or_masked_move(dtype, "load", body) if access.kind == "_masked" else body
-        name = f"load{('_real', '_imag')[part] * (dtype.parts == 2)}{access.kind}_{vector}"
-        parameters = ", ".join([f"const {self.type_name(stored)}* from", *access.parameters])
-        return self.function(name, self.vector(self.register(stored)), parameters, *body)
+        return self.function(name, self.vector(widened), parameters, *body)
+
+    def _by_shifts(self, stored: DType, repeats: int) -> list[str]:
+        """Each lane takes a whole word, and shifts its own element out. That is faster than a shuffle across lanes."""
+        words, spare = self.vector(uint32), 32 - stored.bits
+        counts = ", ".join(str(spare - lane // repeats * stored.bits) for lane in range(self.lanes))
+        top = f"({self.vector(int32)})top" if stored.kind == "i" else "top"
+        return [
+            "unsigned word;",
+            "__builtin_memcpy(&word, from, sizeof word);",
+            f"const {words} top = (({words}){{0}} + word) << ({words}){{{counts}}};",
+            f"return ({self.vector(self.register(stored))})({top} >> {spare});",
+        ]
 
     def _in_one_word(self, stored: DType, size: int, count: int) -> list[str]:
         """Define `x`, which has `count` words of `size` bytes, with the first from memory."""

@@ -127,6 +127,8 @@ class For:
     """It counts down from `start` to `stop`, and takes both."""
     condition: Expr = TRUE
     """It also ends once this is false, in every lane."""
+    streams: tuple[tuple[Array, Expr], ...] = ()
+    """Elements at which a step reads on through a large array. What lies further on may be prefetched."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from .. import mathlib
 from ..ir import index
@@ -117,6 +117,7 @@ class Builder:
         unroll: int = 1,
         back: bool = False,
         condition: Expr = TRUE,
+        streams: Sequence[tuple[Array, Expr]] = (),
     ) -> Iterator[Expr]:
         """Over `range(start, stop, step)`, or `back` through the same values, while `condition` holds in any lane."""
         start, stop, step = map(as_index, (start, stop, step))
@@ -126,7 +127,7 @@ class Builder:
         if back:
             count = stop - start if step is index.literal(1) else (stop - start + step - 1) // step
             start, stop = start + (count - 1) * step, start
-        self.add(For(name, start, stop, step, tuple(body), unroll, back, condition))
+        self.add(For(name, start, stop, step, tuple(body), unroll, back, condition, tuple(streams)))
 
     @contextlib.contextmanager
     def unrolled(self, role: str, count: int, back: bool = False) -> Iterator[Expr]:

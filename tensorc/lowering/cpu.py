@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from .. import mathlib
 from ..ir import index
 from ..ir.dtypes import INDEX
-from ..ir.nest import Kernel, Store, Sweep, trips
-from ..ir.scalar import Expr, variable
+from ..ir.nest import Array, Kernel, Store, Sweep, is_direct, trips
+from ..ir.scalar import TRUE, Expr, variable
 from ..ir.statements import first, permute, smaller
 from ..ir.walk import walk
 from ..schedule.collapsing import joined
@@ -26,6 +27,8 @@ _STREAMS = 8
 _PAGE = 1024
 """Elements. Longer runs, and whole lines, need half as many streams."""
 _MANY_ROWS = 1024
+_LINE = 64
+"""Bytes of a cache line."""
 
 
 def write(out: Emitter, kernel: Kernel) -> int:
@@ -43,19 +46,28 @@ def each_vector(
     unroll: int = 1,
     back: bool = False,
     coarse: Coarse | None = None,
+    reads: Sequence[Expr] = (),
 ) -> None:
-    """Run `var` from `start` to `stop`, calling `body(which vector of the step, which lanes are inside)`."""
+    """Run `var` from `start` to `stop`, calling `body(which vector of the step, which lanes are inside)`.
+
+    Given the loads that it `reads`, `start` is a multiple of a step. Those that all of a step shares are then made
+    once, and those that stream through memory are prefetched.
+    """
     lanes = index.extent(out.lane) if out.lane is not None else 1
     coarse = coarse if coarse and lanes % coarse.run == 0 and unroll in (1, coarse.run) else None
     parts = coarse.run if coarse else unroll
-    span, name = lanes * parts, var.attr[0]
+    span, name, reads = lanes * parts, var.attr[0], reads if parts == unroll else ()
     whole = stop if span == 1 else out.let(f"{name}_whole", stop - (stop - start) % span)
 
     def whole_vectors() -> None:
-        with out.loop(name, start, whole, span, back=back) as at:
+        streams: list[tuple[Array, Expr]] = []
+        with out.loop(name, start, whole, span, back=back, streams=streams) as at:
+            streams += () if back else _streams(out, var, at, span, reads)
+            shared = _shared_by_step(out, var, at, span, reads)
             spread = coarse.spread(out, at) if coarse else None
             with out.unrolled("part", parts, back) as part:
                 inside = out.bind_lanes(var, at + part * lanes)
+                out.known.update(shared)
                 if coarse and spread and out.lane is not None:
                     coarse.recall(out, spread.get(part * lanes + out.lane), out.lane & coarse.run - 1)
                 body(part if unroll > 1 else index.ZERO, inside)
@@ -66,6 +78,32 @@ def each_vector(
 
     for write in [whole_vectors, tail][: 1 + (span > 1)][:: -1 if back else 1]:
         write()
+
+
+def _shared_by_step(out: Emitter, var: Expr, start: Expr, span: int, reads: Sequence[Expr]) -> dict[Expr, Expr]:
+    """Such as the scale of a group of weights, decoded."""
+    loads = [x for x in reads if x.args[1] is TRUE and index.in_vectors(x.args[0], var, span)[0] == 0]
+    values = [mathlib.decode(x, x.attr[0].dtype) for x in loads]
+    out.bind(var, start)
+    return {x: out.let("shared", value, numbered=True) for x, value in zip(values, out.values(values))}
+
+
+def _streams(out: Emitter, var: Expr, start: Expr, span: int, reads: Sequence[Expr]) -> list[tuple[Array, Expr]]:
+    """An element in each cache line that a step reads, of the arrays that the rows go through once and whole."""
+    assert out.kernel is not None
+    found = []
+    for array, at in dict.fromkeys((x.attr[0], x.args[0]) for x in reads if not out.kernel.is_small):
+        repeats = index.repeats(at, var)
+        is_whole = array.size * repeats == out.kernel.rows * index.extent(var) and array.space == "global"
+        if is_whole and (repeats > 1 or index.stride(at, var) == 1):
+            out.bind(var, start)
+            found += [(array, out.value(at) + n) for n in range(0, span // repeats, _LINE // array.dtype.itemsize)]
+    return found
+
+
+def _direct_loads(exprs: Sequence[Expr], var: Expr) -> list[Expr]:
+    loads = [x for x in exprs if x.op == "load" and var in x.free and not x.attr[0].written]
+    return [x for x in loads if is_direct(*x.args)]
 
 
 def task_range(out: Emitter, role: str, number: Expr, each: int, total: Expr) -> tuple[Expr, Expr]:
@@ -233,7 +271,8 @@ class _Along(Row):
         body = Body(self, sweep, slots if unroll > 1 else None, unroll * lanes, lanes)
         with (totals := body.totals).blocks(lanes * unroll) as (start, stop, running):
             coarse = None if body.given else Coarse.find(sweep.exprs, sweep.position)
-            each_vector(out, sweep.position, start, stop, step, unroll, sweep.reverse, coarse)
+            reads = _direct_loads(body.exprs, sweep.position) if sweep is self.kernel.sweeps[0] else ()
+            each_vector(out, sweep.position, start, stop, step, unroll, sweep.reverse, coarse, reads)
         if not sweep.folds:
             return
         if unroll > 1:

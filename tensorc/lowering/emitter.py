@@ -241,9 +241,10 @@ class Emitter(Builder):
             return self._divide_by_argument(x.op, args[0], self.sizes.number("size", x.attr))
         if x.op in ("div", "mod"):
             # The divisor stays a literal, which the compiler turns into a multiplication. The dividend is not negative.
+            if x.attr.bit_count() == 1 and x.op == "div":
+                return self._shifted(args[0], x.attr)
             if x.attr.bit_count() == 1:
-                op, number = ("shift_right", x.attr.bit_length() - 1) if x.op == "div" else ("and", x.attr - 1)
-                return raw(op, (args[0], index.literal(number)), INDEX)
+                return raw("and", (args[0], index.literal(x.attr - 1)), INDEX)
             return raw("quotient" if x.op == "div" else "modulo", (args[0], index.literal(x.attr)), INDEX)
         if x.op == "bounded":
             return make("cast", args, INDEX)
@@ -255,6 +256,13 @@ class Emitter(Builder):
         if x.op == "variable":
             raise AssertionError(f"{x} is not bound")
         return rebuild(x, args)
+
+    def _shifted(self, dividend: Expr, divisor: int) -> Expr:
+        """Whole multiples stay outside on a CPU, so that the vectors of a step share one shift."""
+        terms = index.terms(dividend)[0].items() if self.lane is not None else ()
+        whole = index.combine((atom, c // divisor) for atom, c in terms if c % divisor == 0)
+        rest = dividend - whole * divisor
+        return whole + raw("shift_right", (rest, index.literal(divisor.bit_length() - 1)), INDEX)
 
     def _divide_by_argument(self, op: str, dividend: Expr, divisor: Expr) -> Expr:
         """SIMD lanes can divide only floats. The half keeps a rounded quotient from crossing a whole number."""

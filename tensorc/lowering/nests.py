@@ -9,6 +9,7 @@ from ..ir.target import DeviceCapabilities
 from ..ir.tiles import is_tiled, tile_counts
 from . import cpu, gpu
 from .emitter import Emitter
+from .peepholes import with_peepholes
 from .products import BlockTiles, TaskTiles
 
 
@@ -16,7 +17,7 @@ def write(out: Emitter, kernel: Kernel, device: DeviceCapabilities) -> int:
     """Returns the number of blocks or tasks."""
     if is_tiled(kernel):
         return (BlockTiles if device.gpu else TaskTiles)(out, kernel, device).write()
-    return gpu.write(out, kernel, device) if device.gpu else cpu.write(out, kernel)
+    return gpu.write(out, kernel, device) if device.gpu else cpu.write(out, with_peepholes(kernel, device))
 
 
 def turns(kernel: Kernel, device: DeviceCapabilities) -> int:

@@ -10,7 +10,7 @@ from ..ir.dtypes import INDEX
 from ..ir.nest import Kernel, load, rewritten
 from ..ir.scalar import Expr, rebuild, variable
 from ..ir.statements import smaller
-from ..schedule.packable import packable
+from ..schedule.packable import load_of, packable
 from .cache import cache
 from .emitter import Emitter
 from .transposing import Squares
@@ -41,9 +41,9 @@ def _pack(out: Emitter, x: Expr, across: Expr, given: Mapping[Expr, Span]) -> Ex
         at += (var - first) * size
         size *= count + -count % _PADDING + _PADDING if var is across else count
     copy = cache(out, [x], "packed", size, "scratch")
-    along = next((var for var in others if index.stride(x.args[0], var) == 1), None)
+    along = next((var for var in others if index.stride(load_of(x).args[0], var) == 1), None)
     (start, stop, _), lanes = spans[across], 1 if out.lane is None else index.extent(out.lane)
-    out.comment(f"pack {x.attr[0].name} along the lanes")
+    out.comment(f"pack {load_of(x).attr[0].name} along the lanes")
     with contextlib.ExitStack() as loops:
         for var in (var for var in others if var is not along):
             out.bind(var, loops.enter_context(out.loop(var.attr[0], *spans[var][:2])))

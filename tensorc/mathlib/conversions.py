@@ -28,7 +28,7 @@ Value = tuple[Expr, ...]
 """One element in registers: one part, or the real and the imaginary."""
 
 
-def _drop_bits(bits: Expr, count: int) -> Expr:
+def drop_bits(bits: Expr, count: int) -> Expr:
     """`bits` shifted right and rounded to nearest, ties going to even."""
     return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count
 
@@ -46,7 +46,7 @@ def float16_to_float(bits: Expr) -> Expr:
 def float_to_float16(x: Expr) -> Expr:
     """Adding 0.5 rounds a small number to a multiple of 2^-24, which is a subnormal's fraction."""
     magnitude = abs(x)
-    normal = _drop_bits(magnitude.bitcast(int32) - ((127 - 15) << 23), 13)
+    normal = drop_bits(magnitude.bitcast(int32) - ((127 - 15) << 23), 13)
     subnormal = (magnitude + 0.5).bitcast(int32) - (126 << 23)
     finite = select(magnitude < 2.0**-14, subnormal, normal)
     unsigned = select(magnitude < 2.0**16, finite, choose(isnan(x), 0x7E00, 0x7C00, int32))
@@ -62,7 +62,7 @@ def bfloat16_to_float(bits: Expr) -> Expr:
 def float_to_bfloat16(x: Expr) -> Expr:
     """A carry out of the fraction raises the exponent, up to infinity. NaN must not carry."""
     bits = bits_of(x)
-    return select(isnan(x), (bits >> 16) | 0x40, _drop_bits(bits, 16)).bitcast(int32)
+    return select(isnan(x), (bits >> 16) | 0x40, drop_bits(bits, 16)).bitcast(int32)
 
 
 @routine
@@ -96,7 +96,7 @@ def e4m3_to_float(bits: Expr) -> Expr:
 def _to_float8(x: Expr, fraction: int, bias: int, limit: float, beyond: Expr | int) -> Expr:
     """As `float_to_float16`. Rounding carries into the first value that is not finite, and `limit` would be that."""
     magnitude, shift = abs(x), 24 - bias - fraction
-    normal = _drop_bits(magnitude.bitcast(int32) - ((127 - bias) << 23), 23 - fraction)
+    normal = drop_bits(magnitude.bitcast(int32) - ((127 - bias) << 23), 23 - fraction)
     subnormal = (magnitude + 2.0**shift).bitcast(int32) - ((127 + shift) << 23)
     finite = select(magnitude < 2.0 ** (1 - bias), subnormal, normal)
     return select(magnitude < limit, finite, beyond) | ((x.bitcast(int32) >> 24) & 0x80)
@@ -114,7 +114,7 @@ def float_to_e4m3(x: Expr) -> Expr:
 
 @routine
 def round_to_tfloat32(x: Expr) -> Expr:
-    return select(isnan(x), x, (_drop_bits(bits_of(x), 13) << 13).bitcast(float32))
+    return select(isnan(x), x, (drop_bits(bits_of(x), 13) << 13).bitcast(float32))
 
 
 @routine

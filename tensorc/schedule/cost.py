@@ -16,7 +16,7 @@ from ..ir.target import DeviceCapabilities
 from . import loop_cost, product_cost
 from .collapsing import joined
 from .instructions import function_instructions, instructions
-from .packable import packable
+from .packable import load_of, packable
 
 THREADS_TO_FILL = 512
 """The threads that keep one multiprocessor busy."""
@@ -63,7 +63,7 @@ def roofline(kernel: Kernel, device: DeviceCapabilities) -> float:
         issued *= device.vector_bytes / 4 / schedule.lanes
     # Each sweep of a row that is not staged reads it again, from a cache.
     traffic = kernel.bytes * (1 if schedule.staged else 1 + max(len(kernel.sweeps) - 1, 0) / 8)
-    copied = {(x.attr[0], x.args[0]) for x in packable(kernel)} if schedule.packed else ()
+    copied = {(x.attr[0], x.args[0]) for x in map(load_of, packable(kernel))} if schedule.packed else ()
     runs = aligned_runs(kernel.accesses) if device.gpu and schedule.lanes == 1 else {}
     for array, at in (each for each in kernel.accesses if each not in runs):
         count = trips(at.free)

@@ -52,3 +52,29 @@ def test_nothing_unpacked_is_stored_and_no_byte_is_gathered(form, rows, target):
     elif (form, rows) != ("4 bits across", 1):  # where neighbouring threads read neighbouring bytes
         (name,) = re.findall(r"unsigned char\* __restrict__ (\w+)", kernel.source)
         assert re.search(rf"copy<[48]>\(&{name}_loaded", kernel.source)
+
+
+@pytest.mark.parametrize(("bits", "dtype"), [(4, np.int8), (2, np.uint8)])
+def test_a_cpu_rounds_each_weight_and_widens_the_row_once(bits, dtype):
+    def weights(xp, w, scale):
+        fields = xp.stack([w >> shift & 2**bits - 1 for shift in range(0, 8, bits)], -1)
+        return ((fields.astype(scale.dtype).reshape(len(w), -1, 40) - 5) * scale).reshape(len(w), -1)
+
+    random, bfloat16 = np.random.default_rng(0), tc.bfloat16.dtype
+    x, scale = random.integers(-3, 4, 360).astype(bfloat16), random.integers(128, 256, (500, 9, 1)).astype(bfloat16)
+    w = random.integers(0, 256, (500, 45 * bits)).astype(dtype)
+    row, *packed = (tc.asarray(each, device="cpu") for each in (x, w, scale))
+    result = tc.matmul(weights(tc, *packed), row, dtype=tc.float32)
+    (kernel,) = tc.compile(result).kernels
+    assert kernel.schedule.packed and "prefetch_ahead" in kernel.source
+    np.testing.assert_array_equal(result.numpy(), weights(np, w, scale).astype(float) @ x.astype(float))
+
+
+def test_arithmetic_on_every_bfloat16_rounds_alike_without_a_test_for_nan():
+    x = np.arange(1 << 16, dtype=np.uint16).view(tc.bfloat16.dtype)
+    y = np.random.default_rng(0).permutation(x)
+    a, b = tc.asarray(x, device="cpu"), tc.asarray(y, device="cpu")
+    result = (a * b - a) / b
+    assert "float_to_bfloat16" not in tc.compile(result).source
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(result.numpy().astype(np.float32), ((x * y - x) / y).astype(np.float32))
