@@ -283,7 +283,8 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "nanstd", "nansum", "nanvar", "ndim", "ogrid", "partition", "percentile", "polyval", "ptp", "put_along_axis",
     "quantile", "r_", "rad2deg", "radians", "ravel_multi_index", "rint", "rot90", "select", "setdiff1d", "shape",
     "sinc", "size", "trace", "trapezoid", "tri", "tril_indices", "triu_indices", "union1d", "unique", "unravel_index",
-    "unwrap", "vander", "vdot", "vsplit", "vstack",
+    "unwrap", "vander", "vdot", "vsplit", "vstack", "diag_indices_from", "histogram2d", "load", "save", "savez",
+    "savez_compressed",
 ]  # fmt: skip
 
 # In a checkout, `suggesters/` and `renderers/` lie beside this folder; a wheel has them inside it.

@@ -7,6 +7,7 @@ A traced tensor has no values, and goes to tensorc's function of the same name.
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -86,8 +87,18 @@ def _targets(function: Any, args: tuple[Any, ...], keywords: Keywords) -> tuple[
     """The arguments that a call writes to."""
     if function is np.nan_to_num and (args[1] if len(args) > 1 else keywords.get("copy", True)):
         return ()
-    target = keywords.get("out") if function not in _WRITERS else args[0] if args else keywords[_WRITERS[function]]
+    place, name = (0, _WRITERS[function]) if function in _WRITERS else (_place_of_out(function), "out")
+    target = args[place] if place is not None and place < len(args) else keywords.get(name)
     return () if target is None else (target,)
+
+
+@functools.cache
+def _place_of_out(function: Any) -> int | None:
+    try:
+        names = inspect.getfullargspec(inspect.unwrap(function)).args
+    except TypeError:  # before NumPy 2.4, those that are written in C have no signature
+        names = ["a", "b", "out"] if function is np.dot else []
+    return names.index("out") if "out" in names else None
 
 
 def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:

@@ -201,9 +201,9 @@ def spread_by(divide: Division, name: str, doc: str = "") -> Callable[..., Tenso
         axis: Axes = None,
         dtype: Any = None,
         *,
-        correction: float = 0,
         ddof: float = 0,
         keepdims: bool = False,
+        correction: float = 0,
         where: Any = True,
         mean: Any = None,
     ) -> Tensor:

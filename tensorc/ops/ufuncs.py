@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -36,10 +37,19 @@ def writable(name: str, out: Any) -> Tensor:
 
 
 def takes_out(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Add NumPy's keyword `out`: a tensor that is given the result, and returned."""
+    """Add NumPy's `out`: a tensor that is given the result, and returned.
+
+    By position it follows the function's own positional parameters, and the keyword-only ones follow it.
+    """
+    code = inspect.unwrap(function).__code__
+    count = sys.maxsize if code.co_flags & inspect.CO_VARARGS else code.co_argcount
+    later = "out", *code.co_varnames[code.co_argcount :][: code.co_kwonlyargcount]
 
     @functools.wraps(function)
-    def with_out(*args: Any, out: Tensor | None = None, **keywords: Any) -> Tensor:
+    def with_out(*args: Any, **keywords: Any) -> Tensor:
+        if count < len(args) <= count + len(later):
+            return with_out(*args[:count], **dict(zip(later, args[count:])), **keywords)
+        out = keywords.pop("out", None)
         result = function(*args, **keywords)
         return result if out is None else store(function.__name__, result, writable(function.__name__, out))
 

@@ -80,6 +80,13 @@ def require_static_shape(name: str, nodes: Iterable[Node]) -> None:
         )
 
 
+def require_reshapable(cell: Cell) -> None:
+    """A later call would not repeat an assignment to the shape of a tensor that is no argument."""
+    if (scope := tracing.get()) and cell.serial < scope.first_serial and not is_traced([cell.current()]):
+        file, line = user_line()
+        raise TraceError(f"{file}:{line} assigns to the shape of a tensor from outside a traced function; use reshape")
+
+
 def require_values(nodes: Iterable[Node]) -> None:
     if not is_traced(nodes):
         return

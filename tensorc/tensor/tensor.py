@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 import operator
+import types
 import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
@@ -44,10 +45,26 @@ class Tensor(Methods):
     __slots__ = ("__weakref__", "_cell", "_is_weak", "device")
     __module__ = "tensorc"  # the name that pickles hold
 
-    def __init__(self, node: Node, device: Device, weak: bool = False) -> None:
-        self._cell = Cell(node, device)
-        self.device = device
-        self._is_weak = weak  # it stands for a Python number, such as a loop's counter, and promotes as one
+    device: Device
+    _cell: Cell
+    _is_weak: bool
+    """It stands for a Python number, such as a loop's counter, and promotes as one."""
+
+    __class_getitem__: Any = classmethod(types.GenericAlias)
+
+    @overload
+    def __init__(self, shape: int | Sequence[int], dtype: Any = None) -> None: ...
+    @overload
+    def __init__(self, node: Node, device: Device, /, weak: bool = False) -> None: ...
+    def __init__(self, shape: Any, dtype: Any = None, weak: bool = False) -> None:
+        """As NumPy's `ndarray(shape, dtype)`, it is `tc.empty`. The operations give it a node and a device instead."""
+        if type(shape) is Node:
+            self._cell, self.device, self._is_weak = Cell(shape, dtype), dtype, weak
+        elif weak is False or weak is None:
+            empty = self.__array_namespace__().empty(shape, dtype)
+            self._cell, self.device, self._is_weak = empty._cell, empty.device, False
+        else:
+            raise TypeError("ndarray takes a shape and a dtype, and no buffer; to borrow one, use tc.asarray")
 
     @property
     def node(self) -> Node:
@@ -57,6 +74,15 @@ class Tensor(Methods):
     @property
     def shape(self) -> Shape:
         return self._cell.shape
+
+    @shape.setter
+    def shape(self, sizes: int | Sequence[int]) -> None:
+        """It becomes a view of what it was, so other views of the same elements keep their shapes."""
+        context.require_reshapable(self._cell)
+        reshaped = self.reshape(sizes)._cell
+        if reshaped.base is not (self._cell.base or self._cell):
+            raise AttributeError(f"a tensor of shape {self.shape} takes the shape {sizes} only as a copy; use reshape")
+        self._cell = reshaped
 
     @property
     def dtype(self) -> DType:

@@ -69,6 +69,7 @@ class Traced:
         self.viewed: set[int] = set()
         """The sources that some result is a view of."""
         leaves, objects = self._leaves(), list[Any]()
+        shapes = {place: x.shape for place, x in enumerate(leaves) if type(x) is Tensor}
         tree = build(flat.outline, iter(leaves), objects)
         (args, names, named), values = tree if variables else (tree, ())
         originals, contents = [slot.get() for slot in variables], [containers.items(x) for x in objects]
@@ -84,9 +85,9 @@ class Traced:
                 returned = function(*args, **dict(zip(names, named)))
                 if self._failure is not None:  # the function has caught it
                     raise self._failure
-                for x in self._wholes:  # another thread's writes come through no scope
-                    if x._cell.version:
-                        self._before_write(x._cell)
+                for cell in self._sources:  # another thread's writes come through no scope
+                    if cell.version:
+                        self._before_write(cell)
                 self._note_effects(returned, leaves, objects, contents)
                 code = checks.code()
         finally:
@@ -98,6 +99,8 @@ class Traced:
             for cell, (node, version) in self._before.items():
                 cell.restate(node)
                 cell.version = version
+        self.reshaped = {place: leaves[place].shape for place, old in shapes.items() if leaves[place].shape != old}
+        """The leaves whose `shape` it has assigned to."""
         self.errors = [] if code is PASSED else checks.errors
         """If there are any, one more output comes last: the code that says which to raise."""
         self.layouts = [(node.shape, node.dtype) for node in self._outputs]

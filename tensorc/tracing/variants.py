@@ -39,6 +39,7 @@ class Variant:
         self.outline, self.edits_outline, self.edits = traced.outline, traced.edits_outline, traced.edits
         self.results, self.first_returned, self.outside = traced.results, traced.first_returned, traced.outside
         self.written, self.written_outside, self.viewed = traced.written, traced.written_outside, traced.viewed
+        self.reshaped = traced.reshaped
         self._identities, arrays = traced.identities, [x for x, _ in environment.tensors]
         self._outside_ids = frozenset(map(id, (*self.outside, *arrays, *(x.array for x in environment.memories))))
         self._in_order = sorted(enumerate(self.results), key=lambda entry: {Viewed: 1, Again: 2}.get(type(entry[1]), 0))
@@ -52,7 +53,7 @@ class Variant:
         own.update({leaf: place - len(fixed) for place, leaf in enumerate(fixed)})
         self.order = [own[leaf] for leaf in needed]
         """Where the runner's arguments lie among a call's buffers, then its scalars, then `fixed`."""
-        has_effects = bool(self.written or self.written_outside or self.edits or self.viewed)
+        has_effects = bool(self.written or self.written_outside or self.edits or self.viewed or self.reshaped)
         self._checks_first = has_effects and not self.device.is_accelerator and checks_indices(traced.outputs)
         """A bad index is raised before the results reach the caller's state, where waiting for that costs little."""
         self.suits_any = not (has_effects or self._outside_ids or self._identities)
@@ -108,6 +109,8 @@ class Variant:
         run = Run(inputs, scalars, outputs, self.device, [None] * len(self.results), {})
         for place, result in self._in_order:
             run.made[place] = result.make(run)
+        for place, shape in self.reshaped.items():
+            inputs.leaves[place].shape = shape
         made = iter(run.made)
         if self.edits:
             for (place, edit), values in zip(self.edits, build(self.edits_outline, made, objects)):

@@ -100,6 +100,9 @@ np.nanmax(x, -1, initial=0, where=x < 1); np.nanmin(x, initial=0); np.nanstd(x, 
 np.nanvar(x, mean=np.ones(1)); np.std(x, -1, mean=np.ones(1)); np.median(x, overwrite_input=True)
 np.ravel_multi_index((x, x), (2, 3), ("wrap", "clip")); np.ravel_multi_index(([1],), (2,), "other")
 np.nansum(x, out=np.zeros(())); np.pad(x, 1, "edge", constant_values=2); np.meshgrid(x, [1, 2], copy=False)
+np.histogram2d(x, x * x, (2, 3)); np.histogram2d(x, x, [0, 1, 3], weights=x); np.diag_indices_from(x)
+np.histogram2d(x, 1 - x, (3, [-2, 0, 2]), [(-1, 2), None], True); np.var(x, 0, None, None, 1, True)
+np.sum(x, None, float, np.zeros(())); x.max(0, None, True); np.take(x, [9], 0, None, "clip")
 """
 
 CREATION = """
@@ -118,6 +121,8 @@ np.issubdtype("f4", float); np.can_cast("i8", "f4", "same_kind"); np.can_cast(1,
 isinstance(np.ones(2)[0], np.float64); isinstance(np.ones(2), np.ndarray); np.promote_types("i1", "u1") == "i2"
 np.finfo(int); np.iinfo(float); np.ones(3, "f4").view("i4"); np.ones(3).itemsize; round(np.ones(3).sum() / 7, 2)
 round(np.ones(3).sum() / 2); str(np.arange(3) / 2); f"{np.ones(3).sum()}"; len(set(np.ones(3))); np.eye(2).tobytes()
+np.ndarray((2, 3), np.int8).shape; np.ndarray(shape=2, dtype="f4") * 0 == 1; type(np.ndarray(())) is np.ndarray
+np.ndarray(-1); np.dot(np.eye(2), np.ones((2, 3)), np.zeros((2, 3))); np.ndarray[int].__origin__ is np.ndarray
 """
 
 ASSIGNMENTS = """
@@ -128,6 +133,7 @@ np.fill_diagonal(x, 1); np.fill_diagonal(x, [1, 0]); np.add.at(x, [0, 0], x[0]);
 np.copyto(x, 0.5); np.put_along_axis(x, x.argmax(-1, keepdims=True), 0, -1); np.put_along_axis(x, np.arange(2), 1, None)
 np.nan_to_num(x, copy=False); np.multiply(x, x, out=x); np.negative(x, out=x, where=x > 0)
 x.real = [1, 0, 1]; x.imag = 2; np.copyto(x, 2.5, "unsafe"); np.fill_diagonal(x := np.zeros((7, 2)), [1, 2], True)
+np.logical_not(x, x); x.shape = -1; x.shape = 5, 5; (y := x[...]).shape = 1, -1
 """
 
 

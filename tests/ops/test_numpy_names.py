@@ -96,6 +96,49 @@ def test_functions_write_through_a_slice(write):
     assert_same(x, expected)
 
 
+@pytest.mark.parametrize("wrap", [lambda function: function, tc.jit])
+def test_a_tensor_with_a_new_shape_still_shares_its_elements(wrap):
+    def flatten(x):
+        row, doubled = x[1], x * 2
+        x.shape = doubled.shape = x.size
+        x[3] = -1
+        return row + doubled[:3]
+
+    function = wrap(flatten)
+    for _ in range(2):
+        x, expected = tc.arange(6).reshape(2, 3), np.arange(6).reshape(2, 3)
+        assert_same(function(x), flatten(expected))
+        assert_same(x, expected)
+
+
+def test_a_new_shape_is_refused_where_it_needs_a_copy_or_a_call_would_not_repeat_it():
+    with pytest.raises(AttributeError, match="only as a copy"):
+        tc.ones((2, 2)).T.shape = 4
+    outer = tc.ones(4)
+    with pytest.raises(tc.TraceError, match="assigns to the shape"):
+        tc.jit(lambda x: setattr(outer, "shape", (2, 2)))(tc.ones(1))
+
+
+def test_numpy_writes_to_a_tensor_that_is_its_positional_out():
+    x, out = sample((2, 2), "float64"), tc.zeros((2, 2))
+    assert np.dot(tc.asarray(x), x, out) is out
+    assert_same(out, x @ x)
+
+
+def test_files_are_numpys(tmp_path):
+    x = sample((2, 3))
+    tc.save(tmp_path / "one", tc.asarray(x).T)
+    assert_same(tc.load(tmp_path / "one.npy"), np.load(tmp_path / "one.npy"))
+    assert_same(tc.load(tmp_path / "one.npy"), x.T)
+    for save in (np.savez, tc.savez, tc.savez_compressed):
+        save(tmp_path / "two.npz", tc.asarray(x), label="text")
+        with tc.load(tmp_path / "two.npz") as found:
+            assert sorted(found.files) == ["arr_0", "label"] and found["label"] == "text"
+            assert_same(found["arr_0"], x)
+    with pytest.raises(TypeError, match="have no bfloat16"):
+        tc.save(tmp_path / "narrow", tc.ones(2, tc.bfloat16))
+
+
 def test_numpy_functions_that_call_methods_take_tensors():
     x = sample((2, 3))
     for function in (np.sum, np.mean, np.std, np.cumsum, np.argmax, np.transpose, np.round, lambda x: np.clip(x, 0, 1)):

@@ -9,3 +9,4 @@ from .missing_values import *
 from .samples import *
 from .selecting import *
 from .statistics import *
+from .storage import *

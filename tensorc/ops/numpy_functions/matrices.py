@@ -15,8 +15,8 @@ from ..operands import as_axes, as_shape, tensors
 from ..ufuncs import takes_out, writable
 
 __all__ = [
-    *("cross", "diag", "diag_indices", "diagonal", "fill_diagonal", "identity", "inner", "kron", "trace", "tri"),
-    *("tril_indices", "triu_indices", "vander", "vdot"),
+    *("cross", "diag", "diag_indices", "diag_indices_from", "diagonal", "fill_diagonal", "identity", "inner", "kron"),
+    *("trace", "tri", "tril_indices", "triu_indices", "vander", "vdot"),
 ]
 
 
@@ -75,6 +75,14 @@ def fill_diagonal(a: Tensor, val: Any, wrap: bool = False) -> None:
 def diag_indices(n: int, ndim: int = 2) -> tuple[Tensor, ...]:
     """The index of the main diagonal."""
     return (tc.arange(n),) * ndim
+
+
+def diag_indices_from(arr: Any) -> tuple[Tensor, ...]:
+    """The index of the main diagonal of a square matrix or a cube."""
+    x = tc.asarray(arr)
+    if x.ndim < 2 or len(set(x.shape)) > 1:
+        raise ValueError(f"diag_indices_from takes a square matrix or a cube, not the shape {x.shape}")
+    return (tc.arange(len(x), device=x.device),) * x.ndim
 
 
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = float) -> Tensor:

@@ -84,9 +84,9 @@ def _spread(spread: Callable[..., Tensor]) -> Callable[..., Tensor]:
         axis: Axes = None,
         dtype: Any = None,
         *,
-        correction: float = 0,
         ddof: float = 0,
         keepdims: bool = False,
+        correction: float = 0,
         where: Any = True,
         mean: Any = None,
     ) -> Tensor:

@@ -17,8 +17,8 @@ from ..operands import as_axes, common_device, is_several, refuse_if, tensors
 from ..ufuncs import takes_out
 
 __all__ = [
-    *("average", "bincount", "corrcoef", "cov", "digitize", "histogram", "logsumexp", "median", "nanmedian"),
-    *("nanpercentile", "nanquantile", "percentile", "ptp", "quantile"),
+    *("average", "bincount", "corrcoef", "cov", "digitize", "histogram", "histogram2d", "logsumexp", "median"),
+    *("nanmedian", "nanpercentile", "nanquantile", "percentile", "ptp", "quantile"),
 ]
 
 _PICKS: dict[str, Callable[[Tensor], Tensor]] = {"lower": tc.floor, "higher": tc.ceil, "nearest": tc.round}
@@ -252,6 +252,11 @@ def _edges(x: Tensor, bins: Any, span: Any) -> Tensor:
     return tc.astype(tc.linspace(low - margin, high + margin, bins + 1), dtype)
 
 
+def _bin_of(x: Tensor, edges: Tensor) -> Tensor:
+    """Counted from 1. One more bin at each end gathers what is outside."""
+    return tc.where(x == edges[-1], edges.size - 1, tc.searchsorted(edges, x, "right"))
+
+
 def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
 ) -> tuple[Tensor, Tensor]:
@@ -261,6 +266,21 @@ def histogram(
     if terms.shape != x.shape:
         raise ValueError(f"histogram: weights of shape {terms.shape} do not match the shape {x.shape}")
     edges = _edges(x, bins, range)
-    places = tc.where(x == edges[-1], edges.size - 1, tc.searchsorted(edges, x, "right"))
-    counts = tc.segment_sum(terms, places, edges.size + 1)[1:-1]  # the two ends gather what is outside
+    counts = tc.segment_sum(terms, _bin_of(x, edges), edges.size + 1)[1:-1]
     return counts / tc.diff(edges).astype(tc.float64) / counts.sum() if density else counts, edges
+
+
+def histogram2d(
+    x: Any, y: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The `histogram` of points in a plane, as floats, and the edges along x and y. `bins` is for both, or a pair."""
+    x, y, terms = tensors("histogram2d", (x, y, x if weights is None else weights))
+    if x.ndim != 1 or not x.shape == y.shape == terms.shape:
+        raise ValueError(f"histogram2d takes rows of one length, not the shapes {x.shape}, {y.shape} and {terms.shape}")
+    pairs = zip(tc.stack([x, y]), bins if is_several(bins) and len(bins) == 2 else (bins, bins))
+    spans = (None, None) if range is None else range
+    rows, columns = (_edges(each, own, span) for (each, own), span in zip(pairs, spans, strict=True))
+    terms = tc.ones_like(x, tc.float64) if weights is None else terms.astype(tc.float64, casting="safe")
+    blank = tc.zeros((rows.size + 1, columns.size + 1), device=x.device)
+    counts = tc.scatter_add(blank, (_bin_of(x, rows), _bin_of(y, columns)), terms)[1:-1, 1:-1]
+    return counts / tc.diff(rows)[:, None] / tc.diff(columns) / counts.sum() if density else counts, rows, columns
