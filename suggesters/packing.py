@@ -7,6 +7,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from tensorc.ir import graph, index, views
+from tensorc.ir.builders import materialised
+from tensorc.ir.graph import Graph, Node
 from tensorc.ir.jamming import jammed
 from tensorc.ir.nest import Kernel, trips
 from tensorc.ir.scalar import Expr
@@ -16,6 +19,8 @@ from tensorc.schedule.instructions import power_of_two
 from tensorc.schedule.packable import REUSE, load_of, packable
 
 _LEAST_ELEMENTS = 1 << 14
+_LEAST_TERMS, _MANY_TILES, _RUN = 1 << 24, 512, 16
+"""A product's multiply-adds, the side from which it packs the other operand again and again, and adjacent elements."""
 _NEAR_BYTES = 1 << 15
 """Copies that each line reads again should stay in the first-level cache."""
 _TRANSPOSED_BYTES = 1 << 17
@@ -32,15 +37,26 @@ class Packing(Suggester):
     That pays for a transposed operand, and for one that many rows read, as in the distances between all pairs of
     points. Narrow floats that all rows read are widened on the way. The values are the same as if they were
     loaded in place.
+
+    A product's tasks always pack their operands. One that many of them would gather is first copied, once for all.
     """
 
     name = "packing"
-    phase = "schedule"
+    phase = ("optimise", "schedule")
     order = 170
     trusted = True
 
-    def suggest(self, kernel: Kernel, target: Target) -> Iterator[Suggestion]:
-        if target.capabilities.gpu or kernel.schedule.lanes == 1 or kernel.rows * kernel.length < _LEAST_ELEMENTS:
+    def suggest(self, subject: Graph | Kernel, target: Target) -> Iterator[Suggestion]:
+        if target.capabilities.gpu:
+            return
+        if isinstance(subject, Kernel):
+            yield from self._schedules(subject)
+        elif target.scope == "device":
+            description = "copy the operands that each tile of a product would gather"
+            yield Suggestion(description, lambda: subject.rewrite(_with_plain_operands))
+
+    def _schedules(self, kernel: Kernel) -> Iterator[Suggestion]:
+        if kernel.schedule.lanes == 1 or kernel.rows * kernel.length < _LEAST_ELEMENTS:
             return
         if kernel.schedule.joined:
             return
@@ -54,6 +70,23 @@ class Packing(Suggester):
                 change = functools.partial(each.scheduled, packed=True, **changes)
                 gain = _WIDENED_ONCE if any(x.op != "load" for x in loads) else 1
                 yield Suggestion(f"pack {names} along {lanes}", change, gain)
+
+
+def _with_plain_operands(node: Node) -> Node | None:
+    if node.kind != "contract" or node.size * node.args[0].shape[2] < _LEAST_TERMS:
+        return None
+    uses = zip(node.args, node.shape[:0:-1])
+    return graph.rebuild(node, tuple(materialised(x) if n >= _MANY_TILES and _is_scattered(x) else x for x, n in uses))
+
+
+def _is_scattered(operand: Node) -> bool:
+    """Whether it is a view, no larger than its source, with no long runs of memory either way."""
+    source, at = operand, index.axes(operand.shape)
+    while source.kind == "view":
+        source, at = source.args[0], views.look_through(source, at)
+    flat, axes = index.flatten(at, source.shape), index.axes(operand.shape)[1:]
+    has_runs = any(index.starts_as_run(flat, var, _RUN) for var in axes)
+    return operand.size <= source.size and bool(index.divisions([flat])) and not has_runs
 
 
 def _grain(kernel: Kernel, loads: list[Expr]) -> dict[str, Any]:

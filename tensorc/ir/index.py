@@ -208,6 +208,12 @@ def in_vectors(x: Expr, var: Expr, lanes: int) -> tuple[int | None, bool]:
     return stride(cut, lane), all(c % lanes == 0 for atom, c in [*parts.items(), (ZERO, offset)] if atom is not lane)
 
 
+def starts_as_run(x: Expr, var: Expr, count: int) -> bool:
+    """Whether `x` grows by one over the first `count` values of `var`, where the other variables are 0."""
+    run = variable("#run", INDEX, min(count, extent(var)))
+    return terms(substitute([x], {each: ZERO for each in x.free if each.dtype is INDEX} | {var: run})[0])[0] == {run: 1}
+
+
 def digits(x: Expr) -> Index | None:
     """The variables of `x`, most significant first, if it counts through all their values once from 0."""
     parts, offset = terms(x)

@@ -26,7 +26,7 @@ def turns(at: Expr, across: Expr, along: Expr) -> bool:
 class Squares:
     """The lanes take `across` from `first` up to `stop`, and a square has as many positions `along` the lines.
 
-    With no `lines`, nothing is transposed.
+    With no `lines`, nothing is transposed. The values that are `computed` along the lines are transposed like loads.
     """
 
     def __init__(
@@ -37,6 +37,7 @@ class Squares:
         lines: tuple[Expr, Expr] | None,
         exprs: Iterable[Expr],
         stores: Sequence[Store],
+        computed: Sequence[Expr] = (),
     ) -> None:
         self.out, self.across, self.along = out, across, along
         self.first, self.stop = lines or (index.ZERO, index.ZERO)
@@ -47,7 +48,7 @@ class Squares:
             return lines is not None and self.side > 1 and turns(at, across, along) and is_direct(at, guard)
 
         loads = [x for x in exprs if x.op == "load" and suits(*x.args)]
-        self._loads = cache(out, loads, "square", self.side**2, lanes=self.side)
+        self._loads = cache(out, [*loads, *computed], "square", self.side**2, lanes=self.side)
         self._stores = {
             store: cache(out, store.value, f"{store.array.name}_square", self.side**2, lanes=self.side)
             for store in stores

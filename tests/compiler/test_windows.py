@@ -94,3 +94,13 @@ def test_the_copy_engine_reads_each_tap_from_one_copy():
     program = tc.compile(lambda x, w: tc.nn.conv2d(x, w, padding=1), x, w, target="cuda:sm_90")
     (product,) = (kernel for kernel in program.kernels if kernel.name == "matmul_tiles")
     assert product.schedule.instruction == "wgmma" and product.bytes < 3 * x.nbytes
+
+
+def test_a_cpu_gathers_nothing_for_the_gradients():
+    random, shapes = np.random.default_rng(0), ((8, 64, 8, 8), (64, 64, 3, 3), (8, 64, 8, 8))
+    arrays = [random.integers(-3, 4, shape).astype(np.float32) for shape in shapes]
+    x, w, cotangent = (tc.asarray(each, device="cpu") for each in arrays)
+    gradients = tc.vjp(lambda x, w: tc.nn.conv2d(x, w, padding=1), x, w)[1](cotangent)
+    assert "load_by" not in tc.compile(*gradients).source
+    for ours, theirs in zip(gradients, by_taps(*arrays, padding=1)[1:]):
+        np.testing.assert_array_equal(ours.numpy(), theirs)

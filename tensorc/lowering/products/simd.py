@@ -22,6 +22,13 @@ def _lies_along(value: Value, var: Expr, other: Expr) -> bool:
     return is_plain and runs_along(value, var) and not runs_along(value, other)
 
 
+def _slides_along(value: Value, var: Expr, other: Expr, lanes: int) -> bool:
+    """Whether an operand that is no plain matrix has vectors along `var` and none along `other`, as windows do."""
+    loads = [x.args for x in walk(value) if x.op == "load" and {var, other} <= x.free]
+    runs = [[index.starts_as_run(at, each, lanes) for each in (var, other)] for at, _ in loads]
+    return bool(loads) and all(x == [True, False] for x in runs)
+
+
 def _divides(value: Value, var: Expr) -> bool:
     return any(x.op in ("div", "mod") and var in x.free for x in walk(value))
 
@@ -77,18 +84,22 @@ class SimdMultiplier(Multiplier):
                 copy(panel, k, None)
         elif self.lanes > 1 and _lies_along(product.b, product.k, product.n):
             return self._transpose_b(k_start, k_end, start, end)
+        elif self.lanes > 1 and _slides_along(product.b, product.k, product.n, self.lanes):
+            return self._transpose_b(k_start, k_end, start, end, product.b)
         else:
             with out.loop("panel", 0, whole, self.columns) as panel, out.loop("k", k_start, k_end) as k:
                 copy(panel, k, None)
         with out.when(start + whole < end), out.loop("k", k_start, k_end) as k:
             copy(whole, k, end)
 
-    def _transpose_b(self, k_start: Expr, k_end: Expr, start: Expr, end: Expr) -> None:
+    def _transpose_b(self, k_start: Expr, k_end: Expr, start: Expr, end: Expr, computed: Value = ()) -> None:
         out, product, lanes = self.out, self.product, self.lanes
         with out.loop("panel", 0, end - start, self.columns) as panel, out.loop("part", 0, self.columns, lanes) as part:
             first = out.let("first", start + panel + part)
             out.bind_lanes(product.n, first, end)
-            squares = Squares(out, product.n, product.k, (first, end), walk(product.b), ())
+            squares = Squares(
+                out, product.n, product.k, (first, end), () if computed else walk(product.b), (), computed
+            )
             with squares.positions(k_start, k_end) as k:
                 self._put_b(panel, k - k_start, part + self.lane, product.b)
 
