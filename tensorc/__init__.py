@@ -27,7 +27,15 @@ from numpy import (
 )
 
 from . import random
-from .errors import CompileError, DeviceError, SuggesterError, TensorcError, TraceError, VerificationError
+from .errors import (
+    CompileError,
+    DeviceError,
+    PerformanceWarning,
+    SuggesterError,
+    TensorcError,
+    TraceError,
+    VerificationError,
+)
 from .interop.borrowing import from_dlpack
 from .interop.lending import to_gpuarray
 from .ir.dtypes import (
@@ -232,6 +240,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "Suggester", "Suggestion", "register_renderer", "register_suggester", "unregister_suggester", "DeviceCapabilities",
     # Errors
     "CompileError", "DeviceError", "SuggesterError", "TensorcError", "TraceError", "VerificationError",
+    "PerformanceWarning",
     # Dtypes and constants
     "DType", "float8_e4m3fn", "float8_e5m2",
     "bfloat16", "complex64", "complex128", "float16", "float32", "float64", "int8", "int16", "int32", "int64",

@@ -21,5 +21,9 @@ class TraceError(TensorcError):
     """A traced function asked for the value of a tensor that has none yet."""
 
 
+class PerformanceWarning(UserWarning):
+    """A program would run far faster if it were written in another way."""
+
+
 class VerificationError(TensorcError):
     """A graph or a schedule breaks a rule of the IR."""

@@ -16,6 +16,7 @@ import numpy as np
 from tensorc.ir.dtypes import DType
 from tensorc.ir.index import Shape
 from tensorc.ir.launch import Launch
+from tensorc.lowering import strided
 from tensorc.runtime import dlpack
 from tensorc.runtime.cache import KernelCache
 from tensorc.runtime.device import Array, Buffer
@@ -23,6 +24,7 @@ from tensorc.runtime.kernel_device import KernelDevice, Launcher
 from tensorc.runtime.pool import Block, Pool, format_bytes
 
 from . import toolchain
+from .simd import SimdPrinter
 from .target import target
 
 _ALIGNMENT = 64
@@ -37,6 +39,7 @@ def count() -> int:
 
 class CpuDevice(KernelDevice):
     dlpack_device = dlpack.HOST
+    runs_eagerly = True
 
     def __init__(self, number: int = 0) -> None:
         self.name = "cpu"
@@ -64,6 +67,8 @@ class CpuDevice(KernelDevice):
         return buffer
 
     def download(self, buffer: Buffer, shape: Shape, dtype: DType, own: bool = True) -> Array:
+        if own and buffer.nbytes < _POOLED_COPY_BYTES and type(buffer.memory) is Block:
+            return np.ndarray(shape, dtype.dtype, buffer.memory.owner).copy()
         view = _view(buffer, shape, dtype, writable=False)
         if not own:
             return view
@@ -89,6 +94,11 @@ class CpuDevice(KernelDevice):
         sources = [launch.source for launch in launches]
         *libraries, thread_pool = self._kernels.fetch(sources, helpers=[self._thread_pool_source])
         return [self._bind(launch, library, thread_pool) for launch, library in zip(launches, libraries)]
+
+    def load_strided(self, operation: strided.Operation, rank: int) -> Launcher:
+        vector_bytes = self.capabilities.vector_bytes
+        procedure = strided.lower(operation, rank, vector_bytes)
+        return self.load([SimdPrinter(procedure.index_dtype, vector_bytes).launch(procedure)])[0]
 
     def _bind(self, launch: Launch, library: ctypes.CDLL, thread_pool: ctypes.CDLL) -> Launcher:
         function = ctypes.cast(library[f"{launch.name}_tasks"], ctypes.c_void_p).value

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from . import graph, index, views
 from .dtypes import DType, bool_, int64
 from .graph import Node
-from .index import Shape
+from .index import Index, Shape
+from .scalar import TRUE
 from .walk import walk
 
 
@@ -67,11 +69,16 @@ def built_since(leaves: Iterable[Node], roots: Iterable[Node]) -> list[Node]:
 
 def beneath_reshapes(node: Node) -> Node:
     """The node that has the same elements in the same order, and is no view."""
-    while node.kind == "view" and node.size == node.args[0].size and not views.is_padded(node):
-        if index.flatten(node.attr, node.args[0].shape) is not index.flatten(index.axes(node.shape), node.shape):
-            break
+    while node.kind == "view" and _is_reshape(node.attr, node.args[0].shape, node.shape):
         node = node.args[0]
     return node
+
+
+@functools.lru_cache(4096)
+def _is_reshape(at: Index, source: Shape, shape: Shape) -> bool:
+    if math.prod(source) != math.prod(shape) or (0 not in shape and index.within(at, source) is not TRUE):
+        return False
+    return index.flatten(at, source) is index.flatten(index.axes(shape), shape)
 
 
 def beneath_scatters(node: Node) -> Node:

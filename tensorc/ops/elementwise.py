@@ -19,6 +19,7 @@ from ..tensor.errstate import raising
 from ..tensor.numbers import number_node
 from ..tensor.promotion import NUMBERS, integer_range, promote, type_of
 from ..tensor.tensor import Tensor, view, wrap
+from . import eager
 from .conversion import asarray, astype, cast, is_scalar, require_room
 from .float_errors import check_map, check_number
 from .operands import broadcast, common_device, refuse_if, tensors
@@ -61,6 +62,9 @@ def _prepare(name: str, operands: tuple[Any, ...]) -> list[Any]:
 
 def apply(op: str, *operands: Any, name: str | None = None) -> Tensor:
     """One operation of the IR's table, with promotion and broadcasting. An error may give it another `name`."""
+    for x in operands:
+        if type(x) is Tensor and x._cell.loop and (found := eager.apply(op, operands, _operand_dtype)) is not None:
+            return found
     x, y, is_checked = operands[0], operands[-1], raising()
     if (
         type(x) is Tensor

@@ -20,6 +20,7 @@ from . import (
     conversion,
     creation,
     dispatch,
+    eager,
     elementwise,
     indexing,
     manipulation,
@@ -238,10 +239,15 @@ class Methods:
     __neg__, __pos__, __abs__, __invert__ = map(_unary_operator, ("negative", "positive", "abs", "bitwise_invert"))
 
     def __getitem__(self: Tensor, key: Any) -> Tensor:
+        cell = self._cell
+        if (cell.loop or eager.warm(cell, key)) and (found := eager.select(cell, key)) is not None:
+            return found
         return indexing.select(self, key)
 
     def __setitem__(self: Tensor, key: Any, value: Any) -> None:
-        assignment.assign(self, key, value)
+        cell = self._cell
+        if not ((cell.loop or eager.warm(cell, key)) and eager.assign(cell, key, value)):
+            assignment.assign(self, key, value)
 
     def __iter__(self: Tensor) -> Iterator[Tensor]:
         if len(self) > _FEW_ROWS and not context.tracing.get():
@@ -311,7 +317,8 @@ class Methods:
     def copy(self: Tensor, order: str = "C") -> Tensor:
         if conversion.is_column_major(order) and self.ndim > 1:
             return conversion.asarray(self, order=order, copy=True)
-        copy = Tensor(self.node, self.device, self._is_weak)
+        copy = eager.copy(self._cell) if self._cell.loop and not self._is_weak else None
+        copy = Tensor(self.node, self.device, self._is_weak) if copy is None else copy
         return as_array(copy) if self._cell.is_array or self._cell.base else copy
 
     __copy__ = copy

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
@@ -18,6 +19,7 @@ from ..tensor.errstate import raising
 from ..tensor.limits import MOST_FACTORS
 from ..tensor.promotion import shared_dtype
 from ..tensor.tensor import Tensor, wrap
+from . import eager
 from .conversion import cast, warn_if_complex
 from .elementwise import conj, multiply
 from .float_errors import check_accumulation
@@ -47,16 +49,22 @@ def matmul(x1: Any, x2: Any, /, *, dtype: Any = None) -> Tensor:
     [[7, 10], [15, 22]]
     """
     a, b = tensors("matmul", (x1, x2))
-    problem = f"matmul: {a.shape} @ {b.shape}"
-    if not a.ndim or not b.ndim:
-        raise ValueError(f"{problem}: a 0-d operand is no matrix; use * to scale")
-    inner = a.shape[-1], b.shape[-min(b.ndim, 2)]
-    if inner[0] != inner[1]:
-        raise ValueError(f"{problem}: the inner sizes {inner[0]} and {inner[1]} differ")
-    batch = broadcast(problem, [a.shape[:-2], b.shape[:-2]])
-    rows, columns = ["row"] * (a.ndim > 1), ["column"] * (b.ndim > 1)
-    labels = [[*_batch(a.ndim - 2), *rows, "inner"], [*_batch(b.ndim - 2), "inner", *columns]]
-    return _sum_of_products("matmul", [a, b], labels, [*_batch(len(batch)), *rows, *columns], dtype)
+    left, right = a.shape, b.shape
+    if not left or not right:
+        raise ValueError(f"matmul: {left} @ {right}: a 0-d operand is no matrix; use * to scale")
+    if left[-1] != (inner := right[-2:][0]):
+        raise ValueError(f"matmul: {left} @ {right}: the inner sizes {left[-1]} and {inner} differ")
+    if left[:-2] != right[:-2]:
+        broadcast(f"matmul: {left} @ {right}", [left[:-2], right[:-2]])
+    return _sum_of_products("matmul", [a, b], *_matmul_labels(len(left), len(right)), dtype)
+
+
+@functools.cache
+def _matmul_labels(left: int, right: int) -> tuple[Sequence[Labels], Labels]:
+    """Those of operands with so many axes, and of their product."""
+    rows, columns = ["row"] * (left > 1), ["column"] * (right > 1)
+    labels = [[*_batch(left - 2), *rows, "inner"], [*_batch(right - 2), "inner", *columns]]
+    return labels, [*_batch(max(left, right) - 2), *rows, *columns]
 
 
 def tensordot(x1: Any, x2: Any, /, axes: int | Sequence[Any] = 2) -> Tensor:
@@ -157,6 +165,8 @@ def _sum_of_products(
 ) -> Tensor:
     extents = _extents(name, operands, labels)
     natural = shared_dtype(operands)
+    if dtype is None and (at_once := eager.contract(operands, labels, output, extents, natural)) is not None:
+        return at_once
     result = as_dtype(dtype) if dtype is not None else natural.accumulator if natural is tfloat32 else natural
     working = natural if result is natural.accumulator else result
     warn_if_complex(natural, result)

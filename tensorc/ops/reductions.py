@@ -6,6 +6,7 @@ once, at the end.
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from ..ir.graph import Function, Node, Reduction
 from ..tensor.errstate import raising
 from ..tensor.promotion import integer_range, promote
 from ..tensor.tensor import Axes, Tensor, wrap
-from . import elementwise
+from . import eager, elementwise
 from .conversion import asarray, astype, cast, warn_if_complex
 from .elementwise import imag, isclose, maximum, real, sqrt
 from .float_errors import check_accumulation
@@ -63,7 +64,10 @@ def _reduce(
     where: Any = True,
 ) -> Tensor:
     warn_if_complex(x.dtype, dtype)
-    axes, node = _axes(name, x, axis), cast(x.node, dtype)
+    axes, is_plain = _axes(name, x, axis), where is True and initial is None and not keepdims
+    if x._cell.loop and is_plain and (found := eager.reduce(op, name, x._cell, axes, dtype, identity)) is not None:
+        return found
+    node = cast(x.node, dtype)
     if where is not True:
         node = graph.elementwise("where", _counted(name, x, where).node, node, graph.constant(identity, dtype))
     terms = node
@@ -261,18 +265,31 @@ def _choose(name: str, dtype: DType, position_dtype: DType) -> Function:
     )
 
 
+@functools.lru_cache(1024)
+def _searching(
+    name: str, axes: tuple[int, ...], dtype: DType, position_dtype: DType, worst: Any
+) -> tuple[Reduction, tuple[Node, ...]]:
+    """The reduction and its identities."""
+    identities = graph.constant(worst, dtype), graph.constant(integer_range(position_dtype)[1], position_dtype)
+    return Reduction(name, axes, _choose(name, dtype, position_dtype), commutative=True), identities
+
+
 def _search(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     axes = _axes(name, x, None if axis is None else operator.index(axis))
     if not axes:
         return wrap(graph.constant(0, int64), x.device)
-    values, worst = graph.cast(x.node, x.dtype.accumulator), _worst(name, x, axes)
+    worst = _worst(name, x, axes)
+    if x._cell.loop and not keepdims:
+        found = eager.search(x._cell, *_searching(name, axes, x.dtype.accumulator, int64, worst))
+        if found is not None:
+            return found
+    values = graph.cast(x.node, x.dtype.accumulator)
     sizes, at = tuple(x.shape[each] for each in axes), index.axes(x.shape)
     position_dtype = int32 if math.prod(sizes) < 2**31 else int64
     positions = graph.cast(graph.iota(index.flatten([at[each] for each in axes], sizes), x.shape), position_dtype)
-    identities = graph.constant(worst, values.dtype), graph.constant(integer_range(position_dtype)[1], position_dtype)
-    reduction = Reduction(name, axes, _choose(name, values.dtype, position_dtype), commutative=True)
-    _, found = graph.reduce(reduction, [values, positions], identities)
-    return _finish(graph.cast(found, int64), x, axes, keepdims)
+    reduction, identities = _searching(name, axes, values.dtype, position_dtype, worst)
+    _, position = graph.reduce(reduction, [values, positions], identities)
+    return _finish(graph.cast(position, int64), x, axes, keepdims)
 
 
 @takes_out

@@ -12,6 +12,7 @@ from ..ir.dtypes import as_dtype, bool_
 from ..tensor.checks import only_where
 from ..tensor.promotion import NUMBERS, can_cast, promote
 from ..tensor.tensor import Tensor, write
+from . import eager
 from .conversion import asarray
 from .operands import common_device, require_broadcastable, tensors
 
@@ -25,7 +26,8 @@ def store(name: str, result: Tensor, out: Tensor) -> Tensor:
     if result.shape != out.shape:
         raise ValueError(f"{name}: a result of shape {result.shape} does not fit in {out.shape}")
     common_device(name, (result, out))
-    write(out, result.node)
+    if not (out._cell.loop and eager.assign(out._cell, (), result)):
+        write(out, result.node)
     return out
 
 

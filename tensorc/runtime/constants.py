@@ -16,7 +16,7 @@ from ..ir.graph import Node
 Use = tuple[Node, int]
 """A node, and the place of a constant among its arguments."""
 
-_PLAIN_EXPONENTS = (0, 1, 2, 3, 4, -1, 0.5)
+PLAIN_EXPONENTS = (0, 1, 2, 3, 4, -1, 0.5)
 """A power has its own formula for these, so they always stay constants: its bits must not depend on what ran before."""
 _MANY_ROUNDS = 16
 _FEW_USES = 4
@@ -54,7 +54,7 @@ class History:
         ]
         if not groups:
             return outputs, set()
-        pinned = _pinned(nodes)
+        pinned = pinned_uses(nodes)
         changed = {use: state for use, state in zip(uses, states) if isinstance(state, int) and use not in pinned}
         seen: dict[Node, set[int | None]] = {}
         for node, place in uses:
@@ -86,13 +86,13 @@ def _first_states(nodes: Sequence[Node], uses: Sequence[Use]) -> list[bytes | in
     return [0 if constant in changed else constant.attr for constant in constants]
 
 
-def _pinned(nodes: Sequence[Node]) -> set[Use]:
+def pinned_uses(nodes: Sequence[Node]) -> set[Use]:
     """The uses whose value decides what code is written."""
     pinned = {(node, len(node.args) - 1) for node in nodes if node.op == "philox"}
     for node, place in [(node, 1) for node in nodes if node.op == "pow"]:
         while node.args[place].kind == "view":
             node, place = node.args[place], 0
-        if node.args[place].kind == "constant" and node.args[place].value in _PLAIN_EXPONENTS:
+        if node.args[place].kind == "constant" and node.args[place].value in PLAIN_EXPONENTS:
             pinned.add((node, place))
     return pinned
 

@@ -33,6 +33,8 @@ class Buffer:
         "device",
         "faults",
         "handle",
+        "history",
+        "loop",
         "memory",
         "nbytes",
         "release",
@@ -56,6 +58,8 @@ class Buffer:
         self.borrowed = borrowed
         self.twin: Buffer | None = None  # a copy on another device, which "auto" has made
         self.faults: tuple[Buffer, ...] = ()  # flags that the kernels behind it set on an index out of range
+        self.history = 0  # about how many lazy operations, one after another, have led to it
+        self.loop: Any = None  # the hot loop that it is a part of
         self._is_clear = False  # it is such a flag, and has been read as 0
 
     def __del__(self) -> None:
@@ -96,6 +100,8 @@ class Device(ABC):
     target: Target
     is_accelerator = False
     """It is hardware of its own, and so worth the attention of "auto": not the CPU, under whatever driver."""
+    runs_eagerly = False
+    """It has kernels that take any shape and strides, and so can run a Python loop's operations one by one."""
     memory_bytes = 1 << 33
     """A read stores no more than a share of this, beyond what it was asked for."""
     dlpack_device: tuple[int, int] = (12, 0)

@@ -25,6 +25,8 @@ Prepared = tuple[Runner, list[Node]]
 """A runner, and the nodes that it takes values for: inputs, scalars, and the constants that are its arguments."""
 Watcher = Callable[[Runner, Graph, list[Node], Device], Runner]
 _watchers: list[Watcher] = []
+_RUN = 4
+"""What it costs to find a plan and run it, in operations."""
 
 
 @contextlib.contextmanager
@@ -42,7 +44,13 @@ def watching(watcher: Watcher) -> Iterator[None]:
 def execute(outputs: Sequence[Node], device: Device, donated: Collection[Node] = ()) -> list[Buffer]:
     """Launch the kernels that compute `outputs`, whose inputs all hold buffers."""
     run, leaves = prepare(outputs, device, donated)
-    return run(list(map(leaf_value, leaves)))
+    results, history = run(list(map(leaf_value, leaves))), 0
+    for leaf in leaves:
+        if leaf.kind == "input" and leaf.attr.history > history:
+            history = leaf.attr.history
+    for node, result in zip(outputs, results):
+        result.history = history + node.depth + _RUN
+    return results
 
 
 def prepare(outputs: Sequence[Node], device: Device, donated: Collection[Node] = ()) -> Prepared:

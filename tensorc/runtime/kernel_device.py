@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from .. import settings
 from ..ir.graph import Graph, Node
 from ..ir.launch import Launch
+from ..lowering.strided import Operation
 from ..planning.plan import make_plan
 from .device import Buffer, Device, Runner
 from .runner import PlanRunner
@@ -31,6 +32,10 @@ class KernelDevice(Device):
     @abstractmethod
     def load(self, launches: Sequence[Launch]) -> list[Launcher]:
         """Compile what the caches lack, side by side, and bind each kernel to its sizes."""
+
+    def load_strided(self, operation: Operation, rank: int) -> Launcher:
+        """For a device that `runs_eagerly`: the kernel that `lowering.strided` writes."""
+        raise NotImplementedError
 
     def record(self, work: Callable[[], None], counter: Buffer | None) -> Callable[[int], None]:
         """With the "graphs" feature: note what `work` launches, without running it.

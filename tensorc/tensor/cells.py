@@ -19,7 +19,9 @@ from ..ir.index import Shape
 from ..ir.locks import lasting_lock
 from ..runtime.device import Buffer, Device
 from ..runtime.donation import duplicate, sole_hold
+from ..runtime.eager import kernels
 from . import context, windows
+from .hot_loops import Heat, HotLoop, may_run_eagerly
 from .sharing import SharedMemory
 from .windows import Window
 
@@ -87,6 +89,10 @@ class Cell:
     """The tensor that it was made for. Once views hold it too, only this tells whether the program wants all of it."""
     described: object = None
     """Keeps alive what `__cuda_array_interface__` last gave the address of."""
+    loop: HotLoop | None = None
+    """The hot loop that it is a part of."""
+    heat: Heat | None = None
+    """How it has been indexed, until then."""
     _views: LiveCells | None = None
 
     def __init__(self, node: Node, device: Device) -> None:
@@ -135,6 +141,8 @@ class Cell:
         if self.node is not None:
             return self.node
         base = self.base or self
+        if base.loop is not None and (part := self._copied_part(base)) is not None:
+            return part
         if (shared := base.still_shared()) is not None:
             return shared.snapshot(self.layout)
         with in_place:
@@ -143,6 +151,20 @@ class Cell:
             raise TensorcError("this tensor's elements were lost when an error stopped a write to its memory")
         if self.window is not None:
             node = self.window.read(node)
+            self._cache(node)
+        return node
+
+    def _copied_part(self, base: Cell) -> Node | None:
+        """A hot loop's view enters a graph as a copy, so that no plan depends on its place, and none holds its base."""
+        window, whole = self.window, base.buffer
+        if window is None or whole is None or window.shifts or window.dtype is not base.dtype:
+            return None
+        if window.size >= math.prod(base.shape) or not may_run_eagerly():
+            return None
+        part = kernels.copy(self.device, self.dtype).map(self.shape, [(whole, window.offset, window.strides)])
+        part.faults, part.loop = whole.faults, base.loop
+        node = graph.input_(part, self.shape, self.dtype)
+        if base.shared is None:
             self._cache(node)
         return node
 
@@ -157,13 +179,18 @@ class Cell:
     def view(self, window: Window, derive: Callable[[Node], Node]) -> Cell:
         """The cell for a window on the same elements, whose node `derive` makes from this one's."""
         base = self.base or self
-        is_shared = base.node is None and base.still_shared() is not None
-        view = Cell(graph.constant(0, window.dtype, window.shape) if is_shared else derive(self.current()), self.device)
+        if (base.loop and may_run_eagerly()) or (base.node is None and base.still_shared() is not None):
+            return base.bare_view(window)
+        view = Cell(derive(self.current()), self.device)
         view.base, view.window = base, window
-        if is_shared:
-            view.node = None
-        else:
-            base._notify(view)
+        base._notify(view)
+        return view
+
+    def bare_view(self, window: Window) -> Cell:
+        """The same for a cell that is no view. Its node is made when it is needed."""
+        view = Cell.__new__(Cell)
+        view.node, view.device, view.shape, view.dtype = None, self.device, window.shape, window.dtype
+        view.serial, view.base, view.window, view.loop = graph.next_serial(), self, window, self.loop
         return view
 
     def _cache(self, node: Node) -> None:
@@ -178,8 +205,10 @@ class Cell:
         self._views.add(view)
 
     def drop_views(self) -> None:
-        for view in self._views.take() if self._views else ():
-            view.node = None
+        if (views := self._views) is not None:
+            self._views = None
+            for view in views.take():
+                view.node = None
 
     def require_writable(self) -> None:
         if self.window is not None and not self.window.writeable:
@@ -244,6 +273,7 @@ class Cell:
         base = self.base or self
         if base.shared is not None and base.node is None:
             return
+        self.loop = buffer.loop = self.loop or buffer.loop
         if base.buffer is None and self.layout.covers(base.shape, base.dtype):
             base.node = graph.input_(buffer, base.shape, base.dtype)
             base._drop_lazy_views()

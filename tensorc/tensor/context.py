@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import traceback
 import weakref
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
+from types import FrameType
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -48,6 +50,11 @@ def user_line() -> Origin:
     while frame.f_code.co_filename.startswith(_OURS) and frame.f_back is not None:
         frame = frame.f_back
     return Origin(frame.f_code.co_filename, frame.f_lineno)
+
+
+def user_frames() -> list[FrameType]:
+    """All such frames, from the innermost."""
+    return [x for x, _ in traceback.walk_stack(sys._getframe()) if not x.f_code.co_filename.startswith(_OURS)]
 
 
 def placeholder(shape: Shape, dtype: DType, kind: str = "input") -> Node:

@@ -16,9 +16,11 @@ from ..planning import segments
 from ..runtime import execute, interrupts
 from ..runtime.device import Buffer, Device
 from ..runtime.donation import Transfer
+from ..runtime.eager.interpreter import Interpreter
 from ..runtime.kernel_device import KernelDevice
-from . import context, retention
+from . import advice, context, hot_loops, retention
 from .cells import Cell, in_place
+from .hot_loops import HotLoop
 
 MAX_DEPTH = 4096
 """Outside a trace, a longer chain of operations is computed without being asked for."""
@@ -27,22 +29,23 @@ _computed: dict[Device, weakref.WeakKeyDictionary[Node, Node]] = collections.def
 """The buffers of computed nodes, for as long as other tensors, such as a loop's other states, still lead to those."""
 
 
-def compute(cells: Iterable[Cell]) -> list[Buffer]:
-    """The buffer of each cell. One plan on each device computes those that are lazy."""
+def compute(cells: Iterable[Cell], loop: HotLoop | None = None) -> list[Buffer]:
+    """The buffer of each cell. One plan on each device computes those that are lazy, unless a hot `loop` asks."""
     cells = list(cells)
     if len(cells) == 1:
-        return [buffer] if (buffer := cells[0].buffer) else _compute_group(cells, cells[0].device)
+        return [buffer] if (buffer := cells[0].buffer) else _compute_group(cells, cells[0].device, loop)
     found: dict[Cell, Any] = {cell: cell.buffer for cell in cells}
     pending: dict[Device, list[Cell]] = {}
     for cell, buffer in found.items():
         if buffer is None:
             pending.setdefault(cell.device, []).append(cell)
     for device, group in pending.items():
-        found.update(zip(group, _compute_group(group, device)))
+        found.update(zip(group, _compute_group(group, device, loop)))
     return [found[cell] for cell in cells]
 
 
-def _compute_group(wanted: list[Cell], device: Device) -> list[Buffer]:
+def _compute_group(wanted: list[Cell], device: Device, loop: HotLoop | None) -> list[Buffer]:
+    hot_loops.progress.runs += 1
     nodes = {cell: cell.current() for cell in wanted}
     context.require_values(nodes.values())
     survey = None if context.tracing.get() else retention.Retention(nodes, device)
@@ -50,17 +53,33 @@ def _compute_group(wanted: list[Cell], device: Device) -> list[Buffer]:
         nodes |= {cell: cell.current() for cell in survey.kept}
         if donors := _donors(list(nodes.values()), device):
             nodes |= {cell: cell.current() for cell in survey.small_readers(donors)}
-            if (buffers := _compute_in_place(nodes, donors, device)) is not None:
+            if (buffers := _compute_in_place(nodes, donors, device, loop)) is not None:
                 _finish(survey, {})
                 return buffers[: len(wanted)]
     outputs = list(dict.fromkeys(nodes.values()))
-    results = dict(zip(outputs, execute.execute(outputs, device)))
+    results = dict(zip(outputs, _execute(outputs, device, loop)))
     for cell, node in nodes.items():
         if cell.node is node or cell.node is None:
             cell.store(results[node])
     if survey:
         _finish(survey, results)
     return [results[nodes[cell]] for cell in wanted]
+
+
+def _interpreter(outputs: list[Node], device: Device, donors: list[Node], loop: HotLoop | None) -> Interpreter | None:
+    """A graph that reads what a hot loop has computed is interpreted, for as long as that costs less than a plan."""
+    if hot_loops.any_live() and isinstance(device, KernelDevice) and hot_loops.may_run_eagerly():
+        nodes = walk(outputs)
+        if (loop := loop or hot_loops.loop_of(nodes)) and loop.interprets(nodes):
+            return Interpreter(device, nodes, outputs, donors, loop)
+    return None
+
+
+def _execute(outputs: list[Node], device: Device, loop: HotLoop | None) -> list[Buffer]:
+    interpreter = _interpreter(outputs, device, [], loop)
+    buffers = execute.execute(outputs, device) if interpreter is None else interpreter(())
+    advice.note_read(outputs, buffers)
+    return buffers
 
 
 def _finish(survey: retention.Retention, results: Mapping[Node, Buffer]) -> None:
@@ -81,18 +100,22 @@ def _donors(outputs: Sequence[Node], device: Device) -> list[Node]:
     return [] if any(x.kind == "loop" or x.size > largest for x in walk(outputs)) else donors
 
 
-def _compute_in_place(nodes: dict[Cell, Node], donors: list[Node], device: Device) -> list[Buffer] | None:
+def _compute_in_place(
+    nodes: dict[Cell, Node], donors: list[Node], device: Device, loop: HotLoop | None
+) -> list[Buffer] | None:
     """Compute over the memory of those donors that nothing else holds. With none, it leaves `nodes` to be computed."""
     with in_place:
         if any(cell.node not in (node, None) for cell, node in nodes.items()):  # another thread was first
             return None
+        loop = loop or hot_loops.loop_of(donors)
         _take_over(nodes, donors)
         if not donors:
             return None
         outputs = list(dict.fromkeys(nodes.values()))
         try:
             _set_nodes(dict.fromkeys(nodes))
-            run, leaves = execute.prepare(outputs, device, donors)
+            interpreter = _interpreter(outputs, device, donors, loop)
+            run, leaves = execute.prepare(outputs, device, donors) if interpreter is None else (interpreter, [])
         except BaseException:
             _set_nodes(nodes)
             raise
@@ -156,7 +179,7 @@ def limit_depth(cell: Cell) -> None:
     if node.depth > MAX_DEPTH // 2:
         context.require_values([node])
         if older := list(segments.cut(walk([node]), [node])[-1].stand_ins.values()):
-            found = {x: graph.input_(y, x.shape, x.dtype) for x, y in zip(older, execute.execute(older, cell.device))}
+            found = {x: graph.input_(y, x.shape, x.dtype) for x, y in zip(older, _execute(older, cell.device, None))}
             computed.update(found)
             node = segments.rebuilt([node], found.get)[node]
     cell.node = node

@@ -58,6 +58,7 @@ def _promote_pair(a: DType, b: DType) -> DType:
     return bfloat16 if result is float16 and bfloat16 in (a, b) else result
 
 
+@functools.lru_cache(4096)
 def promote(*types: DType | type) -> DType:
     """The dtype that operands of these types meet in. A weak scalar counts only if it is of a higher kind."""
     strong = sorted((x for x in types if isinstance(x, DType)), key=lambda dtype: -_RANK[dtype.kind])

@@ -132,17 +132,17 @@ class Tensor(Methods):
             if isinstance(key, tuple) and len(key) != self.ndim:
                 raise ValueError(f"item: the position {key} does not match the shape {self.shape}")
             return (self[key] if isinstance(key, tuple) else self.flat[key]).item()
-        if self.size != 1:
+        if self._cell.shape and self.size != 1:
             raise ValueError(f"item needs a tensor with one element, and this one has shape {self.shape}")
-        return self._read(own=False).item()
+        return self._read(own=True).item()
 
     def _number(self) -> Any:
-        if self.size != 1:
+        if self._cell.shape and self.size != 1:
             raise TypeError(f"a tensor of shape {self.shape} cannot become one Python number")
         return self.item()
 
     def __bool__(self) -> bool:
-        if self.size != 1:
+        if self._cell.shape and self.size != 1:
             raise ValueError(f"the truth value of a tensor of shape {self.shape} is ambiguous; use tc.any or tc.all")
         return bool(self.item())
 

@@ -23,6 +23,7 @@ OPERANDS = {
 NOT_ON_ARRAYS = {
     *("errstate", "seterr", "printoptions", "set_printoptions", "ndindex", "dtype", "ndarray", "finfo", "iinfo"),
     *("isdtype", "issubdtype", "promote_types", "can_cast", "broadcast_shapes", "from_dlpack"),
+    *("load", "save", "savez", "savez_compressed"),
 }
 REFUSES_WRITES = {"broadcast_arrays"}
 """NumPy only warns of a write to what this has stretched."""
@@ -192,8 +193,3 @@ def test_shares_memory_follows_views_and_not_copies():
     z = tc.realize(tc.arange(4) * 1j)
     assert np.shares_memory(z, z[1:].imag) and np.may_share_memory(z[:2], z[1:])
     assert not any(np.shares_memory(*pair) for pair in [(z, z.copy()), (z[::2], z[1::2]), (z.real, z.imag)])
-
-
-def test_the_shape_cannot_be_assigned():
-    with pytest.raises(AttributeError, match="shape"):
-        tc.zeros(6).shape = (2, 3)

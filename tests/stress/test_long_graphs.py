@@ -60,7 +60,7 @@ def test_a_loop_of_assignments_at_python_ints(device):
         x[key] = expected[key] = np.arange(length)
     with pytest.raises(IndexError):
         x[40] = 1
-    assert "scatter" in tc.source(x)
+    assert device == "cpu" or "scatter" in tc.source(x)  # a CPU has run the loop eagerly
     np.testing.assert_array_equal(x.numpy(), expected)
 
 

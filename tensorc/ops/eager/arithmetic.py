@@ -1,0 +1,166 @@
+"""Maps, reductions and products."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...ir import graph
+from ...ir.dtypes import DType, as_dtype, bool_, int64
+from ...ir.graph import Function, Node, Reduction
+from ...ir.index import Shape
+from ...ir.views import Labels
+from ...lowering.strided import Form, Operation
+from ...runtime.constants import PLAIN_EXPONENTS
+from ...runtime.device import Buffer, Device
+from ...runtime.eager import kernels, operations
+from ...runtime.eager.kernels import POSITIONS, Strided, StridedKernel, dense_strides
+from ...runtime.eager.operations import arguments
+from ...tensor import eager
+from ...tensor.advice import SMALL
+from ...tensor.cells import Cell
+from ...tensor.hot_loops import HotLoop, may_run_eagerly
+from ...tensor.numbers import convert, number_node
+from ...tensor.promotion import type_of
+from ...tensor.tensor import Tensor
+from ..conversion import cast
+from ..operands import broadcast
+
+NUMBERS = frozenset((bool, int, float, complex, np.int32, np.int64, np.float32, np.float64))
+
+
+def number(device: Device, dtype: DType, value: Any) -> Strided:
+    is_told_apart = type(value) is int or (type(value) is float and value)  # equality hides the sign of a zero
+    return _uploaded(device, dtype, value, is_told_apart or repr(value)), 0, ()
+
+
+@functools.lru_cache(1024, typed=True)
+def _uploaded(device: Device, dtype: DType, value: Any, _: Hashable) -> Buffer:
+    return device.upload(np.array(convert(dtype, value), dtype.dtype))
+
+
+def admits(loop: HotLoop, kernel: StridedKernel, shape: Shape) -> bool:
+    """Whether to launch a kernel over this shape, and not leave it to a plan."""
+    if (work := math.prod(shape)) > SMALL:
+        return loop.admits(work, (kernel, shape))
+    loop.count()
+    return True
+
+
+def copy(cell: Cell) -> Tensor | None:
+    kernel, loop = kernels.copy(cell.device, cell.dtype), cell.loop
+    if loop is None or not may_run_eagerly() or not admits(loop, kernel, cell.shape):
+        return None
+    return eager.result(kernel.map(cell.shape, [eager.located(cell, loop)]), cell.shape, cell.dtype, loop)
+
+
+def apply(op: str, operands: Sequence[Any], operand_dtype: Callable[..., DType]) -> Tensor | None:
+    """A map of tensors and numbers, in the dtype that `operand_dtype` gives for their types."""
+    loop = device = None
+    types: list[str | type] = []
+    shape: Shape = ()
+    for x in operands:
+        if type(x) is Tensor:
+            cell = x._cell
+            if x._is_weak or cell.device is not (device := device or cell.device):
+                return None
+            if cell.shape != shape and cell.shape:
+                shape = broadcast(op, (shape, cell.shape)) if shape else cell.shape
+            loop = loop or cell.loop
+            types.append(cell.dtype.name)
+        elif type(x) in NUMBERS:
+            types.append(type(x))
+        else:
+            return None
+    if loop is None or device is None or not may_run_eagerly():
+        return None
+    is_plain_power = op == "pow" and type(x) is not Tensor and x in PLAIN_EXPONENTS
+    kernel, dtypes = _map(device, op, operand_dtype, x if is_plain_power else None, *types)
+    if not admits(loop, kernel, shape):
+        return None
+    arrays = [
+        eager.located(x._cell, loop) if type(x) is Tensor else number(device, dtype, x)
+        for x, dtype in zip(operands, dtypes)
+    ]
+    return eager.result(kernel.map(shape, arrays), shape, kernel.dtype, loop)
+
+
+@functools.cache
+def _map(
+    device: Device, op: str, operand_dtype: Callable[..., DType], exponent: Any, *given: Any
+) -> tuple[StridedKernel, list[DType]]:
+    """From the names of the tensors' dtypes and the numbers' types. It also gives the dtype of each operand."""
+    types = [as_dtype(x) if type(x) is str else type_of(x(1)) for x in given]
+    wanted = [bool_] * (op == "where")
+    wanted += [operand_dtype(op, *types[len(wanted) :])] * (len(types) - len(wanted))
+    dtypes = [as_dtype(x) if type(x) is str else dtype for x, dtype in zip(given, wanted)]
+    nodes = list(map(cast, parameters := arguments(*dtypes), wanted))
+    if exponent is not None:
+        nodes[1] = number_node(exponent, wanted[1])
+    function = Function(parameters, (graph.elementwise(op, *nodes),))
+    return kernels.kernel(device, Operation(op, Form.MAP, function)), dtypes
+
+
+def reduce(op: str, name: str, cell: Cell, axes: tuple[int, ...], dtype: DType, identity: Any) -> Tensor | None:
+    """See `graph.reduce_with`."""
+    if cell.loop is None or not axes or dtype is not dtype.accumulator or not may_run_eagerly():
+        return None
+    return _folded(_reduction(cell.device, op, name, cell.dtype, dtype, len(axes), identity), cell, cell.loop, axes)
+
+
+@functools.cache
+def _reduction(device: Any, op: str, name: str, own: DType, dtype: DType, count: int, identity: Any) -> StridedKernel:
+    element, blank = arguments(own), graph.argument(0, dtype, (1,) * count)
+    node = graph.reduce_with(op, name, blank, tuple(range(count)), identity).args[0]
+    terms = Function(element, (cast(element[0], dtype),))
+    return kernels.kernel(device, operations.reduction(node.attr, terms, node.args[1:]))
+
+
+def search(cell: Cell, reduction: Reduction, identities: tuple[Node, ...]) -> Tensor | None:
+    """The last result of a reduction of the elements and their positions, which are int64."""
+    if cell.loop is None or cell.dtype is not identities[0].dtype or not may_run_eagerly():
+        return None
+    operation = operations.reduction(reduction, operations.unchanged(cell.dtype, int64), identities)
+    kernel = kernels.kernel(cell.device, operation._replace(positions=frozenset([1])))
+    sizes = tuple([size if axis in reduction.axes else 1 for axis, size in enumerate(cell.shape)])
+    return _folded(kernel, cell, cell.loop, reduction.axes, (POSITIONS, 0, dense_strides(sizes)))
+
+
+def _folded(kernel: StridedKernel, cell: Cell, loop: HotLoop, axes: tuple[int, ...], *others: Strided) -> Tensor | None:
+    if not admits(loop, kernel, cell.shape):
+        return None
+    buffer = kernel.reduce(cell.shape, axes, [eager.located(cell, loop), *others])[-1]
+    shape = tuple([size for axis, size in enumerate(cell.shape) if axis not in axes])
+    return eager.result(buffer, shape, kernel.dtype, loop)
+
+
+def contract(
+    operands: Sequence[Tensor], labels: Sequence[Labels], output: Labels, extents: dict[Hashable, int], dtype: DType
+) -> Tensor | None:
+    """A sum of products of two operands with labelled axes."""
+    a, b = operands[0]._cell, operands[-1]._cell
+    if (loop := a.loop or b.loop) is None or len(operands) != 2 or not may_run_eagerly():
+        return None
+    order = [*output, *[label for label in extents if label not in output]]
+    if not (folded := len(order) - len(output)) or dtype is not dtype.accumulator or dtype is bool_:
+        return None
+    kernel, shape = _dot(a.device, a.dtype, b.dtype, dtype, folded), tuple([extents[label] for label in order])
+    if not admits(loop, kernel, shape):
+        return None
+    arrays = []
+    for cell, own in zip((a, b), labels):
+        (buffer, offset, strides), steps = eager.located(cell, loop), dict.fromkeys(order, 0)
+        for label, stride in zip(own, strides):
+            steps[label] += stride
+        arrays.append((buffer, offset, tuple(steps.values())))
+    (buffer,) = kernel.reduce(shape, range(len(output), len(order)), arrays)
+    return eager.result(buffer, shape[: len(output)], dtype, loop)
+
+
+@functools.cache
+def _dot(device: Any, *details: Any) -> StridedKernel:
+    return kernels.kernel(device, operations.dot(*details))

@@ -1,0 +1,1 @@
+"""Running operations one by one, with no plan: by kernels that take any shape, offset and strides."""
