@@ -293,18 +293,15 @@ next_serial = itertools.count().__next__
 
 
 def make(kind: str, args: tuple[Node, ...], attr: Any, shape: Shape, dtype: DType) -> Node:
-    key = (kind, args, attr, shape, dtype.name)
-    found = _interned.get(key)
-    if found is not None:
-        return found
     node = Node()
-    node.kind, node.args, node.attr, node.shape, node.dtype = kind, args, attr, shape, dtype
+    node.kind, node.args, node.attr = kind, args, attr
+    node.shape, node.dtype = shape, dtype
     depth = 0
     for arg in args:
         if arg.depth >= depth:
             depth = arg.depth + 1
     node.depth, node.serial, node.origin = depth, next_serial(), None
-    return _interned.add(key, node)
+    return _interned.add((kind, args, attr, shape, dtype.name), node)
 
 
 def rebuild(node: Node, args: tuple[Node, ...]) -> Node:

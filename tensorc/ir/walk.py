@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import weakref
+from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, Protocol, Self, TypeVar
-
-from .locks import lasting_lock
 
 
 class _HasArgs(Hashable, Protocol):
@@ -30,26 +29,20 @@ class Interned(Generic[T]):
     """
 
     def __init__(self) -> None:
-        self._table: dict[Hashable, _Entry[T]] = {}
-        self._lock = lasting_lock()
+        table: dict[Hashable, _Entry[T]] = {}
+        self._table, self._forget = table, lambda entry, remove=_remove_dead_weakref: remove(table, entry.key)
 
     def get(self, key: Hashable) -> T | None:
         entry = self._table.get(key)
         return None if entry is None else entry()
 
     def add(self, key: Hashable, fresh: T) -> T:
+        """The object that has the key from now on: `fresh`, unless there is one. Each step is atomic."""
         entry = _Entry(fresh, self._forget)
         entry.key = key
-        with self._lock:
-            first = self._table.setdefault(key, entry)()
-            if first is None:  # it has died, and not been forgotten yet
-                self._table[key] = entry
-        return fresh if first is None else first
-
-    def _forget(self, entry: _Entry[T]) -> None:
-        with self._lock:
-            if self._table.get(entry.key) is entry:
-                del self._table[entry.key]
+        while (first := self._table.setdefault(key, entry)()) is None:  # it has died, and not been forgotten yet
+            _remove_dead_weakref(self._table, key)
+        return first
 
 
 def post_order(roots: Iterable[K], children: Callable[[K], Iterable[K]]) -> list[K]:

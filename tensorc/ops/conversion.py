@@ -100,6 +100,8 @@ def asarray(
     Tensor([[1., 2.],
             [3., 4.]], dtype=float32, device='reference')
     """
+    if type(obj) is Tensor and dtype is None and order is None and device is None and copy is None:
+        return obj
     if order is not None and (is_column_major(order) or order == "C"):
         return _laid_out(asarray(obj, dtype, device=device, copy=copy), order, copy)
     wanted = None if dtype is None else as_dtype(dtype)

@@ -12,13 +12,13 @@ import numpy as np
 from .. import settings
 from ..ir import graph, views
 from ..ir.dtypes import DType, as_dtype, bool_, float16, float32, float64, int8, uint64
-from ..ir.graph import Node
+from ..ir.graph import Apply, Node
 from ..ir.ops import OPS
 from ..tensor import intervals
 from ..tensor.errstate import raising
 from ..tensor.numbers import number_node
 from ..tensor.promotion import NUMBERS, integer_range, promote, type_of
-from ..tensor.tensor import Tensor, view, wrap
+from ..tensor.tensor import Tensor, view, wrap, wrap_map
 from . import eager
 from .conversion import asarray, astype, cast, is_scalar, require_room
 from .float_errors import check_map, check_number
@@ -47,9 +47,12 @@ def _operand_dtype(op: str, *types: DType | type) -> DType:
 
 
 @functools.cache
-def _keeps_dtype(op: str, name: str) -> bool:
+def _unpromoted(op: str, name: str, math: str) -> tuple[Apply, DType] | None:
+    """The attr and the dtype of a map, if it takes operands of this dtype as they are."""
     dtype = as_dtype(name)
-    return dtype.kind in OPS[op].kinds and _operand_dtype(op, dtype) is dtype
+    if dtype.kind not in OPS[op].kinds or _operand_dtype(op, dtype) is not dtype:
+        return None
+    return Apply(op, math == "fast"), OPS[op].result_dtype(dtype)
 
 
 def _prepare(name: str, operands: tuple[Any, ...]) -> list[Any]:
@@ -62,24 +65,22 @@ def _prepare(name: str, operands: tuple[Any, ...]) -> list[Any]:
 
 def apply(op: str, *operands: Any, name: str | None = None) -> Tensor:
     """One operation of the IR's table, with promotion and broadcasting. An error may give it another `name`."""
+    x, y, is_checked = operands[0], operands[-1], raising()
+    if type(x) is Tensor and not (x._is_weak or is_checked or (cell := x._cell).loop) and len(operands) <= 2:
+        # The commonest cases need no promotion.
+        own = cell.node or cell.current()
+        args: tuple[Node, ...] = ()
+        if type(y) is Tensor:
+            other = y._cell
+            if other.dtype is own.dtype and other.shape == own.shape and y.device is x.device and not other.loop:
+                args = (own,) if len(operands) == 1 else (own, other.node or other.current())
+        elif (type(y) is float or type(y) is int) and own.dtype.kind == "f":
+            args = own, number_node(y, own.dtype)
+        if args and (plain := _unpromoted(op, own.dtype.name, settings.current().math)):
+            return wrap_map(graph.make("map", args, plain[0], own.shape, plain[1]), x.device)
     for x in operands:
         if type(x) is Tensor and x._cell.loop and (found := eager.apply(op, operands, _operand_dtype)) is not None:
             return found
-    x, y, is_checked = operands[0], operands[-1], raising()
-    if (
-        type(x) is Tensor
-        and len(operands) <= 2
-        and not (x._is_weak or is_checked)
-        and _keeps_dtype(op, x._cell.dtype.name)
-    ):
-        # The commonest cases need no promotion.
-        own, fast = x.node, settings.current().math == "fast"
-        if len(operands) == 1:
-            return wrap(graph.elementwise(op, own, fast=fast), x.device)
-        if type(y) is Tensor and y.device is x.device and y._cell.dtype is own.dtype and y._cell.shape == own.shape:
-            return wrap(graph.elementwise(op, own, y.node, fast=fast), x.device)
-        if (type(y) is float or type(y) is int) and own.dtype.kind == "f":
-            return wrap(graph.elementwise(op, own, number_node(y, own.dtype), fast=fast), x.device)
     device = common_device(op, operands)
     values = _prepare(op, operands)
     nodes: list[Node] = []
@@ -114,11 +115,16 @@ def _named(function: Callable[..., Tensor], name: str, doc: str) -> Ufunc:
 
 
 def _unary(op: str, doc: str) -> Ufunc:
-    return _named(lambda x, /: apply(op, x), op, doc)
+    return _applying(op, _named(lambda x, /: apply(op, x), op, doc))
 
 
 def _binary(op: str, doc: str) -> Ufunc:
-    return _named(lambda x1, x2, /: apply(op, x1, x2), op, doc)
+    return _applying(op, _named(lambda x1, x2, /: apply(op, x1, x2), op, doc))
+
+
+def _applying(op: str, ufunc: Ufunc) -> Ufunc:
+    ufunc.function = functools.partial(apply, op)  # which saves each operation a frame
+    return ufunc
 
 
 def _unchanged(x: Tensor) -> Tensor:
@@ -207,6 +213,10 @@ isfinite = _for_kinds("isfinite", "fc", lambda x: _filled(x, True, bool_), "Whet
 
 def _compare(op: str, decide: Callable[[Any, Any], bool], x1: Any, x2: Any) -> Tensor:
     """Integers are compared exactly, even where no integer dtype holds both sides."""
+    if type(x1) is Tensor and type(x2) is Tensor and x1._cell.dtype is x2._cell.dtype and x1._is_weak == x2._is_weak:
+        return apply(op, x1, x2)
+    if type(x1) is Tensor and type(x2) is int and 0 <= x2 < 128:  # which every dtype holds
+        return apply(op, x1, x2)
     x1, x2 = _prepare(op, (x1, x2))
     for x, other, ordered in ((x1, x2, decide), (x2, x1, lambda a, b: decide(b, a))):
         if type(x) is not Tensor or x.dtype.kind not in "iu":

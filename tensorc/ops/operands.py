@@ -99,6 +99,8 @@ def as_axes(name: str, axes: Axes, ndim: int) -> tuple[int, ...]:
     """Distinct axes in the order given. None means all."""
     if axes is None:
         return tuple(range(ndim))
+    if type(axes) is int:
+        return (as_axis(name, axes, ndim),)
     found = tuple([as_axis(name, axis, ndim) for axis in integers(axes)])
     if len(set(found)) < len(found):
         raise ValueError(f"{name}: an axis is repeated in {axes}")

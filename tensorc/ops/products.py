@@ -200,9 +200,10 @@ def _extents(name: str, operands: Sequence[Tensor], labels: Sequence[Labels]) ->
     """The size that each label stands for. Between operands, a size of 1 gives way."""
     extents: Extents = {}
     for x, own in zip(operands, labels):
-        for label, size in zip(own, x.shape):
+        shape = x.shape
+        for label, size in zip(own, shape):
             known = extents.get(label, 1)
-            if size != x.shape[own.index(label)] or (known != size and 1 not in (known, size)):
+            if size != shape[own.index(label)] or (known != size and 1 not in (known, size)):
                 shapes = " and ".join(str(each.shape) for each in operands)
                 axis = repr(label) if isinstance(label, str) else "a broadcast axis"
                 raise ValueError(f"{name}: the shapes {shapes} give {axis} both the sizes {known} and {size}")

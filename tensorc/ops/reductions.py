@@ -64,9 +64,11 @@ def _reduce(
     where: Any = True,
 ) -> Tensor:
     warn_if_complex(x.dtype, dtype)
-    axes, is_plain = _axes(name, x, axis), where is True and initial is None and not keepdims
-    if x._cell.loop and is_plain and (found := eager.reduce(op, name, x._cell, axes, dtype, identity)) is not None:
-        return found
+    axes = _axes(name, x, axis)
+    if x._cell.loop and where is True and initial is None:
+        found = eager.reduce(op, name, x._cell, axes, keepdims, dtype, identity)
+        if found is not None:
+            return found
     node = cast(x.node, dtype)
     if where is not True:
         node = graph.elementwise("where", _counted(name, x, where).node, node, graph.constant(identity, dtype))
@@ -172,8 +174,9 @@ def _count(x: Tensor, axes: tuple[int, ...], dtype: DType, keepdims: bool, where
     """How many elements each result stands for. Where all count, it is a size that kernels take as an argument."""
     if where is not True:
         return astype(sum(_counted("mean", x, where), axes, keepdims=keepdims), dtype)
-    size = graph.iota(index.literal(math.prod(x.shape[axis] for axis in axes)), ())
-    return Tensor(graph.cast(size, dtype), x.device)
+    size = math.prod(x.shape[axis] for axis in axes)
+    found = eager.constant(x._cell, dtype, size) if dtype.kind in "fc" else None
+    return Tensor(graph.cast(graph.iota(index.literal(size), ()), dtype), x.device) if found is None else found
 
 
 def _mean_dtype(x: Tensor, dtype: Any) -> DType:
@@ -279,8 +282,8 @@ def _search(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     if not axes:
         return wrap(graph.constant(0, int64), x.device)
     worst = _worst(name, x, axes)
-    if x._cell.loop and not keepdims:
-        found = eager.search(x._cell, *_searching(name, axes, x.dtype.accumulator, int64, worst))
+    if x._cell.loop:
+        found = eager.search(x._cell, keepdims, *_searching(name, axes, x.dtype.accumulator, int64, worst))
         if found is not None:
             return found
     values = graph.cast(x.node, x.dtype.accumulator)

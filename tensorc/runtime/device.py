@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence, Sized
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,7 +21,7 @@ Allocate = Callable[[int], "Buffer"]
 
 
 def kernel_count(run: Runner) -> int:
-    return len(run) if isinstance(run, Sized) else 0
+    return len(run) if hasattr(run, "__len__") else 0
 
 
 class Buffer:
@@ -131,6 +132,11 @@ class Device(ABC):
         return self is other or (isinstance(other, str) and self.name in (other, f"{other}:0"))
 
     def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        """Every call looks a plan or a kernel up by it."""
         return hash(self.name.removesuffix(":0"))
 
     @abstractmethod

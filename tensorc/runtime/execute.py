@@ -62,7 +62,7 @@ def prepare(outputs: Sequence[Node], device: Device, donated: Collection[Node] =
             suits_any = suits_any and nodes[place].attr == value
         if suits_any:
             totals.cache_hits += kernel_count(run)
-            return run, [nodes[place] for place in places]
+            return run, list(map(nodes.__getitem__, places))
     run, leaves = _prepare_anew(outputs, device, donated)
     if _suits_any(nodes, leaves) and set(leaves) <= set(nodes):
         plan_cache.keep(entries, plan_cache.Entry(run, plan_cache.signature(nodes, leaves), suits_any=True))

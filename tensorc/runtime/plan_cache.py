@@ -41,12 +41,15 @@ def structure(outputs: Sequence[Node], donated: Collection[Node]) -> tuple[list[
         found.append(places.setdefault(node, len(places)))
     nodes = list(places)
     for node in nodes:
-        found += node.kind, None if node.kind in _VALUED else node.attr, node.shape, node.dtype.name
-        for arg in node.args:
-            place = places.setdefault(arg, len(nodes))
-            if place == len(nodes):
-                nodes.append(arg)
-            found.append(place)
+        if args := node.args:
+            found += node.kind, node.attr, node.shape, node.dtype.name
+            for arg in args:
+                if arg not in places:
+                    places[arg] = len(nodes)
+                    nodes.append(arg)
+                found.append(places[arg])
+        else:
+            found += node.kind, None if node.kind in _VALUED else node.attr, node.shape, node.dtype.name
     if donated:
         found.append(frozenset(map(places.get, donated)))
     return nodes, tuple(found)

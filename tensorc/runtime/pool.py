@@ -50,7 +50,7 @@ class Pool:
 
     def allocate(self, nbytes: int) -> Buffer:
         # A block too large to be kept gains nothing from rounding, which might stop it fitting.
-        size = size_class(nbytes) if nbytes <= self._idle_limit else nbytes
+        size = nbytes if nbytes > self._idle_limit else _SMALLEST if nbytes <= _SMALLEST else size_class(nbytes)
         try:
             block = self._idle[size].pop()
             self.idle_bytes -= size

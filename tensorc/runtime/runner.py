@@ -48,13 +48,14 @@ class PlanRunner:
         launchers = launchers or load(device, plan)
         binder = _Binder(device, plan, launchers, in_loop)
         self._device, self._in_loop = device, in_loop
-        self._commands = [binder.bind(command)._replace(released=binder.at(dead)) for command, dead in plan.lifetimes()]
+        commands = [binder.bind(command)._replace(released=binder.at(dead)) for command, dead in plan.lifetimes()]
+        self._commands: list[Any] = list(map(tuple, commands))  # Python unpacks a plain tuple faster
         self._inputs = binder.at(x for x in plan.parameters if x.kind == "input")
         self._empty = binder.at(x for x in plan.outputs if x not in binder.places)
-        self._outputs = binder.at(plan.outputs)
+        self._outputs = picker(binder.at(plan.outputs))
         self._rest = [plan.numbers.get(node) for node in list(binder.places)[len(plan.parameters) :]]
         self._kernels, self._launches = binder.kernels, sum(isinstance(x, LaunchCommand) for x in plan.commands)
-        checks = sum(command.checks_indices for command in self._commands)
+        checks = sum(command.checks_indices for command in commands)
         self.checks_indices = checks > 0
         may_record = not in_loop and not launchers.are_timed and checks <= _MOST_FAULTS
         self._recordings = Recordings(device) if may_record and is_worth_recording(device, plan) else None
@@ -91,7 +92,14 @@ class PlanRunner:
         totals.launches += self._launches
         for place in self._empty:
             table[place] = allocate(0)
-        return [table[place] for place in self._outputs]
+        return list(self._outputs(table))
+
+
+def picker(places: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    """What takes the items at these places from a list, in one call."""
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return operator.itemgetter(slice(places[0], places[0] + 1 or None) if places else slice(0))
 
 
 class _Binder:

@@ -6,6 +6,7 @@ A view's cell has a `base` and a `window` on it. Its node is only a cache, which
 from __future__ import annotations
 
 import math
+import operator
 import threading
 import weakref
 from collections.abc import Callable
@@ -47,7 +48,7 @@ class LiveCells:
             self._limit = 64 + 2 * len(self._references)
 
     def peek(self) -> list[Cell]:
-        return list({cell: None for reference in self._references if (cell := reference()) is not None})
+        return list(dict.fromkeys(filter(None, map(operator.call, self._references))))
 
     def take(self) -> list[Cell]:
         cells, self._references = self.peek(), []
@@ -103,17 +104,14 @@ class Cell:
         self.serial = graph.next_serial()
         if node.args:
             recent.cells.add(self)
+        elif type(node.attr) is Buffer:
+            self.loop = node.attr.loop
 
     @classmethod
     def over(cls, buffer: Buffer, shape: Shape, dtype: DType, device: Device) -> Cell:
-        cell = cls.__new__(cls)
-        cell.result, cell.device, cell.shape, cell.dtype, cell.serial = (
-            buffer,
-            device,
-            shape,
-            dtype,
-            graph.next_serial(),
-        )
+        cell = object.__new__(cls)
+        cell.result, cell.device, cell.shape = buffer, device, shape
+        cell.dtype, cell.serial = dtype, graph.next_serial()
         return cell
 
     @property
@@ -130,8 +128,8 @@ class Cell:
         """Its elements, if they lie in memory."""
         if (result := self.result) is not None:
             return result
-        if self.node is not None:
-            return self.node.attr if type(self.node.attr) is Buffer else None
+        if (node := self.node) is not None:
+            return node.attr if type(node.attr) is Buffer else None
         base = self.base or self
         covers = base.node is None and self.layout.covers(base.shape, base.dtype)
         return base.shared.buffer if covers and base.shared else None
@@ -161,7 +159,7 @@ class Cell:
             return None
         if window.size >= math.prod(base.shape) or not may_run_eagerly():
             return None
-        part = kernels.copy(self.device, self.dtype).map(self.shape, [(whole, window.offset, window.strides)])
+        part = kernels.copy(self.device.name, self.dtype.name).map(self.shape, [(whole, window.offset, window.strides)])
         part.faults, part.loop = whole.faults, base.loop
         node = graph.input_(part, self.shape, self.dtype)
         if base.shared is None:
@@ -188,9 +186,10 @@ class Cell:
 
     def bare_view(self, window: Window) -> Cell:
         """The same for a cell that is no view. Its node is made when it is needed."""
-        view = Cell.__new__(Cell)
-        view.node, view.device, view.shape, view.dtype = None, self.device, window.shape, window.dtype
-        view.serial, view.base, view.window, view.loop = graph.next_serial(), self, window, self.loop
+        view = object.__new__(Cell)
+        view.device, view.shape, view.dtype = self.device, window.shape, window.dtype
+        view.base, view.window, view.loop = self, window, self.loop
+        view.node, view.serial = None, graph.next_serial()
         return view
 
     def _cache(self, node: Node) -> None:
@@ -274,9 +273,12 @@ class Cell:
         if base.shared is not None and base.node is None:
             return
         self.loop = buffer.loop = self.loop or buffer.loop
-        if base.buffer is None and self.layout.covers(base.shape, base.dtype):
-            base.node = graph.input_(buffer, base.shape, base.dtype)
-            base._drop_lazy_views()
+        if base.buffer is None and (self is base or self.layout.covers(base.shape, base.dtype)):
+            with in_place:
+                base.result = buffer
+                vars(base).pop("node", None)
+            if base._views is not None:
+                base._drop_lazy_views()
         if self is not base:
             self._cache(graph.input_(buffer, self.shape, self.dtype))
 

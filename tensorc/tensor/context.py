@@ -44,12 +44,15 @@ class Scope:
 tracing: ContextVar[Scope | None] = ContextVar("tensorc_tracing", default=None)
 
 
-def user_line() -> Origin:
-    """The innermost frame that is neither tensorc's nor NumPy's."""
-    frame = sys._getframe(1)
-    while frame.f_code.co_filename.startswith(_OURS) and frame.f_back is not None:
+def user_line(depth: int = 1) -> Origin:
+    """The innermost frame that is neither tensorc's nor NumPy's. It is at least `depth` calls away."""
+    try:
+        frame = sys._getframe(depth)
+    except ValueError:  # a thread that was started on one of tensorc's functions
+        frame = sys._getframe(1)
+    while (file := frame.f_code.co_filename).startswith(_OURS) and frame.f_back is not None:
         frame = frame.f_back
-    return Origin(frame.f_code.co_filename, frame.f_lineno)
+    return tuple.__new__(Origin, (file, frame.f_lineno))
 
 
 def user_frames() -> list[FrameType]:

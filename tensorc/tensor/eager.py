@@ -9,6 +9,7 @@ from typing import Any
 from ..ir.dtypes import DType
 from ..ir.index import Shape
 from ..runtime.device import Buffer
+from ..runtime.devices import resolve
 from ..runtime.eager import kernels
 from ..runtime.eager.kernels import Strided, dense_strides
 from .advice import SMALL
@@ -30,10 +31,10 @@ _ALONE = _holders(type("Holder", (), {"result": object()}))
 """What `_holders` gives for a buffer that only its cell has."""
 
 
-def start(base: Cell) -> None:
-    """Store a cell that is no view, and make it the first of a hot loop; unless it may be a huge broadcast."""
-    if base.buffer or math.prod(base.shape) * base.dtype.itemsize <= base.device.memory_bytes // _SHARE_OF_MEMORY:
-        loop = HotLoop()
+def start(base: Cell, loop: HotLoop) -> None:
+    """Store a cell that is no view, and make it a part of a hot loop; unless it may be a huge broadcast."""
+    fits = math.prod(base.shape) * base.dtype.itemsize <= base.device.memory_bytes // _SHARE_OF_MEMORY
+    if (base.buffer or fits) and base.device is resolve(base.device.name):  # kernels are found by that name
         compute([base], loop)[0].loop = base.loop = loop
 
 
@@ -51,21 +52,21 @@ def located(cell: Cell, loop: HotLoop) -> Strided:
 
 
 def result(buffer: Buffer, shape: Shape, dtype: DType, loop: HotLoop) -> Tensor:
-    x = Tensor.__new__(Tensor)
+    x = object.__new__(Tensor)
     x._cell, x.device, x._is_weak = Cell.over(buffer, shape, dtype, buffer.device), buffer.device, False
     x._cell.loop = buffer.loop = loop
     return x
 
 
 def view(base: Cell, window: Window) -> Tensor:
-    x = Tensor.__new__(Tensor)
+    x = object.__new__(Tensor)
     x._cell, x.device, x._is_weak = base.bare_view(window), base.device, False
     return x
 
 
 def stored(base: Cell, loop: HotLoop) -> Buffer:
     """The buffer of a cell that is no view."""
-    buffer = base.result or compute([base], loop)[0]
+    buffer = base.result or base.buffer or compute([base], loop)[0]
     if buffer.faults:
         buffer.check()
     return buffer
@@ -73,7 +74,7 @@ def stored(base: Cell, loop: HotLoop) -> Buffer:
 
 def write(base: Cell, window: Window, value: Cell | Strided, loop: HotLoop) -> bool:
     """Copy `value` into a window, in place. A large write that keeps coming back declines, and leaves the loop."""
-    size, copy = math.prod(window.shape), kernels.copy(base.device, window.dtype)
+    size, copy = math.prod(window.shape), kernels.copy(base.device.name, window.dtype.name)
     if size <= SMALL:
         loop.count()
     elif _SMALL_PART * size > math.prod(base.shape) and not loop.admits(size, (copy, window.shape)):
@@ -89,7 +90,7 @@ def apart(cell: Cell, base: Cell, loop: HotLoop) -> Strided:
     """As `located`, in memory that a write to `base` does not change."""
     found = located(cell, loop)
     if found[0] is (base.result or base.buffer) or (found[0].borrowed and base.shared is not None):
-        return kernels.copy(cell.device, cell.dtype).map(cell.shape, [found]), 0, dense_strides(cell.shape)
+        return kernels.copy(cell.device.name, cell.dtype.name).map(cell.shape, [found]), 0, dense_strides(cell.shape)
     return found
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from ..ir import graph
@@ -46,29 +46,33 @@ def compute(cells: Iterable[Cell], loop: HotLoop | None = None) -> list[Buffer]:
 
 def _compute_group(wanted: list[Cell], device: Device, loop: HotLoop | None) -> list[Buffer]:
     hot_loops.progress.runs += 1
-    nodes = {cell: cell.current() for cell in wanted}
+    nodes = {}
+    for cell in wanted:
+        nodes[cell] = cell.current()
     context.require_values(nodes.values())
     survey = None if context.tracing.get() else retention.Retention(nodes, device)
     if survey:
-        nodes |= {cell: cell.current() for cell in survey.kept}
-        if donors := _donors(list(nodes.values()), device):
+        for cell in survey.kept:
+            nodes[cell] = cell.current()
+        if donors := _donors(nodes.values(), device):
             nodes |= {cell: cell.current() for cell in survey.small_readers(donors)}
             if (buffers := _compute_in_place(nodes, donors, device, loop)) is not None:
                 _finish(survey, {})
                 return buffers[: len(wanted)]
     outputs = list(dict.fromkeys(nodes.values()))
-    results = dict(zip(outputs, _execute(outputs, device, loop)))
+    results, buffers = dict(zip(outputs, _execute(outputs, device, loop))), []
     for cell, node in nodes.items():
+        buffers.append(results[node])
         if cell.node is node or cell.node is None:
             cell.store(results[node])
-    if survey:
+    if survey and survey.has_findings:
         _finish(survey, results)
-    return [results[nodes[cell]] for cell in wanted]
+    return buffers[: len(wanted)]
 
 
 def _interpreter(outputs: list[Node], device: Device, donors: list[Node], loop: HotLoop | None) -> Interpreter | None:
     """A graph that reads what a hot loop has computed is interpreted, for as long as that costs less than a plan."""
-    if hot_loops.any_live() and isinstance(device, KernelDevice) and hot_loops.may_run_eagerly():
+    if hot_loops.live and isinstance(device, KernelDevice) and hot_loops.may_run_eagerly():
         nodes = walk(outputs)
         if (loop := loop or hot_loops.loop_of(nodes)) and loop.interprets(nodes):
             return Interpreter(device, nodes, outputs, donors, loop)
@@ -88,9 +92,12 @@ def _finish(survey: retention.Retention, results: Mapping[Node, Buffer]) -> None
         compute(survey.finish(stored))
 
 
-def _donors(outputs: Sequence[Node], device: Device) -> list[Node]:
+def _donors(outputs: Collection[Node], device: Device) -> list[Node]:
     """The inputs that some output changes only a little of. Ctrl-C has to wait, so the plan must be a short one."""
-    written = [x for x in map(beneath_reshapes, outputs) if x.kind in ("update", "scatter")]
+    written = []
+    for node in outputs:
+        if node.kind != "map" and (node := beneath_reshapes(node)).kind in ("update", "scatter"):
+            written.append(node)
     if not written:
         return []
     donors = [x for x in dict.fromkeys(map(beneath_small_writes, written)) if x.kind == "input"]

@@ -7,12 +7,14 @@ until one of them has done so much work at one size that a plan for it pays.
 from __future__ import annotations
 
 import threading
+import time
 import weakref
 from collections.abc import Hashable, Sequence
 from types import FrameType
 
 from .. import settings
 from ..ir.graph import Node
+from ..ir.walk import walk
 from ..runtime.device import Buffer
 from ..runtime.eager import interpreter
 from . import context
@@ -27,6 +29,10 @@ _HOT, _AFTER_A_RUN, _LARGE_VIEW = 64, 8, 1 << 18
 """Each index warms a tensor by 1: by more if something has run since the last, with a plan of its own; and by less if
 the view is so large that it has much to gain from fusion."""
 _MOST_SIZES = 4096
+_MOST_STEPS, _MOST_DERIVED = 8, 1 << 20
+"""The depth and the size of a lazy tensor that is worth computing whole in each round."""
+_SLOWEST = 2e-4
+"""Seconds. A loop whose small operations come further apart spends its time on other work, and needs no jit."""
 
 
 class _Progress(threading.local):
@@ -35,7 +41,7 @@ class _Progress(threading.local):
 
 
 progress = _Progress()
-_live: weakref.WeakSet[HotLoop] = weakref.WeakSet()
+live: set[weakref.ref[HotLoop]] = set()
 
 
 def may_run_eagerly() -> bool:
@@ -50,6 +56,7 @@ class Heat:
     """How one tensor has been indexed. Only code that comes round again counts."""
 
     def __init__(self) -> None:
+        self.loop: HotLoop | None = None
         self._seen: dict[Hashable, set[Hashable]] = {}
         self._degrees, self._runs = 0.0, progress.runs
 
@@ -63,11 +70,24 @@ class Heat:
         return self._degrees >= _HOT
 
 
+_derived: weakref.WeakKeyDictionary[Buffer, dict[Hashable, Heat]] = weakref.WeakKeyDictionary()
+
+
+def heat_of_source(node: Node, frame: FrameType) -> Heat | None:
+    """What the lazy tensors share that one instruction indexes, and that are each made anew from one buffer."""
+    if node.depth > _MOST_STEPS or node.size > _MOST_DERIVED:
+        return None
+    source = next((x.attr for x in walk([node]) if type(x.attr) is Buffer), None)
+    if source is None:
+        return None
+    return _derived.setdefault(source, {}).setdefault((id(frame.f_code), frame.f_lasti), Heat())
+
+
 class HotLoop:
     def __init__(self) -> None:
-        self._operations = 0
+        self._operations, self._started = 0, time.process_time()
         self._spent: dict[Hashable, float] = {}
-        _live.add(self)
+        live.add(weakref.ref(self, live.discard))
 
     def admits(self, work: float, size: Hashable, overhead: int = 0) -> bool:
         """Whether to do so much `work` eagerly, given all that has been done at this `size`."""
@@ -86,11 +106,9 @@ class HotLoop:
         progress.runs += 1
         self._operations += 1
         if self._operations == MANY_OPERATIONS:
-            advise_jit()
-
-
-def any_live() -> bool:
-    return bool(_live)
+            started, self._started, self._operations = self._started, time.process_time(), 0
+            if self._started - started < MANY_OPERATIONS * _SLOWEST:
+                advise_jit()
 
 
 def loop_of(nodes: Sequence[Node]) -> HotLoop | None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..errors import TraceError
 from ..ir import graph
-from ..ir.dtypes import DType, float32, float64, round_to
+from ..ir.dtypes import DType, as_dtype, float32, float64, round_to
 from ..ir.graph import Node
 from .context import mark_traced, user_line
 from .promotion import NUMBERS, integer_range
@@ -36,7 +36,8 @@ def convert(dtype: DType, number: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=1024, typed=True)
-def _constant(dtype: DType, number: Any) -> Node:
+def _constant(name: str, number: Any) -> Node:
+    dtype = as_dtype(name)
     return graph.constant(np.array(convert(dtype, number), dtype.dtype), dtype)
 
 
@@ -45,7 +46,7 @@ def number_node(number: Any, dtype: DType) -> Node:
     if type(number) is TracedNumber:
         return number.tape.node(number, dtype)
     equality_hides_signs = type(number) is not int and not (type(number) is float and number)
-    return (_constant.__wrapped__ if equality_hides_signs else _constant)(dtype, number)
+    return (_constant.__wrapped__ if equality_hides_signs else _constant)(dtype.name, number)
 
 
 def argument_node(number: Any, dtype: DType) -> Node:

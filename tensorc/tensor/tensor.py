@@ -29,6 +29,7 @@ else:
     Methods = object  # they are written on the operations, and are attached to the class there
 
 Axes = int | Sequence[int] | None
+_new = object.__new__
 
 
 class Tensor(Methods):
@@ -203,9 +204,20 @@ def wrap(node: Node, device: Device) -> Tensor:
     return tensor
 
 
+def wrap_map(node: Node, device: Device) -> Tensor:
+    """The same in fewer steps, for a node with the shape of an operand, whose builder was not called by the user."""
+    if node.origin is None:
+        node.origin = context.user_line(4)
+    tensor = _new(Tensor)
+    tensor._cell, tensor.device, tensor._is_weak = Cell(node, device), device, False
+    if node.depth > MAX_DEPTH:
+        limit_depth(tensor._cell)
+    return tensor
+
+
 def over(buffer: Buffer, shape: Shape, dtype: DType, device: Device) -> Tensor:
     """The tensor for a buffer of tensorc's own."""
-    result = Tensor.__new__(Tensor)
+    result = _new(Tensor)
     result._cell, result.device, result._is_weak = Cell.over(buffer, shape, dtype, device), device, False
     return result
 
@@ -215,7 +227,7 @@ def view(x: Tensor, window: Window, derive: Callable[[Node], Node]) -> Tensor:
     require_shape(window.shape)
     if x._cell.owner is None:
         x._cell.owner = weakref.ref(x)
-    result = Tensor.__new__(Tensor)
+    result = _new(Tensor)
     result._cell, result.device, result._is_weak = x._cell.view(window, derive), x.device, False
     if (node := result._cell.node) is not None:
         node.origin = node.origin or context.user_line()
@@ -226,7 +238,7 @@ def view(x: Tensor, window: Window, derive: Callable[[Node], Node]) -> Tensor:
 
 def view_on(base: Cell, window: Window, known: Node | None = None) -> Tensor:
     """The same from a cell that is no view, and perhaps the `known` node for the window's elements."""
-    result = Tensor.__new__(Tensor)
+    result = _new(Tensor)
     result._cell, result.device = base.view(window, lambda whole: known or window.read(whole)), base.device
     result._is_weak = False
     return result

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..tensor.evaluation import compute
 from ..tensor.tensor import Tensor, realize_all
 from . import pytree
 
@@ -13,6 +14,8 @@ def realize(*tensors: Any) -> Any:
 
     It returns its argument, or a tuple of several, and does not wait: see `tc.synchronize`.
     """
-    is_one = len(tensors) == 1 and type(tensors[0]) is Tensor
-    realize_all(tensors if is_one else [leaf for leaf in pytree.flatten(tensors)[0] if type(leaf) is Tensor])
+    if len(tensors) == 1 and type(tensors[0]) is Tensor:
+        compute([tensors[0]._cell])
+    else:
+        realize_all([leaf for leaf in pytree.flatten(tensors)[0] if type(leaf) is Tensor])
     return tensors[0] if len(tensors) == 1 else tensors

@@ -40,11 +40,11 @@ class Inputs:
         self._suspects: dict[int, Source] | None = None
         self.links: dict[int, tuple[int, Window | None]] = {}
         """For each leaf that is taken by its base, or came before: which source it is, or is a window on."""
-        self.signature: list[Any] = []
-        self.sources: list[Any] = []
-        self.buffers: list[Any] = []
+        signature: list[Any] = []
+        sources: list[Any] = []
+        buffers: list[Any] = []
+        self.signature, self.sources, self.buffers = signature, sources, buffers
         self.numbers: list[Any] = []
-        signature, sources, buffers = self.signature, self.sources, self.buffers
         seen: set[Any] = set()
         device, is_lazy = None, False
         for leaf in leaves:
@@ -160,6 +160,21 @@ class Inputs:
             overwrite(own, result)
         else:
             np.copyto(source, result.read(source.shape, as_dtype(source.dtype), own=False))
+
+
+def stored(args: Sequence[Any]) -> tuple[list[Any], list[Buffer]] | None:
+    """For distinct, stored tensors with axes: their device's name and the signature of `Inputs`, and their buffers."""
+    signature: list[Any] = []
+    buffers: list[Buffer] = []
+    for x in args:
+        if type(x) is not Tensor or x.device is not args[0].device:
+            return None
+        cell = x._cell
+        if not cell.shape or (buffer := cell.result or cell.buffer) is None or buffer in buffers:
+            return None
+        signature += cell.shape, cell.dtype.name
+        buffers.append(buffer)
+    return ([args[0].device.name, *signature], buffers) if args else None
 
 
 def _is_large_part(source: Source) -> bool:

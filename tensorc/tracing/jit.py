@@ -25,7 +25,7 @@ from .capture import Entangled, Traced
 from .containers import Kind, kind_of
 from .environment import Environment
 from .inlining import inlined
-from .inputs import Inputs
+from .inputs import Inputs, stored
 from .state import Slot
 from .variants import Variant
 
@@ -80,10 +80,16 @@ class _Jitted:
         self._read: set[tuple[type, str]] = set()
         self._by_base: frozenset[int] = frozenset()
         self._by_identity: list[Hashable] = []
+        self._tries_direct = False
+        """The last trace took only tensors, and has nothing to do but to launch."""
         self._lock = threading.RLock()
         """Held while stand-ins lie in the lifted variables."""
 
     def call(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if self._tries_direct and not keywords and (found := stored(args)) is not None:
+            variants = self._cache.get((None, settings.current(), raising(), registry.version, *found[0]))
+            if variants and (variant := variants[0]).is_direct and (variant.holds is None or variant.holds()):
+                return variant.plain_results(variant.run(variant.arguments(found[1] + variant.fixed)), _NO_OBJECTS)
         leaves = (*args, *keywords.values()) if keywords else args
         if self._lifted or self._pinned or not LEAVES.issuperset(map(type, leaves)):
             try:
@@ -180,6 +186,7 @@ class _Jitted:
         else:
             is_bare = not (self._lifted or self._pinned) and LEAVES.issuperset(map(type, (*args, *keywords.values())))
             outline = (tuple(keywords) or None) if is_bare else flat.outline
+            self._tries_direct = outline is None and variant.is_direct and not self._by_base
             self._keep(_key(outline, inputs), variant, any(map(_is_own_object, flat.fixed)))
         return flat, inputs, variant
 

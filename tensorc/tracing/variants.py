@@ -13,6 +13,7 @@ from ..ir.index import Shape
 from ..ir.updates import beneath_small_writes
 from ..runtime import execute
 from ..runtime.device import Buffer
+from ..runtime.runner import picker
 from ..tensor.checks import raise_first
 from ..tensor.tensor import over
 from .arguments import build
@@ -51,15 +52,17 @@ class Variant:
         fixed = [leaf for leaf in needed if leaf not in own]
         self.fixed = [graph.leaf_value(leaf) for leaf in fixed]
         own.update({leaf: place - len(fixed) for place, leaf in enumerate(fixed)})
-        self.order = [own[leaf] for leaf in needed]
-        """Where the runner's arguments lie among a call's buffers, then its scalars, then `fixed`."""
+        self.arguments = picker([own[leaf] for leaf in needed])
+        """Takes the runner's arguments from a call's buffers, then its scalars, then `fixed`."""
         has_effects = bool(self.written or self.written_outside or self.edits or self.viewed or self.reshaped)
         self._checks_first = has_effects and not self.device.is_accelerator and checks_indices(traced.outputs)
         """A bad index is raised before the results reach the caller's state, where waiting for that costs little."""
         self.suits_any = not (has_effects or self._outside_ids or self._identities)
         is_plain = not has_effects and self.results == [Computed(n, False) for n in range(len(self.layouts))]
-        self._plain_outputs = [(*layout, self.device) for layout in self.layouts] if is_plain else None
+        self._plain_outputs = [(*layout, self.device) for layout in self.layouts] if is_plain else []
         """If the results are just the outputs, in their order, what makes each a tensor."""
+        self.is_direct = is_plain and self.suits_any and not (self.errors or self.steps or inputs.numbers)
+        """A call needs only its arguments' buffers."""
 
     def suits(self, inputs: Inputs, objects: list[Any]) -> bool:
         """Whether the arguments share no more with each other, or with the outside, than the traced ones."""
@@ -79,19 +82,23 @@ class Variant:
                 inputs.require_writable(number)
             for number in self.donated:
                 inputs.donate(number)
-        values = inputs.buffers + scalars + self.fixed
-        buffers = self.run([values[place] for place in self.order])
+        buffers = self.run(self.arguments([*inputs.buffers, *scalars, *self.fixed]))
         if self.errors:
             raise_first(buffers.pop(), self.errors)
         if self._checks_first:
             for buffer in buffers:
                 buffer.check()
-        if plain := self._plain_outputs:
-            if self.outline is None and not buffers[0].borrowed:
-                return over(buffers[0], *plain[0])
-            made = [over(x.unshared(*y[:2]) if x.borrowed else x, *y) for x, y in zip(buffers, plain)]
-            return build(self.outline, iter(made), [*objects, *self.outside])
+        if self._plain_outputs:
+            return self.plain_results(buffers, objects)
         return self._finish(inputs, scalars, [*objects, *self.outside], buffers)
+
+    def plain_results(self, buffers: list[Buffer], objects: list[Any]) -> Any:
+        plain = self._plain_outputs
+        if self.outline is None and not buffers[0].borrowed:
+            shape, dtype, device = plain[0]
+            return over(buffers[0], shape, dtype, device)
+        made = [over(x.unshared(*y[:2]) if x.borrowed else x, *y) for x, y in zip(buffers, plain)]
+        return build(self.outline, iter(made), [*objects, *self.outside])
 
     def _finish(self, inputs: Inputs, scalars: list[Any], objects: list[Any], buffers: list[Buffer]) -> Any:
         """Borrowed memory that passed straight through is copied, unless it was only written in place."""

@@ -77,9 +77,10 @@ def test_new_places_and_lengths_need_no_plans(loop, plans):
     assert len(plans) <= 1
 
 
-def test_a_loop_that_reads_in_each_round_is_found_within_ten(plans):
-    x = tc.asarray(np.arange(100_000.0))
-    assert [x[n : 2 * n].sum().item() for n in range(40, 200)] == [sum(range(n, 2 * n)) for n in range(40, 200)]
+@pytest.mark.parametrize("made", [lambda x: x, lambda x: x * 1], ids=["one_tensor", "a_new_one_each_round"])
+def test_a_loop_that_reads_in_each_round_is_found_within_ten(made, plans):
+    x, lengths = tc.asarray(np.arange(40_000.0)), range(40, 200)
+    assert [made(x)[n : 2 * n].sum().item() for n in lengths] == [sum(range(n, 2 * n)) for n in lengths]
     assert len(plans) <= 10
 
 

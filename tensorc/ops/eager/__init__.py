@@ -3,7 +3,7 @@
 Each gives None or False for a case that it leaves to the lazy operation, which also words the errors.
 """
 
-from .arithmetic import apply, contract, copy, reduce, search
+from .arithmetic import apply, constant, contract, copy, reduce, search
 from .indexing import assign, select, warm
 
-__all__ = ["apply", "assign", "contract", "copy", "reduce", "search", "select", "warm"]
+__all__ = ["apply", "assign", "constant", "contract", "copy", "reduce", "search", "select", "warm"]

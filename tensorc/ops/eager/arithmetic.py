@@ -16,7 +16,8 @@ from ...ir.index import Shape
 from ...ir.views import Labels
 from ...lowering.strided import Form, Operation
 from ...runtime.constants import PLAIN_EXPONENTS
-from ...runtime.device import Buffer, Device
+from ...runtime.device import Device
+from ...runtime.devices import resolve
 from ...runtime.eager import kernels, operations
 from ...runtime.eager.kernels import POSITIONS, Strided, StridedKernel, dense_strides
 from ...runtime.eager.operations import arguments
@@ -30,17 +31,27 @@ from ...tensor.tensor import Tensor
 from ..conversion import cast
 from ..operands import broadcast
 
+Axes = tuple[int, ...]
 NUMBERS = frozenset((bool, int, float, complex, np.int32, np.int64, np.float32, np.float64))
 
 
 def number(device: Device, dtype: DType, value: Any) -> Strided:
     is_told_apart = type(value) is int or (type(value) is float and value)  # equality hides the sign of a zero
-    return _uploaded(device, dtype, value, is_told_apart or repr(value)), 0, ()
+    return _uploaded(device.name, dtype.name, value, is_told_apart or repr(value))
 
 
 @functools.lru_cache(1024, typed=True)
-def _uploaded(device: Device, dtype: DType, value: Any, _: Hashable) -> Buffer:
-    return device.upload(np.array(convert(dtype, value), dtype.dtype))
+def _uploaded(device: str, name: str, value: Any, _: Hashable) -> Strided:
+    """This and the next caches go by names, which Python hashes fastest."""
+    dtype = as_dtype(name)
+    return resolve(device).upload(np.array(convert(dtype, value), dtype.dtype)), 0, ()
+
+
+def constant(beside: Cell, dtype: DType, value: Any) -> Tensor | None:
+    """A number, stored in the loop that a cell is in."""
+    if beside.loop is None or not may_run_eagerly():
+        return None
+    return eager.result(beside.device.upload(np.array(value, dtype.dtype)), (), dtype, beside.loop)
 
 
 def admits(loop: HotLoop, kernel: StridedKernel, shape: Shape) -> bool:
@@ -52,10 +63,22 @@ def admits(loop: HotLoop, kernel: StridedKernel, shape: Shape) -> bool:
 
 
 def copy(cell: Cell) -> Tensor | None:
-    kernel, loop = kernels.copy(cell.device, cell.dtype), cell.loop
-    if loop is None or not may_run_eagerly() or not admits(loop, kernel, cell.shape):
+    if cell.loop is None or not may_run_eagerly():
         return None
-    return eager.result(kernel.map(cell.shape, [eager.located(cell, loop)]), cell.shape, cell.dtype, loop)
+    return _mapped(kernels.copy(cell.device.name, cell.dtype.name), cell, cell.loop)
+
+
+def converted(cell: Cell, dtype: DType, loop: HotLoop) -> Cell | None:
+    if cell.dtype.kind == "c" and dtype.kind != "c":
+        return None
+    found = _mapped(kernels.kernel(cell.device, operations.elementwise("cast", dtype, None, cell.dtype)), cell, loop)
+    return None if found is None else found._cell
+
+
+def _mapped(kernel: StridedKernel, cell: Cell, loop: HotLoop) -> Tensor | None:
+    if not admits(loop, kernel, cell.shape):
+        return None
+    return eager.result(kernel.map(cell.shape, [eager.located(cell, loop)]), cell.shape, kernel.dtype, loop)
 
 
 def apply(op: str, operands: Sequence[Any], operand_dtype: Callable[..., DType]) -> Tensor | None:
@@ -79,19 +102,18 @@ def apply(op: str, operands: Sequence[Any], operand_dtype: Callable[..., DType])
     if loop is None or device is None or not may_run_eagerly():
         return None
     is_plain_power = op == "pow" and type(x) is not Tensor and x in PLAIN_EXPONENTS
-    kernel, dtypes = _map(device, op, operand_dtype, x if is_plain_power else None, *types)
+    kernel, dtypes = _map(device.name, op, operand_dtype, x if is_plain_power else None, *types)
     if not admits(loop, kernel, shape):
         return None
-    arrays = [
-        eager.located(x._cell, loop) if type(x) is Tensor else number(device, dtype, x)
-        for x, dtype in zip(operands, dtypes)
-    ]
+    arrays: list[Strided] = []
+    for x in operands:
+        arrays.append(eager.located(x._cell, loop) if type(x) is Tensor else number(device, dtypes[len(arrays)], x))
     return eager.result(kernel.map(shape, arrays), shape, kernel.dtype, loop)
 
 
 @functools.cache
 def _map(
-    device: Device, op: str, operand_dtype: Callable[..., DType], exponent: Any, *given: Any
+    device: str, op: str, operand_dtype: Callable[..., DType], exponent: Any, *given: Any
 ) -> tuple[StridedKernel, list[DType]]:
     """From the names of the tensors' dtypes and the numbers' types. It also gives the dtype of each operand."""
     types = [as_dtype(x) if type(x) is str else type_of(x(1)) for x in given]
@@ -102,40 +124,49 @@ def _map(
     if exponent is not None:
         nodes[1] = number_node(exponent, wanted[1])
     function = Function(parameters, (graph.elementwise(op, *nodes),))
-    return kernels.kernel(device, Operation(op, Form.MAP, function)), dtypes
+    return kernels.kernel(resolve(device), Operation(op, Form.MAP, function)), dtypes
 
 
-def reduce(op: str, name: str, cell: Cell, axes: tuple[int, ...], dtype: DType, identity: Any) -> Tensor | None:
+def reduce(op: str, name: str, cell: Cell, axes: Axes, keepdims: bool, dtype: DType, identity: Any) -> Tensor | None:
     """See `graph.reduce_with`."""
     if cell.loop is None or not axes or dtype is not dtype.accumulator or not may_run_eagerly():
         return None
-    return _folded(_reduction(cell.device, op, name, cell.dtype, dtype, len(axes), identity), cell, cell.loop, axes)
+    kernel = _reduction(cell.device.name, op, name, cell.dtype.name, dtype.name, len(axes), identity)
+    return _folded(kernel, cell, cell.loop, axes, keepdims)
 
 
 @functools.cache
-def _reduction(device: Any, op: str, name: str, own: DType, dtype: DType, count: int, identity: Any) -> StridedKernel:
-    element, blank = arguments(own), graph.argument(0, dtype, (1,) * count)
+def _reduction(device: str, op: str, name: str, own: str, total: str, count: int, identity: Any) -> StridedKernel:
+    dtype = as_dtype(total)
+    element, blank = arguments(as_dtype(own)), graph.argument(0, dtype, (1,) * count)
     node = graph.reduce_with(op, name, blank, tuple(range(count)), identity).args[0]
     terms = Function(element, (cast(element[0], dtype),))
-    return kernels.kernel(device, operations.reduction(node.attr, terms, node.args[1:]))
+    return kernels.kernel(resolve(device), operations.reduction(node.attr, terms, node.args[1:]))
 
 
-def search(cell: Cell, reduction: Reduction, identities: tuple[Node, ...]) -> Tensor | None:
+def search(cell: Cell, keepdims: bool, reduction: Reduction, identities: tuple[Node, ...]) -> Tensor | None:
     """The last result of a reduction of the elements and their positions, which are int64."""
     if cell.loop is None or cell.dtype is not identities[0].dtype or not may_run_eagerly():
         return None
-    operation = operations.reduction(reduction, operations.unchanged(cell.dtype, int64), identities)
-    kernel = kernels.kernel(cell.device, operation._replace(positions=frozenset([1])))
+    kernel = _search(cell.device, reduction, identities)
     sizes = tuple([size if axis in reduction.axes else 1 for axis, size in enumerate(cell.shape)])
-    return _folded(kernel, cell, cell.loop, reduction.axes, (POSITIONS, 0, dense_strides(sizes)))
+    return _folded(kernel, cell, cell.loop, reduction.axes, keepdims, (POSITIONS, 0, dense_strides(sizes)))
 
 
-def _folded(kernel: StridedKernel, cell: Cell, loop: HotLoop, axes: tuple[int, ...], *others: Strided) -> Tensor | None:
+@functools.lru_cache(256)
+def _search(device: Device, reduction: Reduction, identities: tuple[Node, ...]) -> StridedKernel:
+    operation = operations.reduction(reduction, operations.unchanged(identities[0].dtype, int64), identities)
+    return kernels.kernel(device, operation._replace(positions=frozenset([1])))
+
+
+def _folded(
+    kernel: StridedKernel, cell: Cell, loop: HotLoop, axes: Axes, keepdims: bool, *others: Strided
+) -> Tensor | None:
     if not admits(loop, kernel, cell.shape):
         return None
     buffer = kernel.reduce(cell.shape, axes, [eager.located(cell, loop), *others])[-1]
-    shape = tuple([size for axis, size in enumerate(cell.shape) if axis not in axes])
-    return eager.result(buffer, shape, kernel.dtype, loop)
+    shape = [1 if axis in axes else size for axis, size in enumerate(cell.shape) if keepdims or axis not in axes]
+    return eager.result(buffer, tuple(shape), kernel.dtype, loop)
 
 
 def contract(
@@ -145,15 +176,15 @@ def contract(
     a, b = operands[0]._cell, operands[-1]._cell
     if (loop := a.loop or b.loop) is None or len(operands) != 2 or not may_run_eagerly():
         return None
-    order = [*output, *[label for label in extents if label not in output]]
+    order = dict.fromkeys((*output, *extents), 0)
     if not (folded := len(order) - len(output)) or dtype is not dtype.accumulator or dtype is bool_:
         return None
-    kernel, shape = _dot(a.device, a.dtype, b.dtype, dtype, folded), tuple([extents[label] for label in order])
-    if not admits(loop, kernel, shape):
+    kernel = _dot(a.device.name, folded, a.dtype.name, b.dtype.name, dtype.name)
+    if not admits(loop, kernel, shape := tuple(map(extents.__getitem__, order))):
         return None
     arrays = []
     for cell, own in zip((a, b), labels):
-        (buffer, offset, strides), steps = eager.located(cell, loop), dict.fromkeys(order, 0)
+        (buffer, offset, strides), steps = eager.located(cell, loop), order.copy()
         for label, stride in zip(own, strides):
             steps[label] += stride
         arrays.append((buffer, offset, tuple(steps.values())))
@@ -162,5 +193,6 @@ def contract(
 
 
 @functools.cache
-def _dot(device: Any, *details: Any) -> StridedKernel:
-    return kernels.kernel(device, operations.dot(*details))
+def _dot(device: str, folded: int, *names: str) -> StridedKernel:
+    first, second, dtype = map(as_dtype, names)
+    return kernels.kernel(resolve(device), operations.dot(first, second, dtype, folded))

@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 import sys
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,10 @@ from ...runtime.eager.kernels import POSITIONS, Strided, StridedKernel, dense_st
 from ...tensor import eager
 from ...tensor.advice import SMALL
 from ...tensor.cells import Cell, in_place
-from ...tensor.hot_loops import Heat, HotLoop, may_run_eagerly
+from ...tensor.hot_loops import Heat, HotLoop, heat_of_source, may_run_eagerly
 from ...tensor.tensor import Tensor
 from ...tensor.windows import Window
-from .arithmetic import NUMBERS, admits, number
+from .arithmetic import NUMBERS, admits, converted, number
 
 
 def warm(cell: Cell, key: Any) -> bool:
@@ -31,12 +32,23 @@ def warm(cell: Cell, key: Any) -> bool:
         parts = key if type(key) is tuple else (key,)
         arrays: list[Any] = [x for x in parts if isinstance(x, (Tensor, np.ndarray, list))]
         if not any(isinstance(x, list) or (x.ndim and x.dtype.kind != "b") for x in arrays):
-            found = None if arrays or math.prod(base.shape) <= SMALL else _window(cell, key)
-            base.heat = base.heat or Heat()
-            if base.heat.add(sys._getframe(2), found, found[0].size if found else 0):
-                eager.start(base)
+            _warm(base, None if arrays else _window(cell, key), sys._getframe(2))
     cell.loop = base.loop
     return cell.loop is not None
+
+
+def _warm(base: Cell, place: tuple[Window, bool] | None, frame: FrameType) -> None:
+    """The first index of a lazy tensor counts for what it is computed from, since each round may make another."""
+    heat, size = base.heat, place[0].size if place else 0
+    if heat is None:
+        base.heat = Heat()
+        heat = heat_of_source(base.node, frame) if place and base.node and base.node.args else None
+        base.heat.add(frame, place, size)
+    elif math.prod(base.shape) <= SMALL:
+        place = None
+    if heat is not None and heat.add(frame, place, size):
+        heat.loop = heat.loop or HotLoop()
+        eager.start(base, heat.loop)
 
 
 def _window(cell: Cell, key: Any) -> tuple[Window, bool] | None:
@@ -100,7 +112,7 @@ def select(cell: Cell, key: Any) -> Tensor | None:
     loop.count()
     if not is_element:
         return eager.view(base, window)
-    element = kernels.copy(base.device, base.dtype).map((), [(eager.stored(base, loop), window.offset, ())])
+    element = kernels.copy(base.device.name, base.dtype.name).map((), [(eager.stored(base, loop), window.offset, ())])
     return eager.result(element, (), base.dtype, loop)
 
 
@@ -140,8 +152,9 @@ def assign(cell: Cell, key: Any, value: Any) -> bool:
     if type(value) is not Tensor:
         found = _window(cell, key) if type(value) in NUMBERS else None
         return found is not None and eager.write(base, found[0], number(base.device, base.dtype, value), loop)
-    given = value._cell
-    if given.dtype is not base.dtype or given.device is not base.device:
+    if value.device is not base.device or value._is_weak:
+        return False
+    if (given := value._cell if value._cell.dtype is base.dtype else converted(value._cell, base.dtype, loop)) is None:
         return False
     if (found := _window(cell, key)) is None:
         return type(key) is Tensor and key.device is base.device and _assign_masked(cell, key._cell, given, loop)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...ir.dtypes import DType, int32, int64
+from ...ir.dtypes import as_dtype, int32, int64
 from ...ir.index import Shape
 from ...lowering.strided import Operation
 from ..counters import totals
 from ..device import Buffer
+from ..devices import resolve
 from ..kernel_device import KernelDevice, Launcher
 from . import operations
 
@@ -49,13 +51,15 @@ class StridedKernel:
 
     def reduce(self, shape: Shape, axes: Sequence[int], operands: Sequence[Strided]) -> list[Buffer]:
         """Launch it to fold `axes` away. The operands have a stride for every axis."""
-        order = [axis for axis in range(len(shape)) if axis not in axes]
-        kept = tuple([shape[axis] for axis in order])
-        order += axes
-        size, strides = math.prod(kept), dense_strides(kept) + (0,) * len(axes)
-        results = [self.device.allocate(size * x.dtype.itemsize) for x in self.operation.function.results]
-        arrays = [(buffer, offset, tuple([own[axis] for axis in order])) for buffer, offset, own in operands]
-        self.launch(tuple([shape[axis] for axis in order]), arrays + [(x, 0, strides) for x in results])
+        pick, count = _kept_first(len(shape), tuple(axes)), len(shape) - len(axes)
+        shape, arrays, results = pick(shape), [], []
+        size, strides = math.prod(shape[:count]), dense_strides(shape[:count]) + (0,) * len(axes)
+        for buffer, offset, own in operands:
+            arrays.append((buffer, offset, pick(own)))
+        for node in self.operation.function.results:
+            results.append(self.device.allocate(size * node.dtype.itemsize))
+            arrays.append((results[-1], 0, strides))
+        self.launch(shape, arrays)
         return results
 
     def gather(
@@ -102,5 +106,12 @@ def dense_strides(shape: Shape) -> tuple[int, ...]:
 
 
 @functools.cache
-def copy(device: Any, dtype: DType) -> StridedKernel:
-    return kernel(device, operations.copy(dtype))
+def _kept_first(ndim: int, axes: tuple[int, ...]) -> Callable[[Shape], Shape]:
+    order = [*(axis for axis in range(ndim) if axis not in axes), *axes]
+    return operator.itemgetter(*order) if ndim > 1 else tuple
+
+
+@functools.cache
+def copy(device: str, dtype: str) -> StridedKernel:
+    """By names, which Python hashes fastest."""
+    return kernel(resolve(device), operations.copy(as_dtype(dtype)))
