@@ -16,7 +16,7 @@ from typing import NamedTuple
 from .. import mathlib
 from ..fusion.inline import combiner
 from ..ir import index
-from ..ir.dtypes import INDEX, DType, int32, int64
+from ..ir.dtypes import INDEX, DType, float32, float64, int32, int64
 from ..ir.graph import Function, Node
 from ..ir.nest import Array, Store, load
 from ..ir.scalar import TRUE, Expr, constant, raw, select, variable
@@ -24,7 +24,7 @@ from ..ir.statements import Procedure, first, permute, smaller
 from ..ir.walk import walk
 from .emitter import Emitter
 
-_STRETCH = 512
+_STRETCH = 256
 """Terms that are folded apart from the others, so that a long sum does not drift."""
 
 
@@ -154,7 +154,8 @@ class _Writer:
         return [self.out.mutable(role, x, varies) for x in self.identities]
 
     def _reduce(self) -> None:
-        out, rank, length, totals = self.out, len(self.extents), self.extents[-1], self._totals("total")
+        out, rank, length, is_widened = self.out, len(self.extents), self.extents[-1], self._is_float32_sum()
+        totals = [out.mutable("total", x.cast(float64) if is_widened else x, varies=False) for x in self.identities]
         others = range(rank - self.operation.folded, rank - 1)
         with self._loops(others), out.loop("start", 0, length, _STRETCH) as start:
             stop, done = out.let("stop", smaller(start + _STRETCH, length)), out.mutable("done", start, varies=False)
@@ -170,8 +171,18 @@ class _Writer:
                     out.assign([*partials, done], [*(out.let("first", first(x)) for x in vectors), whole])
             with out.loop("j", done, stop) as j:
                 self._fold(partials, self._values(j))
-            self._fold(totals, partials)
-        self._store(self.cursors[self.count :], totals)
+            if is_widened:
+                out.assign(totals, [total + x.cast(float64) for total, x in zip(totals, partials)])
+            else:
+                self._fold(totals, partials)
+        self._store(self.cursors[self.count :], [x.cast(float32) for x in totals] if is_widened else totals)
+
+    def _is_float32_sum(self) -> bool:
+        """Its stretches are added in float64, since there may be any number of them."""
+        assert self.combine is not None
+        parameters, results = self.combine.parameters, self.combine.results
+        pairs = zip(results, parameters, parameters[len(results) :])
+        return all(x.dtype is float32 and x.op == "add" and x.args == (a, b) for x, a, b in pairs)
 
     def _scan(self) -> None:
         states = [self.out.mutable("state", x, varies=False) for x in self._values(index.ZERO)]

@@ -127,6 +127,13 @@ def test_large_work_at_one_size_is_fused():
     assert np.array_equal(u, expected)
 
 
+def test_a_long_float32_sum_does_not_drift():
+    x = tc.asarray(np.full((1 << 12, 1 << 10), 0.1, np.float32))
+    for row in range(70):
+        x[row]
+    assert x[1:].sum().item() == pytest.approx(0.1 * (x.size - 1024), rel=3e-6)
+
+
 def test_errors_are_those_of_the_lazy_operations():
     x = hot(np.arange(4.0))
     with pytest.raises(IndexError, match="index 4 is out of range for axis 0"):
