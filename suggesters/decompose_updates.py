@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from tensorc.ir import graph as graphs
 from tensorc.ir import index, updates
 from tensorc.ir.builders import beneath_reshapes
+from tensorc.ir.extents import as_scatter
 from tensorc.ir.graph import Donated, Graph, Node
 from tensorc.ir.partition import is_loop_result
 from tensorc.ir.target import Target
@@ -20,7 +21,7 @@ _MOST_FUSED = 16
 class DecomposeUpdates(Suggester):
     """Write each update as a scatter where it can work in place, and otherwise as a `where` that fuses.
 
-    Both give the target with the region replaced.
+    Both give the target with the region replaced. A put is always a scatter.
     """
 
     name = "decompose_updates"
@@ -30,7 +31,7 @@ class DecomposeUpdates(Suggester):
 
     def suggest(self, graph: Graph, target: Target) -> Iterator[Suggestion]:
         nodes = graph.nodes()
-        if any(node.kind in ("update", "loop") for node in nodes):
+        if any(node.kind in ("update", "put", "loop") for node in nodes):
             donated = {node for node in nodes if type(node.attr) is Donated}
             yield Suggestion("write updates as scatters and selections", lambda: _decomposed(graph, donated))
 
@@ -49,6 +50,10 @@ def _decomposed(graph: Graph, owned: Collection[Node]) -> Graph:
             in_place = node in starts and (is_stored or node in in_long_runs)
             fused = None if in_place else updates.selected(target, value, node.attr)
             new = fused or updates.scattered(target, value, index.flatten(node.attr, node.shape))
+            for part in walk([new], stop=lambda x: x.origin is not None):
+                part.origin = part.origin or node.origin
+        elif node.kind == "put":
+            new = as_scatter(graphs.rebuild(node, args))
             for part in walk([new], stop=lambda x: x.origin is not None):
                 part.origin = part.origin or node.origin
         elif node.kind == "loop":

@@ -10,6 +10,7 @@ from tensorc.fusion.lookahead import LOAD, epilogue_ends, fallbacks, unpacked, w
 from tensorc.fusion.merging import align, can_have_rows, counting_order
 from tensorc.fusion.partitioner import Partitioner
 from tensorc.ir import index
+from tensorc.ir.extents import ragged_nodes
 from tensorc.ir.graph import Node
 from tensorc.ir.index import Index
 from tensorc.ir.jamming import COMPONENTS, LEAST_TERMS, LONG_AXIS
@@ -76,7 +77,7 @@ class _Fuser(Partitioner):
     def __init__(self, partition: Partition, target: Target) -> None:
         super().__init__(partition, target)
         self.weights, self.ends = weights(self.nodes), epilogue_ends(self.nodes)
-        self.unpacked = unpacked(self.nodes)
+        self.unpacked, self.ragged = unpacked(self.nodes), ragged_nodes(self.nodes)
         self.serial: set[tuple[Node, Group]] = set()
         self.fallbacks = fallbacks(self.nodes)
 
@@ -143,6 +144,8 @@ class _Fuser(Partitioner):
             return True  # if anything is to be stored, it is the narrower argument
         evaluations = sum(_evaluations(node, group) for group in readers)
         times = evaluations / node.size
+        if node in self.ragged and (times <= SHORT or node.dtype.kind in "bi"):
+            return True  # it would take memory for its bound, and a mask must be seen by the loops that it shortens
         if (times - 1) * instructions <= _ROUND_TRIP * (times + 1) and (len(uses) <= 4 or instructions <= _ROUND_TRIP):
             return True
         if len(uses) > 4 or (node.kind == "reduce" and times * instructions > _MOST_UNROLLED):

@@ -27,6 +27,7 @@ from numpy import (
 )
 
 from . import random
+from .control.explicit import cond
 from .errors import (
     CompileError,
     DeviceError,
@@ -211,6 +212,7 @@ from .tracing.scans import associative_scan, reduce
 from .transforms.checkpoints import checkpoint
 from .transforms.custom import custom_vjp, stop_gradient
 from .transforms.gradients import grad, value_and_grad, vjp
+from .transforms.printing import debug_print
 from .transforms.vmap import vmap
 
 __version__ = "0.1.0"
@@ -268,7 +270,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     # Scans
     "associative_scan", "reduce", "cumulative_sum", "cumulative_prod", "cumsum", "cumprod",
     # Loops
-    "fori_loop", "while_loop", "scan", "dynamic_slice", "dynamic_update_slice",
+    "cond", "debug_print", "fori_loop", "while_loop", "scan", "dynamic_slice", "dynamic_update_slice",
     # Scatters and sorts
     "scatter", "scatter_add", "segment_sum", "sort", "argsort",
     # Searches and sets

@@ -24,7 +24,7 @@ LAYERS = [
     "tensor",
     "interop",
     "ops",
-    "tracing transforms",
+    "tracing transforms control",
     "rewriting",
     "random inspection",
     "renderers.expressions renderers.layout renderers.printer",

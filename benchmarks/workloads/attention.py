@@ -44,7 +44,7 @@ def _row_by_row(inputs: Any, ours: Any, theirs: Any) -> Iterator[tuple[Any, Any]
     """A row that sees few keys is far larger than the others, and so are its rounding errors."""
     for mine, peers in zip(leaves(ours), leaves(theirs), strict=True):
         squares = np.square(peers, dtype=np.float32).mean(-1, keepdims=True)
-        scale = np.sqrt(squares + squares.mean())
+        scale = np.sqrt(squares + squares.mean(axis=(0, 1), keepdims=True) + squares.mean())
         yield (mine / scale).astype(mine.dtype), (peers / scale).astype(peers.dtype)
 
 

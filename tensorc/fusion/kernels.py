@@ -9,15 +9,16 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from .. import mathlib
-from ..ir import index
+from ..ir import index, views
 from ..ir.dtypes import INDEX, int64
 from ..ir.graph import Node, Origin
 from ..ir.index import Index
 from ..ir.nest import FAULT, Array, Kernel, Once, Stage, Store, Sweep, is_dot, is_staged, load
 from ..ir.ops import OPS
 from ..ir.partition import Group, Root, split_point, variables
-from ..ir.scalar import Expr, Role, make, rebuild, select, variable
+from ..ir.scalar import TRUE, Expr, Role, make, rebuild, select, variable
 from ..ir.walk import transform, walk
+from .addresses import with_affine_addresses
 from .inline import Inliner, dot, sweep_position
 from .online import with_online_folds
 from .rough import is_rough, with_either_zero, with_rough_quotients, with_rough_terms
@@ -68,6 +69,7 @@ def build_kernel(group: Group) -> tuple[Kernel, Binding]:
 
 def _operations(group: Group) -> list[Node]:
     nodes = [node for node in reversed(group.computed) if node.kind not in ("constant", "iota", "view", "pick")]
+    nodes = [node for node in nodes if node.op not in ("needed", "guarded", "irregular")]
     return nodes + [root.node for root in group.roots if root.scatters]
 
 
@@ -97,7 +99,7 @@ def _build(group: Group) -> tuple[Kernel, Iterable[Node], Iterable[Node], Iterab
         Store(store.array, done[store.at], tuple(done[x] for x in store.value), done[store.guard]) for store in stores
     ]
 
-    nodes = _operations(group)
+    nodes, stores = _operations(group), with_affine_addresses(stores)
     stages = in_stages(stores, [_along(root, group)[0] for root in group.roots])
     fault = [FAULT] if any(x.op == "check" for x in walk(done.values())) else []
     kernel = Kernel(
@@ -152,13 +154,26 @@ def _store(root: Root, group: Group, inliner: Inliner, array: Array) -> Store:
     if root.scatters:
         (row,), size = inliner.value(root.node.args[1], own[:1]), index.literal(root.node.shape[0]).cast(int64)
         guard = (row >= 0) & (row < size)
-        at = index.flatten((index.bounded(select(guard, row, 0), root.node.shape[0]), own[1]), root.node.shape)
+        is_dropped = row.op == "guarded" and row.args[2] is row.lift(-1)
+        guard, row = row.args[:2] if is_dropped else (guard, select(guard, row, 0))
+        at = index.flatten((index.bounded(row, root.node.shape[0]), own[1]), root.node.shape)
     else:
         at, guard = index.flatten(own, root.node.shape), index.within(own, root.node.shape)
+        guard &= _is_needed(root.source, index.substitute(root.source_at, values), group, inliner)
     if root.scatters and root.node.attr.adds:
-        before = tuple(mathlib.decode(load(array, at, part), array.dtype) for part in range(len(value)))
+        before = tuple(
+            mathlib.decode(load(array, at, part, guard if is_dropped else TRUE), array.dtype)
+            for part in range(len(value))
+        )
         value = mathlib.apply("add", [before, value], array.dtype, array.dtype)
     return Store(array, at, tuple(mathlib.encode(part, array.dtype) for part in value), guard)
+
+
+def _is_needed(node: Node, at: Index, group: Group, inliner: Inliner) -> Expr:
+    while node in group.computed and (node.op == "materialise" or (node.kind == "view" and not views.is_padded(node))):
+        node, at = node.args[0], views.look_through(node, at) if node.kind == "view" else at
+    is_partial = node.op == "needed" and node in group.computed and node.args[0].shape
+    return inliner.value(node.args[0], at)[0] if is_partial else TRUE
 
 
 def _simplest_axes(

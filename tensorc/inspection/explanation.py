@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
-from ..ir.graph import Node
+from ..ir.graph import Node, Origin
 from ..ir.partition import Partition
 from ..passes.manager import Decision
 from ..planning.commands import CallCommand, Command, LaunchCommand, LoopCommand, Plan, inner_plans
@@ -92,9 +93,10 @@ def work(command: LaunchCommand) -> str:
     return f"{command.kernel.flops:,} flops{' a step' * bool(command.steps)}, {command.kernel.bytes:,} bytes"
 
 
-def explain(plan: Plan, disabled: frozenset[str]) -> str:
+def explain(plan: Plan, disabled: frozenset[str], loops: Mapping[Origin, str] = {}) -> str:
     kernels, stored = locate(plan), boundaries(plan)
     lines = [f"{counted(len(kernels), 'kernel')} for {plan.target.name}", *map(_line, verdicts(plan, None))]
+    lines[1:1] = [printable(f"  loop      {Path(x.file).name}:{x.line} {loops[x]}") for x in sorted(loops)]
     lines += [f"  disabled  {printable(name)}" for name in sorted(disabled)]
     for command, place, number, launches in kernels:
         lines += ["", f"{command.kernel.name}: {operations(command)}      {place}".rstrip()]

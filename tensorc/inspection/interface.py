@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ir.graph import Graph, Node, input_
+from ..control import flow
+from ..control.calls import callee
+from ..control.session import Lessons, Session
+from ..ir.graph import Graph, Node, Origin, input_
 from ..ops.conversion import array, asarray
 from ..ops.operands import common_device
 from ..runtime.device import Device
@@ -22,7 +25,7 @@ from ..tracing.arguments import Flat, as_tree, is_array, is_number, paths
 from ..tracing.capture import Entangled, Traced
 from ..tracing.environment import Environment
 from ..tracing.inputs import Inputs
-from ..tracing.results import Computed
+from ..tracing.results import Computed, Cut
 from ..tracing.variants import donated
 from .formulas import Parts, translate
 from .text import distinct, identifier
@@ -61,6 +64,8 @@ class Interface:
     conditions: list[str] = field(default_factory=list)
     donated: list[Port] = field(default_factory=list)
     """The inputs that a jitted call updates in place."""
+    loops: dict[Origin, str] = field(default_factory=dict)
+    """What became of each of Python's loops."""
 
 
 def of_tensors(results: Any) -> Interface:
@@ -83,12 +88,12 @@ def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[
     """The arguments that it writes to are results too. Nothing else that it changes is part of the program."""
 
     def as_program(*args: Any, **keywords: Any) -> Any:
-        results = function(*args, **keywords)
+        results = callee(function, packages=True)(*args, **keywords)
         return pytree.map_leaves(lambda x: array(x) if is_array(x) or isinstance(x, NUMBERS) else x, results)
 
     flat = Flat(as_tree(args, keywords))
     labels = _labels(function, args, keywords, flat)
-    given_inputs, traced = _trace(as_program, flat, Environment([function, *flat.fixed]))
+    given_inputs, traced, session = _trace(as_program, flat, Environment([function, *flat.fixed]))
     firsts = {source: place for place, source in reversed(given_inputs.leaf_places().items())}
     arrays = {place: flat.leaves[place] for place in sorted(firsts.values())}
     for place, (source, window) in given_inputs.links.items():
@@ -110,6 +115,10 @@ def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[
     given = {port.node: asarray(x, device=given_inputs.device) for port, x in zip(inputs, arrays.values())}
     returned = zip(paths(traced.outline), traced.results[traced.first_returned :])
     results = {path: traced.outputs[x.output] for path, x in returned if type(x) is Computed}
+    for path, x in zip(paths(traced.outline), traced.results[traced.first_returned :]):
+        if type(x) is Cut:
+            lengths = {f"{path}.shape[{axis}]": traced.outputs[n] for axis, n in enumerate(x.lengths) if n is not None}
+            results |= {path: traced.outputs[x.output], **lengths}
     written = [inputs[place] for place in traced.written]
     changed = zip(_names("new", [x.label for x in written]), written, traced.written.values())
     ports = [Port(name, port.label, traced.outputs[output]) for name, port, output in changed]
@@ -128,21 +137,25 @@ def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[
         formulas={node: found for node, slot in slots.items() if (found := formulas[slot])},
         conditions=conditions,
         donated=[inputs[place] for place in donated(traced, given_inputs)],
+        loops=session.notes,
     )
 
 
-def _trace(function: Callable[..., Any], flat: Flat, environment: Environment) -> tuple[Inputs, Traced]:
+def _trace(function: Callable[..., Any], flat: Flat, environment: Environment) -> tuple[Inputs, Traced, Session]:
     """As under `jit`, views that are written to may be taken by their base, which is then the input."""
-    by_base: set[int] = set()
+    by_base, lessons = set[int](), Lessons()
     while True:
-        inputs = Inputs(flat.leaves, by_base, for_a_run=False)
+        inputs, session = Inputs(flat.leaves, by_base, for_a_run=False), Session(lessons, flow)
         try:
-            return inputs, Traced(function, flat, inputs, environment)
+            return inputs, Traced(function, flat, inputs, environment, session), session
         except Entangled as error:
             places = {place for place, source in inputs.leaf_places().items() if source in error.sources}
             if error.outside or places <= by_base:
                 raise
             by_base |= places
+        except Exception as error:
+            if not session.learn_from(error):
+                raise
 
 
 def _own_values(graph: Graph, device: Device) -> dict[Node, Any]:

@@ -75,7 +75,7 @@ class Program:
 
     def explain(self) -> str:
         """What was fused and scheduled, what was not and why, and what each suggestion would cost."""
-        return explain(self._shown, self._disabled)
+        return explain(self._shown, self._disabled, self._interface.loops)
 
     def save(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
         """Write the source and a manifest, and for C a header with the entry point `<name>_run`. Returns the folder.

@@ -81,6 +81,13 @@ def _gather(batch: Batch, node: Node) -> Node:
     return graph.gather(batch.rows(source), [views.positions(batch.shape(node), 0), *positions], node.attr)
 
 
+def _put(batch: Batch, node: Node) -> Node:
+    target, value, keep, *positions = node.args
+    rows = views.positions(batch.shape(value), 0)
+    places = [rows, *map(batch.rows, positions)]
+    return graph.put(batch.rows(target), batch.rows(value), batch.operand(keep, value.shape), places, node.attr)
+
+
 def _contract(batch: Batch, node: Node) -> Node:
     """Against a shared operand, the rows of the batch make one larger product."""
     a, b = node.args
@@ -145,6 +152,7 @@ RULES: dict[str, Callable[[Batch, Node], Node]] = {
     "map": _map,
     "view": _view,
     "update": _update,
+    "put": _put,
     "concat": _concat,
     "gather": _gather,
     "contract": _contract,

@@ -82,8 +82,8 @@ def _is_reshape(at: Index, source: Shape, shape: Shape) -> bool:
 
 
 def beneath_scatters(node: Node) -> Node:
-    """What a run of scatters and reshapes starts from."""
-    while (node := beneath_reshapes(node)).kind == "scatter":
+    """What a run of scatters, puts and reshapes starts from."""
+    while (node := beneath_reshapes(node)).kind in ("scatter", "put"):
         node = node.args[0]
     return node
 

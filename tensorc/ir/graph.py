@@ -12,6 +12,7 @@
 | concat | pieces | the axis |
 | update | target, value | where the value goes: the index of the view that would read it, which repeats no element |
 | gather | source, then an int64 position of the node's shape for each of its axes | whether they are surely in range |
+| put | target, value, whether each element is written, and its int64 position on each axis of the target | `Put` |
 | contract | (batch, m, k) and (batch, k, n) | whether `batch_invariant` has fixed the order of its sums |
 | reduce | operands, as many identities, then the values that `combine` captured | `Reduction` |
 | scan | operands, the initial state if there is one, then the captured values | `Scan` |
@@ -216,6 +217,14 @@ class Scatter(NamedTuple):
     """Every row is replaced, so the target's elements do not matter."""
 
 
+class Put(NamedTuple):
+    """The mirror of a trusted gather. Of elements that have one position, the last is kept."""
+
+    unique: bool = True
+    covers: bool = False
+    """Nothing reads the elements that it leaves, so the target's do not matter."""
+
+
 @dataclass(frozen=True)
 class Loop:
     """Takes its `states` from `initial` to `results` again and again, while `step` counts from 0. It gives the last.
@@ -235,6 +244,8 @@ class Loop:
     """It runs once for each of these rows. Its results lead with these axes, and each captured value too, or with 1."""
     resident: bool = False
     """One kernel holds all of it."""
+    most: int | None = None
+    """The most steps that it takes, if their number is data and yet has a bound. A branch has 1."""
 
     @property
     def roots(self) -> tuple[Node, ...]:
@@ -383,6 +394,11 @@ def gather(source: Node, positions: Sequence[Node], trusted: bool = False) -> No
     In a loop that holds for the first step too, even if the loop takes none.
     """
     return make("gather", (source, *positions), trusted, positions[0].shape, source.dtype)
+
+
+def put(target: Node, value: Node, keep: Node, positions: Sequence[Node], attr: Put = Put()) -> Node:  # noqa: B008
+    """`keep` is 0-d, or has the shape of `value`, as the positions do."""
+    return make("put", (target, value, keep, *positions), attr, target.shape, target.dtype) if value.size else target
 
 
 def contract(a: Node, b: Node, in_order: bool = False) -> Node:

@@ -135,6 +135,13 @@ def _gather(node: Node, args: list[Array]) -> Array:
     return np.asarray(source[tuple(positions)])
 
 
+def _put(node: Node, args: list[Array]) -> Array:
+    target, value, keep, *positions = args
+    result, keep = np.array(target), np.broadcast_to(keep, value.shape)
+    result[tuple(np.asarray(x)[keep] for x in positions)] = np.asarray(value)[keep]
+    return result
+
+
 def _contract(node: Node, args: list[Array]) -> Array:
     a, b = (_widen(arg.astype(node.dtype.dtype, copy=False), node.dtype) for arg in args)
     return round_to(a @ b, node.dtype)
@@ -233,6 +240,7 @@ _RULES: dict[str, Callable[[Node, list[Any]], Any]] = {
     "reduce": _reduce,
     "scan": _scan,
     "update": _update,
+    "put": _put,
     "scatter": _scatter,
     "sort": lambda node, args: np.argsort(args[0], axis=1, kind="stable").astype(np.int64),
     "loop": _loop,

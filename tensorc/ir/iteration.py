@@ -25,16 +25,18 @@ def build_loop(
     initial: Sequence[Node | None],
     results: Sequence[Node],
     condition: Node | None = None,
+    most: int | None = None,
 ) -> Node:
     """The loop from the placeholders `step` and `states` to `results`, which goes on while `condition` holds of them.
 
-    Whatever else those use is computed once, before the loop, and captured.
+    Whatever else those use is computed once, before the loop, and captured. A loop of at `most` one step is a branch,
+    and keeps all that was built after `step`.
     """
     own = {x: graph.argument(place, x.dtype, x.shape) for place, x in enumerate((step, *states))}
     roots = [*results, *filter(None, (*initial, condition))]
     changing = set(own)
     for node in built_since(own, roots):
-        if not changing.isdisjoint(node.args):
+        if not changing.isdisjoint(node.args) or (most == 1 and node.args and node.serial > step.serial):
             changing.add(node)
 
     is_free = functools.cache(lambda node: _is_free(node, _LONGEST_CHAIN))
@@ -55,7 +57,7 @@ def build_loop(
             own[node] = graph.constant(0, node.dtype, node.shape)
     roots = list(graph.replace(roots, own))
     loop = Loop(own[step], tuple(own[x] for x in states), tuple(captured.values()), tuple(initial), tuple(results))
-    loop = loop.with_roots(roots)
+    loop = dataclasses.replace(loop.with_roots(roots), most=most)
     if condition is not None:
         at_start, at_end = (dict(zip(loop.states, filter(None, values))) for values in (loop.initial, loop.results))
         loop = ended_by(loop, graph.replace(roots[-1:], at_start)[0], graph.replace(roots[-1:], at_end)[0])
@@ -69,7 +71,10 @@ def _is_free(node: Node, room: int) -> bool:
     operands = dict.fromkeys(x.args[0] if x.kind == "view" and x.shape else x for x in node.args)
     reads_arrays = any(x.shape and x.kind not in ("iota", "constant", "map") for x in operands)
     is_cheap = not node.shape or (OPS[node.op].cost <= 2 and not reads_arrays)
-    return room > 0 and is_cheap and all(_is_free(x, room - 1) for x in operands if x.kind == "map")
+    if node.shape and node.op in ("below", "guarded"):
+        return True
+    parts = [x for x in operands if x.kind == "map" and (x.shape or not node.shape)]
+    return room > 0 and is_cheap and all(_is_free(x, room - 1) for x in parts)
 
 
 def ended_by(loop: Loop, begins: Node, goes_on: Node) -> Loop:
@@ -91,6 +96,7 @@ def until_counted(loop: Loop) -> Loop:
     """The conditional loop that takes its count as one more capture."""
     count, one = loop.fresh((), int64), graph.constant(1, int64)
     goes_on = graph.elementwise("less", graph.elementwise("add", loop.step, one), count)
+    goes_on = graph.constant(False, bool_) if loop.most == 1 else goes_on
     return ended_by(capturing(loop, count), graph.elementwise("less_equal", one, count), goes_on)
 
 
@@ -100,6 +106,14 @@ def as_conditional(node: Node) -> Node:
     if loop.conditional:
         return node
     return graph.loop(until_counted(loop), graph.UNCOUNTED, [*captured, shared_by_rows(count, loop)])
+
+
+def begun_if(node: Node, condition: Node) -> Node:
+    """The same loop, which takes no step unless a 0-d bool holds."""
+    node = as_conditional(node)
+    begins = node.attr.fresh((), bool_)
+    loop = ended_by(capturing(node.attr, begins), begins, graph.constant(True, bool_))
+    return graph.loop(loop, node.args[0], [*node.args[1:], shared_by_rows(condition, loop)])
 
 
 def shared_by_rows(value: Node, loop: Loop) -> Node:
@@ -159,7 +173,7 @@ def by_elements(node: Node) -> Node | None:
     rows = Loop(
         done[loop.step], tuple(done[x] for x in loop.states), tuple(captured.values()), loop.initial, loop.results
     )
-    rows = dataclasses.replace(rows.with_roots([done[x] for x in loop.roots]), batch=shape)
+    rows = dataclasses.replace(rows.with_roots([done[x] for x in loop.roots]), batch=shape, most=loop.most)
     return graph.loop(rows, node.args[0], [_without_repeats(x) if x.shape else shared_by_rows(x, rows) for x in values])
 
 

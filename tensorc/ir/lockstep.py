@@ -8,10 +8,11 @@ import functools
 from . import graph
 from .batching import Batch
 from .builders import beneath_scatters, where
-from .dtypes import bool_, int64
+from .dtypes import int64
+from .extents import kept_if
 from .graph import Graph, Loop, Node
 from .index import Shape
-from .iteration import as_conditional, capturing, ended_by, shared_by_rows
+from .iteration import begun_if, ended_by
 
 
 def predicated(loop: Loop) -> Loop:
@@ -25,12 +26,9 @@ def predicated(loop: Loop) -> Loop:
         if node.kind == "scatter" and not node.attr.covers:
             target, rows, updates = node.args
             return graph.scatter(node.attr, target, where(goes_on, rows, graph.constant(-1, int64)), updates)
-        if node.kind == "loop":
-            node = as_conditional(node)
-            begins = node.attr.fresh((), bool_)
-            inner = ended_by(capturing(node.attr, begins), begins, graph.constant(True, bool_))
-            return graph.loop(inner, node.args[0], [*node.args[1:], shared_by_rows(goes_on, inner)])
-        return None
+        if node.kind == "put":
+            return kept_if(node, goes_on)
+        return begun_if(node, goes_on) if node.kind == "loop" else None
 
     pairs = zip(Graph(loop.results).rewrite(guard).outputs, loop.states)
     results = [new if beneath_scatters(new) is old else where(goes_on, new, old) for new, old in pairs]

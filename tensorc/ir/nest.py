@@ -15,9 +15,9 @@ from functools import cached_property
 from typing import Any
 
 from . import index
-from .dtypes import DType, int32
+from .dtypes import INDEX, DType, int32
 from .index import Index
-from .scalar import TRUE, Expr, Role, constant, make, raw
+from .scalar import FALSE, TRUE, Expr, Role, constant, make, raw, rebuild
 from .schedule import Schedule
 from .target import DeviceCapabilities
 from .walk import transform, walk
@@ -359,6 +359,23 @@ class Kernel:
     @cached_property
     def dots(self) -> list[Expr]:
         return [] if self.repeat else list(filter(is_dot, self.exprs))
+
+    @cached_property
+    def limits(self) -> dict[Expr, Expr]:
+        """For each axis or position that need only run to a length which is data, the `below` that says so."""
+        masks = [] if self.repeat else [x for x in self.exprs if x.op == "below"]
+        pairs = [(mask.args[0].cast(INDEX), mask) for mask in masks]
+        return {var: mask for var, mask in pairs if var not in mask.args[1].free and self._is_idle_past(var, mask)}
+
+    def _is_idle_past(self, var: Expr, mask: Expr) -> bool:
+        sweeps = [sweep for sweep in self.sweeps if sweep.position is var]
+        if var not in self.axes and (not sweeps or any(sweep.reverse for sweep in sweeps)):
+            return False
+        past = transform(self.exprs, lambda x, args: FALSE if x is mask else rebuild(x, args))
+        stores = self.stores if var in self.axes else [store for sweep in sweeps for store in sweep.stores]
+        folds = [fold.attr.split(fold.args)[:2] for sweep in sweeps for fold in sweep.folds]
+        adds_nothing = all(past.get(term) is identity for pair in folds for term, identity in zip(*pair))
+        return adds_nothing and all(past[store.guard] is FALSE for store in stores)
 
     @property
     def terms(self) -> int:

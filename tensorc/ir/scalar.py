@@ -15,6 +15,7 @@ Python's operators build them, so a formula reads as one. `==` stays identity; w
 | call | `attr` is a `Routine` |
 | libm | `needed ? name(operands) : otherwise`, where `attr` is the C library's `name` |
 | affine, div, mod, smaller, bounded | indices: see `index` |
+| below, guarded | `less` and `select`, of a length that is data: see `extents` |
 | load, check, fold, scan, pick | memory and reductions: see `kernel` |
 """
 

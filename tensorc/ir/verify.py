@@ -44,7 +44,7 @@ def _map(node: Node) -> Checks:
     yield len(node.args) == op.arity, f"{op.name} takes {op.arity} operands"
     yield all(arg.shape in ((), node.shape) for arg in node.args), "each operand is 0-d or has the node's shape"
     yield any(arg.shape == node.shape for arg in node.args), "no operand has the node's shape"
-    has_condition = op.name in ("where", "after")
+    has_condition = op.name in ("where", "after", "guarded", "needed")
     operands = node.args[1:] if has_condition else node.args
     yield not has_condition or node.args[0].dtype is bool_, "the condition is not bool"
     yield all(arg.dtype is operands[0].dtype for arg in operands), "the operands' dtypes differ"
@@ -79,6 +79,14 @@ def _gather(node: Node) -> Checks:
     yield len(positions) == len(source.shape), "it needs one position for each axis of the source"
     yield all(x.shape == node.shape and x.dtype is int64 for x in positions), "positions are int64, of its shape"
     yield node.dtype is source.dtype, "a gather keeps the dtype"
+
+
+def _put(node: Node) -> Checks:
+    target, value, keep, *positions = node.args
+    yield (target.shape, target.dtype, value.dtype) == (node.shape, node.dtype, node.dtype), "the value does not fit"
+    yield keep.dtype is bool_ and keep.shape in ((), value.shape), "what it keeps is bools, of its value's shape"
+    yield len(positions) == len(node.shape), "it needs one position for each axis of the target"
+    yield all(x.shape == value.shape and x.dtype is int64 for x in positions), "positions are int64, of that shape"
 
 
 def _contract(node: Node) -> Checks:
@@ -152,5 +160,5 @@ def _pick(node: Node) -> Checks:
 _CHECKS = {
     **dict.fromkeys(("input", "scalar", "argument", "constant"), _leaf),
     **{check.__name__[1:]: check for check in (_iota, _map, _view, _concat, _gather, _contract, _reduce, _pick)},
-    **{"update": _update, "scan": _scan, "scatter": _scatter, "sort": _sort, "loop": _loop},
+    **{"update": _update, "put": _put, "scan": _scan, "scatter": _scatter, "sort": _sort, "loop": _loop},
 }

@@ -79,12 +79,20 @@ class Totals(Running):
         self.add(self.out.values([x for fold in self.sweep.folds for x in fold.attr.split(fold.args)[0]]), slot, guard)
 
     @contextlib.contextmanager
-    def blocks(self, span: int, terms: int = 1, lead: Expr = index.ZERO) -> Iterator[tuple[Expr, Expr, Totals]]:
+    def blocks(
+        self, span: int, terms: int = 1, lead: Expr = index.ZERO, is_exact: bool = True
+    ) -> Iterator[tuple[Expr, Expr, Totals]]:
         """The start and stop of each stretch of the sweep, and what to add it to.
 
         A step takes `span` positions, and gives each accumulator as many `terms`. The first starts `lead` early.
+        Unless it `is_exact`, the last may run past its stop.
         """
-        out, length, slots = self.out, self.out.extent(self.sweep.position) + lead, self._shape[0]
+        position = self.sweep.position
+        with self.out.shortened(position, self.out.extent(position), is_exact) as length:
+            yield from self._stretches(length + lead, span, terms)
+
+    def _stretches(self, length: Expr, span: int, terms: int) -> Iterator[tuple[Expr, Expr, Totals]]:
+        out, slots = self.out, self._shape[0]
         steps = walk(x for fold in self.sweep.folds for x in fold.attr.combine.results)
         count = math.ceil(self.sweep.length / span) * terms
         is_short = count <= _SHORT_SUM and not out.serves_any_length

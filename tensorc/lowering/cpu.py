@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from .. import mathlib
 from ..ir import index
@@ -131,6 +132,10 @@ def _across(out: Emitter, kernel: Kernel) -> int:
         return schedule.staged and is_slow(x)
 
     def line(start: Expr, stop: Expr) -> None:
+        with _only_within(out, outer), out.shortened(inner, stop) as end:
+            columns_of_line(start, end)
+
+    def columns_of_line(start: Expr, stop: Expr) -> None:
         if kernel.sweeps and _needs_no_squares(kernel):
             each_vector(out, inner, start, stop, lambda *_: Row(out, kernel, is_held).run())
         elif kernel.sweeps:
@@ -162,6 +167,16 @@ def _across(out: Emitter, kernel: Kernel) -> int:
         out.bind_flat(outer, at)
         line(start, stop)
     return trips(batch) * down * across
+
+
+@contextlib.contextmanager
+def _only_within(out: Emitter, axes: Sequence[Expr]) -> Iterator[None]:
+    """Skip the rows that lie past the true lengths of these axes, which are bound."""
+    with contextlib.ExitStack() as stack:
+        for var in (var for var in axes if out.kernel and var in out.kernel.limits):
+            stop = stack.enter_context(out.shortened(var, out.extent(var)))
+            stack.enter_context(out.when(out.known[var] < stop))
+        yield
 
 
 class _Strip(Row):
@@ -243,7 +258,8 @@ def _along(out: Emitter, kernel: Kernel) -> int:
     row = _Along(out, packed(out, kernel, {}), lambda x: kernel.schedule.staged and is_costly(x))
     with out.loop("row", *task_range(out, "row", out.task, rows, out.count(kernel.axes, "rows"))) as at:
         out.bind_flat(kernel.axes, at)
-        row.run()
+        with _only_within(out, kernel.axes):
+            row.run()
     return math.ceil(kernel.rows / rows)
 
 

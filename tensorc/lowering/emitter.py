@@ -55,6 +55,8 @@ class Emitter(Builder):
         self._workspaces: list[Array] = []
         self._guards: dict[Expr, Expr] = {}
         self._vector: tuple[Expr, Expr] | None = None
+        self._true: set[Expr] = set()
+        """The masks that the loops around make sure of."""
         self._lengths: dict[Expr, int] = {}
         self._in_runs = _places_in_runs(kernel) if kernel and not kernel.repeat else {}
 
@@ -106,6 +108,24 @@ class Emitter(Builder):
         for place, var in reversed(list(enumerate(variables))):
             self.bind(var, self.let(var.attr[0], flat % self.extent(var) if place else flat))
             flat = flat // self.extent(var) if place else flat
+
+    @contextlib.contextmanager
+    def shortened(self, var: Expr, stop: Expr, is_exact: bool = True) -> Iterator[Expr]:
+        """`stop`, or the true length of `var` if that is less, is known by now, and is the same in every lane.
+
+        Unless the loops in this block may run past it, its mask is not computed there.
+        """
+        mask = self.kernel.limits.get(var) if self.kernel else None
+        if mask is None or not all(x in self.known for x in mask.args[1].free):
+            yield stop
+            return
+        if self.varies(length := self.let("length", self.value(mask.args[1]), numbered=True)):
+            yield stop
+            return
+        inside = select(length < stop.cast(int64), select(length < 0, 0, length).cast(INDEX), stop)
+        outer, self._true = self._true, self._true | {mask} if is_exact else self._true
+        yield self.copy(f"{var.attr[0]}_stop", inside)
+        self._true = outer
 
     def count(self, variables: Sequence[Expr], role: str) -> Expr:
         """How many values `variables` take together."""
@@ -229,6 +249,8 @@ class Emitter(Builder):
         if x.op == "cast" and x.args[0].op == "constant" and x.args[0].dtype is INDEX and self.sizes.literal_up_to > 1:
             return self.sizes.argument("size", x.args[0].attr).cast(x.dtype)  # it may be a number of steps
         args = tuple(self._known(arg) for arg in x.args)
+        if x.op == "below":
+            return TRUE if x in self._true else args[0] < args[1]
         if x.op == "affine":
             return self._affine(x)
         is_swept = x.op == "mod" and x.args[0].role is Role.SWEEP and self._vector and x.args[0] is self._vector[0]

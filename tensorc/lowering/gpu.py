@@ -120,7 +120,7 @@ class _TeamRow(Row):
             self._step(body, self.chain.base if self.chain else index.ZERO, body.totals)
         else:
             with (
-                body.totals.blocks(self.span, terms=self.slots, lead=self.lead) as (start, stop, running),
+                body.totals.blocks(self.span, self.slots, self.lead, is_exact=False) as (start, stop, running),
                 out.loop("base", start, stop, self.span, back=sweep.reverse) as base,
             ):
                 self._step(body, base, running)

@@ -140,7 +140,10 @@ class Serial(Row):
         out.hoist(exprs)
         coarse = Coarse.find(exprs, var) if len(axes) == 1 and count > _UNROLLED else None
         run = coarse.run if coarse else 1
-        with out.loop(var.attr[0], 0, out.extent(var), run, count if count <= _UNROLLED else 1) as at:
+        with (
+            out.shortened(var, out.extent(var), is_exact=run == 1) as stop,
+            out.loop(var.attr[0], 0, stop, run, count if count <= _UNROLLED else 1) as at,
+        ):
             shared = coarse.compute(out, at >> run // 2) if coarse else ()
             with out.unrolled("part", run) as part:
                 out.bind(var, at + part)

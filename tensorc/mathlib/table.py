@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.dtypes import FLOAT8, bfloat16, float16, float32, tfloat32, uint32
+from ..ir.dtypes import FLOAT8, bfloat16, bool_, float16, float32, tfloat32, uint32
 from ..ir.ops import Definitions, Op, Partial, Transpose, define
-from ..ir.scalar import Expr, Routine, fma, unary
+from ..ir.scalar import Expr, Routine, fma, make, unary
 from . import (
     complex_arithmetic,
     complex_exponential,
@@ -364,6 +364,19 @@ define(
     Op("narrow", np.asarray, 1, {"f": conversion(conversions.cast)}, (_ONE,), rounded=True),
     # `after(token, x)` is `x` as another node, whose readers wait for the kernel that stores the bool `token`.
     Op("after", lambda token, x: x, 2, {"biufc": Generic(lambda use, token, x: x)}, (None, _ONE), cost=0, rounded=True),
+    # The next three give a tensor extents that are data: see `ir/extents.py`.
+    Op("below", np.less, 2, {"i": lambda at, length: make("below", (at, length), bool_)}, result="bool"),
+    Op("guarded", np.where, 3, {"i": lambda *args: make("guarded", args, args[1].dtype)}, rounded=True),
+    Op(
+        "needed",
+        lambda mask, x: x,
+        2,
+        {"biufc": Generic(lambda use, mask, x: x)},
+        (None, Transpose(lambda xp, g, y, mask, x: xp.where(mask, g, 0))),
+        cost=0,
+        rounded=True,
+    ),
+    Op("irregular", np.asarray, 1, {"i": lambda length: length}, cost=0, rounded=True),
     Op("materialise", np.asarray, 1, {"biufc": conversion(conversions.cast)}, (_ONE,), cost=0, rounded=True),
     Op("bitcast", np.asarray, 1, {"iuf": conversion(conversions.bitcast)}, (None,), cost=0, rounded=True),
 )

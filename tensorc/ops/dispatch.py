@@ -10,7 +10,7 @@ import contextlib
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from ..errors import TraceError
 from ..tensor import context
 from ..tensor.tensor import Tensor
+from .ragged import functions as ragged
 
 _OPERATORS = frozenset(
     (
@@ -43,15 +44,14 @@ def array_ufunc(ufunc: np.ufunc, method: str, inputs: tuple[Any, ...], keywords:
     own = own if method == "__call__" else getattr(own, method, None)
     is_operator = ufunc in _OPERATORS and method == "__call__" and not keywords
     if own and is_operator and isinstance(inputs[0], (np.ndarray, np.generic)):
-        return own(*inputs)
+        return ragged.call(own, *inputs)
     targets = inputs[:1] if method == "at" else keywords.get("out", ())
     is_traced = _is_traced((*inputs, *keywords.values()))
     if is_traced:
         _require_tensors(name, targets)
     if own and is_traced:
-        return _strong(
-            own(*inputs, **(keywords | {"out": targets[0]} if len(keywords.get("out", ())) == 1 else keywords))
-        )
+        keywords = keywords | {"out": targets[0]} if len(keywords.get("out", ())) == 1 else keywords
+        return strong(ragged.call(own, *inputs, **keywords))
     with _on_host_only(name):
         return _on_host(getattr(ufunc, method), inputs, keywords, targets)
 
@@ -71,7 +71,7 @@ def array_function(function: Any, types: Collection[type], args: tuple[Any, ...]
         _require_tensors(name, targets)
     if own and (is_traced or not any(True for _ in _tensors_in(given))):  # the second is a call with like=tensor
         args, keywords = _translated(function, own, args, keywords)
-        return _strong(own(*args, **keywords))
+        return strong(ragged.call(own, *args, **keywords))
     with _on_host_only(f"{function.__module__}.{name}"):
         if targets:
             return _on_host(function, args, keywords, targets)
@@ -109,8 +109,10 @@ def _tensors_in(values: Iterable[Any]) -> Iterator[Tensor]:
             yield from _tensors_in(x)
 
 
-def _is_traced(values: Iterable[Any]) -> bool:
-    return context.tracing.get() is not None and any(x._is_traced() for x in _tensors_in(values))
+def _is_traced(values: Sequence[Any]) -> bool:
+    if context.tracing.get() is None:
+        return False
+    return ragged.has_ragged(values) or any(x._is_traced() for x in _tensors_in(values))
 
 
 def _require_tensors(name: str, targets: Iterable[Any]) -> None:
@@ -122,7 +124,7 @@ def _require_tensors(name: str, targets: Iterable[Any]) -> None:
         )
 
 
-def _strong(result: Any) -> Any:
+def strong(result: Any) -> Any:
     """NumPy's functions give its own scalars for Python's numbers."""
     return Tensor(result.node, result.device) if type(result) is Tensor and result._is_weak else result
 

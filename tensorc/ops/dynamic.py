@@ -14,7 +14,7 @@ from ..ir.index import Shape
 from ..tensor.tensor import Tensor, wrap
 from .conversion import asarray
 from .elementwise import clip, minimum, where
-from .operands import as_shape, common_device, is_several, require_broadcastable
+from .operands import as_shape, common_device, in_range, is_several, require_broadcastable
 from .scatters import checked
 
 _MODES = ("raise", "drop")
@@ -79,7 +79,7 @@ def scatter(x: Any, indices: Any, updates: Any, /, *, unique: bool = False, mode
     if not (x.size and indices.size):
         return asarray(x, copy=True)
     rows = _as_positions(indices).node
-    rows = checked(rows, len(x)) if mode == "raise" else rows
+    rows = checked(in_range(x, [rows])[0], len(x)) if mode == "raise" else rows
     attr = Scatter(adds=False, unique=bool(unique) or indices.size == 1)
     return wrap(_written(x.node, rows, views.broadcast(values, shape), attr), device)
 

@@ -30,6 +30,10 @@ from . import (
     reductions,
     ufuncs,
 )
+from .ragged import functions as ragged_functions
+from .ragged import indexing as ragged_indexing
+from .ragged import methods as _ragged_methods  # noqa: F401 - it gives ragged tensors theirs
+from .ragged.array import Ragged
 
 _FEW_ROWS = 16
 """Unpacking so many rows, as in `a, b = x`, leaves a tensor lazy."""
@@ -54,6 +58,8 @@ def _operator(name: str, reflected: bool = False) -> _Operator:
 
 def _with_foreign(name: str, function: Callable[..., Tensor], x: Tensor, other: Any, reflected: bool) -> Any:
     """An operator with what may be another library's array. One that takes over NumPy's operators takes ours too."""
+    if type(other) is Ragged:
+        return NotImplemented
     if isinstance(other, np.matrix):
         raise TypeError(f"{name}: * and ** mean products to a numpy.matrix and not to a tensor; use np.asarray(matrix)")
     if other is None and name in ("equal", "not_equal"):
@@ -88,6 +94,9 @@ def _operators(name: str) -> tuple[_Operator, _Operator, _Operator]:
     forward, label = _operator(name), f"{name} in place"
 
     def in_place(self: Tensor, other: Any) -> Any:
+        if type(other) is Ragged:
+            result = ragged_functions.call(getattr(sys.modules["tensorc"], name), self, other)
+            return ragged_functions.store(label, result, self) if self.shape else result
         result = forward(self, other)
         if result is NotImplemented:
             return result
@@ -107,7 +116,10 @@ def _method(name: str) -> Callable[..., Tensor]:
     """The function of this name, as a method."""
 
     def method(self: Tensor, /, *args: Any, **keywords: Any) -> Any:
-        return getattr(sys.modules["tensorc"], name)(self, *args, **keywords)
+        function = getattr(sys.modules["tensorc"], name)
+        if context.tracing.get():
+            return ragged_functions.call(function, self, *args, **keywords)
+        return function(self, *args, **keywords)
 
     method.__name__, method.__doc__ = name, f"See `tc.{name}`."
     return method
@@ -242,12 +254,13 @@ class Methods:
         cell = self._cell
         if (cell.loop or eager.warm(cell, key)) and (found := eager.select(cell, key)) is not None:
             return found
-        return indexing.select(self, key)
+        selected: Tensor = (ragged_indexing if context.tracing.get() else indexing).select(self, key)
+        return selected
 
     def __setitem__(self: Tensor, key: Any, value: Any) -> None:
         cell = self._cell
         if not ((cell.loop or eager.warm(cell, key)) and eager.assign(cell, key, value)):
-            assignment.assign(self, key, value)
+            (ragged_indexing if context.tracing.get() else assignment).assign(self, key, value)
 
     def __iter__(self: Tensor) -> Iterator[Tensor]:
         if len(self) > _FEW_ROWS and not context.tracing.get():

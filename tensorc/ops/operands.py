@@ -115,8 +115,11 @@ def reduced_axes(name: str, axes: Axes, ndim: int) -> tuple[int, ...]:
 
 
 def in_range(x: Tensor, positions: Sequence[Node]) -> Sequence[Node]:
-    """Positions along the axes of `x`. Where floating-point errors are raised, a bad one takes its turn among them."""
-    if not raising():
+    """Positions along the axes of `x`. Where floating-point errors are raised, a bad one takes its turn among them.
+
+    So it does in captured control flow, where it must end a loop, and count only if its branch is taken.
+    """
+    if not (raising() or context.is_captured()):
         return positions
     outside = [
         any_of(compare("less", at, -n), graph.elementwise("less_equal", size_node(n), at))

@@ -16,7 +16,7 @@ from ..ir.builders import all_of, compare, where
 from ..ir.dtypes import bool_, float32, float64, int64
 from ..ir.graph import Node
 from ..tensor import intervals
-from ..tensor.checks import Checks, checking
+from ..tensor.checks import BeyondTrace, Checks, checking
 from ..tensor.numbers import number_node
 from ..tensor.promotion import NUMBERS, promote, type_of
 from ..tensor.tensor import Tensor, wrap
@@ -83,7 +83,7 @@ def _check(checks: Checks, op: str, args: list[Node], result: Node, has_whole_ex
         checks.add(compare("less", b, 0), ValueError, "negative shift count")
     elif op == "pow" and kind == "i":
         message = "an int to a negative power is a float, and other steps give an int; make the base a float"
-        checks.add(compare("less", b, 0), ValueError, message)
+        checks.add(compare("less", b, 0), BeyondTrace, message)
     elif op == "pow":
         _check_power(checks, a, b, result, has_whole_exponent)
     if kind == "i" and op in _ESTIMATES:
@@ -98,7 +98,7 @@ def _check_power(checks: Checks, base: Node, exponent: Node, result: Node, is_wh
     checks.add(is_pole, ZeroDivisionError, "zero cannot be raised to a negative power")
     if base.dtype.kind == "f" and not is_whole:
         is_complex = all_of(compare("less", base, 0), _of("not_equal", exponent, _of("floor", exponent)), was_finite)
-        checks.add(is_complex, ValueError, "a negative number to a fractional power is complex; make the base complex")
+        checks.add(is_complex, BeyondTrace, "a negative number to a fractional power is complex; make the base complex")
     checks.add(all_of(_of("isinf", result), was_finite), OverflowError, "pow: the Python number overflows")
 
 

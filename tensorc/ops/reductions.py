@@ -138,7 +138,7 @@ def allclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: 
     return bool(all(isclose(a, b, rtol, atol, equal_nan)))
 
 
-def _worst(name: str, x: Tensor, axes: tuple[int, ...]) -> Any:
+def worst_of(name: str, x: Tensor, axes: tuple[int, ...]) -> Any:
     """The value that every element beats or ties in a search for the "max" or the "min"."""
     if 0 in [x.shape[axis] for axis in axes]:
         raise ValueError(f"{name}: shape {x.shape} has no elements along the axes {axes}, so there is no answer")
@@ -154,7 +154,7 @@ def _worst(name: str, x: Tensor, axes: tuple[int, ...]) -> Any:
 def _extreme(name: str, x: Tensor, axis: Axes, keepdims: bool, initial: Any, where: Any) -> Tensor:
     if where is not True and initial is None:
         raise ValueError(f"{name}: where may leave no elements, so it needs initial")
-    worst = _worst(name, x, _axes(name, x, axis) if initial is None else ())
+    worst = worst_of(name, x, _axes(name, x, axis) if initial is None else ())
     return _reduce(f"{name}imum", name, x, axis, promote(x.dtype), worst, keepdims, initial, where)
 
 
@@ -277,11 +277,12 @@ def _searching(
     return Reduction(name, axes, _choose(name, dtype, position_dtype), commutative=True), identities
 
 
-def _search(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+def search(name: str, x: Tensor, axis: int | None, keepdims: bool, where: Node | None = None) -> Tensor:
+    """For "argmax" and "argmin". Only the elements `where` a mask holds take part."""
     axes = _axes(name, x, None if axis is None else operator.index(axis))
     if not axes:
         return wrap(graph.constant(0, int64), x.device)
-    worst = _worst(name, x, axes)
+    worst = worst_of(name, x, axes)
     if x._cell.loop:
         found = eager.search(x._cell, keepdims, *_searching(name, axes, x.dtype.accumulator, int64, worst))
         if found is not None:
@@ -291,17 +292,20 @@ def _search(name: str, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     position_dtype = int32 if math.prod(sizes) < 2**31 else int64
     positions = graph.cast(graph.iota(index.flatten([at[each] for each in axes], sizes), x.shape), position_dtype)
     reduction, identities = _searching(name, axes, values.dtype, position_dtype, worst)
-    _, position = graph.reduce(reduction, [values, positions], identities)
+    terms = [values, positions]
+    if where is not None:
+        terms = [graph.elementwise("where", where, term, identity) for term, identity in zip(terms, identities)]
+    _, position = graph.reduce(reduction, terms, identities)
     return _finish(graph.cast(position, int64), x, axes, keepdims)
 
 
 @takes_out
 def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first NaN, or else of the first greatest element. With no axis it counts in one row."""
-    return _search("argmax", asarray(x), axis, keepdims)
+    return search("argmax", asarray(x), axis, keepdims)
 
 
 @takes_out
 def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False) -> Tensor:
     """The position of the first NaN, or else of the first least element. With no axis it counts in one row."""
-    return _search("argmin", asarray(x), axis, keepdims)
+    return search("argmin", asarray(x), axis, keepdims)

@@ -44,8 +44,8 @@ def _require_decomposed(graph: Graph, target: Target) -> None:
     is_parallel = target.capabilities.gpu and target.scope == "device"
     for node in graph.nodes():
         may_collide = is_parallel and node.kind == "scatter" and not node.attr.unique and node.args[2].size
-        if node.kind in ("update", "sort") or may_collide:
-            phase = "canonicalise" if node.kind == "update" else "decompose"
+        if node.kind in ("update", "put", "sort") or may_collide:
+            phase = "canonicalise" if node.kind in ("update", "put") else "decompose"
             raise SuggesterError(
                 f"no kernel for {target.name} runs this {node.kind}, and no pass of the phase {phase!r} has replaced "
                 "it; is one disabled?"

@@ -6,11 +6,12 @@ import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from ..ir.extents import ragged_nodes
 from ..ir.graph import Node
 from ..ir.ops import OPS
 from ..ir.walk import walk
 
-_COSTS = {"gather": 2, "concat": 1, "update": 1, "scatter": 2, "sort": 200, "contract": 2}
+_COSTS = {"gather": 2, "concat": 1, "update": 1, "put": 2, "scatter": 2, "sort": 200, "contract": 2}
 
 
 class Work(NamedTuple):
@@ -22,15 +23,23 @@ class Work(NamedTuple):
 def work(roots: Iterable[Node], steps: Callable[[Node], float]) -> Work:
     """`steps` says how many a loop takes."""
     instructions = depth = 0.0
-    for node in walk(roots):
+    nodes = walk(roots)
+    ragged = ragged_nodes(nodes)
+    for node in nodes:
         if node.kind == "loop":
-            each, count = work(node.attr.results, steps), steps(node)
+            each, count = work(node.attr.results, steps), min(steps(node), node.attr.most or math.inf)
             instructions += each.instructions * count * math.prod(node.attr.batch)
             depth += (each.depth + 1) * count
         elif cost := _cost(node):
-            instructions += cost * _elements(node)
+            is_sparse = any(ragged.get(x) for x in (node, *node.args))
+            instructions += cost * (math.sqrt(_elements(node)) if is_sparse else _elements(node))
             depth += cost * (1 + 4 * (node.kind != "map"))
     return Work(instructions, depth)
+
+
+def instructions(node: Node) -> int:
+    """Of one node that is no loop."""
+    return _cost(node) * _elements(node)
 
 
 def _cost(node: Node) -> int:
@@ -45,4 +54,6 @@ def _cost(node: Node) -> int:
 def _elements(node: Node) -> int:
     if node.kind == "contract":
         return node.size * node.args[0].shape[2]
+    if node.kind == "put":
+        return node.args[1].size
     return node.args[2 * (node.kind == "scatter")].size if node.kind in ("reduce", "scatter") else node.size

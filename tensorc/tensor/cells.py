@@ -148,7 +148,8 @@ class Cell:
         if node is None:
             raise TensorcError("this tensor's elements were lost when an error stopped a write to its memory")
         if self.window is not None:
-            node = self.window.read(node)
+            trace = context.tracing.get()
+            node = trace.read(self.window, node) if trace else self.window.read(node)
             self._cache(node)
         return node
 
@@ -228,11 +229,14 @@ class Cell:
             shared.write(region or base.layout, value)
             base.version += 1
             return
-        node = value if region is None else region.written(base.current(), value)
+        written = trace.written if trace else Window.written
+        node = value if region is None else written(region, base.current(), value)
         node.origin = node.origin or context.user_line()
         base.replace(node)
         if window is None and self.base is not None:
             self._cache(value)
+        if trace is not None:
+            trace.after_write(base)
 
     def write_result(self, buffer: Buffer) -> None:
         """Give it the elements in a buffer. If they only go into the next jitted call, they never get a node."""

@@ -8,7 +8,7 @@ messages and lines stay on the host, beside the trace that they belong to.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from ..ir.graph import Node, Origin
 from ..ir.walk import walk
 from ..runtime.device import Buffer, Device
 from . import context, intervals
+from .cells import Cell
 from .errstate import raising
 from .tensor import Tensor, realize_all
 
@@ -31,8 +32,12 @@ _MOST_STORED = 1 << 28
 """Bytes of a result that is stored because it was checked. A larger one may be a broadcast that only feeds a sum."""
 
 
+class BeyondTrace(ValueError):
+    """Python would have gone on, with a value of another type or shape than the trace has."""
+
+
 class Error(NamedTuple):
-    kind: type[Exception]
+    kind: Callable[[str], Exception]
     message: str
     origin: Origin
 
@@ -42,12 +47,14 @@ class Checks:
 
     def __init__(self) -> None:
         self.errors: list[Error] = []
+        self.log: Cell | None = None
+        """What the trace prints."""
         self._code = PASSED
         """It has the shape of the last check. Folding as they come lets a long graph free each value in its turn."""
         self._doubtful: dict[Node, int] = {}
         """0-d conditions, many of which are ruled out once a whole loop is known."""
 
-    def add(self, fails: Node, kind: type[Exception], message: str, origin: Origin | None = None) -> None:
+    def add(self, fails: Node, kind: Callable[[str], Exception], message: str, origin: Origin | None = None) -> None:
         """It is an error if any element of `fails` is true."""
         fails = masked(fails)
         if not fails.shape:

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,10 +19,11 @@ from ..ir import graph
 from ..ir.dtypes import DType
 from ..ir.graph import Node, Origin, Parameter
 from ..ir.index import Shape
-from ..ir.walk import walk
 
 if TYPE_CHECKING:
     from .cells import Cell
+    from .checks import Checks
+    from .windows import Window
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep, contextlib.__file__
 _placeholders: weakref.WeakSet[Node] = weakref.WeakSet()
@@ -31,8 +32,17 @@ _placeholders: weakref.WeakSet[Node] = weakref.WeakSet()
 class Scope:
     """One trace. It is told before its code writes to a tensor that is older than it."""
 
+    is_captured = False
+    """It is the body of one of Python's own loops or branches, and may never run: so no kernel may find a fault."""
+    checks: Checks | None = None
+    """Its own, unless it is captured."""
+    aliases: Any = None
+    """The cells that are the same array if some branch was taken."""
+
     def __init__(self, on_outer_write: Callable[[Cell], None]) -> None:
         self.first_serial, self.outer, self._on_outer_write = graph.next_serial(), tracing.get(), on_outer_write
+        self.alive: Node | None = self.outer.alive if self.outer else None
+        """If some branches before have raised: whether none of those was taken."""
 
     def before_write(self, cell: Cell) -> None:
         if cell.serial < self.first_serial:
@@ -40,8 +50,22 @@ class Scope:
             if self.outer is not None:
                 self.outer.before_write(cell)
 
+    def after_write(self, cell: Cell) -> None:
+        if self.aliases:
+            self.aliases.pass_on(cell)
+
+    def read(self, window: Window, cell: Node) -> Node:
+        return window.read(cell)
+
+    def written(self, window: Window, cell: Node, value: Node) -> Node:
+        return window.written(cell, value)
+
 
 tracing: ContextVar[Scope | None] = ContextVar("tensorc_tracing", default=None)
+
+
+in_loop_body: ContextVar[bool] = ContextVar("tensorc_in_loop_body", default=False)
+"""Of `fori_loop` and its kin, where tensorc's functions of Python's numbers give such numbers again."""
 
 
 def user_line(depth: int = 1) -> Origin:
@@ -77,7 +101,18 @@ def is_placeholder(leaf: Node) -> bool:
 
 def is_traced(nodes: Iterable[Node]) -> bool:
     """Whether any of `nodes` is computed from a placeholder."""
-    return bool(_placeholders) and any(node in _placeholders for node in walk(nodes) if not node.args)
+    waiting, seen = list(nodes) if _placeholders else [], set[Node]()
+    while waiting:
+        if (node := waiting.pop()) not in seen:
+            if not node.args and node in _placeholders:
+                return True
+            seen.add(node)
+            waiting += node.args
+    return False
+
+
+def is_captured() -> bool:
+    return (scope := tracing.get()) is not None and scope.is_captured
 
 
 def require_static_shape(name: str, nodes: Iterable[Node]) -> None:
@@ -92,20 +127,29 @@ def require_static_shape(name: str, nodes: Iterable[Node]) -> None:
 
 def require_reshapable(cell: Cell) -> None:
     """A later call would not repeat an assignment to the shape of a tensor that is no argument."""
-    if (scope := tracing.get()) and cell.serial < scope.first_serial and not is_traced([cell.current()]):
+    if (scope := tracing.get()) and cell.serial < scope.first_serial:
+        if not scope.is_captured and is_traced([cell.current()]):
+            return
         file, line = user_line()
         raise TraceError(f"{file}:{line} assigns to the shape of a tensor from outside a traced function; use reshape")
 
 
+class NoValue(TraceError):
+    def __init__(self, message: str, nodes: Iterable[Node] = ()) -> None:
+        super().__init__(message)
+        self.nodes = list(nodes)
+
+
 def require_values(nodes: Iterable[Node]) -> None:
-    if not is_traced(nodes):
+    if not is_traced(nodes := list(nodes)):
         return
     file, line = user_line()
     if tracing.get():
-        raise TraceError(
-            f"{file}:{line} asks for the value of a traced tensor, which has only a shape and a dtype. To branch on "
-            "it, write tc.where(condition, a, b); to loop on it, tc.fori_loop or tc.while_loop; to slice at it, "
-            "tc.dynamic_slice; to index an array or a list with it, tc.asarray(table)[i]; for a size or an axis, "
-            "pass a Python int; to make an array of some, tc.asarray([a, b]); to read it, return it."
+        raise NoValue(
+            f"{file}:{line} asks for the value of a traced tensor, which has only a shape and a dtype. Python's if, "
+            "for and while take one under tc.jit, in functions that have a source file; elsewhere write tc.where, "
+            "tc.cond, tc.fori_loop or tc.while_loop. To index an array or a list with it, tc.asarray(table)[i]; for a "
+            "size or an axis, pass a Python int; to make an array of some, tc.asarray([a, b]); to read it, return it.",
+            nodes,
         )
     raise TraceError(f"{file}:{line} uses a tensor that escaped from a traced function; return it from there instead")

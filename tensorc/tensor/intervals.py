@@ -32,6 +32,28 @@ _counts: weakref.WeakKeyDictionary[Node, Node] = weakref.WeakKeyDictionary()
 _starts: weakref.WeakKeyDictionary[Node, Node] = weakref.WeakKeyDictionary()
 
 
+_known: weakref.WeakKeyDictionary[Node, Interval] = weakref.WeakKeyDictionary()
+
+
+def note(node: Node, low: int, high: int) -> None:
+    """What holds of an integer for a reason that its graph does not show."""
+    before = _known.get(node, (low, high))
+    _known[node] = max(low, before[0]), min(high, before[1])
+
+
+def noted(node: Node) -> Interval | None:
+    return _known.get(node)
+
+
+def count_of(step: Node) -> Node | None:
+    return _counts.get(step)
+
+
+def first_step() -> float:
+    """The serial of the oldest step that is noted."""
+    return min((step.serial for step in _counts), default=math.inf)
+
+
 def note_step(step: Node, count: Node) -> None:
     """The placeholder `step` counts from 0 to less than `count`."""
     _counts[step] = count
@@ -73,6 +95,8 @@ def _intervals(roots: Sequence[Node], classes: Sequence[Interval], guards: bool 
             found[node] = _fitted(_RULES[node.op](node, *[found[x] for x in node.args]), node.dtype)
         else:
             found[node] = _fitted(_of_leaf(node, classes, guards), node.dtype)
+        if _known and (known := _known.get(node)):
+            found[node] = max(found[node][0], known[0]), min(found[node][1], known[1])
     return found
 
 
@@ -186,6 +210,9 @@ _RULES: Mapping[str, Callable[..., Interval | None]] = {
     "equal": lambda node, a, b: (0, a[0] <= b[1] and b[0] <= a[1]),
     "isinf": lambda node, a: (0, math.isinf(a[0]) or math.isinf(a[1])),
     "where": lambda node, condition, a, b: (min(a[0], b[0]), max(a[1], b[1])),
+    "guarded": lambda node, condition, a, b: (min(a[0], b[0]), max(a[1], b[1])),
+    "needed": lambda node, mask, a: a,
+    "irregular": lambda node, a: a,
     "cast": _cast,
     "view": lambda node, a: None if views.is_padded(node) else a,
 }

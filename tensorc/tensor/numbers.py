@@ -16,6 +16,7 @@ from ..errors import TraceError
 from ..ir import graph
 from ..ir.dtypes import DType, as_dtype, float32, float64, round_to
 from ..ir.graph import Node
+from ..ir.walk import post_order
 from .context import mark_traced, user_line
 from .promotion import NUMBERS, integer_range
 from .tensor import Tensor
@@ -76,6 +77,8 @@ class Tape:
         """Where `replay` leaves the value of each scalar node."""
         self.assumed: set[tuple[int, Any, Any]] = set()
         self._nodes: dict[tuple[int, str], Node] = {}
+        self.pinned: set[int] = set()
+        """The arguments that the trace holds for only one value of."""
         self.has_ended = False
 
     def _require_own(self, *operands: Any) -> None:
@@ -93,6 +96,11 @@ class Tape:
             raise
         self.steps.append((function, [x.slot for x in traced]))
         return TracedNumber(self, len(self.arguments) + len(self.steps) - 1, value)
+
+    def sources(self, slot: int) -> set[int]:
+        """The arguments that a slot is computed from."""
+        count = len(self.arguments)
+        return {x for x in post_order([slot], lambda x: self.steps[x - count][1] if x >= count else ()) if x < count}
 
     def slot_of(self, number: TracedNumber) -> int:
         self._require_own(number)
@@ -150,6 +158,13 @@ class TracedNumber:
         self.tape.record(functools.partial(guard, repr(self.value)), self)
         return self.value
 
+    def pin(self) -> Any:
+        """The same, for all the arguments that it is computed from."""
+        for slot in sorted(self.tape.sources(self.slot) - self.tape.pinned):
+            self.tape.arguments[slot].specialise()
+            self.tape.pinned.add(slot)
+        return self.value
+
     def assume(self, low: Any, high: Any) -> None:
         """Let the trace hold only for values in this interval."""
         if (self.slot, low, high) not in self.tape.assumed:
@@ -203,10 +218,17 @@ def concrete(x: Any) -> Any:
     return x.specialise() if type(x) is TracedNumber else x
 
 
+def known(x: Any) -> Any:
+    """`x`, or if it is a traced number that can have only one value, that."""
+    return x.value if type(x) is TracedNumber and x.tape.sources(x.slot) <= x.tape.pinned else x
+
+
 def _replayed(function: Callable[..., Any], reflected: bool = False, decided: bool = False) -> Callable[..., Any]:
     def method(self: TracedNumber, *others: Any) -> Any:
         if not all(isinstance(other, NUMBERS) for other in others):
             return NotImplemented
+        if function is operator.index and self.slot < len(self.tape.arguments):
+            return operator.index(self.pin())
         result = self.tape.record(function, *((*others, self) if reflected else (self, *others)))
         return result.specialise() if decided else result
 

@@ -167,6 +167,8 @@ class Tensor(Methods):
         return hash(self.item())
 
     def __str__(self) -> str:
+        if self._is_weak and not context.in_loop_body.get():  # it may be on its way to a key or a file's name
+            return str(self.item())
         return repr(self) if self._is_traced() else str(self._read(own=False))
 
     def __repr__(self) -> str:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..interop import borrowing
+from ..ops.ragged.array import Ragged
 from ..tensor.limits import MOST_NESTED
 from ..tensor.numbers import TracedNumber
 from ..tensor.tensor import Tensor
@@ -179,8 +180,10 @@ class Flat:
             return functools.partial, None, self._outline((x.func, as_tree(x.args, x.keywords)), depth + 1, True)
         if type(x) is Unread:
             raise UnreadAttribute
-        if is_number(x) or (
-            is_array(x) and not (is_attribute and isinstance(x, np.ndarray) and x.dtype.kind in "OSUT")
+        if (
+            is_number(x)
+            or type(x) is Ragged
+            or (is_array(x) and not (is_attribute and isinstance(x, np.ndarray) and x.dtype.kind in "OSUT"))
         ):
             self.leaves.append(x)
             return None

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ..control.calls import callee
+from ..control.session import Session, capturing
 from ..errors import TraceError
 from ..ir import graph
 from ..ir.dtypes import as_dtype
@@ -15,18 +17,20 @@ from ..ir.graph import Node
 from ..ir.walk import walk
 from ..ops.conversion import asarray
 from ..ops.operands import common_device
+from ..ops.ragged.array import Ragged
 from ..runtime.device import Device
 from ..tensor import context
 from ..tensor.cells import Cell
 from ..tensor.checks import PASSED
 from ..tensor.numbers import Tape, TracedNumber
 from ..tensor.tensor import Tensor, as_array, realize_all, view_on
+from ..transforms import printing
 from . import containers
 from .arguments import Flat, Log, build, is_number
 from .environment import Environment
 from .generators import is_generator, no_draws
 from .inputs import Inputs, overlap
-from .results import Again, Computed, Given, Known, Replayed, Result, Viewed, Written
+from .results import Again, Computed, Cut, Given, Item, Known, Replayed, Result, Viewed, Written
 from .state import Edit, Slot
 from .trace import tracing
 
@@ -55,6 +59,7 @@ class Traced:
         flat: Flat,
         inputs: Inputs,
         environment: Environment,
+        session: Session,
         variables: Sequence[Slot] = (),
     ) -> None:
         self._inputs, self._environment, self._tape = inputs, environment, Tape(inputs.numbers)
@@ -82,14 +87,17 @@ class Traced:
             pairs = zip((*leaves, *objects), (*inputs.leaves, *flat.objects))
             self._originals = {id(x): (place, id(y)) for place, (x, y) in enumerate(pairs) if not is_number(x)}
             with watch, self._true_identities(), tracing(inputs.device, self._before_write) as checks:
-                returned = function(*args, **dict(zip(names, named)))
+                with capturing(session):
+                    returned = callee(function, packages=True)(*args, **dict(zip(names, named)))
                 if self._failure is not None:  # the function has caught it
                     raise self._failure
                 for cell in self._sources:  # another thread's writes come through no scope
                     if cell.version:
                         self._before_write(cell)
                 self._note_effects(returned, leaves, objects, contents)
-                code = checks.code()
+                code, logs = checks.code(), printing.logged(checks)
+                self.log = self._output(logs[0]) if logs else None
+                """The output that has what it prints."""
         finally:
             self._tape.has_ended = True
             environment.restore()
@@ -180,8 +188,9 @@ class Traced:
             if is_generator(x) and id(x) not in self._environment.reached:
                 raise TraceError("a jitted function cannot keep a generator that it makes: all calls would share it")
         self.edits_outline, self.outline, self.first_returned = stored.outline, given_back.outline, len(stored.leaves)
-        results = [x if is_number(x) else asarray(x) for x in given_back.leaves]
-        computed = [x for x in (*stored.leaves, *results) if type(x) is Tensor and x._cell.serial > self._first_serial]
+        results = [x if is_number(x) or type(x) is Ragged else asarray(x) for x in given_back.leaves]
+        arrays = [x.source if type(x) is Ragged else x for x in (*stored.leaves, *results)]
+        computed = [x for x in arrays if type(x) is Tensor and x._cell.serial > self._first_serial]
         self.device = common_device("jit", [*computed, *(Tensor(x.current(), x.device) for x in self._before)])
         self.results = self._describe([*stored.leaves, *results], leaves)
         self.written = {self._sources[x]: self._output(x.current()) for x in self._before if x in self._sources}
@@ -202,6 +211,12 @@ class Traced:
             is_stored = place < self.first_returned
             if type(x) is TracedNumber:
                 results.append(Replayed(self._tape.slot_of(x)))
+            elif type(x) is Ragged:
+                x = x.compacted()
+                lengths = tuple(None if isinstance(n, int) else self._output(n.length) for n in x.extents)
+                results.append(Cut(self._output(x.padded().node), lengths))
+            elif type(x) is Tensor and x._is_weak:
+                results.append(Item(self._output(x.node)))
             elif type(x) is not Tensor:
                 results.append(Known(x, isinstance(x, np.ndarray) and id(x) not in self._environment.reached))
             elif id(x) in given and (is_stored or type(self._inputs.leaves[given[id(x)]]) is Tensor):

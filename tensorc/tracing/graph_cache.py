@@ -16,6 +16,8 @@ from ..tensor import context
 from ..tensor.checks import report
 from ..tensor.errstate import raising
 from ..tensor.tensor import Tensor, wrap
+from ..transforms import printing
+from ..transforms.capacity import growing
 from . import pytree
 from .environment import Environment
 from .generators import no_draws
@@ -62,11 +64,13 @@ def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
             node.origin = None if node.origin == caller else node.origin
         return _Cached(parameters, traced, environment.guard(), has_effects)
 
+    @growing
     def checked(args: tuple[Any, ...], device: Device) -> Any:
         """An error names its caller's line, so checks are not cached."""
         with tracing(device) as checks:
             results = function(*args)
         report(checks.code(), checks.errors, device, [x for x in pytree.flatten(results)[0] if type(x) is Tensor])
+        printing.pass_on(printing.logged(checks), device)
         return results
 
     @functools.wraps(function)

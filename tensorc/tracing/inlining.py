@@ -7,11 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from ..control import flow, session
+from ..control.calls import callee
 from ..interop import borrowing
 from ..ops.conversion import asarray
+from ..runtime.devices import resolve
+from ..tensor.checks import collecting, report
 from ..tensor.tensor import Tensor
 from . import containers, pytree
 from .arguments import Flat, Unread, build, is_array
+from .environment import Environment
 from .state import Edit
 
 
@@ -23,6 +28,9 @@ def _is_foreign(x: Any) -> bool:
 
 def inlined(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     """The plain call, but that the function is given tensors for arrays, and returns tensors for them."""
+    if session.current.get() is None:
+        return _in_session(function, args, keywords)
+    function = callee(function, packages=True)
     if any(map(_is_foreign, pytree.reachable((args, keywords)))):
         results = _with_tensors(function, Flat((args, keywords), known=()))
     else:
@@ -30,6 +38,29 @@ def inlined(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[
     if any(map(_is_foreign, pytree.reachable(results))):
         return pytree.map_leaves(lambda x: asarray(x) if _is_foreign(x) else x, results)
     return results
+
+
+def _in_session(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Under `grad` or `vmap` alone. A try that teaches something is undone, and made again."""
+    lessons, device = session.Lessons(), resolve()
+    while True:
+        environment, own = Environment([function, args, keywords]), session.Session(lessons, flow)
+        tensors = {
+            cell: (cell.node, cell.version) for x, _ in environment.tensors for cell in [x._cell.base or x._cell]
+        }
+        try:
+            with session.capturing(own), collecting() as checks:
+                results = inlined(function, args, keywords)
+        except Exception as error:
+            if not own.learn_from(error):
+                raise
+            environment.restore()
+            for cell, (node, version) in tensors.items():
+                cell.restate(node)
+                cell.version = version
+        else:
+            report(checks.code(), checks.errors, device)
+            return results
 
 
 def _with_tensors(function: Callable[..., Any], flat: Flat) -> Any:

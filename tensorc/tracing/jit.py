@@ -14,11 +14,14 @@ from typing import Any
 import numpy as np
 
 from .. import registry, settings
+from ..control import flow
+from ..control.session import Lessons, Session, may_go_on
 from ..errors import TraceError
 from ..runtime import dlpack
 from ..tensor import context
 from ..tensor.errstate import raising
 from ..tensor.numbers import replay
+from ..transforms.capacity import RecordFull
 from . import containers
 from .arguments import LEAVES, LOG, UNREAD, Flat, UnreadAttribute, as_tree, is_array
 from .capture import Entangled, Traced
@@ -82,6 +85,7 @@ class _Jitted:
         self._by_identity: list[Hashable] = []
         self._tries_direct = False
         """The last trace took only tensors, and has nothing to do but to launch."""
+        self._lessons = Lessons()
         self._lock = threading.RLock()
         """Held while stand-ins lie in the lifted variables."""
 
@@ -109,7 +113,10 @@ class _Jitted:
                 scalars = replay(variant.steps, inputs.numbers) if variant.steps else inputs.numbers
             except Exception:  # a guard has failed, or a step that the function may be ready to see fail
                 continue
-            return variant.call(inputs, scalars, objects)
+            try:
+                return variant.call(inputs, scalars, objects)
+            except Exception as error:
+                return self._call_again(args, keywords, variant, error)
         del inputs
         return self._trace_and_call(args, keywords, variants)
 
@@ -127,7 +134,25 @@ class _Jitted:
                 if variant.holds is not None and not variant.holds():
                     self._lift(variant.environment.stale_slots())
             flat, inputs, variant = self._trace_somehow(args, keywords, proven)
-        return variant.call(inputs, replay(variant.steps, inputs.numbers), flat.objects)
+        try:
+            return variant.call(inputs, replay(variant.steps, inputs.numbers), flat.objects)
+        except Exception as error:
+            return self._call_again(args, keywords, variant, error)
+
+    def _call_again(self, args: tuple[Any, ...], keywords: dict[str, Any], variant: Variant, error: Exception) -> Any:
+        """With more room for a record, or with its loops run, a call may go on where this one has failed."""
+        is_full = isinstance(error, RecordFull)
+        if not is_full and not (variant.has_loops and may_go_on(error) and not self._lessons.runs_all):
+            raise error
+        with self._lock:
+            self._cache = {key: tuple(x for x in found if x is not variant) for key, found in self._cache.items()}
+            before, self._lessons.runs_all = self._lessons.runs_all, self._lessons.runs_all or not is_full
+            try:
+                return self._trace_and_call(args, keywords, ())
+            except TraceError:
+                raise error from None
+            finally:
+                self._lessons.runs_all = before
 
     def _trace_somehow(
         self, args: tuple[Any, ...], keywords: dict[str, Any], proven: tuple[Slot, ...]
@@ -168,17 +193,20 @@ class _Jitted:
         ]
         if self._lift(slot for x in wanted for slot in environment.ways_to(x)):
             raise _Retry
+        session = Session(self._lessons, flow)
         try:
-            traced = Traced(self._function, flat, inputs, environment, self._lifted)
+            traced = Traced(self._function, flat, inputs, environment, session, self._lifted)
         except BaseException as error:
             for memory in environment.memories:
                 memory.restore()
             if isinstance(error, Entangled) and self._disentangle(error, inputs, environment):
                 raise _Retry from None
+            if isinstance(error, Exception) and not isinstance(error, Entangled) and session.learn_from(error):
+                raise _Retry from None
             if isinstance(error, TraceError) and not lifts_arrays and any(map(environment.ways_to, arrays)):
                 raise _NeedsArrays from error
             raise
-        variant = Variant(traced, environment, inputs)
+        variant = Variant(traced, environment, inputs, bool(session.captured))
         if (
             variant.holds is not None and not variant.holds()
         ):  # NumPy has written to an array, which no call would repeat

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
 
+from ..control.calls import callee
 from ..ir import graph, views
 from ..ir.builders import all_of, row_at, size_node, where, with_row
 from ..ir.dtypes import DType, bool_, int32, int64
@@ -22,26 +22,25 @@ from ..tensor.checks import PASSED, Checks, Error, collecting, report
 from ..tensor.numbers import TracedNumber, argument_node
 from ..tensor.promotion import NUMBERS, promote, type_of
 from ..tensor.tensor import Tensor, wrap
-from ..transforms import markers
+from ..transforms import markers, printing
+from ..transforms.capacity import growing, with_room
 from . import pytree
 from .once import traced_once
 
 T = TypeVar("T")
 _NUMERIC = (Tensor, np.ndarray, *NUMBERS)
 
-_in_body: ContextVar[bool] = ContextVar("tensorc_in_loop_body", default=False)
-
 
 class ChangedState(TypeError, ValueError):
     """A dtype is a matter of type and a shape one of value, and JAX raises `TypeError` for both."""
 
 
+@growing
 def fori_loop(lower: Any, upper: Any, body: Callable[[Tensor, Any], Any], state: Any) -> Any:
     """The state after `state = body(i, state)` for each `i` in `range(lower, upper)`.
 
     The state is a tensor or a nest of them, and keeps its shapes and dtypes. The bounds are integers, or 0-d tensors
-    of them. `i` is a 0-d tensor that promotes as a Python int does, so it leaves float32 as it is. It has a
-    gradient if the bounds are not tensors.
+    of them. `i` is a 0-d tensor that promotes as a Python int does, so it leaves float32 as it is.
 
     >>> import tensorc as tc
     >>> tc.fori_loop(1, 6, lambda i, product: product * i, tc.asarray(1, device="reference")).item()
@@ -57,7 +56,7 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Tensor, Any], Any], state:
     position = graph.elementwise("add", loop.step, first)
     intervals.note_step(loop.step, count)
     try:
-        loop.trace(lambda state: (body(Tensor(position, loop.device, weak=True), state), None))
+        loop.trace(lambda state: (callee(body)(Tensor(position, loop.device, weak=True), state), None))
     except Exception:
         if _is_known_false(lambda: operator.lt(lower, upper)):
             return loop.unchanged()
@@ -65,10 +64,11 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Tensor, Any], Any], state:
     return loop.finish(count)[0]
 
 
+@growing
 def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
     """The state after `state = body(state)` has been repeated for as long as `condition(state)`, a 0-d bool.
 
-    Under `vmap` each row ends by itself. It has no gradient.
+    Under `vmap` each row ends by itself.
 
     >>> import tensorc as tc
     >>> tc.while_loop(lambda x: x < 100, lambda x: x * 2, tc.asarray(3, device="reference")).item()
@@ -76,7 +76,7 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], stat
     """
     loop = _Loop("while_loop", {"body": body, "condition": condition}, state)
     try:
-        loop.trace(lambda state: (body(state), None), condition)
+        loop.trace(lambda state: (callee(body)(state), None), callee(condition))
     except Exception:
         if _is_known_false(lambda: condition(state)):
             return loop.unchanged()
@@ -84,6 +84,7 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], stat
     return loop.finish(graph.UNCOUNTED)[0]
 
 
+@growing
 def scan(
     body: Callable[[Any, Any], tuple[Any, Any]],
     state: Any,
@@ -108,7 +109,7 @@ def scan(
 
     def call(state: Any) -> tuple[Any, tuple[list[Node], pytree.Structure]]:
         rows = [Tensor(row_at(loop.node("xs", leaf), position), loop.device) for leaf in leaves]
-        returned = body(state, pytree.unflatten(structure, rows))
+        returned = callee(body)(state, pytree.unflatten(structure, rows))
         if not isinstance(returned, (tuple, list)) or len(returned) != 2:
             raise TypeError(
                 "scan: the body must return a pair, the next state and an output that may be None, "
@@ -196,6 +197,8 @@ class _Loop:
         self.results: list[Node] = []
         self.condition: Node | None = None
         self._errors: list[Error] = []
+        self._log: tuple[Node, Node, Node] | None = None
+        """The state, the first value and the next of what it prints."""
         self._step_code = self._condition_code = PASSED
         """Of the body's checks and of the condition's, from the states that each is given."""
 
@@ -213,7 +216,7 @@ class _Loop:
 
         Numbers have no device, and Python's no dtype. If the body turns out to give them one, it is traced again.
         """
-        token = _in_body.set(True)
+        token = context.in_loop_body.set(True)
         try:
             while True:
                 try:
@@ -228,12 +231,15 @@ class _Loop:
                         raise
                     self.device, self._is_placed = next(x for x in mixed.devices if x is not self.device), True
         finally:
-            _in_body.reset(token)
+            context.in_loop_body.reset(token)
 
     def _finish_trace(self, checks: Checks, condition: Callable[[Any], Any] | None) -> None:
         for kind, state, initial, result in zip(self._types, self.states, self.initial, self.results):
             if kind is int and initial is not None:
                 intervals.note_state(state, initial, result)
+        for log in printing.logged(checks):
+            state = context.placeholder((empty := printing.empty(True)).shape, empty.dtype)
+            self._log = state, empty, printing.joined(state, log, self.device)
         self._step_code, following = checks.code(), Checks()
         following.errors = self._errors = checks.errors  # the condition's are numbered on from the body's
         if condition is not None:
@@ -296,16 +302,22 @@ class _Loop:
 
         Inside another loop a Python number stays one, like the counter, so that it promotes nothing there.
         """
+        for nodes, node in zip((self.states, self.initial, self.results), self._log or ()):
+            nodes.append(node)  # type: ignore[attr-defined]
         node, code = self._checked(count)
         results = [wrap(graph.pick(node, place), self.device) for place in range(len(self.states))]
         report(code, self._errors, self.device, results)
-        state = [Tensor(x.node, x.device, _is_weak(kind) and _in_body.get()) for x, kind in zip(results, self._types)]
+        printing.pass_on([results.pop().node] if self._log else [], self.device)
+        state = [
+            Tensor(x.node, x.device, _is_weak(kind) and context.in_loop_body.get())
+            for x, kind in zip(results, self._types)
+        ]
         return pytree.unflatten(self._structure, state), results[len(state) :]
 
     def unchanged(self) -> Any:
         """The state after no steps."""
         nodes = [self.node("the state", leaf) for leaf in self._leaves]
-        weak = [_is_weak(type_of(leaf)) and _in_body.get() for leaf in self._leaves]
+        weak = [_is_weak(type_of(leaf)) and context.in_loop_body.get() for leaf in self._leaves]
         return pytree.unflatten(self._structure, [Tensor(x, self.device, is_weak) for x, is_weak in zip(nodes, weak)])
 
     def _checked(self, count: Node) -> tuple[Node, Node]:
@@ -333,7 +345,7 @@ class _Loop:
     ) -> Node:
         node = build_loop(count, self.step, states, initial, results, condition)
         node.origin = node.origin or context.user_line()
-        return markers.settled(node)
+        return with_room(markers.settled(node), self.device)
 
 
 def _settled(kind: DType | type, following: DType | type) -> DType | type:

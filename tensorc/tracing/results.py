@@ -34,6 +34,27 @@ class Computed(NamedTuple):
         return as_array(x) if self.is_array else x
 
 
+class Item(NamedTuple):
+    """A Python number that a device has computed."""
+
+    output: int
+
+    def make(self, run: Run) -> Any:
+        return Tensor(run.outputs[self.output], run.device).item()
+
+
+class Cut(NamedTuple):
+    """A tensor whose shape is data. Its output is as large as it can get."""
+
+    output: int
+    lengths: tuple[int | None, ...]
+    """The output that has the length of each axis, unless that is fixed."""
+
+    def make(self, run: Run) -> Any:
+        key = tuple(slice(None if n is None else Item(n).make(run)) for n in self.lengths)
+        return Tensor(run.outputs[self.output], run.device)[key].copy()
+
+
 class Again(NamedTuple):
     """The same object as an earlier result."""
 
@@ -112,4 +133,4 @@ class Viewed(NamedTuple):
         return view_on(base.base or base, window, run.outputs[self.output])
 
 
-Result = Computed | Again | Given | Written | Replayed | Known | Viewed
+Result = Computed | Item | Cut | Again | Given | Written | Replayed | Known | Viewed

@@ -36,10 +36,10 @@ def _refuse_write(cell: Cell) -> None:
 @contextlib.contextmanager
 def tracing(device: Device, on_outer_write: Callable[[Cell], None] = _refuse_write) -> Iterator[Checks]:
     """In this block new tensors go to `device`, no graph is computed for being deep, and checks are only collected."""
-    token = context.tracing.set(context.Scope(on_outer_write))
+    token = context.tracing.set(scope := context.Scope(on_outer_write))
     try:
-        with settings.options(device=device), collecting() as checks:
-            yield checks
+        with settings.options(device=device), collecting() as scope.checks:
+            yield scope.checks
     finally:
         context.tracing.reset(token)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..control.session import may_go_on
 from ..ir import graph
 from ..ir.builders import beneath_reshapes, checks_indices
 from ..ir.dtypes import DType
@@ -16,11 +17,13 @@ from ..runtime.device import Buffer
 from ..runtime.runner import picker
 from ..tensor.checks import raise_first
 from ..tensor.tensor import over
+from ..transforms import printing
+from ..transforms.capacity import RecordFull
 from .arguments import build
 from .capture import Traced
 from .environment import Environment
 from .inputs import Inputs
-from .results import Again, Computed, Run, Viewed
+from .results import Again, Computed, Cut, Run, Viewed
 
 
 class _Nodes(dict[int, Node]):
@@ -34,7 +37,9 @@ class _Nodes(dict[int, Node]):
 
 
 class Variant:
-    def __init__(self, traced: Traced, environment: Environment, inputs: Inputs) -> None:
+    def __init__(self, traced: Traced, environment: Environment, inputs: Inputs, has_loops: bool) -> None:
+        """If it `has_loops`, some that it has captured could be run instead."""
+        self.has_loops, self._log = has_loops, traced.log
         self.environment, self.holds = environment, environment.guard()
         self.device, self.steps, self.errors, self.layouts = traced.device, traced.steps, traced.errors, traced.layouts
         self.outline, self.edits_outline, self.edits = traced.outline, traced.edits_outline, traced.edits
@@ -84,7 +89,7 @@ class Variant:
                 inputs.donate(number)
         buffers = self.run(self.arguments([*inputs.buffers, *scalars, *self.fixed]))
         if self.errors:
-            raise_first(buffers.pop(), self.errors)
+            self._check(buffers)
         if self._checks_first:
             for buffer in buffers:
                 buffer.check()
@@ -100,10 +105,22 @@ class Variant:
         made = [over(x.unshared(*y[:2]) if x.borrowed else x, *y) for x, y in zip(buffers, plain)]
         return build(self.outline, iter(made), [*objects, *self.outside])
 
+    def _check(self, buffers: list[Buffer]) -> None:
+        """Raise its error, after what it has printed. A call that may be made again prints nothing yet."""
+        log = self._log
+        try:
+            raise_first(buffers.pop(), self.errors)
+        except Exception as error:
+            log = None if isinstance(error, RecordFull) or (self.has_loops and may_go_on(error)) else log
+            raise
+        finally:
+            if log is not None:
+                printing.show(over(buffers[log], *self.layouts[log], self.device))
+
     def _finish(self, inputs: Inputs, scalars: list[Any], objects: list[Any], buffers: list[Buffer]) -> Any:
         """Borrowed memory that passed straight through is copied, unless it was only written in place."""
         in_place = {x for n, x in self.written.items() if buffers[x] is inputs.buffers[n]}
-        kept = {x.output for x in self.results if isinstance(x, (Computed, Viewed))} if in_place else ()
+        kept = {x.output for x in self.results if isinstance(x, (Computed, Cut, Viewed))} if in_place else ()
         own = [
             x.unshared(*layout) if x.borrowed and (n not in in_place or n in kept) else x
             for n, (x, layout) in enumerate(zip(buffers, self.layouts))

@@ -8,8 +8,9 @@ import math
 from collections.abc import Callable, Sequence
 
 from ..ir import graph, index, views
-from ..ir.builders import expand, is_below, where
+from ..ir.builders import beneath_reshapes, expand, is_below, where
 from ..ir.dtypes import int64
+from ..ir.extents import as_scatter
 from ..ir.graph import AssociativeOperator, Function, Node, Scan, Scatter
 from ..ops.reductions import narrow
 from ..ops.scans import build_scan
@@ -181,6 +182,15 @@ def _reduce(node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotan
     return [*(x and _from_rows(node, x) for x in found[:count]), *found[count:]]
 
 
+def _put(node: Node, cotangent: Node) -> Cotangents:
+    _, value, keep, *positions = node.args
+    cleared = graph.put(cotangent, zeros_for(value), keep, positions, node.attr)
+    if node.attr.unique:
+        return [cleared, where(keep, graph.gather(cotangent, positions, trusted=True))]
+    of_lines = _scatter(beneath_reshapes(as_scatter(node)), views.reshape(cotangent, (node.size, 1)))[2]
+    return [cleared, of_lines and views.reshape(of_lines, value.shape)]
+
+
 def _update(node: Node, cotangent: Node) -> Cotangents:
     value = node.args[1]
     return [graph.update(cotangent, zeros_for(value), node.attr), graph.view(cotangent, node.attr, value.shape)]
@@ -190,6 +200,7 @@ ADJOINTS: dict[str, Rule] = {
     "map": map_cotangents,
     "view": _single(lambda node, cotangent: [transpose_view(node, cotangent)]),
     "update": _single(_update),
+    "put": _single(_put),
     "concat": _single(_concat),
     "gather": gather_cotangents,
     "contract": _single(_contract),

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ..control.calls import callee
 from ..ir import graph
 from ..ir.builders import after, token
 from ..ir.graph import Node
@@ -37,7 +38,7 @@ def checkpoint(function: Code) -> Code:
     @functools.wraps(function, updated=())
     def checkpointed(*args: Any, **keywords: Any) -> Any:
         first = graph.next_serial()
-        returned = function(*args, **keywords)
+        returned = callee(function)(*args, **keywords)
         if not markers.is_differentiating():
             return returned
         leaves, structure = pytree.flatten(returned)

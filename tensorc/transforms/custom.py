@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..control.calls import callee
 from ..ir import graph
 from ..ir.graph import Node
 from ..ops.conversion import asarray
@@ -19,7 +20,7 @@ from ..tensor.checks import Checks, collecting, report
 from ..tensor.tensor import Tensor
 from ..tracing import pytree
 from ..tracing.trace import tracing
-from . import markers
+from . import markers, printing
 from .gradients import positions
 from .nests import as_cotangent, as_tensor, name_of
 from .nodes import closed_over, cotangent_dtype
@@ -57,10 +58,11 @@ class custom_vjp:
         leaves = pytree.reachable((args, keywords))
         device = common_device(label, leaves)
         if not markers.may_be_differentiated([leaf.node for leaf in leaves if type(leaf) is Tensor]):
-            return self._function(*args, **keywords)
+            return callee(self._function)(*args, **keywords)
         with tracing(device) as checks:
-            result, code = self._marked(label, self._positional(label, args, keywords), device, checks)
+            result, (*logs, code) = self._marked(label, self._positional(label, args, keywords), device, checks)
         report(code, checks.errors, device)
+        printing.pass_on(logs, device)
         return result
 
     def _positional(self, label: str, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
@@ -75,8 +77,8 @@ class custom_vjp:
             raise TypeError(f"{label} takes keyword-only arguments, and fwd is given only positional ones")
         return bound.args
 
-    def _marked(self, label: str, args: tuple[Any, ...], device: Device, checks: Checks) -> tuple[Any, Node]:
-        """Trace both passes now, so that from here on they are graphs like any other. It also gives `fwd`'s code."""
+    def _marked(self, label: str, args: tuple[Any, ...], device: Device, checks: Checks) -> tuple[Any, Sequence[Node]]:
+        """Trace both passes now, so that from here on they are graphs like any other. Also `fwd`'s log and code."""
         if self._passes is None:
             raise TypeError(f"{label} is differentiated, and has no rule yet; call its defvjp(fwd, bwd) first")
         fwd, bwd = self._passes
@@ -97,25 +99,26 @@ class custom_vjp:
         )
         free = tuple(arg for place, arg in enumerate(args) if place not in fixed)
         with markers.differentiating(-1):
-            returned = fwd(*pytree.map_leaves(lambda x: x.copy() if type(x) is Tensor else x, args))
+            returned = callee(fwd)(*pytree.map_leaves(lambda x: x.copy() if type(x) is Tensor else x, args))
             if not isinstance(returned, (tuple, list)) or len(returned) != 2:
                 raise TypeError(f"{label}: fwd must return a pair (result, residuals), not {pytree.describe(returned)}")
             leaves, structure = pytree.flatten(returned[0])
             results = [as_tensor(f"{label}: a result", leaf, device).node for leaf in leaves]
             seeds = [context.placeholder(x.shape, cotangent_dtype(x.dtype)) for x in results]
+            effects = [*printing.logged(checks), checks.code()]
             cotangent = pytree.unflatten(structure, [Tensor(seed, device) for seed in seeds])
             with collecting(), np.errstate(all="ignore"):  # the backward pass checks it as one operation
                 pulled = _checked(label, bwd(*(args[place] for place in fixed), returned[1], cotangent), free, device)
         if not results:
-            return returned[0], markers.substitute([checks.code()], values)[0]
+            return returned[0], markers.substitute(effects, values)
         residuals = closed_over(seeds, list(pulled.values()))
         slots = [context.placeholder(x.shape, x.dtype) for x in residuals]
         inputs = graph.replace(list(pulled.values()), dict(zip(residuals, slots)))
         backward = markers.Backward(self._name, tuple(seeds), inputs, tuple(slots))
         marker = markers.mark(backward, [*results, *pulled, *closed_over(list(values), results), *residuals])
         picks = [markers.pick(marker, place) for place in range(len(results))]
-        *picks, code = markers.substitute([*picks, checks.code()], values)
-        return pytree.unflatten(structure, [Tensor(node, device) for node in picks]), code
+        nodes = markers.substitute([*picks, *effects], values)
+        return pytree.unflatten(structure, [Tensor(x, device) for x in nodes[: len(picks)]]), nodes[len(picks) :]
 
 
 def _checked(label: str, returned: Any, args: tuple[Any, ...], device: Device) -> dict[Node, Node]:

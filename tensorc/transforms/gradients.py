@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ..control.calls import callee
 from ..ir import graph
 from ..ir.graph import Node
 from ..ops.operands import common_device, integers
@@ -24,9 +25,10 @@ from ..tensor.errstate import raising
 from ..tensor.tensor import Tensor
 from ..tracing import pytree
 from ..tracing.trace import tracing
-from . import markers
+from . import markers, printing
 from .adjoints import ADJOINTS
 from .backward import backpropagate
+from .capacity import growing
 from .float_errors import checked_backpropagate
 from .loops import with_shared_steps
 from .nests import as_cotangent, as_results, as_tensor, name_of, objects_unchanged
@@ -57,7 +59,7 @@ class _Trace:
 
         with self._undoing_on_error(), tracing(device, note) as self.checks, markers.differentiating(+1):
             with objects_unchanged(label, stand_ins):
-                returned = function(*stand_ins)
+                returned = callee(function)(*stand_ins)
             if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
                 raise TypeError(f"{label}: has_aux needs a pair (result, aux), not {pytree.describe(returned)}")
             result, self.aux = returned if has_aux else (returned, None)
@@ -107,9 +109,11 @@ class _Trace:
         leaves, structure = pytree.flatten(tree)
         tensors = [leaf for leaf in leaves if type(leaf) is Tensor]
         checks, self.checks = self.checks, Checks()
-        *nodes, code = markers.substitute(with_shared_steps([*(x.node for x in tensors), checks.code()]), self.values)
-        finished = as_results(nodes, [x.device for x in tensors])
+        roots = [*(x.node for x in tensors), *printing.logged(checks), checks.code()]
+        *nodes, code = markers.substitute(with_shared_steps(roots), self.values)
+        finished = as_results(nodes[: len(tensors)], [x.device for x in tensors])
         report(code, checks.errors, self.device, finished)
+        printing.pass_on(nodes[len(tensors) :], self.device)
         results = iter(finished)
         return pytree.unflatten(structure, [next(results) if type(leaf) is Tensor else leaf for leaf in leaves])
 
@@ -126,6 +130,7 @@ class _Trace:
         return tuple(self.finish(self.pull(seeds)))
 
 
+@growing
 def vjp(function: Code, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`function(*primals)`, and the pullback: from a cotangent of that result to a tuple of one for each primal.
 
@@ -167,12 +172,13 @@ def _gradient(name: str, function: Code, argnums: int | Sequence[int], has_aux: 
     label, chosen = f"{name} of {name_of(name, function)}", integers(argnums)
 
     @functools.wraps(function, updated=())
+    @growing
     def differentiated(*args: Any, **keywords: Any) -> Any:
         places = positions(label, "argnums", chosen, len(args))
 
         def call(*primals: Any) -> Any:
             given = dict(zip(places, primals))
-            return function(*(given.get(place, arg) for place, arg in enumerate(args)), **keywords)
+            return callee(function)(*(given.get(place, arg) for place, arg in enumerate(args)), **keywords)
 
         device = common_device(name, pytree.reachable((args, keywords)))
         trace = _Trace(label, call, {place: args[place] for place in places}, has_aux, device)

@@ -1,4 +1,4 @@
-"""The gradient of a counted loop: it is run again with a record of each step, and another loop walks back through that.
+"""The gradient of a loop: it is run again with a record of each step, and another loop walks back through that.
 
 The backward loop carries the cotangents of the states, and for each captured value a running total. What a step reads
 or writes by index costs the backward step only those elements, so a step's cost does not grow with the loop's length.
@@ -23,6 +23,7 @@ from ..tensor import context
 from ..tensor.numbers import concrete
 from .activity import active_states
 from .backward import Rule, accumulate, backpropagate
+from .capacity import is_counted, steps_taken
 from .nodes import Cotangents, convert, cotangent_dtype, total, widen, zeros_for
 
 _SMALL = 64
@@ -36,10 +37,10 @@ def loop_cotangents(
     node: Node, cotangents: Cotangents, wanted: Sequence[bool], rules: Mapping[str, Rule]
 ) -> Cotangents:
     """After the results' cotangents come those that the arguments already have, and the answer includes them."""
-    _require_counted(node)
     if node.attr.batch:
         pull = _by_rows if _shares_little(node, wanted) else _in_lockstep
         return pull(node, cotangents, wanted, rules)
+    node = node if is_counted(node) or (node.attr.most == 1 and not node.attr.conditional) else _counted(node)
     loop, captured = node.attr, node.args[1:]
     given, so_far = cotangents[: len(loop.states)], cotangents[len(loop.states) + 1 :]
     step, states = _like(loop.step), [_like(state) for state in loop.states]
@@ -81,16 +82,14 @@ def _exchanged(roots: Sequence[Node], others: Mapping[Node, Node]) -> list[Node]
     return [done[root] for root in roots]
 
 
-def _require_counted(node: Node) -> None:
-    count = beneath_reshapes(node.args[0])
-    if not node.attr.conditional and isinstance(count.attr, graph.Number):
-        return
-    where = "" if node.origin is None else f"{node.origin.file}:{node.origin.line}: "
-    raise TypeError(
-        f"{where}a gradient cannot pass through a while_loop, or a fori_loop with a tensor for a bound, since the "
-        "number of steps to record is unknown. Use tc.scan or Python ints for the bounds, and skip steps with "
-        "tc.where; or put tc.stop_gradient on the loop's results, or give it a rule with tc.custom_vjp"
-    )
+def _counted(node: Node) -> Node:
+    """The loop that takes as many steps as this one does, by a count. It has no batch."""
+    loop, most = node.attr, node.attr.most
+    assert most is not None
+    count = graph.elementwise("minimum", steps_taken(node)[1], graph.constant(most, int64))
+    counted = graph.loop(dataclasses.replace(loop, conditional=False), count, node.args[1:])
+    counted.origin = counted.origin or node.origin
+    return counted
 
 
 def _like(node: Node) -> Node:
@@ -206,9 +205,10 @@ def _run_backward(
         return []
     count, step, recorded = node.args[0], _like(loop.step), _to_record(loop, back)
     position = graph.elementwise("subtract", graph.elementwise("subtract", count, graph.constant(1, int64)), step)
+    position = position if is_counted(node) else graph.elementwise("maximum", position, graph.constant(0, int64))
     rows = {x: row_at(record, position) for x, record in zip(recorded, _records(node, loop, recorded, actual))}
     results = graph.replace(back.results, {**actual, **back.steady, **rows, loop.step: position})
-    backward = build_loop(count, step, back.states, starts, results)
+    backward = build_loop(count, step, back.states, starts, results, most=loop.most)
     backward.origin = backward.origin or node.origin
     return [graph.pick(backward, place) for place in range(len(results))]
 
@@ -217,12 +217,14 @@ def _records(node: Node, loop: graph.Loop, recorded: Sequence[Node], actual: Map
     """The value that each of `recorded` has at each step. Only this needs the count while the graph is built."""
     if not recorded:
         return []
-    length = max(concrete(beneath_reshapes(node.args[0]).attr.value), 0)
+    length = loop.most or max(concrete(beneath_reshapes(node.args[0]).attr.value), 0)
     records = [context.placeholder((length, *x.shape), x.dtype) for x in recorded]
     written = [with_row(record, loop.step, x) for record, x in zip(records, recorded)]
     initial = [*_replaced(loop.initial, actual), *[None] * len(records)]
     results = graph.replace([*loop.results, *written], actual)
-    _recording[node] = longer = build_loop(node.args[0], loop.step, [*loop.states, *records], initial, results)
+    _recording[node] = longer = build_loop(
+        node.args[0], loop.step, [*loop.states, *records], initial, results, most=loop.most
+    )
     longer.origin = longer.origin or node.origin
     return [graph.pick(longer, place) for place in range(len(loop.states), len(results))]
 

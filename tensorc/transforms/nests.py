@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import TraceError
 from ..ir.graph import Node
 from ..ops.conversion import asarray, cast
+from ..ops.ragged.array import Ragged
 from ..runtime.device import Device
 from ..tensor import context
 from ..tensor.evaluation import MAX_DEPTH
@@ -30,6 +31,8 @@ def name_of(transformation: str, function: Any) -> str:
 
 
 def as_tensor(what: str, leaf: Any, device: Device) -> Tensor:
+    if type(leaf) is Ragged:
+        leaf.refuse()
     if not isinstance(leaf, NUMERIC):
         raise TypeError(f"{what} must be a tensor, an array or a scalar, or a nest of them, not {type(leaf).__name__}")
     return leaf if type(leaf) is Tensor else asarray(leaf, device=device)

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from ..control import flow
+from ..control.session import Lessons, Session, capturing
 from ..errors import TraceError
 from ..ir import graph, views
 from ..ir.dtypes import DType, int64
@@ -57,7 +59,7 @@ class Sharded:
         self.label, self.device, self.length = label, device, batched[0][0][batched[0][2]]
         inputs = [context.placeholder(shape, dtype) for shape, dtype, _ in batched]
         try:
-            with tracing(device) as checks:
+            with tracing(device) as checks, capturing(Session(Lessons(runs_all=True), flow)):
                 outputs = [x.node for x in function([Tensor(x, device) for x in inputs])]
         except TraceError as error:
             error.add_note(f"{label} traces its function, to prove that the rows are independent. {_WAY_OUT}.")

@@ -122,6 +122,7 @@ _RULES = {
     "map": _map,
     "view": _view,
     "update": _update,
+    "put": lambda node: _others(node, set()),
     "scatter": _scatter,
     "contract": _contract,
     "reduce": _reduce,

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from ..control.calls import callee
 from ..errors import TraceError
 from ..ir.batching import Batch
 from ..ir.graph import Node
@@ -16,7 +17,8 @@ from ..tensor.checks import PASSED, report
 from ..tensor.tensor import Tensor
 from ..tracing import pytree
 from ..tracing.once import traced_once
-from . import markers
+from . import markers, printing
+from .capacity import growing
 from .nests import as_results, as_tensor, name_of, objects_unchanged
 
 
@@ -34,6 +36,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
     label = f"vmap of {name_of('vmap', function)}"
 
     @functools.wraps(function, updated=())
+    @growing
     def mapped(*args: Any, **keywords: Any) -> Any:
         listed = isinstance(in_axes, (tuple, list)) and len(in_axes) == len(args)
         shared = {place: x for place, x in enumerate(args) if listed and in_axes[place] is None}
@@ -52,20 +55,22 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
             size = _common_size(label, [rows.shape[0] for rows in values.values()])
             args, keywords = pytree.unflatten(structure, leaves)
             with objects_unchanged(label, (args, keywords)):
-                returned = function(*(shared.get(place, x) for place, x in enumerate(args)), **keywords)
+                returned = callee(function)(*(shared.get(place, x) for place, x in enumerate(args)), **keywords)
             if returned is None and any(type(x) is Tensor and x._cell.version for x in leaves):
                 raise TraceError(f"{label} assigns into its row, which is a copy, and returns nothing; return the row")
             leaves, structure = pytree.flatten(returned)
             results = [as_tensor(f"{label}: a result", leaf, device) for leaf in leaves]
             stand_ins = {row: context.placeholder(rows.shape, rows.dtype) for row, rows in values.items()}
             code = checks.code() if size else PASSED
-            batch = Batch(size, stand_ins, [*(x.node for x in results), code])
+            logs = printing.logged(checks) if size else []
+            batch = Batch(size, stand_ins, [*(x.node for x in results), *logs, code])
             axes = _axes(label, "out_axes", out_axes, returned)
             nodes = [_stacked(label, batch, x, axis) for x, axis in zip(results, axes)]
         given = {stand_ins[row]: rows for row, rows in values.items()}
-        *nodes, code = markers.substitute([*nodes, batch.done.get(code, code)], given)
-        results = as_results(nodes, [x.device for x in results])
+        *nodes, code = markers.substitute([*nodes, *map(batch.rows, logs), batch.done.get(code, code)], given)
+        results = as_results(nodes[: len(results)], [x.device for x in results])
         report(code, checks.errors, device, results)
+        printing.pass_on(nodes[len(results) :], device)
         return pytree.unflatten(structure, results)
 
     return mapped

@@ -357,11 +357,10 @@ UNCOUNTED = {
 
 
 @pytest.mark.parametrize("name", UNCOUNTED)
-def test_an_unknown_count_is_refused_only_where_a_gradient_needs_it(name):
+def test_a_gradient_passes_through_an_unknown_count(name):
     function = UNCOUNTED[name]
-    with pytest.raises(TypeError, match=r"test_loop_gradients.py:\d+: a gradient cannot pass through a while_loop"):
-        tc.grad(function)(1.0)
     value = function(tc.asarray(1.0)).item()
+    assert tc.grad(function)(1.0).item() == value  # each only doubles
     for held in (tc.stop_gradient, tc.floor):
         assert tc.grad(lambda x, held=held: x * held(function(x)))(1.0).item() == value
         assert tc.grad(lambda x, held=held: x * function(held(x)))(1.0).item() == value

@@ -235,11 +235,10 @@ def test_a_body_may_read_the_value_of_an_outer_tensor():
 
 
 def test_python_on_the_counter_points_to_the_line_and_says_what_to_write():
-    table, row, line = np.arange(4), tc.arange(4), sys._getframe().f_lineno
+    table, line = np.arange(4), sys._getframe().f_lineno
     bodies = {
         "tc.where": lambda i, x: x if i > 1 else -x,
         "tc.fori_loop or tc.while_loop": lambda i, x: sum(x for _ in range(i)),
-        "tc.dynamic_slice": lambda i, x: row[i : i + 2].sum(),
         r"tc.asarray\(table\)\[i\]": lambda i, x: table[i],
     }
     for number, (advice, body) in enumerate(bodies.items(), line + 2):

@@ -56,6 +56,8 @@ def _cast(x, dtype):
 
 
 _MEANINGS = {
+    "below": np.less,
+    "guarded": np.where,
     **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide", "negative", "abs", "sqrt")},
     **{name: getattr(np, name) for name in ("floor", "ceil", "trunc", "rint")},
     **{name: getattr(np, name) for name in ("less", "less_equal", "equal", "not_equal")},

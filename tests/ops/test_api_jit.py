@@ -164,7 +164,7 @@ def test_a_trace_may_be_deep():
     assert tc.jit(function)(np.zeros(1)).item() == MAX_DEPTH + 1
 
 
-@pytest.mark.parametrize("read", [bool, float, np.asarray, tc.realize])
+@pytest.mark.parametrize("read", [np.asarray, tc.realize, tc.Tensor.tolist])
 def test_reading_a_traced_value_points_at_the_line(read):
     function, line = lambda x: read(x.sum() > 0), inspect.currentframe().f_lineno
     with pytest.raises(tc.TraceError, match=rf"test_api_jit.py:{line} .*tc.where"):

@@ -85,12 +85,16 @@ def test_distinct_elements_and_repeats_as_kernels():
 
 
 @pytest.mark.parametrize("transform", [tc.jit, tc.grad, tc.vmap])
-@pytest.mark.parametrize(
-    "function", [lambda x: x[x > 0], tc.nonzero, tc.unique_values, tc.unique, lambda x: tc.repeat(x, (x > 0).ravel())]
-)
+@pytest.mark.parametrize("function", [tc.unique_values, tc.unique, lambda x: tc.repeat(x, (x > 0).ravel())])
 def test_a_trace_says_why_a_shape_cannot_depend_on_data(transform, function):
     with pytest.raises(tc.TraceError, match=rf"{__file__}:\d+: the shape of .* depends on the data.*tc.where"):
         transform(lambda x: function(x))(tc.ones((2, 3)))
+
+
+@pytest.mark.parametrize("transform", [tc.grad, tc.vmap])
+def test_only_jit_returns_a_selection(transform):
+    with pytest.raises(tc.TraceError, match=rf"{__file__}:\d+ needs the shape .* depends on data.*tc.where"):
+        transform(lambda x: x[x > 0])(tc.ones((2, 3)))
 
 
 def test_masks_in_a_trace():
@@ -124,4 +128,4 @@ def test_branching_on_a_traced_value_points_to_the_line():
 
     line = absolute.__code__.co_firstlineno + 1
     with pytest.raises(tc.TraceError, match=rf"{__file__}:{line} .*tc.where"):
-        tc.jit(absolute)(tc.ones(()))
+        tc.vmap(absolute)(tc.ones(2))
