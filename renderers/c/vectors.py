@@ -183,6 +183,11 @@ class VectorPrinter(CPrinter):
         return Text(f"({self.type_of(x)}){self.text(x.args[0]).within(UNARY)}", UNARY)
 
     def spell_select(self, x: Expr) -> Text:
+        if not self.varies(x) and x.attr is not None:
+            name = "mostly" if x.attr else "seldom"
+            self.helper(name, lambda: f"#define {name}(x) __builtin_expect_with_probability(!!(x), {x.attr:d}, 1)")
+            yes, no = (self.text(arg).within(BITS) for arg in x.args[1:])
+            return Text(f"{self.called(name, x.args[:1]).code} ? {yes} : {no}", CHOICE)
         if not self.varies(x):
             return super().spell_select(x)
         if not self.varies(x.args[0]):

@@ -8,14 +8,14 @@ from typing import Any
 
 from ..errors import TraceError
 from ..ir import graph
-from ..ir.builders import built_since
+from ..ir.builders import built_since, compare
 from ..ir.dtypes import bool_, int64
 from ..ir.extents import ALWAYS
 from ..ir.graph import Node
 from ..ir.iteration import build_loop
 from ..runtime.devices import resolve
 from ..tensor import context, intervals
-from ..tensor.checks import PASSED, checking
+from ..tensor.checks import PASSED, bare, checking, failed
 from ..tensor.linear import Linear, consulted, linear
 from ..tensor.numbers import TracedNumber, argument_node, known
 from ..tensor.tensor import Tensor
@@ -26,8 +26,10 @@ from . import regions
 from .branches import branch, fail_if, truth
 from .carrying import Carried, FirstRoundDiffers, State
 from .conditions import NEVER, also, negated, selected
+from .forwarding import Forwarding
 from .iterables import Rounds, as_rounds, count_node
 from .parallel import as_axis
+from .rows import by_rows
 from .session import MOST_RUN, Session, origin_of
 
 _FEW_ROUNDS, _FEW_OPERATIONS = 4, 256
@@ -259,6 +261,8 @@ class Loop:
             raise _Short("it is short")
 
     def _in_parallel(self, counted: _Counted, step: Node, states: Sequence[State], code: Node) -> list[Node] | None:
+        if counted.bound or type(counted.count) is TracedNumber:
+            states, code = by_rows(step, states, bare(code))
         if type(counted.count) is TracedNumber:
             if as_axis(step, None, max(counted.count.value, 2), states, code) is None:
                 return None
@@ -270,12 +274,19 @@ class Loop:
         self, counted: _Counted, step: Node, states: list[State], code: Node, enters: Node, goes_on: Node | None
     ) -> list[Node]:
         """The last states, and the code of the first round that fails. That round ends a loop with a condition."""
-        first, flag = context.placeholder((), PASSED.dtype), context.placeholder((), bool_)
+        first, flag, given = context.placeholder((), PASSED.dtype), context.placeholder((), bool_), len(states)
+        fails = NEVER if code is PASSED else failed(code)
+        kept = (
+            PASSED
+            if code is PASSED
+            else selected(fails, selected(compare("equal", first, PASSED.value), bare(code), first), first)
+        )
+        forwarding = Forwarding(step, states, [kept, also(goes_on or ALWAYS, negated(fails))])
+        states, (kept, continues) = list(forwarding.states), forwarding.others
         if code is not PASSED:
-            states = [*states, State(first, PASSED, selected(graph.elementwise("equal", first, PASSED), code, first))]
+            states.append(State(first, PASSED, kept))
         if goes_on is not None:
-            if code is not PASSED:
-                goes_on = also(goes_on, graph.elementwise("equal", code, PASSED))
+            goes_on = continues
             if counted.count is not None:
                 following = graph.elementwise("add", step, graph.constant(1, int64))
                 goes_on = also(goes_on, graph.elementwise("less", following, counted.node))
@@ -288,7 +299,7 @@ class Loop:
         node.origin = node.origin or origin_of(self._site)
         node = with_room(markers.settled(node), resolve())
         found = [graph.pick(node, place) for place in range(len(states) - (goes_on is not None))]
-        return found if code is not PASSED else [*found, PASSED]
+        return [*forwarding.last(found, given), found[-1] if code is not PASSED else PASSED]
 
 
 def truth_node(x: Any) -> Node:

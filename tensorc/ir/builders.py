@@ -33,6 +33,10 @@ def where(condition: Node, yes: Node, no: Node | None = None) -> Node:
     return graph.elementwise("where", condition, yes, no or graph.constant(0, yes.dtype))
 
 
+def seldom(condition: Node) -> Node:
+    return condition if condition.shape or condition.kind == "constant" else graph.elementwise("seldom", condition)
+
+
 def compare(op: str, x: Node, number: Any) -> Node:
     return graph.elementwise(op, x, graph.constant(number, x.dtype))
 

@@ -211,6 +211,8 @@ class Call:
     kernel: Kernel
     arrays: tuple[Array, ...]
     scalars: tuple[Expr, ...] = ()
+    moves: bool = False
+    """It is a copy whose source is not needed afterwards, so the two arrays may trade places instead."""
 
     @property
     def written(self) -> list[Array]:

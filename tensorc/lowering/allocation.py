@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from .. import mathlib
 from ..ir import index
-from ..ir.dtypes import DType
+from ..ir.dtypes import INDEX, DType
 from ..ir.nest import SMALL, Array, Kernel, Store, load, rewritten
-from ..ir.scalar import TRUE, Expr, make, rebuild, select
+from ..ir.scalar import TRUE, Expr, make, rebuild, select, variable
 from ..ir.target import DeviceCapabilities
 from .emitter import Emitter
 
@@ -28,6 +28,8 @@ class Place:
     mask: Expr = TRUE
     """Whether its elements may change, in each lane."""
     varies: bool = False
+    turn: Expr | None = None
+    """If it trades places with others of its size: the variable that says which of those it has now."""
 
     @property
     def is_private(self) -> bool:
@@ -38,7 +40,7 @@ class Place:
         return self.arrays[0].is_variable
 
     def shifted(self, start: Expr, varies: bool) -> Place:
-        return dataclasses.replace(self, start=self.start + start, varies=self.varies or varies)
+        return dataclasses.replace(self, start=self.start + start, varies=self.varies or varies, turn=None)
 
     def masked(self, mask: Expr) -> Place:
         return dataclasses.replace(self, mask=self.mask & mask)
@@ -91,6 +93,19 @@ class Rooms:
 
     def new(self, like: Array, in_team: bool, varies: bool) -> Place:
         return self.near(like, in_team, varies) or self._far(like.name, like.dtype, like.size, in_team)
+
+    def rotating(self, arrays: Sequence[Array]) -> dict[Array, Place]:
+        """Double buffering: those of one size share a CPU's scratch array, in an order that changes as a loop runs."""
+        found, out = dict[Array, Place](), self.out
+        for dtype, size in dict.fromkeys((x.dtype, x.size) for x in arrays):
+            group, room = [x for x in arrays if (x.dtype, x.size) == (dtype, size)], size + -size % _ALIGNED + _ALIGNED
+            if room * len(group) < 2**31:
+                pool = out.scratch("buffers", dtype, room * len(group))
+                for place, array in enumerate(group):
+                    own = out.mutable(f"{array.name}_buffer", index.literal(place), False)
+                    out.known[turn := variable(f"#{pool.name}.{place}", INDEX, len(group))] = own
+                    found[array] = Place((pool,), turn * room, turn=turn)
+        return found
 
     def _far(self, role: str, dtype: DType, size: int, in_team: bool) -> Place:
         if not self.device.gpu:

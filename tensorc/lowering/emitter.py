@@ -251,6 +251,10 @@ class Emitter(Builder):
         args = tuple(self._known(arg) for arg in x.args)
         if x.op == "below":
             return TRUE if x in self._true else args[0] < args[1]
+        if x.op == "seldom":
+            return args[0]
+        if x.op == "select" and (expected := _expected(x.args[0])) is not None:
+            return make("select", args, x.dtype, expected)
         if x.op == "affine":
             return self._affine(x)
         is_swept = x.op == "mod" and x.args[0].role is Role.SWEEP and self._vector and x.args[0] is self._vector[0]
@@ -393,6 +397,17 @@ def _places_in_runs(kernel: Kernel) -> dict[Expr, int]:
             run = [found[offset] for _, offset in group]
             places |= {at: place for place, at in enumerate(run) if len(run) > 2}
     return places
+
+
+def _expected(condition: Expr, depth: int = 8) -> bool | None:
+    """What it mostly is, if that is known."""
+    if condition.op not in ("not", "and", "or") or not depth:
+        return False if condition.op == "seldom" else None
+    parts = [_expected(x, depth - 1) for x in condition.args]
+    if condition.op == "not":
+        return None if parts[0] is None else not parts[0]
+    deciding = condition.op == "or"
+    return deciding if deciding in parts else None if None in parts else not deciding
 
 
 def _role(x: Expr) -> str:

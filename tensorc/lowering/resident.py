@@ -28,6 +28,7 @@ from .emitter import Emitter
 from .rows import Serial
 
 Places = Mapping[Array, Place]
+_LEAST_MOVED = 256
 
 
 def lower(kernel: Kernel, device: DeviceCapabilities) -> Procedure:
@@ -55,6 +56,12 @@ def lower(kernel: Kernel, device: DeviceCapabilities) -> Procedure:
 
 def _masked(places: Places, repeat: Repeat, mask: Expr) -> Places:
     return {**places, **{window.array: places[window.array].masked(mask) for window in repeat.states}}
+
+
+def _moved(repeat: Repeat) -> list[Array]:
+    """The arrays that are worth trading places."""
+    moves = [x.arrays for x in repeat.body if x.moves and x.arrays[0].size > _LEAST_MOVED]
+    return list(dict.fromkeys(x for pair in moves for x in pair))
 
 
 class _Writer:
@@ -137,7 +144,15 @@ class _Writer:
         stored = collections.Counter[Array]()
         for call in repeat.body:
             stored.update(dict.fromkeys(call.written, call.kernel.rows * call.kernel.length))
-        for array in sorted(dict.fromkeys([*states, *used]), key=lambda array: (array.size, -stored[array])):
+        rotating = (
+            {}
+            if self.device.gpu
+            else self.rooms.rotating(_moved(repeat) if self.out.lane is None or not differing else [])
+        )
+        places |= rotating
+        for array in sorted(
+            {*states, *used} - {*rotating}, key=lambda x: (x.size, -stored[x], [*states, *used].index(x))
+        ):
             is_kept = array in given and (given[array].is_variable or not array.size)
             stays = array.size > 1 and (array not in states or array in repeat.records or not self._moves(kernel))
             if array not in given:
@@ -178,6 +193,9 @@ class _Writer:
         out, given = self.out, [places[array] for array in call.arrays]
         if call.kernel.is_copy and len({dataclasses.replace(x, mask=TRUE) for x in given}) == 1:
             return
+        if call.moves and all(x.turn is not None for x in given):
+            turns = [out.known[x.turn] for x in given if x.turn is not None]
+            return out.assign(turns, turns[::-1])
         with out.assuming():
             for own, value in zip(call.kernel.scalars, out.values(call.scalars)):
                 out.bind(own, value)

@@ -377,6 +377,8 @@ define(
         rounded=True,
     ),
     Op("irregular", np.asarray, 1, {"i": lambda length: length}, cost=0, rounded=True),
+    # `seldom(x)` is the bool `x`, which is mostly false. A CPU branches on it, so that nothing waits for it.
+    Op("seldom", np.asarray, 1, {"b": lambda x: x if x.op == "constant" else make("seldom", (x,), bool_)}, cost=0),
     Op("materialise", np.asarray, 1, {"biufc": conversion(conversions.cast)}, (_ONE,), cost=0, rounded=True),
     Op("bitcast", np.asarray, 1, {"iuf": conversion(conversions.bitcast)}, (None,), cost=0, rounded=True),
 )

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..ir import graph
-from ..ir.builders import all_of, compare, where
+from ..ir.builders import all_of, any_of, compare, seldom, where
 from ..ir.dtypes import bool_, float32, float64, int64
 from ..ir.graph import Node
 from ..tensor import intervals
@@ -124,7 +124,15 @@ def _has_wrapped(op: str, args: list[Node], result: Node) -> Node:
     """Wrapping is an error of a multiple of 2**64, which even float32 shows. Interval analysis needs the first test."""
     estimate = _ESTIMATES[op](*[graph.cast(x, float32) for x in args])
     error = _of("subtract", estimate, graph.cast(result, float32))
-    return all_of(*[_of("less", graph.constant(1.5 * 2**62, float32), _of("abs", x)) for x in (estimate, error)])
+    tests = [_of("less", graph.constant(1.5 * 2**62, float32), _of("abs", x)) for x in (estimate, error)]
+    return all_of(seldom(_are_large(op, args)), *tests) if op in ("add", "subtract", "multiply") else all_of(*tests)
+
+
+def _are_large(op: str, args: list[Node]) -> Node:
+    """A cheap test that rules most overflows out."""
+    known = [abs(int(x.value)) for x in args if x.kind == "constant"]
+    limit = 2**61 if op != "multiply" else 2**62 // max(*known, 1) if known else 2**31
+    return any_of(*(any_of(compare("less", x, -limit), _of("less", graph.constant(limit, int64), x)) for x in args))
 
 
 def rounded(x: Tensor, digits: int | None) -> Tensor:
@@ -136,7 +144,8 @@ def rounded(x: Tensor, digits: int | None) -> Tensor:
         unit = 10 ** max(-places, 0)
         whole, rest = divmod(x, unit)
         return (whole + (2 * rest + whole % 2 > unit)) * unit if places < 0 else +x
-    node = _to_places(x.node, places) if places else _of("round", x.node)
+    is_whole = x.node.op in ("trunc", "floor", "ceil")
+    node = _to_places(x.node, places) if places else x.node if is_whole else _of("round", x.node)
     if digits is None:
         with checking(x.device) as checks:
             checks.add(_of("isnan", node), ValueError, "round: NaN is no integer")

@@ -129,6 +129,8 @@ def _read_early(nodes: list[Node], writer: Node, target: Node) -> list[Node]:
             before.add(node)
 
     def is_small(x: Node) -> bool:
-        return x.size < target.size and not (x.kind == "view" and x.size > x.args[0].size)
+        """A write's mask must stay in its own kernel, to shorten its loops or to be a branch."""
+        is_masked = beneath_reshapes(x).op == "guarded"
+        return x.size < target.size and not is_masked and not (x.kind == "view" and x.size > x.args[0].size)
 
     return [x for x in walk(used, stop=lambda x: x not in before or is_small(x)) if x in before and is_small(x)]

@@ -46,7 +46,7 @@ def resident_dispatch(manager: PassManager, node: Node, sliced: bool = False) ->
     begun = {state: x for state, x in zip(body.states, body.initial) if x is not None}
     setup, steps = (
         row_of.calls(begun, in_place=False),
-        row_of.calls(dict(zip(body.states, body.results)), in_place=True),
+        row_of.calls(dict(zip(body.states, body.results)), in_place=True, rotates=loop.most != 1),
     )
     stop = None if loop.conditional else numbers[count][0] if count in numbers else constant(count.value, int64)
     records = frozenset(row_of.arrays[x] for x in body.states if x not in begun)
@@ -109,7 +109,7 @@ class _Row:
         self._names[role] += 1
         return Array(f"{role}{self._names[role] - 1}", like.dtype, like.size, written=True)
 
-    def calls(self, following: dict[Node, Node], in_place: bool) -> tuple[Call, ...]:
+    def calls(self, following: dict[Node, Node], in_place: bool, rotates: bool = False) -> tuple[Call, ...]:
         """Calls that leave each state with its `following` value."""
         of_loop = functools.partial(resident_dispatch, self.manager)
         states = list(following)
@@ -123,12 +123,15 @@ class _Row:
         calls = [self._call(dispatch) for dispatch in dispatches]
         copies = {self.arrays[x]: self.array(result) for x, result in zip(states, results) if x.size}
         copies = {state: source for state, source in copies.items() if state is not source}
+        uses = collections.Counter(copies.values())
+        spent = {x for x in uses if uses[x] == 1 and (x in copies or x not in before.values())} if rotates else set()
         for target, source in copies.items():
             if source in copies:
                 copies[target] = dataclasses.replace(source, name=f"next_{target.name}")
-                calls.append(Call(copy_kernel(source), (source, copies[target])))
+                calls.append(Call(copy_kernel(source), (source, copies[target]), moves=source in spent))
+                spent.update([copies[target]] * (source in spent))
         self.arrays = before
-        return (*calls, *(Call(copy_kernel(source), (source, state)) for state, source in copies.items()))
+        return (*calls, *(Call(copy_kernel(x), (x, state), moves=x in spent) for state, x in copies.items()))
 
     def _call(self, dispatch: Dispatch) -> Call:
         kernel, (reads, writes, scalars, _) = dispatch.kernel, dispatch.binding

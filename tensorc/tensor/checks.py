@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir import graph, views
-from ..ir.builders import all_of, where
+from ..ir.builders import all_of, any_of, where
 from ..ir.dtypes import int32, int64
 from ..ir.graph import Node, Origin
 from ..ir.walk import walk
@@ -51,6 +51,8 @@ class Checks:
         """What the trace prints."""
         self._code = PASSED
         """It has the shape of the last check. Folding as they come lets a long graph free each value in its turn."""
+        self._fails: list[Node] = []
+        """For each part of the code, whether it fails."""
         self._doubtful: dict[Node, int] = {}
         """0-d conditions, many of which are ruled out once a whole loop is known."""
 
@@ -60,17 +62,18 @@ class Checks:
         if not fails.shape:
             self._doubtful.setdefault(fails, len(self.errors))
         elif fails.size:
-            self._fold(where(fails, graph.constant(len(self.errors), int32), PASSED))
+            self._fold(where(fails, graph.constant(len(self.errors), int32), PASSED), fails)
         self.errors.append(Error(kind, message, origin or context.user_line()))
 
     def include(self, code: Node, errors: Sequence[Error]) -> None:
         """Add the checks of an inner trace. Its code may have rows."""
         if code is not PASSED:
-            shifted = graph.elementwise("add", code, graph.constant(len(self.errors), int32))
-            self._fold(graph.elementwise("minimum", shifted, PASSED))
+            shifted = graph.elementwise("add", bare(code), graph.constant(len(self.errors), int32))
+            self._fold(graph.elementwise("minimum", shifted, PASSED), failed(code))
             self.errors += errors
 
-    def _fold(self, code: Node) -> None:
+    def _fold(self, code: Node, fails: Node) -> None:
+        self._fails.append(fails)
         if self._code is PASSED:
             self._code = code
         else:
@@ -81,9 +84,25 @@ class Checks:
         """The code of the checks so far: `PASSED` itself if none of them can fail."""
         if self._doubtful:
             for fails in intervals.possible(list(self._doubtful)):
-                self._fold(where(fails, graph.constant(self._doubtful[fails], int32), PASSED))
+                self._fold(where(fails, graph.constant(self._doubtful[fails], int32), PASSED), fails)
             self._doubtful.clear()
-        return _least(self._code)
+        if not self._fails or any(x.shape for x in self._fails):
+            return _least(self._code)
+        return where(graph.elementwise("seldom", any_of(*self._fails)), self._code, PASSED)
+
+
+def failed(code: Node) -> Node:
+    """Whether a code is not `PASSED`, which is mostly known long before the code is."""
+    if code.op != "where" or code.args[2] is not PASSED:
+        return graph.elementwise("less", code, PASSED)
+    condition, inner, _ = code.args
+    return condition if condition.op == "seldom" else all_of(condition, failed(inner))
+
+
+def bare(code: Node) -> Node:
+    """The same code for lanes, which cannot branch."""
+    is_wrapped = code.op == "where" and code.args[0].op == "seldom" and code.args[2] is PASSED
+    return code.args[1] if is_wrapped and code.args[1].kind != "constant" else code
 
 
 def _least(code: Node) -> Node:
@@ -148,8 +167,7 @@ def report(code: Node, errors: Sequence[Error], device: Device, results: Sequenc
 
 def as_fault(code: Node) -> Node:
     """A node whose kernel sets the fault flag if a check fails: a saved program has no host to raise an error."""
-    failed = graph.cast(graph.elementwise("less", code, PASSED), int64)
-    return graph.gather(views.positions((1,), 0), [failed])
+    return graph.gather(views.positions((1,), 0), [graph.cast(failed(code), int64)])
 
 
 def raise_first(code: Buffer, errors: Sequence[Error]) -> None:

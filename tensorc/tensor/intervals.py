@@ -212,6 +212,7 @@ _RULES: Mapping[str, Callable[..., Interval | None]] = {
     "where": lambda node, condition, a, b: (min(a[0], b[0]), max(a[1], b[1])),
     "guarded": lambda node, condition, a, b: (min(a[0], b[0]), max(a[1], b[1])),
     "needed": lambda node, mask, a: a,
+    "seldom": lambda node, a: a,
     "irregular": lambda node, a: a,
     "cast": _cast,
     "view": lambda node, a: None if views.is_padded(node) else a,

@@ -56,6 +56,7 @@ def _cast(x, dtype):
 
 
 _MEANINGS = {
+    "seldom": np.asarray,
     "below": np.less,
     "guarded": np.where,
     **{name: getattr(np, name) for name in ("add", "subtract", "multiply", "divide", "negative", "abs", "sqrt")},

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...ir import graph, index, views
-from ...ir.builders import expand
+from ...ir.builders import any_of, expand, seldom
 from ...ir.dtypes import int64, uint64
-from ...ir.extents import ALWAYS, both, positions_read, unmarked
+from ...ir.extents import ALWAYS, positions_read, unmarked
 from ...ir.graph import Node
 from ...ir.index import Shape
 from ...ir.scalar import Expr
@@ -43,14 +43,15 @@ def as_linear(x: Any) -> Linear:
 
 def checked(at: Linear, size: Linear, device: Device, message: str) -> tuple[Linear, Node]:
     """An index counted from the front, and whether that is in range. If it is not, that is an `IndexError`."""
-    wrapped = chosen(is_negative(at), at + size, at)
-    tests = [] if at.least() >= 0 or (at + size).least() >= 0 else [("less_equal", number(0), wrapped.node())]
-    tests += [] if (at - size).greatest() < 0 or at.greatest() < 0 else [("less", wrapped.node(), size.node())]
-    inside = both(*(graph.elementwise(*test) for test in tests))
-    if inside is not ALWAYS:
-        with checking(device) as checks:
-            checks.add(graph.elementwise("bitwise_invert", inside), IndexError, message)
-    return wrapped, inside
+    wrapped = chosen(seldom(is_negative(at)), at + size, at)
+    tests = [] if at.least() >= 0 or (at + size).least() >= 0 else [("less", wrapped.node(), number(0))]
+    tests += [] if (at - size).greatest() < 0 or at.greatest() < 0 else [("less_equal", size.node(), wrapped.node())]
+    if not tests:
+        return wrapped, ALWAYS
+    outside = seldom(any_of(*(graph.elementwise(*test) for test in tests)))
+    with checking(device) as checks:
+        checks.add(outside, IndexError, message)
+    return wrapped, graph.elementwise("bitwise_invert", outside)
 
 
 class Span(NamedTuple):
