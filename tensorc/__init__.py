@@ -212,6 +212,7 @@ from .tracing.scans import associative_scan, reduce
 from .transforms.checkpoints import checkpoint
 from .transforms.custom import custom_vjp, stop_gradient
 from .transforms.gradients import grad, value_and_grad, vjp
+from .transforms.jacobians import hessian, jacobian, jvp
 from .transforms.printing import debug_print
 from .transforms.vmap import vmap
 
@@ -235,7 +236,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     # Modules
     "nn", "random", "bk", "pbit", "quasim", "testing", "rendering",
     # Transformations
-    "grad", "value_and_grad", "vjp", "checkpoint", "custom_vjp", "stop_gradient", "vmap",
+    "grad", "value_and_grad", "vjp", "jvp", "jacobian", "hessian", "checkpoint", "custom_vjp", "stop_gradient", "vmap",
     # Reading and extending the compiler
     "compile", "source", "Program", "CompiledKernel", "rewrite", "Graph", "Partition", "Kernel", "Schedule", "Target",
     "Operation", "map_graph", "roofline", "Renderer",

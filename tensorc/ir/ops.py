@@ -34,11 +34,15 @@ class Partial:
 
 
 @dataclass(frozen=True)
-class Transpose:
-    """A partial derivative that is no factor, such as a selection, as the linear map of a cotangent `g`."""
+class Linear:
+    """A partial derivative that is no factor, such as a selection, as the linear map of a tangent `g`.
 
-    pull: Callable[..., Any]
-    """Tensor code, `(xp, g, y, *operands)`. It may give None for zero."""
+    Each is tensor code, `(xp, g, y, *operands)`, and may give None for zero.
+    """
+
+    apply: Callable[..., Any]
+    transpose: Callable[..., Any] | None = None
+    """The map of a cotangent, unless it is the same."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +53,7 @@ class Op:
     numpy: Callable[..., Any]
     arity: int
     definitions: Definitions
-    partials: tuple[Partial | Transpose | None, ...] = ()
+    partials: tuple[Partial | Linear | None, ...] = ()
     """One for each operand, and None where it is zero. An operation without them cannot be differentiated."""
     _: KW_ONLY
     result: str = "same"

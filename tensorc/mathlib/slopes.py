@@ -18,15 +18,15 @@ def is_ordinary(x: Tensor) -> bool:
 
 
 def times(xp: Any, g: Tensor, slope: Tensor, op: str = "strong_multiply") -> Tensor:
-    """g * conj(slope), which is zero where `g` is."""
+    """g * slope, which is zero where `g` is."""
     if g.node.kind == "constant" and g.node.value == 1:
-        return xp.conj(slope)
-    return xp.apply("multiply" if is_ordinary(g) or is_ordinary(slope) else op, g, xp.conj(slope))
+        return slope
+    return xp.apply("multiply" if is_ordinary(g) or is_ordinary(slope) else op, g, slope)
 
 
 def over(xp: Any, g: Tensor, run: Tensor) -> Tensor:
-    """g / conj(run), which is zero where `g` is."""
-    return xp.apply("divide" if is_ordinary(g) or is_ordinary(run) else "strong_divide", g, xp.conj(run))
+    """g / run, which is zero where `g` is."""
+    return xp.apply("divide" if is_ordinary(g) or is_ordinary(run) else "strong_divide", g, run)
 
 
 def _or_one(xp: Any, x: Tensor) -> Tensor:
@@ -44,6 +44,18 @@ def pow_exponent(xp: Any, y: Tensor, x: Tensor, power: Tensor) -> Tensor:
     return y * xp.log(_or_one(xp, x))
 
 
+def selected(xp: Any, g: Tensor, y: Tensor, condition: Tensor, *others: Tensor) -> Tensor:
+    return xp.where(condition, g, 0)
+
+
+def times_i(xp: Any, g: Tensor, *values: Tensor) -> Tensor:
+    return xp.apply("complex", 0, g)
+
+
+def imaginary_part(xp: Any, g: Tensor, *values: Tensor) -> Tensor:
+    return xp.imag(g)
+
+
 def share(xp: Any, g: Tensor, wins: Tensor, ties: Tensor) -> Tensor:
     """What one operand of an extremum gets of `g`."""
     return xp.where(wins | ties, xp.where(ties, 0.5 * g, g), 0)
@@ -54,7 +66,7 @@ def sign(xp: Any, g: Tensor, y: Tensor, x: Tensor) -> Tensor | None:
     if x.dtype.kind == "f":
         return None
     is_zero = xp.equal(x, 0)
-    across = g - times(xp, xp.real(times(xp, g, y)), xp.conj(y))
+    across = g - times(xp, xp.real(times(xp, g, xp.conj(y))), y)
     return xp.where(is_zero, 0, over(xp, across, _or_one(xp, abs(x))))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..ir.dtypes import FLOAT8, bfloat16, bool_, float16, float32, tfloat32, uint32
-from ..ir.ops import Definitions, Op, Partial, Transpose, define
+from ..ir.ops import Definitions, Linear, Op, Partial, define
 from ..ir.scalar import Expr, Routine, fma, make, unary
 from . import (
     complex_arithmetic,
@@ -173,7 +173,7 @@ define(
         np.sign,
         1,
         {"iu": integers.sign, "f": with_dtype(floats.sign_in), "c": complex_arithmetic.sign},
-        (Transpose(slopes.sign),),
+        (Linear(slopes.sign),),
         cost=3,
         rounded=True,
         analytic=False,
@@ -184,8 +184,8 @@ define(
         2,
         {"b": operator.or_, "iu": toolkit.at_least, "f": floats.maximum, "c": complex_arithmetic.maximum},
         (
-            Transpose(lambda xp, g, y, a, b: slopes.share(xp, g, a > b, a == b)),
-            Transpose(lambda xp, g, y, a, b: slopes.share(xp, g, b > a, a == b)),
+            Linear(lambda xp, g, y, a, b: slopes.share(xp, g, a > b, a == b)),
+            Linear(lambda xp, g, y, a, b: slopes.share(xp, g, b > a, a == b)),
         ),
         cost=2,
         rounded=True,
@@ -196,8 +196,8 @@ define(
         2,
         {"b": operator.and_, "iu": toolkit.at_most, "f": floats.minimum, "c": complex_arithmetic.minimum},
         (
-            Transpose(lambda xp, g, y, a, b: slopes.share(xp, g, a < b, a == b)),
-            Transpose(lambda xp, g, y, a, b: slopes.share(xp, g, b < a, a == b)),
+            Linear(lambda xp, g, y, a, b: slopes.share(xp, g, a < b, a == b)),
+            Linear(lambda xp, g, y, a, b: slopes.share(xp, g, b < a, a == b)),
         ),
         cost=2,
         rounded=True,
@@ -256,7 +256,7 @@ define(
         np.imag,
         1,
         {"c": lambda z: z[1]},
-        (Transpose(lambda xp, g, y, z: xp.apply("complex", 0, g)),),
+        (Linear(slopes.imaginary_part, slopes.times_i),),
         result="real",
         cost=0,
         rounded=True,
@@ -267,7 +267,7 @@ define(
         np.conj,
         1,
         {"c": lambda z: (z[0], -z[1])},
-        (Transpose(lambda xp, g, y, z: xp.conj(g)),),
+        (Linear(lambda xp, g, y, z: xp.conj(g)),),
         rounded=True,
         analytic=False,
     ),
@@ -276,7 +276,7 @@ define(
         _complex,
         2,
         {"f": lambda a, b: (a, b)},
-        (_ONE, Transpose(lambda xp, g, y, a, b: xp.imag(g))),
+        (_ONE, Linear(slopes.times_i, slopes.imaginary_part)),
         result="complex",
         cost=0,
         analytic=False,
@@ -353,11 +353,7 @@ define(
         np.where,
         3,
         {"biufc": where},
-        (
-            None,
-            Transpose(lambda xp, g, y, c, a, b: xp.where(c, g, 0)),
-            Transpose(lambda xp, g, y, c, a, b: xp.where(~c, g, 0)),
-        ),
+        (None, Linear(slopes.selected), Linear(lambda xp, g, y, c, a, b: slopes.selected(xp, g, y, ~c))),
         rounded=True,
     ),
     Op("cast", np.asarray, 1, {"biufc": conversion(conversions.cast)}, (_ONE,), rounded=True),
@@ -372,7 +368,7 @@ define(
         lambda mask, x: x,
         2,
         {"biufc": Generic(lambda use, mask, x: x)},
-        (None, Transpose(lambda xp, g, y, mask, x: xp.where(mask, g, 0))),
+        (None, Linear(lambda xp, g, y, mask, x: xp.apply("needed", mask, g), slopes.selected)),
         cost=0,
         rounded=True,
     ),

@@ -84,7 +84,7 @@ def apply(op: str, *operands: Any, name: str | None = None) -> Tensor:
     device = common_device(op, operands)
     values = _prepare(op, operands)
     nodes: list[Node] = []
-    if op == "where":
+    if op in ("where", "needed"):
         nodes.append(cast(asarray(values.pop(0), device=device).node, bool_))
     types = [type_of(x) for x in values]
     dtype = _operand_dtype(op, *types)

@@ -16,7 +16,7 @@ def active_nodes(leaves: Iterable[Node], nodes: Sequence[Node]) -> set[Node]:
     active = set(leaves)
     states: dict[Node, set[int]] = {}
     for node in nodes:
-        if not node.size or active.isdisjoint(_varies_with(node)):
+        if not node.size or active.isdisjoint(varies_with(node)):
             continue
         if node.kind == "loop":
             states[node] = active_states(node.attr, [arg in active for arg in node.args[1:]])
@@ -27,7 +27,7 @@ def active_nodes(leaves: Iterable[Node], nodes: Sequence[Node]) -> set[Node]:
     return active
 
 
-def _varies_with(node: Node) -> Sequence[Node]:
+def varies_with(node: Node) -> Sequence[Node]:
     if node.kind == markers.KIND:
         _, inputs, closed, _ = node.attr.split(node.args)
         return (*inputs, *closed)

@@ -62,7 +62,7 @@ def with_room(node: Node, device: Device) -> Node:
     """A new loop, with a bound on its steps if a gradient may have to record them."""
     loop, origin = node.attr, node.origin
     nbytes = sum(x.nbytes for x in loop.states if x.dtype.kind in "fc")
-    if is_counted(node) or not nbytes or not markers.may_be_differentiated(node.args):
+    if is_counted(node) or not nbytes or not markers.may_be_recorded(node.args):
         return node
     most = room(origin) or max(min(_FIRST_BYTES // nbytes, _FIRST_STEPS), 16)
     if loop.most is not None and loop.most <= max(most, _FIRST_BYTES // nbytes):

@@ -98,7 +98,7 @@ class custom_vjp:
             for place, arg in enumerate(args)
         )
         free = tuple(arg for place, arg in enumerate(args) if place not in fixed)
-        with markers.differentiating(-1):
+        with markers.in_rule(is_backward=False):
             returned = callee(fwd)(*pytree.map_leaves(lambda x: x.copy() if type(x) is Tensor else x, args))
             if not isinstance(returned, (tuple, list)) or len(returned) != 2:
                 raise TypeError(f"{label}: fwd must return a pair (result, residuals), not {pytree.describe(returned)}")
@@ -107,8 +107,9 @@ class custom_vjp:
             seeds = [context.placeholder(x.shape, cotangent_dtype(x.dtype)) for x in results]
             effects = [*printing.logged(checks), checks.code()]
             cotangent = pytree.unflatten(structure, [Tensor(seed, device) for seed in seeds])
-            with collecting(), np.errstate(all="ignore"):  # the backward pass checks it as one operation
-                pulled = _checked(label, bwd(*(args[place] for place in fixed), returned[1], cotangent), free, device)
+        # The backward pass checks it as one operation.
+        with markers.in_rule(is_backward=True), collecting(), np.errstate(all="ignore"):
+            pulled = _checked(label, bwd(*(args[place] for place in fixed), returned[1], cotangent), free, device)
         if not results:
             return returned[0], markers.substitute(effects, values)
         residuals = closed_over(seeds, list(pulled.values()))

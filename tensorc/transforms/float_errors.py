@@ -1,4 +1,4 @@
-"""Floating-point errors of a backward pass. Each rule counts as one operation, on the line of the forward one."""
+"""Floating-point errors of derivatives. In a backward pass each rule is one operation, on the forward one's line."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ..ir import graph
 from ..ir.builders import any_of, where
 from ..ir.graph import Node
 from ..ops.float_errors import add_errors, non_finite
+from ..tensor import context
 from ..tensor.checks import PASSED, Checks
 from ..tensor.errstate import raising
 from . import markers
@@ -59,6 +60,13 @@ def checked_backpropagate(
         is_spoilt = any_of(*[_anywhere(_is_not_finite(x)) for x in gradients if x is not None])
         checks.include(where(is_spoilt, code, PASSED), own.errors)
     return gradients
+
+
+def check_derivatives(label: str, derivatives: Cotangents, given: Sequence[Node], checks: Checks) -> None:
+    """All that leads from `given` to these counts as one operation."""
+    for x in filter(None, derivatives if raising() else ()):
+        found = _errors(x, given, "over" if "over" in raising() else "divide", elementwise=False)
+        add_errors(checks, label, found, context.user_line())
 
 
 def _infinity(node: Node) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,16 +32,25 @@ from .capacity import growing
 from .float_errors import checked_backpropagate
 from .loops import with_shared_steps
 from .nests import as_cotangent, as_results, as_tensor, name_of, objects_unchanged
-from .nodes import cotangent_dtype, is_inexact, zeros_for
+from .nodes import cotangent_dtype, exchanged, is_inexact, zeros_for
 
 Code = Callable[..., Any]
+Call = tuple[tuple[Any, ...], dict[str, Any]]
 _INEXACT = (float, complex, np.inexact)
 
 
-class _Trace:
-    """One call of a function, which can be pulled back any number of times."""
+class Trace:
+    """One call of a function, which can be differentiated any number of times."""
 
-    def __init__(self, label: str, function: Code, primals: dict[int, Any], has_aux: bool, device: Device) -> None:
+    def __init__(
+        self,
+        label: str,
+        function: Code,
+        primals: dict[int, Any],
+        has_aux: bool,
+        device: Device,
+        mode: markers.Mode = markers.Mode.REVERSE,
+    ) -> None:
         self.label, self.device = label, device
         self.values: dict[Node, Node] = {}
         self.aux: Any
@@ -57,7 +66,7 @@ class _Trace:
             if cell not in own:
                 self._written.setdefault(cell, cell.node)
 
-        with self._undoing_on_error(), tracing(device, note) as self.checks, markers.differentiating(+1):
+        with self._undoing_on_error(), tracing(device, note) as self.checks, markers.differentiating(mode):
             with objects_unchanged(label, stand_ins):
                 returned = callee(function)(*stand_ins)
             if has_aux and not (isinstance(returned, (tuple, list)) and len(returned) == 2):
@@ -65,6 +74,25 @@ class _Trace:
             result, self.aux = returned if has_aux else (returned, None)
             self.result = pytree.map_leaves(lambda x: as_tensor(f"{label}: a result", x, device).copy(), result)
         self._write_back()
+
+    @classmethod
+    def of_call(
+        cls, label: str, function: Code, chosen: Sequence[int], call: Call, has_aux: bool, mode: markers.Mode
+    ) -> Trace:
+        """With respect to the `chosen` ones among the positional arguments."""
+        args, keywords = call
+        places = positions(label, "argnums", chosen, len(args))
+
+        def partial(*primals: Any) -> Any:
+            given = dict(zip(places, primals))
+            return callee(function)(*(given.get(place, arg) for place, arg in enumerate(args)), **keywords)
+
+        device = common_device(label, pytree.reachable(call))
+        return cls(label, partial, {place: args[place] for place in places}, has_aux, device, mode)
+
+    @property
+    def results(self) -> list[Node]:
+        return [x.node for x in pytree.flatten(self.result)[0]]
 
     @contextlib.contextmanager
     def _undoing_on_error(self) -> Iterator[None]:
@@ -95,7 +123,7 @@ class _Trace:
 
     def pull(self, cotangents: Sequence[Node | None]) -> Any:
         """The arguments' cotangents, still in terms of the placeholders."""
-        leaves, results = list(self.values), [x.node for x in pytree.flatten(self.result)[0]]
+        leaves, results = list(self.values), self.results
         with tracing(self.device):
             if raising():
                 found = checked_backpropagate(zip(results, cotangents), leaves, ADJOINTS, self.checks)
@@ -104,13 +132,16 @@ class _Trace:
         tensors = [Tensor(x or zeros_for(leaf), self.device) for x, leaf in zip(found, leaves)]
         return pytree.unflatten(self.structure, tensors)
 
-    def finish(self, tree: Any) -> Any:
-        """`tree`, with its tensors computed from the arguments themselves. The checks so far are reported, once."""
+    def finish(self, tree: Any, same: Mapping[Node, Node] | None = None) -> Any:
+        """`tree`, with its tensors computed from the arguments themselves. The checks so far are reported, once.
+
+        The `same` values are taken from other nodes.
+        """
         leaves, structure = pytree.flatten(tree)
         tensors = [leaf for leaf in leaves if type(leaf) is Tensor]
         checks, self.checks = self.checks, Checks()
         roots = [*(x.node for x in tensors), *printing.logged(checks), checks.code()]
-        *nodes, code = markers.substitute(with_shared_steps(roots), self.values)
+        *nodes, code = markers.substitute(with_shared_steps(exchanged(roots, same or {})), self.values)
         finished = as_results(nodes[: len(tensors)], [x.device for x in tensors])
         report(code, checks.errors, self.device, finished)
         printing.pass_on(nodes[len(tensors) :], self.device)
@@ -142,7 +173,7 @@ def vjp(function: Code, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]
     [[3.0, 3.0], 3.0]
     """
     label, device = f"vjp of {name_of('vjp', function)}", common_device("vjp", pytree.flatten(primals)[0])
-    trace = _Trace(label, function, dict(enumerate(primals)), has_aux, device)
+    trace = Trace(label, function, dict(enumerate(primals)), has_aux, device)
     result, aux = trace.finish((trace.result, trace.aux))
     return (result, trace.pullback, aux) if has_aux else (result, trace.pullback)
 
@@ -174,14 +205,7 @@ def _gradient(name: str, function: Code, argnums: int | Sequence[int], has_aux: 
     @functools.wraps(function, updated=())
     @growing
     def differentiated(*args: Any, **keywords: Any) -> Any:
-        places = positions(label, "argnums", chosen, len(args))
-
-        def call(*primals: Any) -> Any:
-            given = dict(zip(places, primals))
-            return callee(function)(*(given.get(place, arg) for place, arg in enumerate(args)), **keywords)
-
-        device = common_device(name, pytree.reachable((args, keywords)))
-        trace = _Trace(label, call, {place: args[place] for place in places}, has_aux, device)
+        trace = Trace.of_call(label, function, chosen, (args, keywords), has_aux, markers.Mode.REVERSE)
         value = trace.result
         if type(value) is not Tensor or value.shape or value.dtype.kind != "f":
             raise TypeError(

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..ir import graph, views
@@ -18,13 +18,24 @@ from ..ir.dtypes import int64
 from ..ir.graph import Node
 from ..ir.iteration import build_loop, trimmed
 from ..ir.lockstep import in_lockstep
-from ..ir.walk import post_order, walk
+from ..ir.walk import walk
 from ..tensor import context
 from ..tensor.numbers import concrete
 from .activity import active_states
 from .backward import Rule, accumulate, backpropagate
 from .capacity import is_counted, steps_taken
-from .nodes import Cotangents, convert, cotangent_dtype, total, widen, zeros_for
+from .nodes import (
+    Cotangents,
+    computed_from,
+    convert,
+    cotangent_dtype,
+    exchanged,
+    like,
+    replaced,
+    total,
+    widen,
+    zeros_for,
+)
 
 _SMALL = 64
 """Each row of a batch may keep its own total for so many shared elements, however small its state."""
@@ -43,9 +54,9 @@ def loop_cotangents(
     node = node if is_counted(node) or (node.attr.most == 1 and not node.attr.conditional) else _counted(node)
     loop, captured = node.attr, node.args[1:]
     given, so_far = cotangents[: len(loop.states)], cotangents[len(loop.states) + 1 :]
-    step, states = _like(loop.step), [_like(state) for state in loop.states]
+    step, states = like(loop.step), [like(state) for state in loop.states]
     # What is not differentiated stays itself, so that an inner loop still sees where its count comes from.
-    captures = [_like(x) if is_wanted else x for x, is_wanted in zip(captured, wanted[1:])]
+    captures = [like(x) if is_wanted else x for x, is_wanted in zip(captured, wanted[1:])]
     own = dict(zip((loop.step, *loop.states, *loop.captures), (step, *states, *captures)))
     loop = dataclasses.replace(loop.with_roots(graph.replace(loop.roots, own)), step=step, states=tuple(states))
     leaves = [x for x, is_wanted in zip(captures, wanted[1:]) if is_wanted]
@@ -63,23 +74,12 @@ def loop_cotangents(
     at_start = {**dict(enumerate(given)), **dict(zip(back.carried, last))}
     at_start_seeds = [(x, at_start[place]) for place in places if (x := loop.initial[place])]
     found = dict(zip(leaves, backpropagate([*earlier.items(), *seeds, *at_start_seeds], leaves, rules)))
-    return [None, *_replaced([found.get(x) for x in captures], actual)]
+    return [None, *replaced([found.get(x) for x in captures], actual)]
 
 
 def with_shared_steps(roots: Sequence[Node]) -> list[Node]:
     """`roots` without a second run of the loops that a gradient records."""
-    return _exchanged(roots, _recording)
-
-
-def _exchanged(roots: Sequence[Node], others: Mapping[Node, Node]) -> list[Node]:
-    """As `graph.replace`, but also within the nodes that it puts in."""
-    if not others:
-        return list(roots)
-    done: dict[Node, Node] = {}
-    for node in post_order(roots, lambda x: (others[x],) if x in others else x.args):
-        same = others.get(node)
-        done[node] = done[same] if same else graph.rebuild(node, tuple([done[arg] for arg in node.args]))
-    return [done[root] for root in roots]
+    return exchanged(roots, _recording)
 
 
 def _counted(node: Node) -> Node:
@@ -92,30 +92,13 @@ def _counted(node: Node) -> Node:
     return counted
 
 
-def _like(node: Node) -> Node:
-    return context.placeholder(node.shape, node.dtype)
-
-
 def _zero_total(node: Node) -> Node:
     return graph.constant(0, cotangent_dtype(node.dtype).accumulator, node.shape)
 
 
-def _replaced(nodes: Cotangents, values: Mapping[Node, Node]) -> list[Node | None]:
-    done = iter(graph.replace([x for x in nodes if x], values))
-    return [x and next(done) for x in nodes]
-
-
-def _computed_from(leaves: Iterable[Node], roots: Iterable[Node]) -> set[Node]:
-    found = set(leaves)
-    for node in built_since(found, roots):
-        if not found.isdisjoint(node.args):
-            found.add(node)
-    return found
-
-
 def _read_by_steps(loop: graph.Loop, leaves: Sequence[Node]) -> list[Node]:
     """What the steps read of `leaves` that is the same at each step. A view that repeats elements does not count."""
-    changing, derived = _computed_from((loop.step, *loop.states), loop.results), _computed_from(leaves, loop.results)
+    changing, derived = computed_from((loop.step, *loop.states), loop.results), computed_from(leaves, loop.results)
 
     def is_fixed(node: Node) -> bool:
         repeats = node.kind == "view" and node.size > node.args[0].size and not views.is_padded(node)
@@ -142,9 +125,9 @@ def _backward_step(
     loop: graph.Loop, places: Sequence[int], given: Cotangents, fixed: Sequence[Node], rules: Mapping[str, Rule]
 ) -> _Backward:
     """Only the states that some cotangent reaches take part. Each row of a record is written once, and never read."""
-    slots = [_like(x) for x in fixed]
-    results, totals = graph.replace(loop.results, dict(zip(fixed, slots))), [_like(_zero_total(x)) for x in fixed]
-    seeds = {place: _like(zeros_for(loop.states[place])) for place in places}
+    slots = [like(x) for x in fixed]
+    results, totals = graph.replace(loop.results, dict(zip(fixed, slots))), [like(_zero_total(x)) for x in fixed]
+    seeds = {place: like(zeros_for(loop.states[place])) for place in places}
     read = [place for place in places if loop.initial[place]]
     reached = {place for place in places if given[place]}
     while True:
@@ -178,13 +161,13 @@ def _without_idle_states(loop: graph.Loop, roots: Sequence[Node]) -> list[Node]:
             lean.update({pick: graph.pick(shorter, places[pick.attr]) for pick in picks[node]})
             node = shorter
         needed.update(node.args)
-    return _exchanged(roots, {old: new for old, new in lean.items() if new is not old})
+    return exchanged(roots, {old: new for old, new in lean.items() if new is not old})
 
 
 def _to_record(loop: graph.Loop, back: _Backward) -> list[Node]:
     """The states that the backward step reads, or where that is less, the pieces of them that it reads."""
     states = set(loop.states)
-    forward = _computed_from(states, back.results) - _computed_from([*back.states, *back.steady], back.results)
+    forward = computed_from(states, back.results) - computed_from([*back.states, *back.steady], back.results)
 
     def is_piece(node: Node) -> bool:
         return node in forward and node.kind in ("gather", "view") and node.size < node.args[0].size
@@ -203,7 +186,7 @@ def _run_backward(
     """The last states of the backward loop."""
     if not back.states:
         return []
-    count, step, recorded = node.args[0], _like(loop.step), _to_record(loop, back)
+    count, step, recorded = node.args[0], like(loop.step), _to_record(loop, back)
     position = graph.elementwise("subtract", graph.elementwise("subtract", count, graph.constant(1, int64)), step)
     position = position if is_counted(node) else graph.elementwise("maximum", position, graph.constant(0, int64))
     rows = {x: row_at(record, position) for x, record in zip(recorded, _records(node, loop, recorded, actual))}
@@ -220,7 +203,7 @@ def _records(node: Node, loop: graph.Loop, recorded: Sequence[Node], actual: Map
     length = loop.most or max(concrete(beneath_reshapes(node.args[0]).attr.value), 0)
     records = [context.placeholder((length, *x.shape), x.dtype) for x in recorded]
     written = [with_row(record, loop.step, x) for record, x in zip(records, recorded)]
-    initial = [*_replaced(loop.initial, actual), *[None] * len(records)]
+    initial = [*replaced(loop.initial, actual), *[None] * len(records)]
     results = graph.replace([*loop.results, *written], actual)
     _recording[node] = longer = build_loop(
         node.args[0], loop.step, [*loop.states, *records], initial, results, most=loop.most

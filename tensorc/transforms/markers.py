@@ -8,6 +8,7 @@ loops over such values, so no plan meets one.
 from __future__ import annotations
 
 import contextlib
+import enum
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -23,7 +24,18 @@ from .nodes import Cotangents, zeros_for
 T = TypeVar("T")
 KIND = "custom_vjp"
 
-_order: ContextVar[int] = ContextVar("tensorc_gradient_order", default=0)
+
+class Mode(enum.Flag):
+    """How a trace may be differentiated."""
+
+    FORWARD = enum.auto()
+    REVERSE = enum.auto()
+    TRANSPOSED = enum.auto()
+    """It is a user's backward pass, of which forward mode takes the transpose."""
+
+
+_modes: ContextVar[tuple[Mode, ...]] = ContextVar("tensorc_derivatives", default=())
+"""One for each derivative that is being traced, from the outermost."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,17 +68,31 @@ class Forward:
 
 
 @contextlib.contextmanager
-def differentiating(change: int) -> Iterator[None]:
-    """What is built in this block may be differentiated `change` more times than what is built around it."""
-    token = _order.set(_order.get() + change)
+def _under(modes: tuple[Mode, ...]) -> Iterator[None]:
+    token = _modes.set(modes)
     try:
         yield
     finally:
-        _order.reset(token)
+        _modes.reset(token)
+
+
+def differentiating(mode: Mode) -> contextlib.AbstractContextManager[None]:
+    """What is built in this block may be differentiated once more than what is built around it."""
+    return _under((*_modes.get(), mode))
+
+
+def in_rule(is_backward: bool) -> contextlib.AbstractContextManager[None]:
+    """For a pass of a user's rule, which takes the place of the innermost derivative."""
+    *outer, own = _modes.get()
+    return _under((*outer, *[Mode.TRANSPOSED] * (is_backward and Mode.FORWARD in own)))
 
 
 def is_differentiating() -> bool:
-    return _order.get() > 0
+    return bool(_modes.get())
+
+
+def may_be_recorded(nodes: Sequence[Node]) -> bool:
+    return any(Mode.REVERSE in mode for mode in _modes.get()) and context.is_traced(nodes)
 
 
 def may_be_differentiated(nodes: Sequence[Node]) -> bool:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from ..ir import graph, views
 from ..ir.builders import built_since
 from ..ir.dtypes import DType, float32, tfloat32
 from ..ir.graph import Node
+from ..ir.walk import post_order
 from ..ops.reductions import narrow
+from ..tensor import context
 
 Cotangents = Sequence[Node | None]
 """One for each result, or for each argument. None is zero."""
+Tangents = Cotangents
 
 
 def is_inexact(node: Node) -> bool:
@@ -61,3 +64,31 @@ def closed_over(parameters: Sequence[Node], results: Sequence[Node]) -> list[Nod
             inside[node] = None
     used = dict.fromkeys([*results, *(arg for node in inside for arg in node.args)])
     return [node for node in used if node not in inside and node.kind not in ("constant", "iota")]
+
+
+def exchanged(roots: Sequence[Node], others: Mapping[Node, Node]) -> list[Node]:
+    """As `graph.replace`, but also within the nodes that it puts in."""
+    if not others:
+        return list(roots)
+    done: dict[Node, Node] = {}
+    for node in post_order(roots, lambda x: (others[x],) if x in others else x.args):
+        same = others.get(node)
+        done[node] = done[same] if same else graph.rebuild(node, tuple([done[arg] for arg in node.args]))
+    return [done[root] for root in roots]
+
+
+def like(node: Node) -> Node:
+    return context.placeholder(node.shape, node.dtype)
+
+
+def replaced(nodes: Cotangents, values: Mapping[Node, Node]) -> list[Node | None]:
+    done = iter(graph.replace([x for x in nodes if x], values))
+    return [x and next(done) for x in nodes]
+
+
+def computed_from(leaves: Iterable[Node], roots: Iterable[Node]) -> set[Node]:
+    found = set(leaves)
+    for node in built_since(found, roots):
+        if not found.isdisjoint(node.args):
+            found.add(node)
+    return found

@@ -88,6 +88,8 @@ def test_gradients_and_batches_in_either_order(function):
         np.testing.assert_allclose(tc.vmap(tc.jit(own))(ROWS), list(map(function, ROWS)), 1e-10)
         np.testing.assert_allclose(tc.grad(tc.jit(own))(ROWS[0]), expected[0], 1e-5, 1e-6)
         np.testing.assert_allclose(tc.jit(tc.grad(lambda x: tc.vmap(own)(x).sum()))(ROWS), expected, 1e-5, 1e-6)
+        forward = tc.jit(lambda x, t: tc.jvp(tc.vmap(own), (x,), (t,))[1])(ROWS, ROWS[::-1])
+        np.testing.assert_allclose(forward, np.vecdot(expected, ROWS[::-1]), 1e-5, 1e-6)
 
 
 def test_a_batch_of_gradients_runs_on_every_device(device):

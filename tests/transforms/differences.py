@@ -31,21 +31,26 @@ def weighted(function, rng, args):
 
 
 def check_gradient(function, *args, order=1, tolerance=2e-6):
-    """Compare the derivatives up to `order` with central differences, along a random direction for each argument."""
+    """Compare the derivatives up to `order` with central differences, along a random direction for each argument.
+
+    Forward mode must then agree with the gradient, along all those directions at once.
+    """
     rng = np.random.default_rng(0)
     args = [np.asarray(arg) for arg in args]
     for _ in range(order):
         loss = weighted(function, rng, args)
         function = tc.grad(loss, tuple(range(len(args))))
-        for place, (arg, gradient) in enumerate(zip(args, verified(function(*args)))):
+        gradients, directions = verified(function(*args)), [sample(rng, arg.shape, arg.dtype.kind) for arg in args]
+        for place, (arg, gradient, direction) in enumerate(zip(args, gradients, directions)):
             assert (gradient.shape, gradient.dtype) == (arg.shape, arg.dtype)
-            direction = sample(rng, arg.shape, arg.dtype.kind)
             after, before = (
                 float(loss(*map(tc.asarray, [*args[:place], arg + step * direction, *args[place + 1 :]])))
                 for step in (STEP, -STEP)
             )
             slope = np.vdot(gradient, direction).real
             np.testing.assert_allclose(slope, (after - before) / (2 * STEP), rtol=tolerance, atol=tolerance)
+        (slope,) = verified(tc.jvp(loss, args, directions)[1])
+        np.testing.assert_allclose(slope, sum(map(np.vdot, gradients, directions)).real, rtol=1e-9, atol=1e-9)
 
 
 def check_vmap(function, *args):

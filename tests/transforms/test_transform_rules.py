@@ -1,4 +1,4 @@
-"""Each rule of `grad` against finite differences, to second order, and each rule of `vmap` against a loop."""
+"""Each rule of `grad` and `jvp` against finite differences, to second order, and each rule of `vmap` against a loop."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,8 @@ from tensorc.ir import graph, index
 from tensorc.ir.ops import OPS
 from tensorc.ops.elementwise import apply
 
-SMOOTH = [op for op in OPS.values() if op.partials and op.name not in ("where", "cast", "narrow", "bitcast")]
+APART = ("where", "needed", "cast", "narrow", "bitcast")
+SMOOTH = [op for op in OPS.values() if op.partials and op.name not in APART]
 OPERATIONS = [(op.name, kind) for op in SMOOTH for kind in "fc" if kind in op.kinds and op.name != "materialise"]
 
 
@@ -75,6 +76,7 @@ CASES = {
     "scalar operand": (lambda x, s: x * s + s, (2, 3), ()),
     "real and complex": (lambda x, z: (x * z).astype(tc.float64) + x.astype(tc.complex128) * tc.abs(z), (3,), "3"),
     "where": (lambda x, y, s: tc.where(x > 0, tc.sin(y), s) * tc.where(s > 0, x, y), (7,), (7,), ()),
+    "needed": (lambda x: tc.where(x > 0, apply("needed", x > 0, x**3), 0), (7,)),
     "powers": (lambda x: x**3 + x**2 + x**0 + (x * x) ** 1.5 + 2**x + x**-2, (4,)),
     "logaddexp": (tc.logaddexp, (5,), (5,)),
     "reshape": (lambda x: x.reshape(4, 6).T.reshape(2, 12) ** 2, (2, 3, 4)),
