@@ -234,7 +234,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     # Tensors, and running them
     "Tensor", "realize", "jit", "cache_graph", "options", "stats", "devices", "synchronize",
     # Modules
-    "nn", "random", "bk", "pbit", "quasim", "testing", "rendering",
+    "linalg", "nn", "random", "bk", "pbit", "quasim", "testing", "rendering",
     # Transformations
     "grad", "value_and_grad", "vjp", "jvp", "jacobian", "hessian", "checkpoint", "custom_vjp", "stop_gradient", "vmap",
     # Reading and extending the compiler
@@ -344,7 +344,7 @@ if "einops" in _sys.modules:
 
 if _typing.TYPE_CHECKING:
     from . import distributed as distributed
-    from . import pbit, rendering, testing
+    from . import linalg, pbit, rendering, testing
     from .inspection import CompiledKernel, Program, compile, source
     from .ops.numpy_functions import *  # noqa: F403
 else:
@@ -354,9 +354,8 @@ else:
             return _resolve_name("tensorc.distributed:")
         if name not in __all__:
             raise _missing(name)
-        place = (
-            f"tensorc.{name}:" if name in ("pbit", "rendering", "testing") else f"tensorc.ops.numpy_functions:{name}"
-        )
+        is_module = name in ("linalg", "pbit", "rendering", "testing")
+        place = f"tensorc.{name}:" if is_module else f"tensorc.ops.numpy_functions:{name}"
         if name in ("compile", "source", "Program", "CompiledKernel"):
             place = f"tensorc.inspection:{name}"
         return globals().setdefault(name, _resolve_name(place))

@@ -31,6 +31,8 @@ _OPERATORS = frozenset(
 _WRITERS = {np.copyto: "dst", np.put: "a", np.place: "arr", np.putmask: "a", np.fill_diagonal: "a"}
 _WRITERS |= {np.put_along_axis: "arr", np.nan_to_num: "x"}
 """They change their first argument, which has this name."""
+_EXTENSIONS = ("linalg",)
+"""The modules of NumPy that tensorc has too."""
 _PLAIN = np.empty(0)
 """Its `__array_function__` runs NumPy's own code."""
 
@@ -65,7 +67,7 @@ def array_function(function: Any, types: Collection[type], args: tuple[Any, ...]
     if function in (np.result_type, np.can_cast):
         return function(*[x.dtype.dtype if type(x) is Tensor else x for x in args], **keywords)
     name, given, targets = function.__name__, (*args, *keywords.values()), _targets(function, args, keywords)
-    own = _counterpart(name) if function.__module__ in ("numpy", "numpy.lib.stride_tricks") else None
+    own = _counterpart(name, function.__module__)
     is_traced = _is_traced(given)
     if is_traced:
         _require_tensors(name, targets)
@@ -78,8 +80,13 @@ def array_function(function: Any, types: Collection[type], args: tuple[Any, ...]
         return _PLAIN.__array_function__(function, (np.ndarray,), args, keywords)
 
 
-def _counterpart(name: str) -> Any:
+def _counterpart(name: str, module: str = "numpy") -> Any:
     namespace = sys.modules["tensorc"]
+    if module not in ("numpy", "numpy.lib.stride_tricks"):
+        package, _, extension = module.partition(".")
+        if package != "numpy" or extension not in _EXTENSIONS:
+            return None
+        namespace = getattr(namespace, extension)
     return getattr(namespace, name) if name in namespace.__all__ else None
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 _ON_THE_HOST = "NumPy's own takes tensors, and tc.asarray brings its result back"
 _ADVICE = {
-    "linalg": f"{_ON_THE_HOST}. A norm is tc.sqrt(tc.sum(tc.abs(x) ** 2))",
     "lib": "for windows there is tc.sliding_window_view",
     "ma": "write tc.where, a reduction's where=, or tc.nanmean and its kin",
     "matrix": "write @ on tensors",

@@ -121,7 +121,7 @@ def test_an_array_from_outside_takes_a_traced_update():
     [
         ("operator.iadd(np.zeros(3), x)", "into a NumPy array"),
         ("np.copyto(np.zeros(3), x)", "into a NumPy array"),
-        ("np.linalg.norm(x)", "numpy.linalg.norm is not part of tensorc"),
+        ("np.roots(x)", "numpy.roots is not part of tensorc"),
         ("np.put(x, 0, 1)", "numpy.put is not part of tensorc"),
         ("scipy.special.gamma(x)", "gamma is not part of tensorc"),
     ],

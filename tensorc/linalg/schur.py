@@ -1,0 +1,143 @@
+"""The eigenvalues and eigenvectors of one general matrix: balancing, the complex Schur form, and back substitution."""
+
+from __future__ import annotations
+
+import tensorc as tc
+
+from .batches import Tensors
+from .condensed import hessenberg
+from .elements import abs_squared, diagonal, identity_like, magnitude, positions, power_of_two, scaled
+from .qr_iteration import MOST_SWEEPS
+
+_MOST_BALANCING = 64
+_EXCEPTIONAL = 10
+"""After so many sweeps one takes another shift, which breaks the cycles of such matrices as permutations."""
+
+
+def eigenpairs(a: tc.Tensor) -> Tensors:
+    """The eigenvalues, which are NaN if they were not found, and the eigenvectors as columns of length 1."""
+    size = power_of_two(tc.max(magnitude(a)))
+    balanced, factors = _balanced(scaled(a, 1 / size))
+    t, q = _schur(*(x.astype(tc.result_type(a.dtype, tc.complex64)) for x in hessenberg(balanced)))
+    values = diagonal(t) if a.dtype.kind == "c" else _in_conjugate_pairs(diagonal(t), tc.max(magnitude(t)))
+    vectors = scaled(q.T @ _triangular_eigenvectors(t), factors[:, None])
+    vectors = scaled(vectors, 1 / tc.max(magnitude(vectors), axis=0))
+    is_found = tc.all(tc.isfinite(t)) & tc.all(tc.tril(t, k=-1) == 0)
+    lengths = tc.sqrt(tc.sum(abs_squared(vectors), axis=0))
+    return tc.where(is_found, scaled(values, size), tc.nan), scaled(vectors, 1 / lengths)
+
+
+def _balanced(a: tc.Tensor) -> Tensors:
+    """A similar matrix each of whose rows is about as large as its column, and the powers of two that undo that."""
+
+    def step(k: tc.Tensor, state: Tensors) -> Tensors:
+        a, factors, has_changed = state
+        column, row = tc.sum(magnitude(a[:, k])), tc.sum(magnitude(a[k]))
+        factor = power_of_two(tc.sqrt(2 * row) / tc.sqrt(column))
+        gains = (column * factor + row / factor < 0.95 * (column + row)) & (column > 0) & (row > 0)
+        factor = tc.where(gains & (abs(tc.log2(factor * factors[k])) < widest), factor, 1)
+        a[:, k] = scaled(a[:, k], factor)
+        a[k] = scaled(a[k], 1 / factor)
+        factors[k] *= factor
+        return a, factors, has_changed | (factor != 1)
+
+    def sweep(state: Tensors) -> Tensors:
+        a, factors, _, count = state
+        return *tc.fori_loop(0, len(a), step, (a, factors, ~yes)), count + 1
+
+    widest, yes = 0.4 * tc.finfo(a.dtype).maxexp, tc.ones((), dtype=tc.bool, device=a.device)
+    state = a, tc.ones_like(a[0].real), yes, tc.zeros((), dtype=tc.int64, device=a.device)
+    return tuple(tc.while_loop(lambda x: x[2] & (x[3] < _MOST_BALANCING), sweep, state)[:2])
+
+
+def _is_negligible(below: tc.Tensor, before: tc.Tensor, after: tc.Tensor) -> tc.Tensor:
+    """So is NaN, which would never converge."""
+    eps = float(tc.finfo(below.dtype).eps)
+    return ~(magnitude(below) > eps * (magnitude(before) + magnitude(after) + eps))
+
+
+def _schur(h: tc.Tensor, q: tc.Tensor) -> Tensors:
+    """The triangular T of a Hessenberg matrix, and `q` with its rows rotated along."""
+
+    def has_converged(h: tc.Tensor, last: tc.Tensor) -> tc.Tensor:
+        return _is_negligible(h[last, last - 1], h[last - 1, last - 1], h[last, last])
+
+    def deflate(number: tc.Tensor, state: Tensors) -> Tensors:
+        last = len(h) - 1 - number
+        start = *state, tc.zeros((), dtype=tc.int64, device=h.device)
+        t, q, _ = tc.while_loop(
+            lambda x: ~has_converged(x[0], last) & (x[2] < MOST_SWEEPS), lambda x: _sweep(last, *x), start
+        )
+        t[last, last - 1] = tc.where(has_converged(t, last), 0 * t[last, last - 1], tc.nan)
+        return t, q
+
+    return tuple(tc.fori_loop(0, len(h) - 1, deflate, (h, q)))
+
+
+def _shift(h: tc.Tensor, last: tc.Tensor, count: tc.Tensor) -> tc.Tensor:
+    """Wilkinson's: the eigenvalue of the last 2 x 2 block that is nearer to its corner."""
+    corner, above, below = h[last, last], h[last - 1, last], h[last, last - 1]
+    half = (h[last - 1, last - 1] - corner) / 2
+    size = magnitude(half) + tc.sqrt(magnitude(above)) * tc.sqrt(magnitude(below))
+    half, product = scaled(half, 1 / size), scaled(above, 1 / size) * scaled(below, 1 / size)
+    root = tc.sqrt(half * half + product)
+    divisor = half + tc.where((half.conj() * root).real < 0, -root, root)
+    usual = corner - tc.where(magnitude(divisor) > 0, scaled(product / divisor, size), 0)
+    return tc.where(count % _EXCEPTIONAL == _EXCEPTIONAL - 1, corner + (0.75 + 0.4j) * magnitude(below), usual)
+
+
+def _rotation(f: tc.Tensor, g: tc.Tensor) -> Tensors:
+    """The c and s for which conj(c) * g - conj(s) * f is zero. It is exactly the identity if `g` is zero."""
+    inverse = 1 / power_of_two(tc.maximum(magnitude(f), magnitude(g)))
+    x, y = scaled(f, inverse), scaled(g, inverse)
+    factor = 1 / tc.sqrt(abs_squared(x) + abs_squared(y))
+    return tc.where(g == 0, 1, scaled(x.conj(), factor)), tc.where(g == 0, 0, scaled(y.conj(), factor))
+
+
+def _rotate(rows: tc.Tensor, k: tc.Tensor, c: tc.Tensor, s: tc.Tensor) -> None:
+    rows[k], rows[k + 1] = c * rows[k] + s * rows[k + 1], c.conj() * rows[k + 1] - s.conj() * rows[k]
+
+
+def _sweep(last: tc.Tensor, h: tc.Tensor, q: tc.Tensor, count: tc.Tensor) -> Tensors:
+    """Chase one bulge through the block that ends at `last`. Above it the rotations are identities."""
+    at, own, shift = positions(h)[1:], diagonal(h), _shift(h, last, count)
+    first = tc.max(tc.where(_is_negligible(h.diagonal(-1), own[:-1], own[1:]) & (at < last), at, 0))
+
+    def step(k: tc.Tensor, state: Tensors) -> Tensors:
+        (h, q), begins, before = state, k == first, tc.maximum(k - 1, 0)
+        bulge = tc.where(begins, h[k + 1, k], tc.where(k > first, h[k + 1, before], 0))
+        c, s = _rotation(tc.where(begins, h[k, k] - shift, h[k, before]), bulge)
+        h[k, before] = tc.where(begins & (k > 0), 0, h[k, before])
+        _rotate(h, k, c, s)
+        h[k + 1, before] = tc.where(k > 0, 0, h[k + 1, before])
+        h[:, k], h[:, k + 1] = c.conj() * h[:, k] + s.conj() * h[:, k + 1], c * h[:, k + 1] - s * h[:, k]
+        _rotate(q, k, c.conj(), s.conj())
+        return h, q
+
+    return *tc.fori_loop(0, last, step, (h, q)), count + 1
+
+
+def _triangular_eigenvectors(t: tc.Tensor) -> tc.Tensor:
+    """All columns at once. A gap that vanishes is widened, and a column that then grows is scaled down."""
+    info, values, at = tc.finfo(t.dtype), diagonal(t), positions(t)
+    least = tc.maximum(float(info.eps) * magnitude(values), float(info.smallest_normal / info.eps))
+
+    def step(number: tc.Tensor, x: tc.Tensor) -> tc.Tensor:
+        k = len(t) - 1 - number
+        gaps = values - values[k]
+        row = tc.where(at > k, (t[k, k + 1 :] @ x[k + 1 :]) / tc.where(magnitude(gaps) < least, least, gaps), at == k)
+        x[k] = row
+        return scaled(x, 1 / tc.maximum(magnitude(row), 1))
+
+    return tc.fori_loop(0, len(t), step, identity_like(t))
+
+
+def _in_conjugate_pairs(values: tc.Tensor, size: tc.Tensor) -> tc.Tensor:
+    """Those of a real matrix, made exactly real or conjugate where that moves them by only a rounding error."""
+    distances = magnitude(values[:, None] - values.conj())
+    tolerance = 8 * len(values) ** 0.5 * float(tc.finfo(values.dtype).eps) * size
+    partners = tc.argmin(distances, axis=1)
+    is_mutual = tc.take(partners, partners, mode="clip") == positions(values)
+    means = (values + tc.take(values, partners, mode="clip").conj()) / 2
+    paired = tc.where(is_mutual & (tc.min(distances, axis=1) <= 2 * tolerance), means, values)
+    return tc.where(abs(values.imag) <= tolerance, values.real, paired)
