@@ -84,12 +84,12 @@ def apply(op: str, *operands: Any, name: str | None = None) -> Tensor:
     device = common_device(op, operands)
     values = _prepare(op, operands)
     nodes: list[Node] = []
-    if op in ("where", "needed"):
+    if has_condition := op in ("where", "needed"):
         nodes.append(cast(asarray(values.pop(0), device=device).node, bool_))
     types = [type_of(x) for x in values]
     dtype = _operand_dtype(op, *types)
     nodes += [cast(x.node, dtype) if type(x) is Tensor else number_node(x, dtype) for x in values]
-    for x, node in zip(values, nodes[op == "where" :]):
+    for x, node in zip(values, nodes[has_condition:]):
         if type(x) is Tensor and x._is_weak:
             require_room(x, dtype)
         elif is_checked and OPS[op].result != "bool":
