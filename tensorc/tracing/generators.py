@@ -31,6 +31,19 @@ def _state(generator: Any) -> object:
     return pickle.dumps(generator)
 
 
+def _rewind(generator: Any, state: Any) -> None:
+    if isinstance(generator, random.Random):
+        if not isinstance(generator, random.SystemRandom):
+            generator.setstate(state)
+    elif hasattr(generator, "initial_seed"):
+        generator.set_state(generator.get_state().new_tensor(list(state)))
+    elif hasattr(generator, "set_state"):
+        generator.set_state(pickle.loads(state).get_state(legacy=False))
+    else:
+        bits, earlier = (getattr(x, "bit_generator", x) for x in (generator, pickle.loads(state)))
+        bits.__setstate__(earlier.__getstate__())
+
+
 def _shared_generators() -> dict[str, Any]:
     found = {"random": random.random.__self__}  # type: ignore[attr-defined]
     if (numpy := sys.modules.get("numpy.random")) and hasattr(numpy, "random"):
@@ -74,7 +87,8 @@ _watching = _Watching()
 def no_draws(name: str, generators: Mapping[str, Any], names_random: bool, is_kept: bool = True) -> Iterator[None]:
     """The modules' own generators are watched too, if the code names them or its trace `is_kept` and so worth that.
 
-    A draw that another thread may have made is blamed on the function only if it names one.
+    A draw that another thread may have made is blamed on the function only if it names one. Draws are undone, since
+    a loop that cannot be captured is then run from its start.
     """
     if names_random or "numpy.random" in sys.modules:
         _watch_seeding()
@@ -84,7 +98,10 @@ def no_draws(name: str, generators: Mapping[str, Any], names_random: bool, is_ke
     try:
         yield
     finally:
+        _watching.name = ""  # unpickling seeds a generator from the system
+        drawn = [(label, generator, state) for label, generator, state in before if _state(generator) != state]
+        for _, generator, state in drawn:
+            _rewind(generator, state)
         _watching.name = outer
-    for label, generator, state in before:
-        if _state(generator) != state:
-            raise _error(name, label)
+    if drawn:
+        raise _error(name, drawn[0][0])
