@@ -9,8 +9,9 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import pkgutil
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from .ops import bits as words
 from .ops.conversion import asarray
 from .ops.datatypes import finfo
 from .ops.elementwise import clip, floor, maximum, minimum, nextafter, sqrt, where
+from .ops.legacy_random import advice, refusing_legacy_calls
 from .ops.manipulation import broadcast_to, stack
 from .ops.operands import as_shape, common_device, require_broadcastable
 from .runtime.device import Device
@@ -32,23 +34,28 @@ from .tensor.tensor import Tensor, wrap
 from .tracing.graph_cache import cache_graph
 from .tracing.loops import python_int
 
-__all__ = ["bernoulli", "bits", "fold_in", "key", "normal", "philox", "randint", "split", "uniform"]
+__all__ = ["bernoulli", "bits", "default_rng", "fold_in", "key", "normal", "philox", "randint", "split", "uniform"]
 
 _BITS, _FOLDED, _SPLIT = range(3)
 _PRECISION = {bfloat16: 8, float16: 11, float32: 24, float64: 53}
 _SERIES_TERMS = {float32: 6, float64: 11}
-_INSTEAD = {
-    "default_rng RandomState Generator seed PRNGKey": "key = tc.random.key(seed), and pass it to each draw",
-    "rand random random_sample ranf sample": "tc.random.uniform(key, shape)",
-    "randn standard_normal": "tc.random.normal(key, shape)",
-    "integers random_integers": "tc.random.randint(key, shape, low, high)",
-    "choice": "x[tc.random.randint(key, shape, 0, len(x))]",
-    "permutation shuffle": "x[tc.argsort(tc.random.bits(key, len(x), tc.uint64))]",
-    "exponential standard_exponential": "-tc.log1p(-tc.random.uniform(key, shape))",
-    "binomial": "tc.sum(tc.random.bernoulli(key, p, (*shape, n)), axis=-1)",
-    "categorical": "tc.argmax(logits - tc.log(-tc.log(tc.random.uniform(key, logits.shape))), axis=-1)",
-}
+_NUMPYS = ("BitGenerator", "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64", "SeedSequence")
 Size = int | Sequence[int]
+
+
+def default_rng(seed: Any = None) -> Any:
+    """NumPy's generator for `seed`, with NumPy's numbers and methods. What would be an array is a tensor.
+
+    It draws on the host, so a jitted function cannot use one from outside it: pass the draws in, or use a `key`.
+
+    >>> import tensorc as tc
+    >>> tc.random.default_rng(0).integers(0, 10, 3).tolist()
+    [8, 6, 5]
+    """
+    kind = __getattr__("Generator")
+    if isinstance(seed, kind):
+        return seed
+    return kind(np.random.default_rng(seed.tolist() if type(seed) is Tensor else seed).bit_generator)
 
 
 def key(seed: Any, *, device: Device | str | None = None) -> Tensor:
@@ -103,6 +110,7 @@ def bits(key: Any, shape: Size = (), dtype: Any = uint32) -> Tensor:
     return asarray(parts[0] >> (32 - dtype.bits), dtype)
 
 
+@refusing_legacy_calls
 @np.errstate(under="ignore")
 def uniform(key: Any, shape: Size = (), dtype: Any = float32, minval: Any = None, maxval: Any = None) -> Tensor:
     """Floats from `minval` up to but never `maxval`: by default [0, 1), in the steps that the dtype has below 1."""
@@ -151,6 +159,7 @@ def _is_below(key: Tensor, shape: Shape, high: Tensor, low: Tensor) -> Tensor:
     return below
 
 
+@refusing_legacy_calls
 @np.errstate(under="ignore")
 def normal(key: Any, shape: Size = (), dtype: Any = float32) -> Tensor:
     """Standard normal floats, by Box and Muller's formula."""
@@ -173,6 +182,7 @@ def _normal(key: Tensor, shape: Shape, dtype: DType) -> Tensor:
     return (sqrt(abs(_log(depth)) * 2) * _sin(angle)).astype(dtype)
 
 
+@refusing_legacy_calls
 def randint(key: Any, shape: Size, minval: Any, maxval: Any, dtype: Any = int64) -> Tensor:
     """Integers in `range(minval, maxval)`. Each is as likely as another, to one part in 2^32; for 64 bits, in 2^64.
 
@@ -300,16 +310,16 @@ def _halves(name: str, number: Any, device: Device | str | None) -> list[Tensor]
         raise TypeError(f"{name} takes an integer, not {number.__class__.__name__}")
     number = asarray(number, device=device)
     if number.shape or number.dtype.kind not in "iu":
-        advice = "; for several, use tc.vmap" * bool(number.shape)
-        raise TypeError(f"{name} takes one integer, not {number.dtype} of shape {number.shape}{advice}")
+        several = "; for several, use tc.vmap" * bool(number.shape)
+        raise TypeError(f"{name} takes one integer, not {number.dtype} of shape {number.shape}{several}")
     return [number.astype(uint32), (number.astype(int64) >> 32).astype(uint32)]
 
 
 def _as_key(name: str, key: Any, *others: Any) -> Tensor:
     if not isinstance(key, (Tensor, np.ndarray)) or key.shape != (2,) or key.dtype != uint32:
         found = f"{key.dtype} of shape {key.shape}" if isinstance(key, (Tensor, np.ndarray)) else key.__class__.__name__
-        advice = "; for several keys, use tc.vmap" * (getattr(key, "shape", ())[1:][-1:] == (2,))
-        raise TypeError(f"{name} takes one key first, from tc.random.key(seed), not {found}{advice}")
+        several = "; for several keys, use tc.vmap" * (getattr(key, "shape", ())[1:][-1:] == (2,))
+        raise TypeError(f"{name} takes one key first, from tc.random.key(seed), not {found}{several}")
     return asarray(key, device=common_device(name, (key, *others)))
 
 
@@ -325,9 +335,10 @@ def _parameter(name: str, value: Any, dtype: DType, shape: Shape, key: Tensor) -
     return found
 
 
-def __getattr__(name: str) -> NoReturn:
-    advice = next((f"write {instead}" for names, instead in _INSTEAD.items() if name in names.split()), None)
-    if advice is None and not name.startswith("_") and name in dir(np.random):
-        advice = "draw with NumPy's and pass the array to tc.asarray, or build it from tc.random.uniform(key, shape)"
-    hint = f": its draws are functions of a key, so {advice}" if advice else ""
-    raise AttributeError(f"module 'tensorc.random' has no attribute {name!r}{hint}")
+def __getattr__(name: str) -> Any:
+    """`numpy.random` is imported only when it is needed."""
+    if name == "Generator":
+        return pkgutil.resolve_name("tensorc.ops.generator:Generator")
+    if name in _NUMPYS:
+        return getattr(np.random, name)
+    raise AttributeError(f"module 'tensorc.random' has no attribute {name!r}{advice(name)}")
