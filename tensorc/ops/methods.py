@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..interop import borrowing, lending, pickling
+from ..interop import borrowing, lending, pickling, scipy_sparse
 from ..runtime.device import Array
 from ..tensor import context, promotion
 from ..tensor.tensor import Axes, Tensor, as_array, realize_all
@@ -28,6 +28,7 @@ from . import (
     products,
     python_numbers,
     reductions,
+    sparse,
     ufuncs,
 )
 from .ragged import functions as ragged_functions
@@ -60,6 +61,11 @@ def _with_foreign(name: str, function: Callable[..., Tensor], x: Tensor, other: 
     """An operator with what may be another library's array. One that takes over NumPy's operators takes ours too."""
     if type(other) is Ragged:
         return NotImplemented
+    if scipy_sparse.is_sparse(other):
+        if name == "multiply" and not x.shape:
+            return other * x.numpy()[()]
+        if name == "matmul" or (name == "multiply" and scipy_sparse.multiplies_as_matrix(other)):
+            return sparse.sparse_matmul(other, x, on_the_left=reflected)
     if isinstance(other, np.matrix):
         raise TypeError(f"{name}: * and ** mean products to a numpy.matrix and not to a tensor; use np.asarray(matrix)")
     if other is None and name in ("equal", "not_equal"):
@@ -180,6 +186,8 @@ class Methods:
         return sys.modules["tensorc"]
 
     def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+        if (stand_in := scipy_sparse.stand_in_for(sys._getframe().f_back)) is not None:
+            return stand_in
         if dtype is not None and copy is not False and conversion.warn_if_complex(self.dtype, np.dtype(dtype)):
             return lending.to_numpy(self.real, dtype, copy)
         return lending.to_numpy(self, dtype, copy)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..control import flow, session
 from ..control.calls import callee
-from ..interop import borrowing
+from ..interop import borrowing, scipy_sparse
 from ..ops.conversion import asarray
 from ..runtime.devices import resolve
 from ..tensor.checks import collecting, report
@@ -32,7 +32,9 @@ def inlined(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[
         return _in_session(function, args, keywords)
     function = callee(function, packages=True)
     if any(map(_is_foreign, pytree.reachable((args, keywords)))):
-        results = _with_tensors(function, Flat((args, keywords), known=()))
+        flat = Flat((args, keywords), known=())
+        matrices = {id(x) for x in flat.objects if scipy_sparse.is_sparse(x)}  # SciPy's own code needs their arrays
+        results = _with_tensors(function, Flat((args, keywords), matrices, known=()) if matrices else flat)
     else:
         results = function(*args, **keywords)
     if any(map(_is_foreign, pytree.reachable(results))):

@@ -17,6 +17,7 @@ from .. import registry, settings
 from ..control import flow
 from ..control.session import Lessons, Session, may_go_on
 from ..errors import TraceError
+from ..interop import scipy_sparse
 from ..runtime import dlpack
 from ..tensor import context
 from ..tensor.errstate import raising
@@ -79,6 +80,8 @@ class _Jitted:
         """Variables whose values the function needs as they are."""
         self._pinned: dict[int, Any] = {}
         """Arguments that it also reaches from outside, so that a stand-in would be a second object."""
+        self._pins_sparse = False
+        """It calls SciPy on a sparse argument, which must then be the caller's own."""
         self._unread: dict[type, dict[str, str]] = {}
         self._read: set[tuple[type, str]] = set()
         self._by_base: frozenset[int] = frozenset()
@@ -201,6 +204,8 @@ class _Jitted:
                 memory.restore()
             if isinstance(error, Entangled) and self._disentangle(error, inputs, environment):
                 raise _Retry from None
+            if scipy_sparse.is_raised_in_scipy(error) and self._keep_sparse_on_host(flat):
+                raise _Retry from None
             if isinstance(error, Exception) and not isinstance(error, Entangled) and session.learn_from(error):
                 raise _Retry from None
             if isinstance(error, TraceError) and not lifts_arrays and any(map(environment.ways_to, arrays)):
@@ -230,14 +235,26 @@ class _Jitted:
             if any(parts != unread.get(kind, {}) for kind, parts in found.items()):
                 unread |= found
                 self._unread = self._unread | unread
-            elif reached := {id(x): x for x in (*flat.objects, *flat.leaves) if id(x) in environment.reached}:
+            elif reached := self._to_pin(flat, environment):
                 self._pinned, unread = self._pinned | reached, {}
             else:
                 break
         self._unread = self._unread | {kind: unread.get(kind, {}) for kind in found}
         return flat, environment
 
+    def _to_pin(self, flat: Flat, environment: Environment) -> dict[int, Any]:
+        stays = scipy_sparse.is_sparse if self._pins_sparse else scipy_sparse.holds_objects
+        return {id(x): x for x in (*flat.objects, *flat.leaves) if id(x) in environment.reached or stays(x)}
+
+    def _keep_sparse_on_host(self, flat: Flat) -> bool:
+        before, self._pins_sparse = (
+            self._pins_sparse,
+            self._pins_sparse or any(map(scipy_sparse.is_sparse, flat.objects)),
+        )
+        return self._pins_sparse != before
+
     def _left_out(self, objects: list[Any], environment: Environment) -> dict[type, dict[str, str]]:
+        objects = [x for x in objects if not scipy_sparse.is_sparse(x)]
         found: dict[type, dict[str, str]] = {type(x): {} for x in objects if kind_of(type(x)) is Kind.OBJECT}
         for x in objects:
             for name in containers.attributes(x) if type(x) in found else ():

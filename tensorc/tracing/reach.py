@@ -8,6 +8,7 @@ import contextvars
 import functools
 import gc
 import io
+import itertools
 import os
 import sys
 import threading
@@ -18,6 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..interop import scipy_sparse
 from ..tensor.numbers import TracedNumber
 from ..tensor.tensor import Tensor
 from . import containers
@@ -83,7 +85,7 @@ class Reach:
         self._makers: list[Any] = []
         self._waiting: list[tuple[str, Any, Slot | None]] = [("", x, None) for x in roots]
         self._skipped, self._packages = skipped, {_package(getattr(x, "func", x)) for _, x, _ in self._waiting}
-        for kind in kinds:
+        for kind in itertools.filterfalse(scipy_sparse.is_sparse_class, kinds):
             self._packages.add(_package(kind))
             self._enter_class(kind)
         self._walk()
@@ -172,6 +174,8 @@ class Reach:
             self._enter_array(x)
         elif is_generator(x):
             self.generators[label] = x
+        elif scipy_sparse.is_sparse(x):
+            self._enter_sparse(x, label)
         else:
             self._enter_other(x, label, way)
 
@@ -226,6 +230,16 @@ class Reach:
         self.tensors.append((x, base.version))
         if base.still_shared():
             self.memories.append(Memory(x))
+
+    def _enter_sparse(self, matrix: Any, label: str) -> None:
+        """SciPy's code reads its arrays and its shape, and nothing else that changes."""
+        if scipy_sparse.holds_objects(matrix):
+            self.memories.append(Memory(matrix))
+            return
+        space = Namespace(matrix, label, attributes(matrix), set())
+        for name, value in space.parts.items():
+            if type(value) is not bool:  # it notes whether its indices are sorted when it first needs to know
+                self._follow(space.slot(name), value)
 
     def _enter_function(self, function: types.FunctionType, label: str) -> None:
         code, scope = function.__code__, function.__globals__

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..interop import borrowing
+from ..interop import borrowing, scipy_sparse
 from ..tensor.tensor import Tensor
 from . import containers
 
@@ -117,6 +117,8 @@ class Memory:
 
     def view(self) -> np.ndarray[Any, Any]:
         x = self.array
+        if scipy_sparse.is_sparse(x):
+            return scipy_sparse.as_bytes(x)
         if not isinstance(x, (Tensor, np.ndarray)) and borrowing.has_memory(x):
             x = borrowing.in_place(x.detach() if hasattr(x, "requires_grad") else x)
         if isinstance(x, np.ndarray) and hasattr(x, "mask"):
@@ -132,5 +134,5 @@ class Memory:
         return np.array_equal(now.view(f"u{now.itemsize}"), then.view(f"u{now.itemsize}"))
 
     def restore(self) -> None:
-        if not self.is_unchanged() and self.view().shape == self._copy.shape:
+        if not self.is_unchanged() and self.view().shape == self._copy.shape and not scipy_sparse.is_sparse(self.array):
             np.copyto(self.view(), self._copy)
