@@ -21,7 +21,7 @@ class Generator(np.random.Generator):
     def __reduce__(self) -> Any:
         return type(self), (self.bit_generator,)
 
-    def permutation(self, x: Any, axis: int = 0) -> Any:  # type: ignore[override]
+    def permutation(self, x: Any, axis: int = 0) -> Any:
         """A shuffled copy of `x` along an axis, or for an integer, of `arange(x)`."""
         if type(x) is not Tensor or not x.shape:
             return _draw(self, "permutation", (x, axis), {})
@@ -37,7 +37,7 @@ class Generator(np.random.Generator):
         elif x.size:
             x[...] = self.permutation(x, axis)
 
-    def choice(  # type: ignore[override]
+    def choice(
         self, a: Any, size: Any = None, replace: bool = True, p: Any = None, axis: int = 0, shuffle: bool = True
     ) -> Any:
         """A sample of `a` along an axis, or for an integer, of `arange(a)`, with the probabilities `p`."""

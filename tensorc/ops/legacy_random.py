@@ -52,7 +52,7 @@ def refusing_legacy_calls(function: Code) -> Code:
     @functools.wraps(function)
     def draw(*args: Any, **keywords: Any) -> Any:
         key = args[0] if args else keywords.get("key")
-        if not (getattr(key, "shape", ()) and key.dtype == np.uint32):
+        if not (getattr(key, "shape", ()) and getattr(key, "dtype", None) == np.uint32):
             found = f", not {type(key).__name__}" if key is not None and not hasattr(key, "shape") else ""
             raise TypeError(f"{name} takes one key first, from tc.random.key(seed){found}{advice(name)}")
         return function(*args, **keywords)
