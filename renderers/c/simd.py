@@ -175,6 +175,10 @@ class SimdPrinter(VectorPrinter):
             body = self._in_one_word(stored, size, access.repeats)
         elif access.step:
             body = self._picked(stored, access.step)
+        elif access.kind == "_masked" and dtype.parts == 2:
+            loader, halves = self._loader(stored, 0, access._replace(element="lane")), zip("ab", self._halves())
+            body = [f"const {vector} {x} = {loader}(from + {start}, {mask});" for x, (start, mask) in halves]
+            body += [f"const {vector} x = {self.shuffled(stored, 'a', 'b', range(part, 2 * self.lanes, 2))};"]
         elif access.kind == "_masked":
             body = [self._if_full(f"return {self._loader(dtype, part, _Access())}(from);")]
             body += self.load_run(stored, read)
@@ -200,6 +204,11 @@ class SimdPrinter(VectorPrinter):
         body.append(f"return {result};")
         body = self._or_masked_move(dtype, "load", body) if access.kind == "_masked" else body
         return self.function(name, self.vector(widened), parameters, *body)
+
+    def _halves(self) -> list[tuple[int, str]]:
+        """Adjacent complex numbers are two vectors of their parts: where each starts, and its share of `mask`."""
+        owners = {start: [(start + lane) // 2 for lane in range(self.lanes)] for start in (0, self.lanes)}
+        return [(start, self.shuffled(bool_, "mask", "mask", lanes)) for start, lanes in owners.items()]
 
     def _by_shifts(self, stored: DType, repeats: int) -> list[str]:
         """Each lane takes a whole word, and shifts its own element out. That is faster than a shuffle across lanes."""
@@ -262,7 +271,7 @@ class SimdPrinter(VectorPrinter):
 
     def _storer(self, dtype: DType, access: _Access) -> str:
         stored, vector, names = dtype.storage, self.vector(dtype.storage), [("x",), ("real", "imag")][dtype.parts - 1]
-        if access.kind:
+        if access.kind and (access.kind, dtype.parts) != ("_masked", 2):
             writes = ", ".join(f"to[{access.element}{' + 1' * n}] = {name}[lane]" for n, name in enumerate(names))
             body = [f"{self.each_lane} {'if (mask[lane]) ' * access.kind.endswith('masked')}{writes};"]
             if access.kind == "_masked":
@@ -275,7 +284,11 @@ class SimdPrinter(VectorPrinter):
                 f"const {vector} {half} = {self.shuffled(stored, 'real', 'imag', lanes)};"
                 for half, lanes in halves.items()
             ]
-            body += [f"__builtin_memcpy(to, &a, sizeof a), __builtin_memcpy(to + {self.lanes}, &b, sizeof b);"]
+            if access.kind:
+                storer = self._storer(stored, access._replace(element="lane"))
+                body += [f"{storer}(to + {start}, {mask}, {x});" for x, (start, mask) in zip("ab", self._halves())]
+            else:
+                body += [f"__builtin_memcpy(to, &a, sizeof a), __builtin_memcpy(to + {self.lanes}, &b, sizeof b);"]
         elif stored is not self.register(stored):
             narrowed = self.converted(Text("x"), self.register(stored), stored).code
             body = [f"const {vector} narrow = {narrowed};", "__builtin_memcpy(to, &narrow, sizeof narrow);"]
