@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import math
 from collections.abc import Iterator
 
+from tensorc.fusion import stacks
 from tensorc.fusion.lookahead import LOAD, epilogue_ends, fallbacks, unpacked, weights
 from tensorc.fusion.merging import align, can_have_rows, counting_order
 from tensorc.fusion.partitioner import Partitioner
@@ -42,6 +44,8 @@ _MOST_DIVISIONS = 48
 _LARGE_PRODUCT = 1 << 27
 _MANY_TILES = 768
 """The sides of a product from which storing an operand costs less than computing it beside a matrix instruction."""
+_CHEAP, _MOST_EPILOGUE, _MOST_WRITTEN_OUT = 4, 32, 1200
+"""Instructions of an unrolled group: in an operation that each copy takes, before it is unrolled, and in all."""
 _FEW_ROWS = 256
 """With no more, storing weights that are packed in bytes takes longer than multiplying them."""
 
@@ -80,6 +84,32 @@ class _Fuser(Partitioner):
         self.unpacked, self.ragged = unpacked(self.nodes), ragged_nodes(self.nodes)
         self.serial: set[tuple[Node, Group]] = set()
         self.fallbacks = fallbacks(self.nodes)
+        self.written_out = collections.Counter[Group]()
+
+    def visit(self, node: Node, is_output: bool) -> None:
+        readers = list(self.readers[node])
+        if not stacks.is_stack(node) or node in self.recomputed:
+            return super().visit(node, is_output)
+        mixes, may_fuse = stacks.mixes(node), len(readers) == 1 and not is_output and node not in self.stored
+        if may_fuse and (mixes or readers[0].copies > 1) and self._unrolls(readers[0], node):
+            self.compute(node, readers[0])
+        elif mixes:
+            self.reasons |= {} if is_output else {node: "its pieces share their work, and its reader takes them apart"}
+            stacks.unroll(home := self.start(node), node)
+            self.store(node, home)
+        else:
+            super().visit(node, is_output)
+
+    def _unrolls(self, group: Group, stack: Node) -> bool:
+        """Whether the group now takes each piece of the stack at places of its own."""
+        is_short = group.copies > 1 or sum(map(_cost, group.computed)) <= _MOST_EPILOGUE
+        is_once = sum(group.reads[stack].values()) <= stack.size
+        return is_short and is_once and self._has_room(group, stack) and stacks.unroll(group, stack)
+
+    def compute(self, node: Node, group: Group) -> None:
+        if group.copies > 1:
+            self.written_out[group] += _cost(node) * len(group.reads[node])
+        super().compute(node, group)
 
     def is_stage(self, node: Node, group: Group) -> bool:
         return reduced_length(node) > 1 and (node, group) not in self.serial
@@ -114,7 +144,9 @@ class _Fuser(Partitioner):
                 self._merge_readers(node, as_rows=False)
 
     def _has_room(self, group: Group, node: Node) -> bool:
-        return self._fits(_operations(group), len(group.roots), [*group.reads, *node.args])
+        if self.written_out[group] > _MOST_WRITTEN_OUT:
+            return False
+        return self._fits(_operations(group), len(group.roots) // group.copies, [*group.reads, *node.args])
 
     def _fits(self, operations: int, roots: int, reads: list[Node]) -> bool:
         """A read may turn out to be a buffer, or a reduction's several."""
@@ -144,6 +176,8 @@ class _Fuser(Partitioner):
             return True  # if anything is to be stored, it is the narrower argument
         evaluations = sum(_evaluations(node, group) for group in readers)
         times = evaluations / node.size
+        if times <= 1 and _cost(node) <= _CHEAP and all(group.copies > 1 for group in readers):
+            return True  # the copies take different elements
         if node in self.ragged and (times <= SHORT or node.dtype.kind in "bi"):
             return True  # it would take memory for its bound, and a mask must be seen by the loops that it shortens
         if (times - 1) * instructions <= _ROUND_TRIP * (times + 1) and (len(uses) <= 4 or instructions <= _ROUND_TRIP):
@@ -357,6 +391,10 @@ def _is_of_pairs(node: Node, readers: list[Group]) -> bool:
 
 def _widens(node: Node) -> bool:
     return node.op == "cast" and node.args[0].dtype.itemsize < node.dtype.itemsize
+
+
+def _cost(node: Node) -> int:
+    return OPS[node.op].cost if node.kind == "map" else _SIZES.get(node.kind, 0)
 
 
 def _operations(group: Group) -> int:

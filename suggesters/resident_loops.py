@@ -30,6 +30,9 @@ _SAVED_BY_TILES = {False: 1.5, True: 0}
 """Instructions, of the two that a term of a product counts for. A GPU's go on reading shared memory."""
 _MOST_SCRATCH = 1 << 22
 """Elements in the largest operation of all the rows of one vector."""
+_LEAST_TASK = 1 << 17
+"""The bytes of a chain that repay waking a thread."""
+_MOST_CHAIN_THREADS = 512
 
 
 class ResidentLoops(Suggester):
@@ -98,6 +101,9 @@ def _objection(node: Node, device: DeviceCapabilities) -> str | None:
 
 def _schedules(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:
     elements = largest(kernel)
+    if kernel.is_chain:
+        yield _for_chain(kernel, device)
+        return
     if device.gpu:
         yield {"across": True, "threads": min(64, device.max_threads)}
         each = 4 if kernel.rows < 2 * device.units else 16
@@ -110,6 +116,16 @@ def _schedules(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str,
     if elements * lanes <= _MOST_SCRATCH:
         yield {"across": True, "lanes": lanes, "grain": lanes * math.ceil(kernel.rows / lanes / 256)}
     yield {"across": False, "grain": math.ceil(kernel.rows / 256)}
+
+
+def _for_chain(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any]:
+    """A block has a thread for each element of the map that has fewest, which is the one that does most in each."""
+    assert kernel.repeat is not None
+    if not device.gpu:
+        return {"across": False, "grain": max(math.ceil(kernel.rows / 256), _LEAST_TASK * kernel.rows // kernel.bytes)}
+    fewest = min(call.kernel.rows for call in kernel.repeat.body)
+    threads = min(max(power_of_two(fewest), 32), device.max_threads, _MOST_CHAIN_THREADS)
+    return {"across": False, "threads": threads, "row_threads": threads}
 
 
 def _other_widths(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:

@@ -204,7 +204,7 @@ from .schedule.cost import roofline
 from .settings import options
 from .tensor.promotion import can_cast, isdtype, result_type
 from .tensor.tensor import Tensor
-from .tracing.evaluation import realize
+from .tracing.evaluation import materialize, realize
 from .tracing.graph_cache import cache_graph
 from .tracing.jit import jit
 from .tracing.loops import fori_loop, scan, while_loop
@@ -232,9 +232,9 @@ csingle, cdouble, ndarray = complex64, complex128, Tensor
 
 __all__ = [  # noqa: RUF022 - grouped by subject
     # Tensors, and running them
-    "Tensor", "realize", "jit", "cache_graph", "options", "stats", "devices", "synchronize",
+    "Tensor", "realize", "materialize", "jit", "cache_graph", "options", "stats", "devices", "synchronize",
     # Modules
-    "linalg", "nn", "random", "bk", "pbit", "quasim", "testing", "rendering",
+    "linalg", "fft", "nn", "random", "bk", "pbit", "quasim", "testing", "rendering",
     # Transformations
     "grad", "value_and_grad", "vjp", "jvp", "jacobian", "hessian", "checkpoint", "custom_vjp", "stop_gradient", "vmap",
     # Reading and extending the compiler
@@ -344,7 +344,8 @@ if "einops" in _sys.modules:
 
 if _typing.TYPE_CHECKING:
     from . import distributed as distributed
-    from . import linalg, pbit, rendering, testing
+    from . import fft, linalg, pbit, rendering, testing
+    from .fft.convolution import convolve, correlate
     from .inspection import CompiledKernel, Program, compile, source
     from .ops.numpy_functions import *  # noqa: F403
 else:
@@ -354,10 +355,12 @@ else:
             return _resolve_name("tensorc.distributed:")
         if name not in __all__:
             raise _missing(name)
-        is_module = name in ("linalg", "pbit", "rendering", "testing")
+        is_module = name in ("linalg", "fft", "pbit", "rendering", "testing")
         place = f"tensorc.{name}:" if is_module else f"tensorc.ops.numpy_functions:{name}"
         if name in ("compile", "source", "Program", "CompiledKernel"):
             place = f"tensorc.inspection:{name}"
+        if name in ("convolve", "correlate"):
+            place = f"tensorc.fft.convolution:{name}"
         return globals().setdefault(name, _resolve_name(place))
 
     def __dir__():

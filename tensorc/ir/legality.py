@@ -84,6 +84,7 @@ def _schedule(kernel: Kernel, target: Target) -> Checks:
     yield bool(kernel.dots) or schedule.instruction == "fma", "only a product has a matrix instruction"
     if kernel.repeat:
         yield from _loop(schedule, device)
+        yield schedule.lanes == 1 or not kernel.is_chain, "a chain's lanes is 1, since its maps have lanes of their own"
         return
     yield from _rows(kernel, device)
     if not kernel.dots:

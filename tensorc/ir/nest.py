@@ -254,6 +254,11 @@ class Repeat:
         return self.setup + self.body
 
     @property
+    def is_chain(self) -> bool:
+        """Whether it only takes a tile once through some maps, which store straight into its captures."""
+        return not self.states
+
+    @property
     def exprs(self) -> tuple[Expr, ...]:
         return tuple(x for call in self.calls for x in call.kernel.exprs)
 
@@ -301,6 +306,10 @@ class Kernel:
     @property
     def form(self) -> str:
         return "contraction" if self.dots else "row" if self.sweeps else "loop" if self.repeat else "map"
+
+    @property
+    def is_chain(self) -> bool:
+        return self.repeat is not None and self.repeat.is_chain
 
     @property
     def repeat(self) -> Repeat | None:
@@ -413,8 +422,8 @@ class Kernel:
         """Floating-point operations, with a math function counted as one. For a loop, those of one step."""
         if self.repeat:
             return self.rows * sum(call.kernel.flops for call in self.repeat.body)
-        exprs = self.usual_exprs
-        count = sum(trips(x.free) for x in exprs if x.dtype.kind == "f" and x.op not in _NOT_ARITHMETIC)
+        exprs, given = self.usual_exprs, set(self.scalars)
+        count = sum(trips(x.free - given) for x in exprs if x.dtype.kind == "f" and x.op not in _NOT_ARITHMETIC)
         count += sum(trips(x.free | {x.attr.position}) for x in exprs if x.op == "fold" and not is_dot(x))
         steps = [(x, walk(x.attr.step.results)) for x in exprs if x.op == "scan"]
         count += sum(

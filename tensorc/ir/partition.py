@@ -29,6 +29,9 @@ class Root(NamedTuple):
     scatters: bool = False
     """`source` is the updates of the scatter `node`, and `at` counts through them."""
 
+    def renamed(self, values: Mapping[Expr, Expr]) -> Root:
+        return self._replace(at=index.substitute(self.at, values), source_at=index.substitute(self.source_at, values))
+
 
 @dataclass(eq=False)
 class Group:
@@ -53,6 +56,8 @@ class Group:
     """It computes values that others do too, and has yet to be given the rows that its tiles sweep."""
     parts: int = 1
     """Its tiles sweep each row in so many parts, whose results a second kernel merges."""
+    copies: int = 1
+    """It is unrolled over the axes of stacks, so each of its elements stores so many of its roots'."""
     needs: dict[Group, None] = field(default_factory=dict)
 
     @property
@@ -63,10 +68,7 @@ class Group:
     def rename(self, values: Mapping[Expr, Expr], axes: Sequence[Expr]) -> None:
         """Change to other variables."""
         self.axes = list(axes)
-        self.roots = [
-            root._replace(at=index.substitute(root.at, values), source_at=index.substitute(root.source_at, values))
-            for root in self.roots
-        ]
+        self.roots = [root.renamed(values) for root in self.roots]
         for node, uses in self.reads.items():
             self.reads[node] = {index.substitute(at, values): count for at, count in uses.items()}
 
@@ -82,11 +84,14 @@ class Group:
                 found = split_point([along], self.axes, uneven=True) if is_split else None
             if found is None:
                 return
-            var, parts, value = found
-            place = self.axes.index(var)
-            self.rename({var: value}, [*self.axes[:place], *parts, *self.axes[place + 1 :]])
-            for uses in self.reads.values():
-                uses.update({at: count * trips(parts) // index.extent(var) for at, count in uses.items()})
+            self.split(*found)
+
+    def split(self, var: Expr, parts: Index, value: Expr) -> None:
+        """Put `parts` in the place of an axis, which has this value in them."""
+        place = self.axes.index(var)
+        self.rename({var: value}, [*self.axes[:place], *parts, *self.axes[place + 1 :]])
+        for uses in self.reads.values():
+            uses.update({at: count * trips(parts) // index.extent(var) for at, count in uses.items()})
 
     def reaches(self, other: Group) -> bool:
         """Whether it needs `other`'s results, directly or not."""
@@ -162,10 +167,12 @@ def operand_index(node: Node, at: Index, positions: Index) -> Index:
 
 
 def piece_indices(node: Node, at: Index) -> Iterator[tuple[Node, Index]]:
-    """Each piece of a concat, and where the element `at` would lie in it."""
+    """Each piece of a concat, and where the element `at` would lie in it. A constant place is in only one."""
     axis, start = node.attr, 0
+    place = min(max(at[axis].attr, 0), node.shape[axis] - 1) if at[axis].op == "constant" else None
     for piece in node.args:
-        yield piece, (*at[:axis], at[axis] - start, *at[axis + 1 :])
+        if place is None or start <= place < start + piece.shape[axis]:
+            yield piece, (*at[:axis], at[axis] - start, *at[axis + 1 :])
         start += piece.shape[axis]
 
 

@@ -69,7 +69,8 @@ class Rooms:
         self.out, self.device, self.blocks, self.block, self.thread = out, device, blocks, block, thread
         self.shared_bytes = device.shared_bytes * (9 if device.shuffle_width else 6) // 10
         """What arrays and products' tiles may take, beside the part that reductions and scans need."""
-        self._scratch_bytes = device.scratch_bytes if blocks <= device.units else 0
+        is_chain = out.kernel is not None and out.kernel.is_chain  # whose tiles were chosen to fit
+        self._scratch_bytes = device.scratch_bytes if blocks <= device.units or is_chain else 0
 
     def near(self, like: Array, in_team: bool, varies: bool) -> Place | None:
         """A place that is faster than global memory, if there is one. A team of GPU threads shares what is in it."""

@@ -14,6 +14,7 @@ from ..ir.scalar import TRUE, Expr, variable
 from ..ir.statements import first, permute, smaller
 from ..ir.walk import walk
 from ..schedule.collapsing import joined
+from . import interleaving
 from .accumulators import Totals
 from .cache import Cache, cache
 from .emitter import Emitter
@@ -58,7 +59,8 @@ def each_vector(
     coarse = coarse if coarse and lanes % coarse.run == 0 and unroll in (1, coarse.run) else None
     parts = coarse.run if coarse else unroll
     span, name, reads = lanes * parts, var.attr[0], reads if parts == unroll else ()
-    whole = stop if span == 1 else out.let(f"{name}_whole", stop - (stop - start) % span)
+    is_even = span == 1 or (stop - start) % span is index.ZERO
+    whole = stop if is_even else out.let(f"{name}_whole", stop - (stop - start) % span)
 
     def whole_vectors() -> None:
         streams: list[tuple[Array, Expr]] = []
@@ -77,7 +79,7 @@ def each_vector(
         with out.loop(name, whole, stop, lanes, back=back) as at:
             body(index.ZERO, out.bind_lanes(var, at, stop))
 
-    for write in [whole_vectors, tail][: 1 + (span > 1)][:: -1 if back else 1]:
+    for write in [whole_vectors, tail][whole is start : 2 - is_even][:: -1 if back else 1]:
         write()
 
 
@@ -149,7 +151,10 @@ def _across(out: Emitter, kernel: Kernel) -> int:
         else:
             out.hoist(() if kernel.in_order else kernel.stages[0].exprs)
             coarse = Coarse.find(kernel.stages[0].exprs, inner)
-            each_vector(out, inner, start, stop, lambda *_: out.write(kernel.stores), schedule.unroll, coarse=coarse)
+            each_vector(out, inner, start, stop, write_stores, schedule.unroll, coarse=coarse)
+
+    def write_stores(_: Expr, inside: Expr) -> None:
+        interleaving.write(out, kernel.stores, inner, inside)
 
     if not outer:
         line(*task_range(out, "column", out.task, tile_columns, out.extent(inner)))

@@ -30,6 +30,8 @@ _EXACT_DIVIDEND = 1 << 19
 _BRIEF = 1 << 10
 """Elements so few that unrolling their serial reductions saves less than a launch costs."""
 _UNROLLED_TERMS = 8
+_LITERAL_IN_A_TILE = 1 << 24
+"""A chain is written for its tile, and its many offsets would crowd the registers as arguments."""
 _ROLES = {"add": "sum", "subtract": "difference", "multiply": "product", "divide": "ratio", "select": "chosen"}
 _ROLES |= {"bitcast": "bits", "cast": "converted", "negative": "negated", "abs": "magnitude", "smaller": "first"}
 
@@ -57,6 +59,7 @@ class Emitter(Builder):
         self._vector: tuple[Expr, Expr] | None = None
         self._true: set[Expr] = set()
         """The masks that the loops around make sure of."""
+        self._literal_in_calls = _LITERAL_IN_A_TILE if kernel and kernel.is_chain else SMALL
         self._lengths: dict[Expr, int] = {}
         self._in_runs = _places_in_runs(kernel) if kernel and not kernel.repeat else {}
 
@@ -77,7 +80,7 @@ class Emitter(Builder):
     def within(self, kernel: Kernel, lanes: int = 1) -> Iterator[None]:
         """Write a kernel that a loop calls. It has lanes of its own if it is given several."""
         outer = self.kernel, self.lane, self.task, self.sizes.literal_up_to
-        self.kernel, self.task, self.sizes.literal_up_to = kernel, index.ZERO, SMALL
+        self.kernel, self.task, self.sizes.literal_up_to = kernel, index.ZERO, self._literal_in_calls
         self.lane = variable("lane", INDEX, lanes) if lanes > 1 else self.lane
         self.sizes.meet(_loop_variables(kernel))
         with self.block() as body:
@@ -177,6 +180,12 @@ class Emitter(Builder):
         """A load or a position, with no name of its own."""
         self.values(x.args)
         return self._translate(x)
+
+    def in_first_lane(self, at: Expr) -> Expr:
+        """A position, where the lanes start."""
+        assert self._vector is not None
+        var, start = self._vector
+        return self.value(*index.substitute([at], {var: start}))
 
     def hoist(self, exprs: Iterable[Expr]) -> None:
         """Compute now the parts of `exprs` that the loops to come will not change."""

@@ -26,6 +26,8 @@ class Dispatch(NamedTuple):
     donations: tuple[tuple[Node, Node], ...] = ()
     """Each is a node that it reads only to copy it, and the copy. If nothing later reads the first, they can be one."""
     parts: int = 1
+    copies: int = 1
+    """The pieces of stacks that each of its elements stores."""
 
     @classmethod
     def of_loop(cls, node: Node) -> Dispatch:
@@ -40,7 +42,8 @@ def kernel_dispatch(group: Group) -> Dispatch:
     root = group.roots[0]
     is_target = len(group.roots) == 1 and root.node.kind == "scatter" and not root.scatters
     is_copy = is_target and binding.reads == (beneath_reshapes(root.source),)
-    return Dispatch(kernel, binding, donations=((binding.reads[0], root.node),) if is_copy else (), parts=group.parts)
+    donations = ((binding.reads[0], root.node),) if is_copy else ()
+    return Dispatch(kernel, binding, donations=donations, parts=group.parts, copies=group.copies)
 
 
 def in_launches(dispatch: Dispatch) -> list[Dispatch]:

@@ -14,6 +14,7 @@ from ..ir.partition import SHORT, Partition, reduced_length
 from ..ir.target import Target
 from ..passes.manager import PassManager
 from .bufferize import Dispatch, in_launches, in_place, kernel_dispatch
+from .chains import in_chains
 from .loop_simplification import trim_loops, with_early_reads
 
 
@@ -37,7 +38,7 @@ def make_dispatches(
         return (node.kind != "input" or node in owned) and node not in graph.outputs
 
     ordered, results = in_place(dispatches, graph.outputs, may_change)
-    return [each for dispatch in ordered for each in in_launches(dispatch)], results
+    return [each for dispatch in in_chains(manager, ordered, results) for each in in_launches(dispatch)], results
 
 
 def _require_decomposed(graph: Graph, target: Target) -> None:

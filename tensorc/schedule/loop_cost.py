@@ -116,6 +116,9 @@ def _saved_by_tiles(kernel: Kernel) -> float:
 def step_seconds(kernel: Kernel, device: DeviceCapabilities) -> float:
     repeat, schedule = kernel.repeat, kernel.schedule
     assert repeat is not None
+    if repeat.is_chain:
+        seconds = kernel.bytes / device.bandwidth + 2 * kernel.flops / device.flops
+        return seconds * (device.vector_bytes if schedule.across else 1)
     if schedule.across:
         large = [x for x in by_row(repeat) if x.size > (SMALL if device.gpu else 1)]
         apart = large if device.gpu else [x.array for x in repeat.captures if x.array in large]
