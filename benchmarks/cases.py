@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .workloads import WORKLOADS, Shape, arrays, attention, gpt2, layers, narrow, programs, quasim, scans
+from .workloads import WORKLOADS, Shape, arrays, attention, fourier, gpt2, layers, narrow, programs, quasim, scans
 from .workloads.base import shrink
 from .workloads.spins import INSTANCES
 
@@ -85,6 +85,21 @@ def _transformers(on_gpu: bool) -> list[Case]:
     ]
 
 
+def _fourier(on_gpu: bool) -> list[Case]:
+    """Each entry has the sizes and the aim on a CPU, and then those on a GPU."""
+    lengths = [[(elements // n, n) for n in (256, 1024, 4096)] for elements in (2**22, 2**24)]
+    table = [
+        ("fft", (lengths[0], 1.5), (lengths[1], 0.85)),
+        ("fft", ([(4096, 1000), (256, 10_007), (4, 2**20)], 0.8), ([(16_384, 1000), (1024, 10_007), (16, 2**20)], 0.6)),
+        ("fft2", ([(2048, 2048)], 0.8), ([(2048, 2048), (4096, 4096)], 0.6)),
+        ("fft_filter", ([(4096, 4096)], 2), ([(4096, 4096)], 2)),
+    ]
+    chosen, baseline = [(name, *kinds[on_gpu]) for name, *kinds in table], "torch" if on_gpu else "numpy"
+    return [
+        case for name, sizes, aim in chosen for case in _rows(name, "complex64", *sizes, baseline=baseline, aim=aim)
+    ]
+
+
 _PLAIN = "sum_all sum_rows sum_columns transposed_add stencil"
 _SLOW = ("tinygrad",)  # its large products on a CPU
 _RAGGED = (1000, 1496, 712)
@@ -103,6 +118,7 @@ CPU = [
     Case("encoder", "float32", (1, 13), without=_SLOW),
     *_transformers(on_gpu=False),
     *_programs(on_gpu=False),
+    *_fourier(on_gpu=False),
     Case("bk_core", "float32", (16, 4096), baseline="numba"),
     Case("bk_gradient", "float32", (16, 4096), baseline="forward"),
     Case("recurrence", "float32", (64, 65536), baseline="numba"),
@@ -145,6 +161,7 @@ CUDA = [
     Case("encoder", "float16", (32, 128), aim=0.9),
     *_transformers(on_gpu=True),
     *_programs(on_gpu=True),
+    *_fourier(on_gpu=True),
     *_rows("bk_core", "float32", (16, 4096), (4096, 4096), baseline="triton"),
     *_rows("bk_gradient", "float32", (16, 4096), (4096, 4096), baseline="forward"),
     Case("recurrence", "float32", (1024, 65536), baseline="jax.jit"),
@@ -167,6 +184,7 @@ GROUPS = {
     "networks": ("mlp_step", "encoder"),
     "transformers": (*attention.WORKLOADS, *layers.WORKLOADS, *narrow.WORKLOADS, *gpt2.WORKLOADS),
     "programs": tuple(programs.WORKLOADS),
+    "fourier": tuple(fourier.WORKLOADS),
     "scans": tuple(scans.WORKLOADS),
     "quasim": tuple(quasim.WORKLOADS),
     "spins": ("propensities", "gillespie", "sparse_events", "ising", "anneal"),

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LIBRARIES = ("linalg", "nn", "bk", "quasim", "pbit", "einops", "distributed")
+LIBRARIES = ("linalg", "fft", "nn", "bk", "quasim", "pbit", "einops", "distributed")
 LAYERS = [
     "errors plugins files",
     "ir",
@@ -29,7 +29,7 @@ LAYERS = [
     "random inspection",
     "renderers.expressions renderers.layout renderers.printer",
     "rendering testing",
-    "suggesters renderers linalg nn bk quasim pbit einops",
+    "suggesters renderers linalg fft nn bk quasim pbit einops",
     "distributed",
     "cli",
     "__init__ __main__",

@@ -31,7 +31,7 @@ _OPERATORS = frozenset(
 _WRITERS = {np.copyto: "dst", np.put: "a", np.place: "arr", np.putmask: "a", np.fill_diagonal: "a"}
 _WRITERS |= {np.put_along_axis: "arr", np.nan_to_num: "x"}
 """They change their first argument, which has this name."""
-_EXTENSIONS = ("linalg",)
+_EXTENSIONS = ("linalg", "fft")
 """The modules of NumPy that tensorc has too."""
 _PLAIN = np.empty(0)
 """Its `__array_function__` runs NumPy's own code."""

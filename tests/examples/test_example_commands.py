@@ -13,6 +13,7 @@ SMALL = {
     "max_cut": ["--nodes", "6", "--sweeps", "3"],
     "invertible_logic": ["--replicas", "2000", "--device", "cpu"],
     "metropolis_walk": ["--walkers", "50", "--steps", "3"],
+    "split_step": ["--side", "8", "--steps", "1"],
 }
 pytestmark = pytest.mark.parametrize("name", SMALL)
 

@@ -71,7 +71,7 @@ def test_every_name_resolves_and_is_listed():
     assert offered <= set(tc.__all__) <= set(dir(tc))
 
 
-@pytest.mark.parametrize(("name", "advice"), [("fft", "NumPy's own"), ("vectorize", "vmap")])
+@pytest.mark.parametrize(("name", "advice"), [("polyfit", "NumPy's own"), ("vectorize", "vmap")])
 def test_a_missing_name_says_what_to_do(name, advice):
     assert not hasattr(tc, name)
     with pytest.raises(AttributeError, match=f"numpy.{name} is not part of tensorc.*{advice}"):

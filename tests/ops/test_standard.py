@@ -31,7 +31,7 @@ def test_a_function_takes_every_call_of_the_standards(name):
 
 
 def test_every_constant_dtype_and_method_is_there():
-    own = {"fft", "Device", "ArrayAPIStrictFlags", "__version__"}
+    own = {"Device", "ArrayAPIStrictFlags", "__version__"}
     assert {name for name in array_api_strict.__all__ if not hasattr(tc, name) and "_strict_" not in name} <= own
     members = [name for name in dir(type(array_api_strict.ones(1))) if name[0] != "_" or name.endswith("__")]
     assert {name for name in members if not hasattr(tc.Tensor, name)} <= {"__buffer__", "__dict__"}

@@ -1,4 +1,4 @@
-"""Functions known by their samples: interpolation, derivatives, integrals, filters and polynomials."""
+"""Functions known by their samples: interpolation, derivatives, integrals and polynomials."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ...tensor.promotion import promote
 from ...tensor.tensor import Axes, Tensor
 from ..operands import as_axes, as_axis, common_device, tensors
 
-__all__ = ["convolve", "correlate", "gradient", "interp", "polyval", "trapezoid", "unwrap"]
+__all__ = ["gradient", "interp", "polyval", "trapezoid", "unwrap"]
 
 
 @tc.errstate(all="ignore")  # as in NumPy
@@ -95,39 +95,6 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Tensor:
         x = tc.asarray(x, device=device)
         dx = tc.diff(x if x.ndim == 1 else tc.moveaxis(x, axis, -1))
     return tc.sum((heights[..., 1:] + heights[..., :-1]) * dx / 2.0, -1)
-
-
-def _rows(name: str, a: Any, v: Any, mode: str) -> list[Tensor]:
-    rows = [tc.array(x, ndmin=int(name == "convolve")) for x in tensors(name, (a, v))]
-    if any(x.ndim != 1 or not x.size for x in rows):
-        raise ValueError(f"{name} takes two rows that are not empty, not {rows[0].shape} and {rows[1].shape}")
-    if mode not in ("full", "same", "valid"):
-        raise ValueError(f'{name}: mode is "full", "same" or "valid", not {mode!r}')
-    return rows
-
-
-@tc.errstate(all="ignore")  # as in NumPy
-def _slide(long: Tensor, short: Tensor, mode: str) -> Tensor:
-    reach = short.size - 1
-    margins = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}[mode]
-    windows = tc.sliding_window_view(tc.pad(long, margins), short.size)
-    dtype = tc.result_type(long, short)
-    if mode == "valid" or dtype.kind not in "fc":
-        return windows @ short
-    inside = tc.sliding_window_view(tc.pad(tc.ones_like(long, bool), margins), short.size)  # 0 * NaN is not 0
-    return tc.where(inside, windows.astype(dtype.accumulator) * short, 0).sum(-1).astype(dtype)
-
-
-def convolve(a: Any, v: Any, mode: str = "full") -> Tensor:
-    """The convolution of two rows: wherever they overlap, at the length of the longer, or where they overlap fully."""
-    long, short = sorted(_rows("convolve", a, v, mode), key=len, reverse=True)
-    return _slide(long, short[::-1], mode)
-
-
-def correlate(a: Any, v: Any, mode: str = "valid") -> Tensor:
-    """The sum of a[n + k] * conj(v[n]) for each shift k. The modes are those of `convolve`."""
-    a, v = _rows("correlate", a, v, mode)
-    return _slide(a, v.conj(), mode) if a.size >= v.size else tc.flip(_slide(v.conj(), a, mode)).copy()
 
 
 def polyval(p: Any, x: Any) -> Tensor:
