@@ -85,7 +85,11 @@ def with_shared_steps(roots: Sequence[Node]) -> list[Node]:
 def _counted(node: Node) -> Node:
     """The loop that takes as many steps as this one does, by a count. It has no batch."""
     loop, most = node.attr, node.attr.most
-    assert most is not None
+    if most is None:
+        raise TypeError(
+            "within the bwd of a custom_vjp, a gradient cannot pass through a loop whose steps have no fixed limit; "
+            "count to one, or give that loop a custom_vjp of its own"
+        )
     count = graph.elementwise("minimum", steps_taken(node)[1], graph.constant(most, int64))
     counted = graph.loop(dataclasses.replace(loop, conditional=False), count, node.args[1:])
     counted.origin = counted.origin or node.origin

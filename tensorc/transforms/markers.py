@@ -36,6 +36,7 @@ class Mode(enum.Flag):
 
 _modes: ContextVar[tuple[Mode, ...]] = ContextVar("tensorc_derivatives", default=())
 """One for each derivative that is being traced, from the outermost."""
+_in_backward: ContextVar[bool] = ContextVar("tensorc_in_backward", default=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +69,13 @@ class Forward:
 
 
 @contextlib.contextmanager
-def _under(modes: tuple[Mode, ...]) -> Iterator[None]:
-    token = _modes.set(modes)
+def _under(modes: tuple[Mode, ...], is_backward: bool = False) -> Iterator[None]:
+    token, other = _modes.set(modes), _in_backward.set(is_backward or _in_backward.get())
     try:
         yield
     finally:
         _modes.reset(token)
+        _in_backward.reset(other)
 
 
 def differentiating(mode: Mode) -> contextlib.AbstractContextManager[None]:
@@ -84,7 +86,7 @@ def differentiating(mode: Mode) -> contextlib.AbstractContextManager[None]:
 def in_rule(is_backward: bool) -> contextlib.AbstractContextManager[None]:
     """For a pass of a user's rule, which takes the place of the innermost derivative."""
     *outer, own = _modes.get()
-    return _under((*outer, *[Mode.TRANSPOSED] * (is_backward and Mode.FORWARD in own)))
+    return _under((*outer, *[Mode.TRANSPOSED] * (is_backward and Mode.FORWARD in own)), is_backward)
 
 
 def is_differentiating() -> bool:
@@ -92,7 +94,8 @@ def is_differentiating() -> bool:
 
 
 def may_be_recorded(nodes: Sequence[Node]) -> bool:
-    return any(Mode.REVERSE in mode for mode in _modes.get()) and context.is_traced(nodes)
+    """A user's backward pass raises nothing, so it could not tell that a record is full."""
+    return not _in_backward.get() and any(Mode.REVERSE in mode for mode in _modes.get()) and context.is_traced(nodes)
 
 
 def may_be_differentiated(nodes: Sequence[Node]) -> bool:

@@ -176,6 +176,17 @@ def test_a_rule_that_iterates_on_its_cotangent_serves_only_reverse_mode():
         tc.jvp(double, (X,), (V,))
 
 
+def test_a_long_loop_in_a_rule_is_never_cut_short():
+    def backward(x, g):
+        return tc.while_loop(lambda s: s[1] < 300, lambda s: (s[0] + x * g / 150, s[1] + 1), (0 * g, 0))[:1]
+
+    square = tc.custom_vjp(tc.square)
+    square.defvjp(lambda x: (square(x), x), backward)
+    close(tc.hessian(square)(3.0), 2)
+    with pytest.raises(TypeError, match="within the bwd of a custom_vjp"):
+        tc.grad(tc.grad(square))(3.0)
+
+
 def test_a_hessian_runs_on_every_device(device):
     def f(x):
         return tc.sum(tc.fori_loop(0, 2, lambda i, y: y * y, x) * x[::-1])
