@@ -89,4 +89,40 @@ def shallow_water(n=8, g=9.81):
     return u
 
 
-PROGRAMS = [adaptive_runge_kutta, conjugate_gradients, multigrid, shallow_water]
+def gaussian_process(n=8):
+    x, (length, scale, noise) = np.linspace(0, 10, n), np.exp(np.array([0.0, 0.0, -2.0]))
+    kernel = scale**2 * np.exp(-0.5 * (x[:, None] - x) ** 2 / length**2)
+    kernel[np.diag_indices_from(kernel)] += noise**2
+    low = np.linalg.cholesky(kernel)
+    a = np.linalg.solve(low, np.sin(x))
+    return 0.5 * a @ a + np.log(np.diag(low)).sum()
+
+
+def kalman(q=0.1, r=0.5, tracks=3):
+    ys = np.random.default_rng(0).standard_normal((20, tracks, 2)).cumsum(0)
+    move, observe = np.eye(4) + 0.1 * np.eye(4, k=2), np.eye(2, 4)
+    mean, spread, likelihood = np.zeros((tracks, 4, 1)), np.tile(np.eye(4), (tracks, 1, 1)), 0.0
+    for y in ys:
+        mean, spread = move @ mean, move @ spread @ move.T + q * np.eye(4)
+        surprise, s = y[..., None] - observe @ mean, observe @ spread @ observe.T + r * np.eye(2)
+        inverse = np.linalg.inv(s)
+        gain = spread @ observe.T @ inverse
+        mean += gain @ surprise
+        spread -= gain @ observe @ spread
+        likelihood -= 0.5 * ((surprise.mT @ inverse @ surprise).sum() + np.linalg.slogdet(s)[1].sum())
+    return likelihood
+
+
+def split_step(n=8, side=10.0, dt=0.01):
+    x, k = np.linspace(-side / 2, side / 2, n, endpoint=False), 2 * np.pi * np.fft.fftfreq(n, side / n)
+    across, down = np.meshgrid(x, x, indexing="ij")
+    kinetic, trap = np.exp(-0.5j * dt * (k[:, None] ** 2 + k**2)), 0.5 * (across**2 + down**2)
+    psi = np.exp(-((across - 1) ** 2 + down**2) / 2).astype(complex)
+    psi /= np.linalg.norm(psi) * side / n
+    for _ in range(5):
+        psi *= np.exp(-1j * dt * (trap + np.abs(psi) ** 2))
+        psi = np.fft.ifft2(kinetic * np.fft.fft2(psi))
+    return psi
+
+
+PROGRAMS = [adaptive_runge_kutta, conjugate_gradients, multigrid, shallow_water, gaussian_process, kalman, split_step]
