@@ -6,7 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .workloads import WORKLOADS, Shape, arrays, attention, fourier, gpt2, layers, narrow, programs, quasim, scans
+from .workloads import (
+    WORKLOADS,
+    Shape,
+    arrays,
+    attention,
+    derivatives,
+    fourier,
+    gpt2,
+    layers,
+    narrow,
+    programs,
+    quasim,
+    scans,
+)
 from .workloads.base import shrink
 from .workloads.spins import INSTANCES
 
@@ -61,6 +74,14 @@ def _programs(on_gpu: bool) -> list[Case]:
         ("logistic", "float32", (200_000, 100), (1_000_000, 100)),
     ]
     return [Case(name, dtype, sizes[on_gpu], baseline="jax.jit") for name, dtype, *sizes in table]
+
+
+def _derivatives(on_gpu: bool) -> list[Case]:
+    return [
+        Case("hessian", "float64", (400 if on_gpu else 100,), baseline="jax.jit"),
+        Case("sensitivity", "float32", (2**20 if on_gpu else 2**14,), baseline="jax.jit"),
+        Case("conjugate_gradients", "float64", (512 if on_gpu else 128,), baseline="numpy"),
+    ]
 
 
 def _transformers(on_gpu: bool) -> list[Case]:
@@ -119,6 +140,7 @@ CPU = [
     *_transformers(on_gpu=False),
     *_programs(on_gpu=False),
     *_fourier(on_gpu=False),
+    *_derivatives(on_gpu=False),
     Case("bk_core", "float32", (16, 4096), baseline="numba"),
     Case("bk_gradient", "float32", (16, 4096), baseline="forward"),
     Case("recurrence", "float32", (64, 65536), baseline="numba"),
@@ -162,6 +184,7 @@ CUDA = [
     *_transformers(on_gpu=True),
     *_programs(on_gpu=True),
     *_fourier(on_gpu=True),
+    *_derivatives(on_gpu=True),
     *_rows("bk_core", "float32", (16, 4096), (4096, 4096), baseline="triton"),
     *_rows("bk_gradient", "float32", (16, 4096), (4096, 4096), baseline="forward"),
     Case("recurrence", "float32", (1024, 65536), baseline="jax.jit"),
@@ -185,6 +208,7 @@ GROUPS = {
     "transformers": (*attention.WORKLOADS, *layers.WORKLOADS, *narrow.WORKLOADS, *gpt2.WORKLOADS),
     "programs": tuple(programs.WORKLOADS),
     "fourier": tuple(fourier.WORKLOADS),
+    "derivatives": tuple(derivatives.WORKLOADS),
     "scans": tuple(scans.WORKLOADS),
     "quasim": tuple(quasim.WORKLOADS),
     "spins": ("propensities", "gillespie", "sparse_events", "ising", "anneal"),

@@ -1,12 +1,27 @@
 """What is computed, as each library's own users would write it."""
 
-from . import arrays, attention, encoder, fourier, gpt2, layers, mlp, narrow, products, programs, quasim, scans, spins
+from . import (
+    arrays,
+    attention,
+    derivatives,
+    encoder,
+    fourier,
+    gpt2,
+    layers,
+    mlp,
+    narrow,
+    products,
+    programs,
+    quasim,
+    scans,
+    spins,
+)
 from .base import Shape, Workload
 
 __all__ = ["WORKLOADS", "Shape", "Workload"]
 
 _MODULES = arrays, products, mlp, encoder, attention, layers, narrow, gpt2, programs, scans, quasim, spins
-_LIBRARIES = (fourier,)
+_LIBRARIES = derivatives, fourier
 WORKLOADS: dict[str, Workload] = {
     name: workload for module in (*_MODULES, *_LIBRARIES) for name, workload in module.WORKLOADS.items()
 }

@@ -23,6 +23,15 @@ def _hessian(transforms: Any, xp: Any, places: Any) -> Any:
     return transforms.hessian(functools.partial(_energy, xp))(places)
 
 
+def _hessian_by_hand(np: Any, places: Any) -> Any:
+    apart, own = places[:, None] - places, np.arange(len(places))
+    squares = np.sum(apart**2, axis=-1)[..., None, None]
+    slope, curvature = -np.exp(-squares) - (1 + squares) ** -2, np.exp(-squares) + 2 * (1 + squares) ** -3
+    blocks = -4 * slope * np.eye(3) - 8 * curvature * apart[..., None] * apart[..., None, :]
+    blocks[own, own] -= blocks.sum(axis=1)
+    return blocks.transpose(0, 2, 1, 3)
+
+
 def _sensitivity(transforms: Any, xp: Any, angles: Any, drags: Any) -> Any:
     """How the last angles of damped pendulums move with their drag."""
 
@@ -36,19 +45,23 @@ def _sensitivity(transforms: Any, xp: Any, angles: Any, drags: Any) -> Any:
     return transforms.jvp(swing, (drags,), (xp.ones_like(drags),))[1]
 
 
-def _beside_jax(formula: Callable[..., Any], shapes: Callable[..., Any]) -> Workload:
+def _sensitivity_by_hand(np: Any, angles: Any, drags: Any) -> Any:
+    speeds = turned = sped = np.zeros_like(angles)
+    for _ in range(_STEPS):
+        sped = sped - 0.01 * (np.cos(angles) * turned + drags**2 * sped + 2 * drags * speeds)
+        speeds = speeds - 0.01 * (np.sin(angles) + drags**2 * speeds)
+        angles, turned = angles + 0.01 * speeds, turned + 0.01 * sped
+    return turned
+
+
+def _beside_jax(formula: Callable[..., Any], by_hand: Callable[..., Any], shapes: Callable[..., Any]) -> Workload:
     def in_jax(jnp: Any, *inputs: Any) -> Any:
         import jax
 
         return formula(jax, jnp, *inputs)
 
-    return Workload(
-        shapes,
-        lambda tc, *inputs: formula(tc, tc, *inputs),
-        {"jax": in_jax},
-        peers=("jax.jit",),
-        tiny=lambda *size: (5,),
-    )
+    idioms = {"tensorc": lambda tc, *inputs: formula(tc, tc, *inputs), "jax": in_jax}
+    return Workload(shapes, by_hand, idioms, peers=("jax.jit",), tiny=lambda count: (5,))
 
 
 def _conjugate_gradients(matrix: Any, right: Any) -> Any:
@@ -71,8 +84,8 @@ def _bind_solver(contender: Any, right: Any) -> Callable[[], Any]:
 
 
 WORKLOADS = {
-    "hessian": _beside_jax(_hessian, lambda count: [(count, 3)]),
-    "sensitivity": _beside_jax(_sensitivity, lambda count: [(count,)] * 2),
+    "hessian": _beside_jax(_hessian, _hessian_by_hand, lambda count: [(count, 3)]),
+    "sensitivity": _beside_jax(_sensitivity, _sensitivity_by_hand, lambda count: [(count,)] * 2),
     "conjugate_gradients": Workload(
         lambda side: [(side, side)],
         lambda xp, *inputs: _conjugate_gradients(*inputs),
