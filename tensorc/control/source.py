@@ -58,6 +58,7 @@ def _compiles_to(node: Function, code: types.CodeType) -> bool:
 
 def _instructions(code: types.CodeType, skipped: set[int]) -> Iterator[tuple[Any, ...]]:
     """All that does not depend on the module around it."""
+    yield code.co_argcount, code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     for step in dis.get_instructions(code):
         line, value = step.positions and step.positions.lineno, step.argval
         if step.opname in _CALL_SETUP or line in skipped or line is None or "JUMP" in step.opname:

@@ -108,3 +108,9 @@ def test_cond_takes_one_side():
         assert tc.grad(lambda v: tc.cond(v > 0, tc.sqrt, tc.negative, v))(-4.0).item() == -1
         with pytest.raises(TypeError, match="pred must be one number"):
             tc.cond(x > 1, tc.sin, tc.cos, x)
+
+
+def test_lambdas_of_one_line_that_differ_only_in_their_parameters_are_told_apart():
+    functions = lambda a, b: a - b, lambda b, a: a - b
+    with tc.options(device="reference"):
+        assert [tc.jit(function)(ROWS, 0 * ROWS)[0, 0] > 0 for function in functions] == [True, False]
