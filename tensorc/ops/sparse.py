@@ -89,8 +89,9 @@ def _coo(matrix: Any, shape: tuple[int, ...], load: Load) -> _Entries:
 
 
 def _csr(matrix: Any, shape: tuple[int, ...], load: Load) -> _Entries:
-    rows = _owners(load(matrix.indptr), len(matrix.data))
-    return _Entries(rows, load(matrix.indices), load(matrix.data), rows < shape[0])
+    edges, count = load(matrix.indptr), len(matrix.data)
+    counts = tc.arange(count, device=edges.device) < edges[-1]
+    return _Entries(_owners(edges, count), load(matrix.indices), load(matrix.data), counts)
 
 
 def _csc(matrix: Any, shape: tuple[int, ...], load: Load) -> _Entries:

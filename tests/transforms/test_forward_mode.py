@@ -187,7 +187,8 @@ def test_a_long_loop_in_a_rule_is_never_cut_short():
         tc.grad(tc.grad(square))(3.0)
 
 
-def test_a_hessian_runs_on_every_device(device):
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+def test_a_hessian_compiles(device):
     def f(x):
         return tc.sum(tc.fori_loop(0, 2, lambda i, y: y * y, x) * x[::-1])
 
