@@ -211,6 +211,9 @@ class ExpressionPrinter:
         condition, yes, no = (self.text(arg).within(BITS) for arg in x.args)
         return Text(f"{condition} ? {yes} : {no}", CHOICE)
 
+    def spell_seldom(self, x: Expr) -> Text:
+        return self.text(x.args[0])
+
     def spell_smaller(self, x: Expr) -> Text:
         name = self.type_of(x)
         smaller = self.function(f"min_{self.short_name(x.dtype)}", name, f"{name} a, {name} b", "return a < b ? a : b;")

@@ -178,15 +178,19 @@ class _Fuser(Partitioner):
         times = evaluations / node.size
         if times <= 1 and _cost(node) <= _CHEAP and all(group.copies > 1 for group in readers):
             return True  # the copies take different elements
-        if node in self.ragged and (times <= SHORT or node.dtype.kind in "bi"):
+        is_dear = instructions > 2 * _ROUND_TRIP
+        if node.op == "needed" and node.size <= _FILLING and len(uses) > 1 and (is_dear or follows_reduction):
+            return False  # it is stored only as far as it counts
+        is_mask = node.dtype.kind in "bi" and (len(uses) <= 4 * len(readers) or not is_dear)
+        if node in self.ragged and (times <= SHORT or is_mask):
             return True  # it would take memory for its bound, and a mask must be seen by the loops that it shortens
         if (times - 1) * instructions <= _ROUND_TRIP * (times + 1) and (len(uses) <= 4 or instructions <= _ROUND_TRIP):
             return True
         if len(uses) > 4 or (node.kind == "reduce" and times * instructions > _MOST_UNROLLED):
             return False
         is_vector = times >= _MANY_ROWS and evaluations > _FILLING // 8  # of a product with a large matrix
-        is_dear = is_vector or (self.target.capabilities.gpu and evaluations > _FILLING)
-        if is_dear and self._changes_along_rows(node, readers):
+        is_crowded = is_vector or (self.target.capabilities.gpu and evaluations > _FILLING)
+        if is_crowded and self._changes_along_rows(node, readers):
             return False  # a CPU would compute it once for a strip of rows, but each of a GPU's rows has its threads
         is_broadcast = all(count > node.size for _, count in uses)
         in_few_steps = len(readers) == 1 and evaluations <= _SMALL * len(uses)

@@ -132,6 +132,8 @@ def _is_bound_by_loads(kernel: Kernel, device: DeviceCapabilities) -> bool:
         return False  # lanes must run along what it stores
     if _packed_streams(kernel):
         return False
+    if not device.gpu and not kernel.limits.keys().isdisjoint(kernel.axes):
+        return False  # a tile would run to the bound of an axis, and not to its true length
     if not kernel.sweeps and (
         kernel.schedule.lanes >= 8 or any(Coarse.find(kernel.exprs, x) for x in kernel.axes[-1:])
     ):

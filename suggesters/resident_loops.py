@@ -113,7 +113,7 @@ def _schedules(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str,
         yield {"across": False, "threads": threads, "row_threads": threads}
         return
     lanes = _lanes_across(kernel, device) if kernel.rows > 1 else 1
-    if elements * lanes <= _MOST_SCRATCH:
+    if elements * lanes <= _MOST_SCRATCH and (kernel.rows > 1 or elements <= SMALL):
         yield {"across": True, "lanes": lanes, "grain": lanes * math.ceil(kernel.rows / lanes / 256)}
     yield {"across": False, "grain": math.ceil(kernel.rows / 256)}
 

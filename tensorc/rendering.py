@@ -23,6 +23,8 @@ from .ir.statements import (
     Declare,
     For,
     If,
+    Jump,
+    Label,
     Let,
     Procedure,
     Scope,
@@ -51,7 +53,7 @@ __all__ = [  # noqa: RUF022 - by topic
     "Renderer", "register_renderer", "Target", "DeviceCapabilities", "Kernel", "lower", "Launch",
     # The loop AST
     "Procedure", "Statement", "Let", "Assign", "Declare", "Store", "Copy", "For", "While", "If", "Barrier", "Scope",
-    "Comment", "Array", "BLOCK", "THREAD", "has_barrier",
+    "Comment", "Jump", "Label", "Array", "BLOCK", "THREAD", "has_barrier",
     # Its expressions
     "Expr", "Routine", "TRUE", "constant", "variable", "select", "load", "substitute", "DType", "INDEX", "dtypes",
     # Printing

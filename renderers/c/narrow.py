@@ -63,6 +63,10 @@ class NarrowPrinter(SimdPrinter):
     def load_run(self, stored: DType, read: str) -> list[str]:
         return [f"{self.vector(stored)} x = {{0}};", f"{self._copy_lanes()}(&x, from, sizeof *from, mask);"]
 
+    def in_every_lane(self) -> str:
+        """Only a kernel whose masks are runs has narrow lanes."""
+        return f"mask[0] & mask[{self.lanes - 1}]"
+
     def store_run(self, stored: DType, loop: str) -> str:
         lanes = self.converted(Text("x"), self.dtype, stored).code
         return f"{self._copy_lanes()}(to, ({self.vector(stored)}[]){{{lanes}}}, sizeof *to, mask);"

@@ -29,6 +29,8 @@ class _Access(NamedTuple):
     """Between the lanes' elements, where those are so near that it pays to load all that lies between."""
     repeats: int = 1
     """The neighbouring lanes that take each of some adjacent elements."""
+    gathers: bool = False
+    """Each lane has a position of its own."""
 
 
 class SimdPrinter(VectorPrinter):
@@ -76,7 +78,8 @@ class SimdPrinter(VectorPrinter):
             access = _Access(f"_each_{repeats}_times", (), f"{scale}(lane / {repeats})", repeats=repeats)
             arguments = [self.address(array, at - self.lane // repeats)]
         else:
-            access = _Access(f"_by_{self.short_name(at.dtype)}", (f"{self.vector(at.dtype)} at",), f"{scale}at[lane]")
+            kind, positions = f"_by_{self.short_name(at.dtype)}", f"{self.vector(at.dtype)} at"
+            access = _Access(kind, (positions,), f"{scale}at[lane]", gathers=True)
             arguments = [array.name, self.spread(at).code]
         if guard is TRUE:
             return access, arguments
@@ -85,7 +88,7 @@ class SimdPrinter(VectorPrinter):
         return masked, [*arguments, self.spread(guard).code]
 
     def _if_full(self, statement: str) -> str:
-        """The mask of adjacent elements is one run of lanes, so its ends speak for it."""
+        """If both ends can be loaded, so can all between. Where a load's mask has gaps, nothing uses those lanes."""
         return f"if (mask[0] & mask[{self.lanes - 1}]) {statement}"
 
     def _or_masked_move(self, dtype: DType, verb: str, body: list[str]) -> list[str]:
@@ -182,6 +185,9 @@ class SimdPrinter(VectorPrinter):
         elif access.kind == "_masked":
             body = [self._if_full(f"return {self._loader(dtype, part, _Access())}(from);")]
             body += self.load_run(stored, read)
+        elif access.gathers and access.kind.endswith("masked"):
+            whole = access._replace(kind=access.kind.removesuffix("_masked"), parameters=access.parameters[:-1])
+            return self._masked_gather(name, parameters, self._loader(dtype, part, whole), widened)
         elif access.kind.endswith("masked"):
             body = self._load_lanes(stored, read)
             if access.repeats > 1:
@@ -209,6 +215,14 @@ class SimdPrinter(VectorPrinter):
         """Adjacent complex numbers are two vectors of their parts: where each starts, and its share of `mask`."""
         owners = {start: [(start + lane) // 2 for lane in range(self.lanes)] for start in (0, self.lanes)}
         return [(start, self.shuffled(bool_, "mask", "mask", lanes)) for start, lanes in owners.items()]
+
+    def _masked_gather(self, name: str, parameters: str, gather: str, widened: DType) -> str:
+        """The other lanes read the first element, which spares a branch for each."""
+        vector, bits = self.vector(widened), self._bits(widened)
+        inside = "at & __builtin_convertvector(mask, __typeof__(at))"
+        mask = self.converted(Text("mask"), bool_, bits).code
+        body = f"return ({vector})(({self.vector(bits)}){gather}(from, {inside}) & {mask});"
+        return self.function(name, vector, parameters, body)
 
     def _by_shifts(self, stored: DType, repeats: int) -> list[str]:
         """Each lane takes a whole word, and shifts its own element out. That is faster than a shuffle across lanes."""
@@ -238,6 +252,10 @@ class SimdPrinter(VectorPrinter):
         """Define `x`, with some of its lanes from adjacent elements. Each lane's is `read`."""
         if_empty = f"if (!{self.any_lane()}(mask)) return ({self.vector(self.register(stored))}){{0}};"
         return [if_empty, *self._load_lanes(stored, read)]
+
+    def in_every_lane(self) -> str:
+        """Whether a store's `mask` holds throughout. It may have gaps."""
+        return f"!{self.any_lane()}(~mask)"
 
     def store_run(self, stored: DType, loop: str) -> str:
         """A statement that stores some lanes of `x` to adjacent elements, as `loop` does."""
@@ -275,7 +293,7 @@ class SimdPrinter(VectorPrinter):
             writes = ", ".join(f"to[{access.element}{' + 1' * n}] = {name}[lane]" for n, name in enumerate(names))
             body = [f"{self.each_lane} {'if (mask[lane]) ' * access.kind.endswith('masked')}{writes};"]
             if access.kind == "_masked":
-                whole = self._if_full(f"{self._storer(dtype, _Access())}(to, {', '.join(names)});")
+                whole = f"if ({self.in_every_lane()}) {self._storer(dtype, _Access())}(to, {', '.join(names)});"
                 body = self._or_masked_move(dtype, "store", [whole, f"else {self.store_run(stored, body[0])}"])
         elif dtype.parts == 2:
             mixed = [lane + part * self.lanes for lane in range(self.lanes) for part in range(2)]

@@ -46,5 +46,5 @@ def _capabilities(features: frozenset[str], amx: bool) -> DeviceCapabilities:
         bandwidth=100e9,
         flops=_UNITS * _CLOCK * flops_a_cycle,
         matrix_instructions=_AMX * amx,
-        features=features,
+        features=features | {"jumps"},
     )

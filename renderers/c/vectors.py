@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 
 from tensorc.ir import index
 from tensorc.ir.dtypes import DType, as_dtype, bool_, float32, int32, int64, uint32
-from tensorc.ir.scalar import Expr
-from tensorc.ir.statements import Procedure, Scope
+from tensorc.ir.scalar import TRUE, Expr
+from tensorc.ir.statements import Jump, Label, Procedure, Scope
 
 from ..expressions import ATOM, BITS, CHOICE, INFIX, UNARY, Text, infix
 from .printer import CPrinter
@@ -182,12 +182,20 @@ class VectorPrinter(CPrinter):
             return super().spell_bitcast(x)
         return Text(f"({self.type_of(x)}){self.text(x.args[0]).within(UNARY)}", UNARY)
 
+    def write_jump(self, jump: Jump) -> list[str]:
+        line = f"goto {jump.label};"
+        return [line] if jump.condition is TRUE else self.braced(f"if ({self.code(jump.condition)})", [line])
+
+    def write_label(self, label: Label) -> list[str]:
+        return [f"{label.name}:;"]
+
+    def spell_seldom(self, x: Expr) -> Text:
+        if self.varies(x):
+            return super().spell_seldom(x)
+        self.helper("seldom", lambda: "#define seldom(x) __builtin_expect_with_probability(!!(x), 0, 1)")
+        return self.called("seldom", x.args)
+
     def spell_select(self, x: Expr) -> Text:
-        if not self.varies(x) and x.attr is not None:
-            name = "mostly" if x.attr else "seldom"
-            self.helper(name, lambda: f"#define {name}(x) __builtin_expect_with_probability(!!(x), {x.attr:d}, 1)")
-            yes, no = (self.text(arg).within(BITS) for arg in x.args[1:])
-            return Text(f"{self.called(name, x.args[:1]).code} ? {yes} : {no}", CHOICE)
         if not self.varies(x):
             return super().spell_select(x)
         if not self.varies(x.args[0]):

@@ -26,6 +26,7 @@ from . import regions
 from .branches import branch, fail_if, truth
 from .carrying import Carried, FirstRoundDiffers, State
 from .conditions import NEVER, also, negated, selected
+from .congruence import with_equal_states_shared
 from .forwarding import Forwarding
 from .iterables import Rounds, as_rounds, count_node
 from .parallel import as_axis
@@ -226,7 +227,9 @@ class Loop:
         (last,) = carried.outcome.returned.leaves
         goes_on = last.node or (ALWAYS if last.value else NEVER)
         roots = [*(x.result for x in carried.states), carried.outcome.code, goes_on]
-        *results, code, goes_on = regions.substituted(roots, carried.unchanged, carried.step.serial)
+        roots = regions.substituted(roots, carried.unchanged, carried.step.serial)
+        placeholders, initial = ([x[n] for x in carried.states] for n in range(2))
+        (*results, code, goes_on), _ = with_equal_states_shared(placeholders, initial, roots, carried.step.serial)
         states = [x._replace(result=result) for x, result in zip(carried.states, results)]
 
         is_counted = rounds is not None and goes_on is ALWAYS and type(self._goes_on()) is bool
@@ -292,9 +295,8 @@ class Loop:
                 goes_on = also(goes_on, graph.elementwise("less", following, counted.node))
             states = [*states, State(flag, also(enters, regions.alive()), goes_on)]
         count, condition = (counted.node, None) if goes_on is None else (graph.UNCOUNTED, flag)
-        is_fixed = goes_on is None and type(counted.count) is not Linear
         placeholders, initial, results = ([x[n] for x in states] for n in range(3))
-        most = None if is_fixed or counted.bound is None else max(counted.bound, 2)
+        most = None if counted.bound is None else max(counted.bound, 2)
         node = build_loop(count, step, placeholders, initial, results, condition, most)
         node.origin = node.origin or origin_of(self._site)
         node = with_room(markers.settled(node), resolve())

@@ -10,7 +10,7 @@ import collections
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..ir import graph, index, updates, views
+from ..ir import graph, views
 from ..ir.batching import Batch
 from ..ir.builders import built_since
 from ..ir.dtypes import int64
@@ -18,7 +18,6 @@ from ..ir.extents import ALWAYS, both, conjuncts, positions_read, ragged_nodes, 
 from ..ir.graph import Node
 from ..ir.iteration import begun_if
 from ..ir.partition import SHORT, reduced_length
-from ..ir.scalar import Expr
 from ..ir.walk import walk
 from ..tensor import context
 from ..tensor.checks import PASSED
@@ -28,6 +27,7 @@ from .carrying import State
 from .conditions import either, selected
 from .dependence import Access, Dependence
 from .regions import substituted
+from .strides import as_two_runs, simplest_read, with_views
 
 _MOST_BYTES = 1 << 27
 """What the rounds may need to store together, beyond what their states take."""
@@ -184,7 +184,7 @@ class _Rounds:
             writes.remove(write)
             state = context.placeholder(write.value.shape, write.value.dtype)
             fixed, moving = ([x for x in conjuncts(write.keep) if (x in self._changing) == y] for y in (False, True))
-            initial = _simplest_read(self._arrays[array], write.positions)
+            initial = simplest_read(self._arrays[array], write.positions)
             self._variables[state] = State(state, initial, selected(both(*moving), write.value, state))
             self._promoted[array].append((write._replace(keep=both(*fixed)), state))
             same = [read for read, access in self._reads[array].items() if access == write.access]
@@ -202,6 +202,7 @@ class _Rounds:
                 if not all(self._test.is_clear_of(write.access, x) for x in met[: place + 1] + met[len(writes) :]):
                     raise _Serial
         self._substitute(self._arrays)
+        self._substitute({x: runs for x in self._nodes() if (runs := as_two_runs(x, self._step))})
         sums = self._accumulations(used)
         if self._count is not None:
             self._begin_loops_if(graph.elementwise("below", self._step, self._count))
@@ -261,7 +262,7 @@ class _Rounds:
         if code is not PASSED:
             codes = selected(self._mask(()) or ALWAYS, batch.rows(code), PASSED)
             code = graph.reduce_with("minimum", "min", codes, (0,), PASSED.value.item())
-        return _with_views([*(last[x.placeholder] for x in self._states), code], first)
+        return with_views([*(last[x.placeholder] for x in self._states), code], first)
 
     def _total(self, batch: Batch, found: Accumulation, initial: Node) -> Node:
         if found.term is None:
@@ -288,43 +289,3 @@ def _stored_bytes(batch: Batch, roots: Sequence[Node]) -> int:
         return x.kind in ("view", "gather", "reduce", "loop", "scan", "input") or (x.kind == "map" and is_repeated)
 
     return sum(batch.done[x].nbytes for x in nodes if not is_fused(x))
-
-
-def _as_index(position: Node, size: int) -> Expr | None:
-    form = linear(position)
-    if not all(type(atom) is Expr for atom in form.terms):
-        return None
-    found = index.combine(form.terms.items(), form.offset)  # type: ignore[arg-type]
-    return found if found.bounds[0] >= 0 and found.bounds[1] < size else None
-
-
-def _simplest_read(source: Node, positions: Sequence[Node]) -> Node:
-    at = [_as_index(x, size) for x, size in zip(positions, source.shape)]
-    if all(x is not None for x in at):
-        return views.reindex(source, tuple(at), positions[0].shape)  # type: ignore[arg-type]
-    return graph.gather(source, [x if y is None else graph.iota(y, x.shape) for x, y in zip(positions, at)], True)
-
-
-def _simplest_write(put: Node) -> Node:
-    """Outside other control flow, a region that is known is an update, which fuses."""
-    target, value, keep, *positions = put.args
-    at = [_as_index(x, size) for x, size in zip(positions, target.shape)]
-    is_known = keep is ALWAYS and put.attr.unique and all(x is not None for x in at)
-    if is_known and (value.size == target.size or not context.is_captured()):
-        return updates.updated(target, value, tuple(at))  # type: ignore[arg-type]
-    return graph.put(
-        target, value, keep, [x if y is None else graph.iota(y, x.shape) for x, y in zip(positions, at)], put.attr
-    )
-
-
-def _with_views(roots: Sequence[Node], since: int) -> list[Node]:
-    """Positions that were computed from the step are plain indices now."""
-    done: dict[Node, Node] = {}
-    for x in walk(roots, stop=lambda x: x.serial < since):
-        new = x if x.serial < since else graph.rebuild(x, tuple(done[arg] for arg in x.args))
-        if x.serial > since and x.kind == "gather" and x.attr:
-            new = _simplest_read(new.args[0], new.args[1:])
-        elif x.serial > since and x.kind == "put":
-            new = _simplest_write(new)
-        done[x], new.origin = new, new.origin or x.origin
-    return [done[x] for x in roots]

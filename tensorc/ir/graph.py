@@ -245,7 +245,7 @@ class Loop:
     resident: bool = False
     """One kernel holds all of it."""
     most: int | None = None
-    """The most steps that it takes, if their number is data and yet has a bound. A branch has 1."""
+    """The most steps that it takes, if it has a bound. A branch has 1."""
 
     @property
     def roots(self) -> tuple[Node, ...]:

@@ -247,6 +247,8 @@ class Repeat:
     body: tuple[Call, ...]
     conditional: bool
     """It ends when its last state is false."""
+    most: int | None = None
+    """A bound on its steps."""
     stores: tuple[Store, ...] = ()
 
     @property

@@ -16,7 +16,7 @@ Python's operators build them, so a formula reads as one. `==` stays identity; w
 | libm | `needed ? name(operands) : otherwise`, where `attr` is the C library's `name` |
 | affine, div, mod, smaller, bounded | indices: see `index` |
 | below, guarded | `less` and `select`, of a length that is data: see `extents` |
-| seldom | a bool that is mostly false. A `select` on it has the outcome to expect as its `attr` |
+| seldom | a bool that is mostly false |
 | load, check, fold, scan, pick | memory and reductions: see `kernel` |
 """
 

@@ -175,10 +175,25 @@ class Comment:
     text: str
 
 
+@dataclass(frozen=True)
+class Jump:
+    """Go on at a later `Label` if `condition` holds. Only a target that has "jumps" meets these two."""
+
+    label: str
+    condition: Expr = TRUE
+
+
+@dataclass(frozen=True)
+class Label:
+    """Its name is the only one of its kind in a procedure."""
+
+    name: str
+
+
 OnFragments: TypeAlias = LoadFragment | MultiplyFragments | StoreFragment
 """Only a target that has matrix instructions meets these."""
 Statement: TypeAlias = (
-    Let | Assign | Declare | Store | Copy | For | While | If | Barrier | Scope | Comment | OnFragments
+    Let | Assign | Declare | Store | Copy | For | While | If | Barrier | Scope | Comment | Jump | Label | OnFragments
 )
 Block: TypeAlias = tuple[Statement, ...]
 

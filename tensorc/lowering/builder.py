@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,6 +28,7 @@ class Builder:
         self._top = self.statements
         self._names = set(taken)
         self._lasting_names: set[str] = set()
+        self._labels = collections.Counter[str]()
 
     def add(self, statement: Statement) -> None:
         self.statements.append(statement)
@@ -40,6 +42,11 @@ class Builder:
         name = next(name for name in choices if name not in self._names and name not in self._lasting_names)
         self._names.add(name)
         return name
+
+    def label(self, role: str) -> str:
+        """A name that no other label of the procedure has."""
+        self._labels[role] += 1
+        return f"{role}_{self._labels[role]}"
 
     def varies(self, value: Expr) -> bool:
         return self.lane in value.free

@@ -16,8 +16,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from ..ir import index
 from ..ir.dtypes import INDEX, DType, bool_, float32, int32, int64
 from ..ir.nest import SMALL, Array, Combiner, Kernel, Store, results
-from ..ir.scalar import TRUE, Expr, Role, constant, make, raw, rebuild, select, variable
-from ..ir.statements import BLOCK, SHORT_STEPS, Declare, Procedure, Scope, Statement
+from ..ir.scalar import FALSE, TRUE, Expr, Role, constant, make, raw, rebuild, select, variable
+from ..ir.statements import BLOCK, SHORT_STEPS, Declare, Jump, Procedure, Scope, Statement
 from ..ir.walk import walk
 from .builder import Builder
 from .sizes import Sizes
@@ -53,6 +53,8 @@ class Emitter(Builder):
         """The lanes in which an index out of range counts."""
         self.exchanges: dict[tuple[DType, int], Array] = {}
         """Shared memory through which threads swap values, free again after each use."""
+        self.side_exit: str | None = None
+        """Where to go on if something holds that seldom does. What is written here may then take it to be false."""
         self.scratch_bytes = 0
         self._workspaces: list[Array] = []
         self._guards: dict[Expr, Expr] = {}
@@ -260,10 +262,11 @@ class Emitter(Builder):
         args = tuple(self._known(arg) for arg in x.args)
         if x.op == "below":
             return TRUE if x in self._true else args[0] < args[1]
-        if x.op == "seldom":
+        if x.op == "seldom" and (self.varies(args[0]) or args[0].op == "constant"):
             return args[0]
-        if x.op == "select" and (expected := _expected(x.args[0])) is not None:
-            return make("select", args, x.dtype, expected)
+        if x.op == "seldom" and self.side_exit:
+            self.add(Jump(self.side_exit, rebuild(x, args)))
+            return FALSE
         if x.op == "affine":
             return self._affine(x)
         is_swept = x.op == "mod" and x.args[0].role is Role.SWEEP and self._vector and x.args[0] is self._vector[0]
@@ -406,17 +409,6 @@ def _places_in_runs(kernel: Kernel) -> dict[Expr, int]:
             run = [found[offset] for _, offset in group]
             places |= {at: place for place, at in enumerate(run) if len(run) > 2}
     return places
-
-
-def _expected(condition: Expr, depth: int = 8) -> bool | None:
-    """What it mostly is, if that is known."""
-    if condition.op not in ("not", "and", "or") or not depth:
-        return False if condition.op == "seldom" else None
-    parts = [_expected(x, depth - 1) for x in condition.args]
-    if condition.op == "not":
-        return None if parts[0] is None else not parts[0]
-    deciding = condition.op == "or"
-    return deciding if deciding in parts else None if None in parts else not deciding
 
 
 def _role(x: Expr) -> str:

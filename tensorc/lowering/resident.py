@@ -11,7 +11,7 @@ import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from .. import mathlib
 from ..ir import index
@@ -26,6 +26,7 @@ from . import cpu, nests
 from .allocation import Place, Rooms, relocated
 from .emitter import Emitter
 from .rows import Serial
+from .side_exits import with_side_exits
 
 Places = Mapping[Array, Place]
 _LEAST_MOVED = 256
@@ -113,8 +114,7 @@ class _Writer:
             with self._only_if(repeat.start.ne(0), in_team) as mask:
                 move(repeat.states, inward=True, mask=mask)
         with self._only_if(TRUE if repeat.start is None else repeat.start.eq(0), in_team) as mask:
-            for call in repeat.setup:
-                self._call(call, _masked(places, repeat, mask), in_team)
+            self._calls(repeat.setup, _masked(places, repeat, mask), in_team)
         self._wait(in_team)
         goes_on = self._steps(repeat, places, in_team)
         move(repeat.states, inward=False)
@@ -182,12 +182,18 @@ class _Writer:
             if active is not TRUE:
                 out.checking = active = out.copy("active", active)
                 out.known[active] = active
-            for call in repeat.body:
-                self._call(call, _masked(places, repeat, active), in_team)
+            self._calls(repeat.body, _masked(places, repeat, active), in_team)
             self._wait(in_team)
         out.checking = checking
         out.add(For(step, start, stop, index.literal(1), tuple(body), condition=goes_on))
         return goes_on
+
+    def _calls(self, calls: Sequence[Call], places: Places, in_team: bool) -> None:
+        write = functools.partial(self._call, places=places, in_team=in_team)
+        if "jumps" in self.device.features and self.out.lane is None:
+            return with_side_exits(self.out, calls, write)
+        for call in calls:
+            write(call)
 
     def _call(self, call: Call, places: Places, in_team: bool) -> None:
         out, given = self.out, [places[array] for array in call.arrays]

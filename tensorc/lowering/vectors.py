@@ -264,7 +264,8 @@ class Vectors:
 
     def _store_wide(self, step: Step, stores: list[Store], results: list[Array]) -> None:
         out = self.out
-        whole = self._is_whole(step, functools.reduce(operator.and_, (store.guard for store in stores)))
+        guards = [self._at_lane(store.guard, step, lane) for store in stores for lane in range(self.lanes)]
+        whole = functools.reduce(operator.and_, guards, self._is_whole(step))  # a store's guard may have gaps
         with out.when(whole):
             for store, result in zip(stores, results):
                 out.add(Copy(store.array, self._at_lane(store.at, step, 0), result, index.ZERO, self.lanes))

@@ -18,6 +18,7 @@ from ..ir.target import Target
 from ..passes.manager import PassManager
 from ..schedule.cost import roofline
 from ..schedule.in_loop import InLoopScheduler
+from ..schedule.loop_cost import most_work
 from ..schedule.search import Search
 from .bufferize import Dispatch
 from .commands import LaunchCommand, LoopCommand, Plan, Steps
@@ -27,6 +28,8 @@ from .resident import resident_dispatch
 
 _LAUNCH_SECONDS = 3e-6
 _LONG_SECONDS = 0.01
+_LONG_WORK = 5e8
+"""Instructions."""
 
 
 def make_plan(graph: Graph, target: Target, parameters: Sequence[Node] = ()) -> Plan:
@@ -122,7 +125,8 @@ def _steps(loop: Node, seconds: float) -> Steps:
 def _may_run_long(kernel: Kernel, target: Target) -> bool:
     """A loop runs in slices, but one inside it does not, and may have any number of steps."""
     has_inner_loop = kernel.repeat is not None and any(call.kernel.repeat for call in kernel.repeat.calls)
-    return has_inner_loop or roofline(kernel, target.capabilities) > _LONG_SECONDS
+    is_open_ended = has_inner_loop and most_work(kernel) > _LONG_WORK
+    return is_open_ended or roofline(kernel, target.capabilities) > _LONG_SECONDS
 
 
 def _require_dtypes(kernel: Kernel, target: Target) -> None:

@@ -51,7 +51,7 @@ def resident_dispatch(manager: PassManager, node: Node, sliced: bool = False) ->
     stop = None if loop.conditional else numbers[count][0] if count in numbers else constant(count.value, int64)
     records = frozenset(row_of.arrays[x] for x in body.states if x not in begun)
     bounds: tuple[Expr | None, Expr | None] = (FIRST, END) if sliced else (None, stop)
-    repeat = Repeat(STEP, *bounds, tuple(captures), tuple(states), records, setup, steps, loop.conditional)
+    repeat = Repeat(STEP, *bounds, tuple(captures), tuple(states), records, setup, steps, loop.conditional, loop.most)
     operations = tuple(op for call in steps for op in call.kernel.operations if op != "copy")
     kernel = Kernel(
         name=_name(steps),

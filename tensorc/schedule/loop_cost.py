@@ -71,6 +71,14 @@ def _work(kernel: Kernel) -> int:
     )
 
 
+def most_work(kernel: Kernel) -> float:
+    """The same if every loop takes all the steps that it may."""
+    if not kernel.repeat:
+        return _work(kernel)
+    setup, body = (sum(most_work(x.kernel) for x in calls) for calls in (kernel.repeat.setup, kernel.repeat.body))
+    return kernel.rows * (setup + (kernel.repeat.most or math.inf) * (1 + body))
+
+
 def _scattered(repeat: Repeat, differing: set[Array], apart: Collection[Array]) -> int:
     """Accesses in a step that rows cannot make together: at indices that differ, or in arrays that lie `apart`."""
     count = 0

@@ -154,6 +154,12 @@ def _quotient(function: Callable[..., Any], node: Node, a: Interval, b: Interval
     return None if node.dtype.kind == "f" else (-max(map(abs, a)), max(map(abs, a)))
 
 
+def _remainder(node: Node, a: Interval, b: Interval) -> Interval:
+    """That of floats may round to the divisor."""
+    gap = int(node.dtype.kind != "f")
+    return min(b[0] + gap, 0), max(b[1] - gap, 0)
+
+
 def _power(node: Node, a: Interval, b: Interval) -> Interval | None:
     """Floats have a margin, since a device rounds their powers in its own way."""
     if a[0] <= 0 and b[0] < 0:
@@ -197,7 +203,7 @@ _RULES: Mapping[str, Callable[..., Interval | None]] = {
     "round": _monotonic(round),
     "divide": functools.partial(_quotient, operator.truediv),
     "floor_divide": functools.partial(_quotient, operator.floordiv),
-    "remainder": lambda node, a, b: (min(b[0], 0), max(b[1], 0)),
+    "remainder": _remainder,
     "pow": _power,
     "abs": _magnitude,
     "bitwise_left_shift": functools.partial(_shift, operator.lshift),

@@ -25,6 +25,7 @@ Atom: TypeAlias = "Node | Expr | tuple[Node, Index]"
 """One number, a part of an element's own index, or an element of a tensor."""
 
 _DEEPEST, _MOST_CASES = 48, 6
+_DIVISIONS = {"floor_divide": index.floor_div, "remainder": index.modulo}
 _LITERAL = 8
 """Larger numbers are mostly sizes, which kernels take as arguments."""
 
@@ -65,6 +66,11 @@ class Linear:
     def only(self, wanted: Callable[[Any], bool]) -> Linear:
         """Its terms whose atoms are `wanted`, without the constant."""
         return Linear(0, {atom: c for atom, c in self.terms.items() if wanted(atom)})
+
+    def as_index(self) -> Expr | None:
+        """If it depends on no data."""
+        terms = [(atom, c) for atom, c in self.terms.items() if type(atom) is Expr]
+        return index.combine(terms, self.offset) if len(terms) == len(self.terms) else None
 
     def node(self) -> Node:
         """The same for equal forms. Its atoms are 0-d."""
@@ -107,6 +113,15 @@ def number(value: int) -> Node:
     return size_node(value) if _LITERAL < value < 2**30 else graph.constant(value, int64)
 
 
+def _of_index(x: Expr) -> Linear:
+    parts, offset = index.terms(x)
+    return Linear(offset, dict[Atom, int](parts.items()))
+
+
+def _is_small(x: Expr) -> bool:
+    return max(map(abs, x.bounds)) < 2**30
+
+
 def linear(node: Node) -> Linear:
     """Of an int64 node. If it has axes, they are those of `index.axes`."""
 
@@ -116,8 +131,7 @@ def linear(node: Node) -> Linear:
         if x.kind == "constant":
             return Linear(int(x.value))
         if x.kind == "iota":
-            parts, offset = index.terms(views.iota_value(x, at))
-            return Linear(offset, dict[Atom, int](parts.items()))
+            return _of_index(views.iota_value(x, at))
         if depth and x.kind == "view" and x.shape and not views.is_padded(x):
             return form(x.args[0], views.look_through(x, at), depth - 1)
         if depth and x.op in ("guarded", "needed", "irregular"):
@@ -128,6 +142,10 @@ def linear(node: Node) -> Linear:
                 return a + b if x.op == "add" else a - b if x.op == "subtract" else a * -1
             if a.value is not None or b.value is not None:
                 return b * a.offset if a.value is not None else a * b.offset
+        if depth and x.op in _DIVISIONS and x.shape:
+            a, b = (form(y, at, depth - 1) for y in x.args)
+            if (dividend := a.as_index()) is not None and 0 < (b.value or 0) < 2**30 and _is_small(dividend):
+                return _of_index(_DIVISIONS[x.op](dividend, b.offset))
         return Linear(0, {(x, at) if x.shape else x: 1})
 
     return form(node, index.axes(node.shape), _DEEPEST)

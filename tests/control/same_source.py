@@ -55,5 +55,5 @@ def assert_same(function, *calls, jitted=None):
 
 def loop_notes(function, *args):
     """What `explain` says of each loop, without its place."""
-    lines = tc.compile(under_tensorc(function), *args, target="cpu").explain().splitlines()
+    lines = tc.compile(under_tensorc(function), *args, target="c").explain().splitlines()
     return [line.partition(" is ")[2] for line in lines if line.lstrip().startswith("loop ") and " is " in line]

@@ -65,7 +65,7 @@ class Extent(NamedTuple):
         """For a selection: how many selected elements come before each one that is."""
         assert self.flags is not None
         counts = cumulative_sum(Tensor(_where(self.flags, graph.constant(1, int64)), device)).node
-        return guarded(self.flags, graph.elementwise("subtract", counts, number(1)))
+        return guarded(self.flags, needed(self.flags, graph.elementwise("subtract", counts, number(1))))
 
     def order(self, device: Device) -> Node:
         """Its inverse: where each selected element lies."""

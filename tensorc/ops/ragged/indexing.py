@@ -10,7 +10,7 @@ from ...ir import graph, views
 from ...ir.builders import any_of as either
 from ...ir.builders import compare, size_node, where
 from ...ir.dtypes import int64
-from ...ir.extents import ALWAYS, both, guarded
+from ...ir.extents import ALWAYS, both, guarded, needed
 from ...ir.graph import Node
 from ...tensor import context, intervals
 from ...tensor.checks import checking
@@ -253,17 +253,22 @@ def _selection(x: Array, parts: Sequence[Any]) -> tuple[Ragged, tuple[int, ...]]
     mask = mask if type(mask) is Ragged else asarray(mask, device=x.device)
     if all(isinstance(n, int) for n in (*covered, *extents_of(mask))):
         keys.check_mask(mask.shape, covered)  # type: ignore[arg-type]
-    flags = both(fitted("x[mask]", mask, covered, broadcasts=False).node, mask_of(covered))
+    flags = _flags(fitted("x[mask]", mask, covered, broadcasts=False).node, covered)
     padded = x.padded() if type(x) is Ragged else x
     chosen = (*extents[:start], Extent.selecting(views.reshape(flags, (flags.size,))), *extents[start + mask.ndim :])
     rows = Tensor(views.reshape(padded.node, tuple(map(bound_of, chosen))), x.device)
     return Ragged(rows, chosen), padded.shape
 
 
+def _flags(mask: Node, extents: Extents) -> Node:
+    """A padded mask, which is false outside its extents. If it is dear, only what lies inside them is stored."""
+    return both(needed(mask_of(extents, selections=False), mask), mask_of(extents))
+
+
 def true_places(mask: Array) -> list[Any]:
     """`nonzero`: for each axis, the positions of the elements that hold."""
     mask = mask.compacted() if type(mask) is Ragged else mask
-    flags = both((mask.padded() if type(mask) is Ragged else mask).node, mask_of(extents_of(mask)))
+    flags = _flags((mask.padded() if type(mask) is Ragged else mask).node, extents_of(mask))
     extent = Extent.selecting(views.reshape(flags, (flags.size,)))
     places = [views.reshape(views.positions(flags.shape, axis), (flags.size,)) for axis in range(mask.ndim)]
     return [made(Tensor(x, mask.device), (extent,)) for x in places]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...ir import graph, index, views
-from ...ir.builders import any_of, expand, seldom
+from ...ir.builders import expand, seldom
 from ...ir.dtypes import int64, uint64
 from ...ir.extents import ALWAYS, positions_read, unmarked
 from ...ir.graph import Node
@@ -44,11 +44,12 @@ def as_linear(x: Any) -> Linear:
 def checked(at: Linear, size: Linear, device: Device, message: str) -> tuple[Linear, Node]:
     """An index counted from the front, and whether that is in range. If it is not, that is an `IndexError`."""
     wrapped = chosen(seldom(is_negative(at)), at + size, at)
-    tests = [] if at.least() >= 0 or (at + size).least() >= 0 else [("less", wrapped.node(), number(0))]
-    tests += [] if (at - size).greatest() < 0 or at.greatest() < 0 else [("less_equal", size.node(), wrapped.node())]
-    if not tests:
+    may_precede = at.least() < 0 and (at + size).least() < 0
+    may_follow = (at - size).greatest() >= 0 and at.greatest() >= 0
+    if not (may_precede or may_follow):
         return wrapped, ALWAYS
-    outside = seldom(any_of(*(graph.elementwise(*test) for test in tests)))
+    ends = [graph.cast(x.node(), uint64 if may_precede else int64) for x in (size, wrapped)]  # one test for both
+    outside = seldom(graph.elementwise("less_equal", *ends) if may_follow else is_negative(wrapped))
     with checking(device) as checks:
         checks.add(outside, IndexError, message)
     return wrapped, graph.elementwise("bitwise_invert", outside)
