@@ -13,6 +13,7 @@ from tensorc.fusion.one_pass import as_one_pass, most_row_bytes, terms
 from tensorc.fusion.splitting import part_spans
 from tensorc.ir import graph, index, views
 from tensorc.ir.builders import is_reshape
+from tensorc.ir.extents import ragged_nodes
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.nest import trips
 from tensorc.ir.partition import Partition, reduced_length
@@ -21,7 +22,7 @@ from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.tiles import Tiled
 from tensorc.ir.walk import walk
 from tensorc.registry import Suggester, Suggestion
-from tensorc.schedule.cost import LONG_ROW, USUAL_CORES, part_length, parts_to_fill
+from tensorc.schedule.cost import LONG_ROW, USUAL_CORES, fills, part_length, parts_to_fill
 
 _LONG_PRODUCT = 1 << 15
 _BEYOND_CACHE = 1 << 22
@@ -50,16 +51,22 @@ class SplitReduction(Suggester):
         if isinstance(subject, Partition):
             yield from _split_sweeps(subject, device)
             return
-        fused = _in_tiles(subject, device) if target.scope == "device" else set()
+        kept = _sparse_rows(subject, device) | (_in_tiles(subject, device) if target.scope == "device" else set())
 
         def rewrite(rule: Callable[[Node], Node | None]) -> Callable[[], Graph]:
-            return functools.partial(subject.rewrite, rule, fused)
+            return functools.partial(subject.rewrite, rule, kept)
 
         split_rows = functools.partial(_split_rows, device, _last_passes(subject))
         if not device.gpu:
             yield Suggestion("reduce a few long columns as many", rewrite(_side_by_side))
         yield Suggestion("reduce long rows in parts", rewrite(split_rows))
         yield Suggestion("split the k of long products", rewrite(functools.partial(_split_k, device)))
+
+
+def _sparse_rows(subject: Graph, device: DeviceCapabilities) -> set[Node]:
+    """The reductions of many rows that are mostly far shorter than their bound."""
+    ragged = ragged_nodes(nodes := subject.nodes())
+    return {x for x in nodes if x.kind == "reduce" and ragged.get(x.args[0]) and fills(x.size, device)}
 
 
 def _last_passes(subject: Graph) -> set[Node]:

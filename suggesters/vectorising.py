@@ -11,6 +11,7 @@ from tensorc.ir import index
 from tensorc.ir.narrowing import narrowed
 from tensorc.ir.nest import SMALL, Kernel, stores_lines
 from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.ir.walk import walk
 from tensorc.lowering.hoisting import Coarse
 from tensorc.lowering.vectors import is_wide, row_skew
 from tensorc.registry import Suggester, Suggestion
@@ -93,7 +94,14 @@ def _for_cpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
         if len(kernel.sweeps) == 1 and len(kernel.axes) > 1 and kernel.shape[-1] > 1024 and kernel.rows > 16 * strip:
             strip = min(power_of_two(kernel.shape[-1]), WHOLE_LINE)
         is_adjacent = any(index.stride(at, kernel.axes[-1]) == 1 and len(at.free) > 1 for _, at in kernel.accesses)
-        yield True, lanes(True), strip // lanes(True) if kernel.sweeps and is_adjacent else 1
+        in_strips = kernel.sweeps and is_adjacent and not _has_lengths_from_data(kernel)
+        yield True, lanes(True), strip // lanes(True) if in_strips else 1
+
+
+def _has_lengths_from_data(kernel: Kernel) -> bool:
+    """A strip of such rows would run to their bound."""
+    lengths = [kernel.limits[x.position].length for x in kernel.sweeps if x.position in kernel.limits]
+    return any(x.op == "load" and kernel.axes[-1] in x.free for x in walk(lengths))
 
 
 def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, int, int]]:

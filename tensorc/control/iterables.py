@@ -18,7 +18,7 @@ from ..ops.ragged.array import Ragged, size_of
 from ..ops.ragged.positions import as_linear, steps
 from ..runtime.devices import resolve
 from ..tensor.checks import checking
-from ..tensor.linear import Linear, active, chosen, is_negative, larger, linear, number, smaller
+from ..tensor.linear import Linear, chosen, is_negative, larger, linear, number, smaller
 from ..tensor.numbers import TracedNumber, known
 from ..tensor.tensor import Tensor
 
@@ -185,11 +185,6 @@ def _digits(k: Linear, sizes: Sequence[int]) -> Iterator[Linear]:
 def _indices(*shape: Any) -> Rounds | None:
     sizes = shape[0] if len(shape) == 1 and type(shape[0]) is tuple else shape
     return _product(*map(_range, sizes))
-
-
-def count_node(count: Linear) -> graph.Node:
-    """It is zero in the steps that the loops around do not take."""
-    return guarded(active(count.node()), count.node())
 
 
 _RULES: tuple[tuple[Any, Callable[..., Rounds | None]], ...] = (

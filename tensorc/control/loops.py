@@ -13,6 +13,7 @@ from ..ir.dtypes import bool_, int64
 from ..ir.extents import ALWAYS
 from ..ir.graph import Node
 from ..ir.iteration import build_loop
+from ..ops.ragged.array import length_node
 from ..runtime.devices import resolve
 from ..tensor import context, intervals
 from ..tensor.checks import PASSED, bare, checking, failed
@@ -28,7 +29,7 @@ from .carrying import Carried, FirstRoundDiffers, State
 from .conditions import NEVER, also, negated, selected
 from .congruence import with_equal_states_shared
 from .forwarding import Forwarding
-from .iterables import Rounds, as_rounds, count_node
+from .iterables import Rounds, as_rounds
 from .parallel import as_axis
 from .rows import by_rows
 from .session import MOST_RUN, Session, origin_of
@@ -39,7 +40,8 @@ _ON_HOST = 1024
 """So is one of Python's numbers alone, which may be on their way to a shape, for so many rounds."""
 _MOST_PEELED = 2
 _MOST_GUARDED = 4096
-_MOST_BOUND = 1 << 31
+_MOST_BOUND = (1 << 31) - 2
+"""More is only what a dtype allows."""
 _HOST_REASON = "it only computes Python's numbers"
 
 
@@ -94,7 +96,7 @@ class Loop:
             enters = (
                 ALWAYS
                 if is_known or count.least() > 0
-                else graph.elementwise("less", Linear().node(), count_node(count))
+                else graph.elementwise("less", Linear().node(), length_node(count))
             )
             enters = also(enters, ALWAYS if begins is True else begins.node)
             try:
@@ -319,7 +321,7 @@ class _Counted:
         self.node = (
             graph.UNCOUNTED
             if count is None
-            else count_node(count)
+            else length_node(count)
             if type(count) is Linear
             else argument_node(count, int64)
         )

@@ -8,6 +8,8 @@ import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..errors import TensorcError
 from ..ir import graph
 from ..ir.extents import ALWAYS
@@ -173,14 +175,21 @@ def deferred(error: Exception) -> Error:
             origin = Origin(code.co_filename, frames.tb_lineno)
             is_meant = code.co_code[frames.tb_lasti] == dis.opmap["RAISE_VARARGS"]
         frames = frames.tb_next
-    is_doubtful = not (is_meant or isinstance(error, (IndexError, ZeroDivisionError, NameError)))
-    return Error(functools.partial(_again, error.with_traceback(None), origin, is_doubtful), str(error), origin)
+    is_doubtful = not (is_meant or _is_certain(error))
+    return Error(functools.partial(_again, error.with_traceback(None), is_doubtful), str(error), origin)
 
 
-def _again(error: Exception, origin: Origin, is_doubtful: bool, message: str) -> Exception:
+def _is_certain(error: Exception) -> bool:
+    """Whether Python would raise it too, with numbers in the place of what is traced."""
+    if isinstance(error, AttributeError):
+        return not any(hasattr(kind, error.name or "") for kind in (int, float, complex, np.ndarray))
+    return isinstance(error, (IndexError, ZeroDivisionError, NameError))
+
+
+def _again(error: Exception, is_doubtful: bool, message: str) -> Exception:
     again = error.__class__.__new__(error.__class__)
     again.args = error.args
-    vars(again).update(copy.copy(vars(error)), is_doubtful=is_doubtful, __notes__=[f"at {origin.file}:{origin.line}"])
+    vars(again).update(copy.copy(vars(error)), is_doubtful=is_doubtful)
     return again
 
 

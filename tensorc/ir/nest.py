@@ -12,7 +12,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import index
 from .dtypes import INDEX, DType, int32
@@ -268,6 +268,14 @@ class Repeat:
 Stage = Once | Sweep | Repeat
 
 
+class Limit(NamedTuple):
+    """The `below` mask that holds as long as `stride` times some variable is less than `length`."""
+
+    mask: Expr
+    length: Expr
+    stride: int
+
+
 def _unchanged(kernel: Kernel, scope: str, shared_bytes: int) -> Kernel:
     return kernel
 
@@ -374,11 +382,18 @@ class Kernel:
         return [] if self.repeat else list(filter(is_dot, self.exprs))
 
     @cached_property
-    def limits(self) -> dict[Expr, Expr]:
-        """For each axis or position that need only run to a length which is data, the `below` that says so."""
-        masks = [] if self.repeat else [x for x in self.exprs if x.op == "below"]
-        pairs = [(mask.args[0].cast(INDEX), mask) for mask in masks]
-        return {var: mask for var, mask in pairs if var not in mask.args[1].free and self._is_idle_past(var, mask)}
+    def limits(self) -> dict[Expr, Limit]:
+        """For each axis or position that need only run to a length which is data, what says so."""
+        found = {}
+        for mask in [] if self.repeat else [x for x in self.exprs if x.op == "below"]:
+            position, length = mask.args[0].cast(INDEX), mask.args[1]
+            for var, stride in index.terms(position)[0].items():
+                rest = position - var * stride
+                is_plain = var.op == "variable" and stride > 0 and var not in rest.free | length.free
+                if is_plain and self._is_idle_past(var, mask):
+                    left = length if rest is index.ZERO else length - rest.cast(length.dtype)
+                    found[var] = Limit(mask, left, stride)
+        return found
 
     def _is_idle_past(self, var: Expr, mask: Expr) -> bool:
         sweeps = [sweep for sweep in self.sweeps if sweep.position is var]

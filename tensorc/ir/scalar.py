@@ -306,6 +306,8 @@ def _decided_select(args: tuple[Expr, ...], dtype: DType, attr: Any) -> Expr | N
     condition, yes, no = args
     if yes is TRUE and no is FALSE:
         return condition
+    if yes.op == "select" and yes.args[0] is condition:
+        return make("select", (condition, yes.args[1], no), dtype)
     return yes if condition is TRUE or yes is no else no if condition is FALSE else None
 
 

@@ -17,7 +17,7 @@ from ..ir import index
 from ..ir.dtypes import INDEX, DType, bool_, float32, int32, int64
 from ..ir.nest import SMALL, Array, Combiner, Kernel, Store, results
 from ..ir.scalar import FALSE, TRUE, Expr, Role, constant, make, raw, rebuild, select, variable
-from ..ir.statements import BLOCK, SHORT_STEPS, Declare, Jump, Procedure, Scope, Statement
+from ..ir.statements import BLOCK, SHORT_STEPS, Declare, Jump, Procedure, Scope, Statement, first, permute
 from ..ir.walk import walk
 from .builder import Builder
 from .sizes import Sizes
@@ -116,21 +116,33 @@ class Emitter(Builder):
 
     @contextlib.contextmanager
     def shortened(self, var: Expr, stop: Expr, is_exact: bool = True) -> Iterator[Expr]:
-        """`stop`, or the true length of `var` if that is less, is known by now, and is the same in every lane.
+        """`stop`, or the true length of `var` if that is less and is known by now. Of lanes, the longest counts.
 
         Unless the loops in this block may run past it, its mask is not computed there.
         """
-        mask = self.kernel.limits.get(var) if self.kernel else None
-        if mask is None or not all(x in self.known for x in mask.args[1].free):
+        limit = self.kernel.limits.get(var) if self.kernel else None
+        if limit is None or not all(x in self.known for x in limit.length.free):
             yield stop
             return
-        if self.varies(length := self.let("length", self.value(mask.args[1]), numbered=True)):
-            yield stop
-            return
+        length = self.let("length", self.value(limit.length), numbered=True)
+        if limit.stride > 1:
+            stride = self.sizes.number("stride", limit.stride).cast(int64)
+            length = self.let("length", raw("quotient", (length + stride - 1, stride), int64), numbered=True)
         inside = select(length < stop.cast(int64), select(length < 0, 0, length).cast(INDEX), stop)
-        outer, self._true = self._true, self._true | {mask} if is_exact else self._true
-        yield self.copy(f"{var.attr[0]}_stop", inside)
+        is_exact &= not self.varies(inside)
+        outer, self._true = self._true, self._true | {limit.mask} if is_exact else self._true
+        yield self.copy(f"{var.attr[0]}_stop", self._greatest(inside))
         self._true = outer
+
+    def _greatest(self, value: Expr) -> Expr:
+        """Of all lanes."""
+        if self.lane is None or not self.varies(value):
+            return value
+        lanes, value = index.extent(self.lane), self.let("longest", value.cast(int64), numbered=True)
+        for bit in (1 << n for n in range(lanes.bit_length() - 1)):
+            other = self.let("other", permute(value, f"swap{bit}", (n ^ bit for n in range(lanes))), numbered=True)
+            value = self.let("longest", select(value < other, other, value), numbered=True)
+        return self.let("longest", first(value), numbered=True).cast(INDEX)
 
     def count(self, variables: Sequence[Expr], role: str) -> Expr:
         """How many values `variables` take together."""
@@ -353,8 +365,8 @@ class Emitter(Builder):
             return None
         if index.in_vectors(at, var, lanes)[0] is not None:
             return None
-        place, first = self.values(index.substitute([atom, at], {var: start}))
-        return first + self.lane, place, self.sizes.number("size", atom.attr)
+        place, begin = self.values(index.substitute([atom, at], {var: start}))
+        return begin + self.lane, place, self.sizes.number("size", atom.attr)
 
     def _tidy(self, x: Expr, value: Expr, uses: int, is_root: bool) -> Expr:
         length = sum(self._lengths.get(arg, 1) for arg in value.args) + (value.op in ("call", "fma", "select"))

@@ -7,6 +7,7 @@ messages and lines stay on the host, beside the trace that they belong to.
 
 from __future__ import annotations
 
+import ast
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -174,5 +175,13 @@ def raise_first(code: Buffer, errors: Sequence[Error]) -> None:
     """Wait for a code, and raise its error. It comes before any bad index, which a bad value may have caused."""
     number = int(code.device.download(code, (), int32))
     if number < _NO_ERROR:
-        kind, message, (file, line) = errors[number]
-        raise kind(f"{message} ({file}:{line})")
+        kind, message, origin = errors[number]
+        _raise_at(kind(f"{message} ({origin.file}:{origin.line})"), origin)
+
+
+def _raise_at(error: Exception, origin: Origin) -> None:
+    """Its traceback ends at the user's line, which ran when it was traced."""
+    statement = ast.parse("raise error")
+    for node in ast.walk(statement):
+        vars(node).update(lineno=origin.line, end_lineno=origin.line, col_offset=-1, end_col_offset=-1)
+    exec(compile(statement, origin.file, "exec").replace(co_name="<kernel>"), {"error": error})

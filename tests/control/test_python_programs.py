@@ -2,6 +2,7 @@
 
 import os
 
+import parallel_programs
 import pytest
 import python_programs
 from same_source import assert_same, from_cell
@@ -24,6 +25,13 @@ def check(seed):
 def test_random_programs_give_numpys_answers(device, part):
     for seed in range(part, SEEDS[device] * FACTOR, 2 * FACTOR):
         check(seed)
+
+
+@pytest.mark.parametrize("part", range(FACTOR))
+def test_random_independent_rounds_give_numpys_answers(device, part):
+    for seed in range(part, SEEDS[device] * FACTOR, FACTOR):
+        program = from_cell(parallel_programs.source(seed), f"<rounds {seed}>")["program"]
+        assert_same(program, parallel_programs.arguments(seed), jitted=tc.jit(program))
 
 
 @pytest.mark.parametrize("seed", ONCE_WRONG)

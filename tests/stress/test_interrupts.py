@@ -47,6 +47,20 @@ def test_an_inner_loop_and_a_single_kernel_on_the_cpu():
     interrupt(lambda: tc.max(tc.sin(tc.arange(10**7)[:, None] * tc.arange(10**7)), axis=1).numpy(), after=1)
 
 
+@isolated
+def test_pythons_own_while_on_the_cpu():
+    @tc.jit
+    def settle(x, end):
+        for i in range(1, len(x)):
+            x[i] = x[i - 1] / 4
+            while x[i] < end:
+                x[i] = x[i] / 2 + 1
+        return x
+
+    interrupt(lambda: settle(np.zeros(50), 3.0), after=1)
+    assert settle(np.zeros(50), 1.1)[1] == 1.5
+
+
 @pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
 @isolated
 def test_a_sampler_goes_on_from_where_it_was_stopped(device):

@@ -38,10 +38,7 @@ class Extent(NamedTuple):
         """For a length that is never negative."""
         if length.value is not None or bound == 0:
             return min(length.offset, bound) if bound else 0
-        node = length.node()
-        if not all(intervals.count_of(x) or x.kind == "scalar" for x in _leaves(node)):
-            node = graph.elementwise("irregular", node)
-        return cls(guarded(active(node), node), bound)
+        return cls(length_node(length), bound)
 
     @classmethod
     def selecting(cls, flags: Node) -> Extent | int:
@@ -75,6 +72,14 @@ class Extent(NamedTuple):
 
 
 Extents = tuple[Extent | int, ...]
+
+
+def length_node(length: Linear) -> Node:
+    """It is zero in the steps that the loops around do not take, and is marked if it follows from data."""
+    node = length.node()
+    if not all(intervals.count_of(x) or x.kind == "scalar" for x in _leaves(node)):
+        node = graph.elementwise("irregular", node)
+    return guarded(active(node), node)
 
 
 def _leaves(node: Node) -> Iterator[Node]:
