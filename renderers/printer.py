@@ -160,7 +160,12 @@ class Printer(ExpressionPrinter):
     def write_store(self, store: Store) -> list[str]:
         parts = enumerate(store.value)
         lines = [f"{self.element(store.array, store.at, part)} = {self.code(value)};" for part, value in parts]
+        lines = [f"{self.atomic(store)};"] if store.array.atomic else lines
         return lines if store.guard is TRUE else self.braced(f"if ({self.code(store.guard)})", lines)
+
+    def atomic(self, store: Store) -> str:
+        """The call that makes it. Only a target with the feature "atomics" meets one."""
+        raise NotImplementedError
 
     def write_copy(self, copy: Copy) -> list[str]:
         raise NotImplementedError

@@ -69,6 +69,8 @@ def _drop_inverse(node: Node) -> Node | None:
 
 
 def _decide(node: Node) -> Node | None:
+    if node.op == "surrogate":  # derivatives have been taken by now
+        return node.args[1]
     if node.op != "where":
         return None
     condition, yes, no = node.args

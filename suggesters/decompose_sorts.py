@@ -1,202 +1,204 @@
-"""The decomposition of sorts, and of the scatters that need one."""
+"""The decomposition of selections, and of the sorts that no one kernel runs."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import functools
+import math
+from collections.abc import Iterator
 
-from tensorc import settings
-from tensorc.ir import graph, index, views
-from tensorc.ir.builders import materialised
-from tensorc.ir.dtypes import DType, bool_, complex64, complex128, float32, float64, int32, int64, uint32, uint64
-from tensorc.ir.graph import AssociativeOperator, Function, Graph, Node, Reduction, Scan, Scatter, cast, elementwise
-from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.ir import graph, index, scans, views
+from tensorc.ir.builders import all_of, expand, materialised, size_node, where
+from tensorc.ir.dtypes import DType, int32, int64
+from tensorc.ir.graph import Function, Graph, Loop, Node, Reduction, cast, elementwise
+from tensorc.ir.networks import longest_row
+from tensorc.ir.ordering import along_rows, permuted
+from tensorc.ir.target import Target
 from tensorc.registry import Suggester, Suggestion
 
-_DIGIT_BITS = 2
-_SHORT_SUM = 1024
-_DOUBLES = {float32: float64, complex64: complex128}
-_COMPARISONS_AN_ELEMENT = 32
-_COMPARISONS_A_LAUNCH = 1 << 17
-"""What a radix pass costs, for each element and at the least, in the comparisons that counting would make."""
-_IN_TURN = 256
-"""Updates of a scatter in a loop that one GPU thread takes sooner than its block could sort them."""
+_FEW_COMPARISONS = 1 << 18
+_COUNTED_IN_LOOP = 256
+_MERGED_BYTES = 1 << 14
+"""Of the words that one network takes from two runs."""
+_SEARCH_BITS = 4
+_SELECTED = 1 << 15
+"""For each rank, the length from which counting finds it sooner than a sort does."""
+
+add, subtract, lesser, greater, less, at_most = (
+    functools.partial(elementwise, op) for op in ("add", "subtract", "minimum", "maximum", "less", "less_equal")
+)
 
 
 class DecomposeSorts(Suggester):
-    """Replace what no kernel runs, sorts and on GPUs scatters whose rows may repeat, by scans and simpler scatters.
+    """Cut a long row into runs that a kernel can sort, and merge those. Find a few ranks of one without sorting it.
 
-    The sorts are stable, so a row's updates keep their order. Under `batch_invariant`, how a scatter adds floats does
-    not depend on how many there are.
+    Equal words cannot be told apart, so every way gives the same bits.
     """
 
     name = "decompose_sorts"
     phase = "decompose"
-    order = 10
+    order = 20
     trusted = True
 
     def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
-        if any(node.kind in ("sort", "scatter") for node in subject.nodes()):
-            yield Suggestion("decompose sorts and colliding scatters", lambda: _decomposed(subject, target))
+        def rule(node: Node) -> Node | None:
+            if node.kind == "select":
+                return _selected(node, target)
+            return _sorted(node.args[0], target) if node.kind == "sort" and not node.attr.is_bitonic else None
+
+        if any(node.kind in ("sort", "select") for node in subject.nodes()):
+            yield Suggestion("decompose sorts and selections", lambda: subject.rewrite(rule))
 
 
-def _decomposed(graph: Graph, target: Target) -> Graph:
-    device, in_turn = target.capabilities, 0 if target.scope == "device" else _IN_TURN
-    is_invariant = settings.current().batch_invariant
-
-    def rule(node: Node) -> Node | None:
-        if node.kind == "sort":
-            return _sort(node.args[0], node.attr)
-        if is_invariant and _adds_floats(node) and not node.attr.unique and node.args[1].size > 1:
-            return _unique_scatter(node, device, by_doubling=True) if device.gpu else _in_double_precision(node)
-        if node.kind == "scatter" and device.gpu and not node.attr.unique and node.args[2].size > in_turn:
-            return _unique_scatter(node, device)
-        if node.kind == "scatter" and node.attr.adds and not node.attr.unique and node.args[1].size > _SHORT_SUM:
-            return _in_double_precision(node)
-        return None
-
-    return graph.rewrite(rule)
+def _sorted(words: Node, target: Target) -> Node:
+    length, longest = words.shape[1], longest_row(words.dtype, target)
+    if words.size == 0 or length == 1:
+        return words
+    if not longest:
+        return _by_counting(words) if length <= _COUNTED_IN_LOOP else _by_stages(words)
+    if words.size * length <= _FEW_COMPARISONS:
+        return _by_counting(words)
+    return graph.sort(words) if length <= longest else _by_merging(words, longest)
 
 
-def _adds_floats(node: Node) -> bool:
-    return node.kind == "scatter" and node.attr.adds and node.dtype.kind in "fc"
-
-
-def _in_double_precision(node: Node) -> Node | None:
-    """A CPU adds the updates one by one, and many of them would drift in single precision."""
-    (target, rows, updates), wide = node.args, _DOUBLES.get(node.dtype)
-    if wide is None:
-        return None
-    return cast(graph.scatter(node.attr, cast(target, wide), rows, cast(updates, wide)), node.dtype)
-
-
-def _sort(keys: Node, bits: int) -> Node:
-    length, passes = keys.shape[1], -(-bits // _DIGIT_BITS)
-    if keys.size == 0 or length == 1 or bits == 0:
-        return views.positions(keys.shape, 1)
-    if keys.size * length <= passes * max(_COMPARISONS_AN_ELEMENT * keys.size, _COMPARISONS_A_LAUNCH):
-        return _sort_by_counting(keys)
-    return _sort_by_digits(keys, bits)
-
-
-def _sort_by_counting(keys: Node) -> Node:
-    """An element's rank is how many of its row come before it."""
-    pairs = (*keys.shape, keys.shape[1])
+def _by_counting(words: Node) -> Node:
+    """A word's rank is how many of its row come before it."""
+    pairs = (*words.shape, words.shape[1])
     row, own, other = index.axes(pairs)
-    mine, theirs = (graph.view(keys, (row, at), pairs) for at in (own, other))
-    is_earlier = elementwise("less", views.positions(pairs, 2), views.positions(pairs, 1))
+    mine, theirs = (graph.view(words, (row, at), pairs) for at in (own, other))
+    is_earlier = less(views.positions(pairs, 2), views.positions(pairs, 1))
     wins_tie = elementwise("bitwise_and", elementwise("equal", theirs, mine), is_earlier)
-    precedes = elementwise("bitwise_or", elementwise("less", theirs, mine), wins_tie)
-    ranks = graph.reduce_with("add", "rank", cast(precedes, int32), (2,), 0)
-    return _permuted(views.positions(keys.shape, 1), ranks)
+    precedes = elementwise("bitwise_or", less(theirs, mine), wins_tie)
+    return permuted(words, graph.reduce_with("add", "rank", cast(precedes, int32), (2,), 0))
 
 
-def _sort_by_digits(keys: Node, bits: int) -> Node:
-    """Stable passes from the lowest digit up, on words that hold a position and above it as much key as fits.
+def _by_stages(words: Node) -> Node:
+    """A bitonic network as a loop, whose step orders the words that are `half` apart, or mirrored in their `run`."""
+    shape, levels, counter = words.shape, (words.shape[1] - 1).bit_length(), _counter(words.shape[1])
+    step, run, half = (graph.argument(place, dtype) for place, dtype in enumerate((int64, counter, counter)))
+    row, given = (graph.argument(place, words.dtype, shape) for place in (3, 4))
+    one, two = (graph.constant(number, counter) for number in (1, 2))
+    own = cast(views.positions(shape, 1), counter)
+    partner = elementwise("bitwise_xor", own, where(less(add(half, half), run), half, subtract(run, one)))
+    partner = where(less(partner, _size(shape[1], counter)), partner, own)
+    other, goes_on = along_rows(row, cast(partner, int64)), less(one, half)
+    results = (
+        where(less(own, partner), lesser(row, other), greater(row, other)),
+        where(goes_on, run, add(run, run)),
+        where(goes_on, elementwise("bitwise_right_shift", half, one), run),
+    )
+    loop = Loop(step, (row, run, half), (given,), (given, two, one), results, resident=True)
+    return graph.pick(graph.loop(loop, graph.constant(levels * (levels + 1) // 2, int64), [words]), 0)
 
-    A pass then moves one array, and differs from the others only in its shift, which is an argument of the kernel.
+
+def _by_merging(words: Node, run: int) -> Node:
+    """Runs are sorted apart, the last filled up with the greatest word. Each pass then merges them in pairs."""
+    rows, length = words.shape
+    whole, tile = math.ceil(length / run) * run, min(run, _MERGED_BYTES // words.dtype.itemsize)
+    if whole > length:
+        filled = views.window(elementwise("bitwise_invert", words), [range(rows), range(whole)])
+        words = elementwise("bitwise_invert", filled)
+    tiles = graph.sort(views.reshape(words, (words.size // run, run)))
+    while run < whole:
+        tiles = graph.sort(_next_to_merge(views.reshape(tiles, (rows, whole)), run, tile), is_bitonic=True)
+        run *= 2
+    return views.window(views.reshape(tiles, (rows, whole)), [range(rows), range(length)])
+
+
+def _next_to_merge(words: Node, run: int, tile: int) -> Node:
+    """For each tile of the merged runs, its words: those of the first run in order, then the second's backwards."""
+    (rows, whole), counter = words.shape, _counter(words.shape[1] << _SEARCH_BITS)
+    shape = rows, whole // tile
+    end = cast(graph.iota((index.axes(shape)[1] + 1) * tile, shape), counter)
+    begin = subtract(end, graph.constant(tile, counter))
+    start = elementwise("bitwise_and", begin, _size(-2 * run, counter))
+    middle = lesser(add(start, _size(run, counter)), _size(whole, counter))
+    stop = lesser(add(middle, _size(run, counter)), _size(whole, counter))
+    total = add(middle, end)
+    taken = _merge_path(words, greater(start, subtract(total, stop)), lesser(middle, end), total)
+    before = where(less(start, begin), views.window(taken, [range(rows), range(-1, shape[1] - 1)]), start)
+
+    tiles, last = (math.prod(shape), tile), subtract(subtract(total, before), graph.constant(1, counter))
+    row, place = graph.iota(index.axes(tiles)[0] // shape[1], tiles), views.positions(tiles, 1)
+    first, count, last = (
+        expand(views.reshape(x, tiles[:1]), (1,), tiles) for x in (before, subtract(taken, before), last)
+    )
+
+    def read(is_read: Node, at: Node) -> Node:
+        return graph.gather(words, [row, elementwise("guarded", is_read, at, graph.constant(0, int64))], trusted=True)
+
+    is_first = less(cast(place, counter), count)
+    rising = read(is_first, add(cast(first, int64), place))
+    return where(is_first, rising, read(elementwise("bitwise_invert", is_first), subtract(cast(last, int64), place)))
+
+
+def _merge_path(words: Node, least: Node, most: Node, total: Node) -> Node:
+    """How far a merge has come in its first run, when that and its place in the second add up to `total`.
+
+    Each step of the search tries several places at once, since a GPU waits no longer for them than for one.
     """
-    position_bits = (keys.shape[1] - 1).bit_length()
-    word = uint32 if position_bits + bits + bits % _DIGIT_BITS <= 32 else uint64
-    room = (word.bits - position_bits) // _DIGIT_BITS * _DIGIT_BITS
-    order = views.positions(keys.shape, 1)
-    for done in range(0, bits, room):
-        part = cast(graph.gather(keys, [views.positions(keys.shape, 0), order]) if done else keys, word)
-        part = elementwise("bitwise_right_shift", part, _size(done, word)) if done else part
-        part = elementwise("bitwise_left_shift", part, _size(position_bits, word))
-        words = materialised(elementwise("bitwise_or", part, cast(order, word)))
-        for shift in range(position_bits, position_bits + min(room, bits - done), _DIGIT_BITS):
-            words = _permuted(words, _ranks_by_digit(words, shift))
-        order = cast(elementwise("bitwise_and", words, _size((1 << position_bits) - 1, word)), int64)
-    return order
+    shape, counter, found = (*least.shape, 1 << _SEARCH_BITS), least.dtype, least
+    row, last = views.positions(shape, 0), _size(words.shape[1] - 1, counter)
+    most, total, steps = (*(expand(x, (2,), shape) for x in (most, total)), cast(views.positions(shape, 2), counter))
+    for bit in reversed(range(0, (words.shape[1] - 1).bit_length(), _SEARCH_BITS)):
+        unit = graph.constant(1 << bit, counter)
+        further = add(expand(add(found, unit), (2,), shape), elementwise("multiply", steps, unit))
+        places = subtract(lesser(further, most), graph.constant(1, counter)), subtract(total, lesser(further, most))
+        own, other = (graph.gather(words, [row, cast(lesser(x, last), int64)], trusted=True) for x in places)
+        (passed,) = _counts([all_of(at_most(further, most), at_most(own, other))])
+        found = add(found, elementwise("multiply", cast(passed, counter), unit))
+    return materialised(found)
 
 
-def _ranks_by_digit(words: Node, shift: int) -> Node:
-    """Where a stable sort by one digit puts each word: after the row's smaller digits, and its equals so far."""
-    shape, counter = words.shape, int32 if words.shape[1] < 2**31 else int64
-    shifted = cast(elementwise("bitwise_right_shift", words, _size(shift, words.dtype)), int32)
-    digits = elementwise("bitwise_and", shifted, graph.constant((1 << _DIGIT_BITS) - 1, int32))
-    below = [elementwise("less", digits, graph.constant(bound, int32)) for bound in range(1, 1 << _DIGIT_BITS)]
-    ones, zero = [cast(each, counter) for each in below], graph.constant(0, counter)
-
-    parameters = _arguments([counter] * 2 * len(ones))
-    sums = tuple(elementwise("add", a, b) for a, b in zip(parameters, parameters[len(ones) :]))
-    add = Function(parameters, sums)
-    totals = graph.reduce(Reduction("count", (1,), add, commutative=True), ones, [zero] * len(ones))
-    so_far = _scan("count", add, ones, axis=1)
-
-    seen = cast(graph.iota(index.axes(shape)[1] + 1, shape), counter)
-    places = so_far[0]
-    for is_smaller, total, smaller, no_greater in zip(below, totals, so_far, [*so_far[1:], seen]):
-        start = graph.view(total, index.axes(shape)[:1], shape)
-        own = elementwise("add", start, elementwise("subtract", no_greater, smaller))
-        places = elementwise("where", is_smaller, places, own)
-    return elementwise("subtract", places, graph.constant(1, counter))
+def _selected(node: Node, target: Target) -> Node:
+    (words, ranks), bits = node.args, node.attr
+    length, one = words.shape[1], graph.constant(1, int64)
+    if length < _SELECTED * ranks.shape[1] or not ranks.size:
+        following = lesser(add(ranks, one), size_node(length - 1))
+        return along_rows(_sorted(words, target), graph.concat([ranks, following], 1))
+    shape, ranks = (*ranks.shape, length), cast(ranks, _counter(length))
+    words = expand(materialised(words), (1,), shape)
+    found = _by_digits(words, ranks, bits, 3 if target.capabilities.gpu else 2)
+    return graph.concat([found, _following(words, ranks, found)], 1)
 
 
-def _permuted(values: Node, ranks: Node) -> Node:
-    """Each row's values at their ranks, no two of which are the same."""
-    shape, column = values.shape, (values.size, 1)
-    places = elementwise("add", graph.iota(index.axes(shape)[0] * shape[1], shape), cast(ranks, int64))
-    attr, blank = Scatter(adds=False, unique=True, covers=True), graph.constant(0, values.dtype, column)
-    moved = graph.scatter(attr, blank, views.reshape(places, column[:1]), views.reshape(values, column))
-    return views.reshape(moved, shape)
+def _following(words: Node, ranks: Node, found: Node) -> Node:
+    """The least word above one that was `found`, unless its equals reach the next rank, or it has the last."""
+    is_above, greatest = less(expand(found, (2,), words.shape), words), (1 << words.dtype.bits) - 1
+    above = where(is_above, words, graph.constant(greatest, words.dtype))
+    later = greater(subtract(_size(words.shape[2] - 1, ranks.dtype), ranks), graph.constant(1, ranks.dtype))
+    return where(less(*_counts([is_above]), later), found, graph.reduce_with("minimum", "min", above, (2,), greatest))
 
 
-def _unique_scatter(node: Node, device: DeviceCapabilities, by_doubling: bool = False) -> Node:
-    """Bring each row's updates together in their order, and write only the last of them, or their sum."""
-    target, rows, updates = node.args
-    attr, size, count = node.attr._replace(unique=True), target.shape[0], rows.size
-    if count == 1:
-        return graph.scatter(attr, target, rows, updates)
-    inside = elementwise("less", cast(rows, uint64), _size(size, uint64))
-    dropped, one = graph.constant(-1, int64), graph.constant(1, int64)
-    keys = elementwise("add", elementwise("where", inside, rows, dropped), one)  # so padding reads as a dropped row
-    keys = cast(keys, uint32 if size < 2**32 else uint64)
-    order = views.reshape(_sort(views.reshape(keys, (1, count)), size.bit_length()), (count,))
-    keys = materialised(graph.gather(keys, [order]))
-    is_first, is_last = (elementwise("not_equal", keys, views.window(keys, [range(x, count + x)])) for x in (-1, 1))
+def _by_digits(words: Node, ranks: Node, bits: int, digit_bits: int) -> Node:
+    """The greatest word that no more than `ranks` of the last axis are below, from its highest digit down.
 
-    def across_columns(x: Node) -> Node:
-        return graph.view(x, index.axes(updates.shape)[:1], updates.shape)
-
-    values = graph.gather(updates, [across_columns(order), views.positions(updates.shape, 1)])
-    if by_doubling:
-        values = _sums_by_doubling(keys, values)
-    elif attr.adds:
-        wide = _DOUBLES.get(node.dtype, node.dtype) if device.float64 and count > _SHORT_SUM else node.dtype
-        _, sums = _scan("segment_sum", _segmented_add(wide), [across_columns(is_first), cast(values, wide)], axis=0)
-        values = cast(sums, node.dtype)
-    written = elementwise("where", is_last, elementwise("subtract", cast(keys, int64), one), dropped)
-    return graph.scatter(attr, target, written, values)
+    The passes differ only in the place of their digit, which is an argument of the kernel.
+    """
+    found = materialised(graph.constant(0, words.dtype, ranks.shape))
+    for top in range(bits, 0, -digit_bits):
+        count = min(digit_bits, top)
+        unit = elementwise("bitwise_left_shift", graph.constant(1, words.dtype), _size(top - count, words.dtype))
+        digits = [graph.constant(digit, words.dtype) for digit in range(1, 1 << count)]
+        bounds = [add(found, elementwise("multiply", unit, digit)) for digit in digits]
+        for bound, below in zip(bounds, _counts([less(words, expand(x, (2,), words.shape)) for x in bounds])):
+            found = where(less(ranks, below), found, bound)
+        found = materialised(found)
+    return found
 
 
-def _sums_by_doubling(keys: Node, values: Node) -> Node:
-    """The sum so far of each run of equal keys, by a tree that does not depend on where the run lies."""
-    shape, (place, column) = values.shape, index.axes(values.shape)
-    for distance in (1 << level for level in range((shape[0] - 1).bit_length())):
-        own, earlier = (graph.view(keys, (place - back,), shape) for back in (0, distance))
-        added = elementwise("add", graph.view(values, (place - distance, column), shape), values)
-        values = materialised(elementwise("where", elementwise("equal", own, earlier), added, values))
-    return values
+def _counts(flags: list[Node]) -> tuple[Node, ...]:
+    """Of each along its last axis, in one pass."""
+    counter = _counter(flags[0].shape[2])
+    earlier, later = scans.arguments(*[[counter] * len(flags)] * 2)
+    reduction = Reduction("count", (2,), Function((*earlier, *later), tuple(map(add, earlier, later))), True)
+    return graph.reduce(reduction, [cast(x, counter) for x in flags], [graph.constant(0, counter)] * len(flags))
 
 
-def _segmented_add(dtype: DType) -> Function:
-    """Joins pairs of whether a segment starts in a stretch, and the sum since the last start."""
-    parameters = earlier_starts, earlier, later_starts, later = _arguments([bool_, dtype] * 2)
-    total = elementwise("where", later_starts, later, elementwise("add", earlier, later))
-    return Function(parameters, (elementwise("bitwise_or", earlier_starts, later_starts), total))
-
-
-def _scan(name: str, combine: Function, operands: Sequence[Node], axis: int) -> tuple[Node, ...]:
-    element = combine.parameters[: len(operands)]
-    operator = AssociativeOperator(Function(element, element), combine, combine)
-    return graph.scan(Scan(name, axis, False, len(operands), False, combine, operator), operands)
-
-
-def _arguments(dtypes: Sequence[DType]) -> tuple[Node, ...]:
-    return tuple(graph.argument(place, dtype) for place, dtype in enumerate(dtypes))
+def _counter(most: int) -> DType:
+    """Twice as many int32 fit in a vector."""
+    return int32 if most < 2**30 else int64
 
 
 def _size(value: int, dtype: DType) -> Node:
     """A number that kernels take as an argument."""
-    return cast(graph.iota(index.literal(value), ()), dtype)
+    return cast(size_node(value), dtype)

@@ -18,7 +18,7 @@ from tensorc.ir.index import Index
 from tensorc.ir.jamming import COMPONENTS, LEAST_TERMS, LONG_AXIS
 from tensorc.ir.nest import trips
 from tensorc.ir.ops import OPS
-from tensorc.ir.partition import SHORT, Group, Partition, in_operand, reduced_length, row_index, variables
+from tensorc.ir.partition import SHORT, SWEPT, Group, Partition, in_operand, reduced_length, row_index, variables
 from tensorc.ir.scalar import Expr, Role
 from tensorc.ir.target import Target
 from tensorc.ir.walk import walk
@@ -28,7 +28,7 @@ from tensorc.schedule.cost import LONG_ROW, fills
 MOST_OPERATIONS = 400
 """In one kernel: compilers slow down faster than their input grows."""
 MOST_SCALARS = 48
-_SIZES = {"reduce": 12, "scan": 12, "gather": 4}
+_SIZES = {"reduce": 12, "scan": 12, "sort": 12, "gather": 4}
 """The operations that these count for, with their loops and checks."""
 _ROUND_TRIP = 4 * LOAD
 """What writing an element to memory, or reading it back from there, is worth in instructions."""
@@ -68,7 +68,7 @@ class LoopFusion(Suggester):
             return
         fused = _Fuser(subject, target).run()
         operations = sum(
-            node.kind in ("map", "reduce", "scan", "scatter", "contract", "gather", "concat")
+            node.kind in ("map", "reduce", *SWEPT, "scatter", "contract", "gather", "concat")
             for node in subject.graph.nodes()
         )
         operations += sum(node.kind == "view" and bool(node.args[0].args) for node in subject.graph.outputs)
@@ -117,7 +117,7 @@ class _Fuser(Partitioner):
     def place(self, node: Node, is_output: bool) -> None:
         if node in self.fallbacks and not is_output:
             return self._place_fallback(node, list(self.readers[node]))
-        if node.kind in ("reduce", "scan"):
+        if node.kind in ("reduce", *SWEPT):
             for group in self.readers[node]:
                 group.refine(node)
         self._merge_readers(node, as_rows=node.kind == "reduce" and reduced_length(node) > SHORT)
@@ -128,7 +128,7 @@ class _Fuser(Partitioner):
             self._store(node, readers, None if is_output else "its reader has no room for more operations or buffers")
         elif node.kind == "reduce":
             self._place_reduction(node, readers)
-        elif node.kind == "scan":
+        elif node.kind in SWEPT:
             self._place_scan(node, readers)
         elif node.kind == "contract" or (node in self.ends and not _widens(node)):
             self._place_product(node, readers)
@@ -270,19 +270,22 @@ class _Fuser(Partitioner):
         return fills(trips(rows) // strip, device) or widest * strip <= LONG_ROW
 
     def _place_scan(self, node: Node, readers: list[Group]) -> None:
-        """A scan is a stage of its one reader if that sweeps the same rows, and reads it where the sweep is."""
+        """A scan or a sort is a stage of its one reader if that sweeps the same rows, and reads it in step."""
         group, length = readers[0], node.shape[node.attr.axis]
         indices = {row_index(node, at) for at in group.reads[node]}
         rows = variables(next(iter(indices)))
         in_step = all(_is_in_step(node, node.attr.axis, *use) for use in group.reads[node].items())
         fits = len(readers) == len(indices) == 1 and in_step and trips(rows) * length <= node.size
+        fits &= node.kind == "scan" or _can_sort(group, rows, length)
         if not (fits and can_have_rows(group, rows)) or (self._needs_own_blocks(node) and group.rows is not None):
-            return self._store(node, readers, _why_no_stage("scan", readers))
+            return self._store(node, readers, _why_no_stage(node.kind, readers))
         self.compute(node, group)
         group.closed = self._needs_own_blocks(node)
 
     def _needs_own_blocks(self, scan: Node) -> bool:
         """Whether its rows are so few and long that blocks should share them, as they can if it is the only stage."""
+        if scan.kind == "sort":
+            return True
         device, length = self.target.capabilities, scan.shape[scan.attr.axis]
         few = scan.size // length < device.units and length > LONG_ROW // 8
         return few and scan.attr.operator is not None and "forward_progress" in device.features
@@ -317,7 +320,7 @@ class _Fuser(Partitioner):
         if node.kind == "reduce" and reduced_length(node) <= SHORT:
             self.serial.add((node, home))
         home.closed = node.kind == "scan" and self._needs_own_blocks(node)
-        if node.kind not in ("reduce", "scan") and node.op != "materialise" and node not in self.stored:
+        if node.kind not in ("reduce", *SWEPT) and node.op != "materialise" and node not in self.stored:
             for group in readers:
                 independent = not any(group.reaches(other) for other in readers if other is not group)
                 suits = node.kind != "contract" or self._can_be_epilogue(group, node)
@@ -362,6 +365,12 @@ class _Fuser(Partitioner):
                 del group.needs[second]
                 group.needs[first] = None
         return True
+
+
+def _can_sort(group: Group, rows: frozenset[Expr], length: int) -> bool:
+    """Whether all that the group stores lies along the sorted rows, so that the sort can be its only stage."""
+    is_whole = all(trips(variables(root.at) - rows) == length for root in group.roots)
+    return is_whole and not any(root.scatters for root in group.roots)
 
 
 def _components(node: Node, group: Group) -> set[Expr]:

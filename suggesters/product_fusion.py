@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from tensorc.fusion.merging import joined, replacing
 from tensorc.fusion.one_pass import as_one_pass, objection
 from tensorc.ir.graph import Node
-from tensorc.ir.partition import Group, Partition
+from tensorc.ir.partition import SWEPT, Group, Partition
 from tensorc.ir.target import Target
 from tensorc.ir.tiles import Tiled
 from tensorc.registry import Suggester, Suggestion
@@ -64,7 +64,7 @@ def _products(group: Group) -> list[Node]:
 def _can_join(group: Group) -> bool:
     """Not with a scan or a scatter, nor with a product whose order `batch_invariant` has fixed."""
     is_plain = not group.closed and all(root.node is root.source for root in group.roots)
-    return is_plain and not any(x.kind == "scan" or (x.kind == "contract" and x.attr) for x in group.computed)
+    return is_plain and not any(x.kind in SWEPT or (x.kind == "contract" and x.attr) for x in group.computed)
 
 
 def _chains(source: Group, readers: dict[Group, list[Group]], partition: Partition) -> Iterator[list[Group]]:

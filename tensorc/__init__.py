@@ -194,7 +194,7 @@ from .ops.reductions import all, allclose, any, argmax, argmin, count_nonzero, m
 from .ops.scans import cumprod, cumsum, cumulative_prod, cumulative_sum
 from .ops.searching import nonzero, repeat, searchsorted
 from .ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
-from .ops.sorting import argsort, sort
+from .ops.sorting import argsort, sort, top_k
 from .registry import Renderer, Suggester, Suggestion, register_renderer, register_suggester, unregister_suggester
 from .rewriting.graph_passes import Operation, map_graph
 from .rewriting.patterns import rewrite
@@ -273,7 +273,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     # Loops
     "cond", "debug_print", "fori_loop", "while_loop", "scan", "dynamic_slice", "dynamic_update_slice",
     # Scatters and sorts
-    "scatter", "scatter_add", "segment_sum", "sort", "argsort",
+    "scatter", "scatter_add", "segment_sum", "sort", "argsort", "top_k",
     # Searches and sets
     "nonzero", "searchsorted", "isin", "unique_all", "unique_counts", "unique_inverse", "unique_values",
     # NumPy's spellings
@@ -320,7 +320,9 @@ for _name in (
     "split_reduction:SplitReduction",
     "split_scan:SplitScan",
     "resident_loops:ResidentLoops",
+    "decompose_scatters:DecomposeScatters",
     "decompose_sorts:DecomposeSorts",
+    "sorting_networks:SortingNetworks",
     "loop_fusion:LoopFusion",
     "product_fusion:ProductFusion",
     "recomputation:Recomputation",

@@ -33,6 +33,7 @@ PHASES: dict[str, type] = {
     "fuse": Partition,
     "schedule": Kernel,
     "schedule_in_loop": Kernel,
+    "schedule_sort": Kernel,
 }
 """In the order that they run, with the subject of each."""
 _USUAL_PHASES = ("program", "fuse", "schedule", "schedule_in_loop")

@@ -188,9 +188,14 @@ class SimdPrinter(VectorPrinter):
         elif access.gathers and access.kind.endswith("masked"):
             whole = access._replace(kind=access.kind.removesuffix("_masked"), parameters=access.parameters[:-1])
             return self._masked_gather(name, parameters, self._loader(dtype, part, whole), widened)
+        elif access.kind == "_reversed" and dtype.parts == 1 and stored.bits >= 32:
+            body = [f"{vector} x;", f"__builtin_memcpy(&x, from - {self.lanes - 1}, sizeof x);"]
+            body.append(f"x = {self.shuffled(stored, 'x', 'x', reversed(range(self.lanes)))};")
         elif access.kind.endswith("masked"):
             body = self._load_lanes(stored, read)
-            if access.repeats > 1:
+            if access.kind == "_reversed_masked":
+                body.insert(0, f"if (!{self.any_lane()}(mask)) return ({self.vector(widened)}){{0}};")
+            if access.repeats > 1 or access.kind == "_reversed_masked":
                 whole = access._replace(kind=access.kind.removesuffix("_masked"), parameters=())
                 body.insert(0, self._if_full(f"return {self._loader(dtype, part, whole)}(from);"))
         elif access.kind:  # GCC would take a loop's lanes through memory, and then wait to load them as a vector

@@ -31,6 +31,7 @@ _X86_WIDE_PRODUCT = {
     32: ("AVX2", "256", ""),
     16: ("SSE2", "128", ""),
 }
+_X86_ORDERING = {"lesser_word": "min", "greater_word": "max"}
 _SHUFFLE = """\
 #ifdef __clang__
 #define SHUFFLE(indices, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
@@ -212,7 +213,25 @@ class VectorPrinter(CPrinter):
             return super().spell_call(x)
         if x.attr.name == "multiply_high":
             return self._on_vectors(self._multiply_high(), x.args)
+        if x.attr.name in _X86_ORDERING:
+            return self._on_vectors(self._ordering(x), x.args)
         return self._on_vectors(self.routine(x.attr, tuple(arg.dtype for arg in x.args), self.lanes), x.args)
+
+    def _ordering(self, x: Expr) -> str:
+        """The lesser or the greater of unsigned lanes. GCC does not find that in a comparison and a choice."""
+        vector, bits, which = self.vector(x.dtype), x.dtype.bits * self.lanes, _X86_ORDERING[x.attr.name]
+        has_mask = bits == 512 or x.dtype.bits == 64
+        extension = "AVX512VL" if has_mask else "AVX2"
+        builtin = f"__builtin_ia32_p{which}u{'d' if x.dtype is uint32 else 'q'}{bits}{'_mask' * has_mask}"
+        a, b = (f"({self.vector(self._bits(x.dtype))}){each}" for each in "ab")
+        body = [
+            f"#if defined(__{extension}__) && __has_builtin({builtin})",
+            f"return ({vector}){builtin}({', '.join([a, b, *[a, '-1'] * has_mask])});",
+            "#else",
+            f"return a ^ ((a ^ b) & ({vector})({'b < a' if which == 'min' else 'a < b'}));",
+            "#endif",
+        ]
+        return self.function(f"{x.attr.name}_{vector}", vector, f"{vector} a, {vector} b", *body)
 
     def _multiply_high(self) -> str:
         """x86 multiplies the even lanes into 64 bits each, which compilers do not find by themselves."""

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tensorc.ir import dtypes as dt
 from tensorc.ir.dtypes import DType, float32
+from tensorc.ir.nest import Store
 from tensorc.ir.scalar import Expr
 from tensorc.ir.statements import BLOCK, Copy, Declare, For, Procedure, has_barrier
 from tensorc.ir.target import DeviceCapabilities
@@ -131,6 +132,11 @@ class CudaPrinter(Printer):
         name, count = self.helper("copy", lambda: _COPY), copy.count * copy.source.dtype.parts
         target, source = self.address(copy.target, copy.target_at), self.address(copy.source, copy.source_at)
         return [f"{name}<{count}>({target}, {source});"]
+
+    def atomic(self, store: Store) -> str:
+        name = "atomicMax" if store.array.atomic == "maximum" else "atomicAdd"
+        unsigned = "(unsigned long long*)" * (store.array.dtype is dt.int64)
+        return f"{name}({unsigned}{self.address(store.array, store.at)}, {self.code(store.value[0])})"
 
     def non_finite(self, is_nan: bool, dtype: DType) -> str:
         name = f"{'NAN' if is_nan else 'INFINITY'}_{self.short_name(dtype).upper()}"

@@ -71,6 +71,6 @@ def describe(architecture: int, units: int | None = None, driver_features: froze
         compute_capability=divmod(architecture, 10),
         tensor_core_generation=generation.tensor_cores,
         matrix_instructions=instructions.offered(architecture, generation.wmma_flops, "tensor_maps" in features),
-        features=features | {"forward_progress", "skips_barriers"},
+        features=features | {"atomics", "float_atomics", "forward_progress", "skips_barriers"},
     )
     return Target(f"cuda:sm_{architecture}", capabilities)

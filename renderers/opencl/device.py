@@ -227,4 +227,5 @@ def _describe(device: Any, is_gpu: bool) -> Target:
         max_threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         shared_bytes=device.local_mem_size - _RESERVED_SHARED_BYTES,
         float64="cl_khr_fp64" in device.extensions.split(),
+        atomics="cl_khr_int64_base_atomics" in device.extensions.split(),
     )

@@ -7,6 +7,7 @@ from typing import ClassVar
 from tensorc.ir import dtypes as dt
 from tensorc.ir import index
 from tensorc.ir.dtypes import DType
+from tensorc.ir.nest import Store
 from tensorc.ir.scalar import Expr
 from tensorc.ir.statements import BLOCK, Barrier, Copy, For, Procedure, has_barrier
 
@@ -47,6 +48,14 @@ class OpenCLPrinter(Printer):
 
     def write_barrier(self, barrier: Barrier) -> list[str]:
         return [f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * barrier.is_global});"]
+
+    def atomic(self, store: Store) -> str:
+        name = "max" if store.array.atomic == "maximum" else "add"
+        arguments = f"{self.address(store.array, store.at)}, {self.code(store.value[0])}"
+        if store.array.dtype.bits == 32:
+            return f"atomic_{name}({arguments})"
+        self.helper("atom_add", lambda: "#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable")
+        return f"atom_add({arguments})"
 
     def spell_call(self, x: Expr) -> Text:
         return self.called("mul_hi", x.args) if x.attr.name == "multiply_high" else super().spell_call(x)

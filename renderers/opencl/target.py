@@ -15,7 +15,7 @@ def target(name: str) -> Target:
     return describe(units=32, max_threads=MAX_THREADS, shared_bytes=32 << 10, float64=True)
 
 
-def describe(*, units: int, max_threads: int, shared_bytes: int, float64: bool) -> Target:
+def describe(*, units: int, max_threads: int, shared_bytes: int, float64: bool, atomics: bool = False) -> Target:
     """The target with these limits. Even a processor is described as a GPU, so that it runs a GPU's schedules."""
     capabilities = DeviceCapabilities(
         gpu=True,
@@ -26,5 +26,6 @@ def describe(*, units: int, max_threads: int, shared_bytes: int, float64: bool) 
         max_threads=min(max_threads, MAX_THREADS),
         shared_bytes=min(shared_bytes, MAX_SHARED_BYTES),
         float64=float64,
+        features=frozenset(["atomics"] * atomics),
     )
     return Target("opencl", capabilities)

@@ -12,7 +12,7 @@ from ..ir.index import Index
 from ..ir.nest import FAULT, Array, Combiner, Dot, Fold, Recurrence, Value, check, load
 from ..ir.ops import CONVERSIONS
 from ..ir.partition import Group, operand_index, piece_indices, reduced_length, row_index, variables
-from ..ir.scalar import TRUE, UNBOUNDED, Expr, Role, constant, select, variable
+from ..ir.scalar import TRUE, UNBOUNDED, Expr, Role, constant, raw, select, variable
 from ..ir.walk import walk
 from .compensated_sums import scan_results
 
@@ -236,6 +236,11 @@ class Inliner:
         )
         recurrence = Recurrence(scan.name, scan.reverse, len(parts[0]), scan.has_initial, combiner(scan.step), operator)
         return scan_results(recurrence, parts[0], parts[1], parts[2], position)
+
+    def _sort(self, node: Node, at: Index) -> Steps:
+        assert at[1] is sweep_position(node.shape[1])
+        (word,) = yield node.args[0], at
+        return (raw("sort", (word, at[1]), word.dtype, node.attr),)
 
     def _contract(self, node: Node, at: Index) -> Steps:
         if node.args[0].size == 0:

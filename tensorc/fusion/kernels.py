@@ -77,8 +77,9 @@ def _build(group: Group) -> tuple[Kernel, Iterable[Node], Iterable[Node], Iterab
     """The kernel, and the nodes that it reads, writes and takes as scalars."""
     inliner = Inliner(group)
     written = list(dict.fromkeys(root.node for root in group.roots))
+    atomic = next((root.node.attr.atomic for root in group.roots if root.scatters), "")
     outputs = {
-        node: Array("out" + str(place) * (len(written) > 1), node.dtype, node.size, written=True)
+        node: Array("out" + str(place) * (len(written) > 1), node.dtype, node.size, written=True, atomic=atomic)
         for place, node in enumerate(written)
     }
     stores = [_store(root, group, inliner, outputs[root.node]) for root in group.roots]
@@ -109,7 +110,7 @@ def _build(group: Group) -> tuple[Kernel, Iterable[Node], Iterable[Node], Iterab
         scalars=tuple(x for value in inliner.scalars.values() for x in value),
         axes=tuple(axes),
         stages=stages,
-        in_order=any(root.scatters and not root.node.attr.unique for root in group.roots),
+        in_order=any(root.scatters and root.node.attr.is_in_order for root in group.roots),
     )
     return kernel, inliner.arrays, written, inliner.scalars
 
@@ -160,7 +161,9 @@ def _store(root: Root, group: Group, inliner: Inliner, array: Array) -> Store:
     else:
         at, guard = index.flatten(own, root.node.shape), index.within(own, root.node.shape)
         guard &= _is_needed(root.source, index.substitute(root.source_at, values), group, inliner)
-    if root.scatters and root.node.attr.adds:
+    if array.atomic and array.dtype.kind != "f":
+        guard &= value[0].ne(0)  # it would change nothing, and a maximum is of unsigned numbers
+    elif root.scatters and root.node.attr.adds and not array.atomic:
         before = tuple(
             mathlib.decode(load(array, at, part, guard if is_dropped else TRUE), array.dtype)
             for part in range(len(value))
@@ -256,6 +259,9 @@ def in_stages(stores: list[Store], positions: list[Expr]) -> tuple[Stage, ...]:
         if x.op == "scan":
             ready[x] = place = find(x.args[-1], x.args, for_scan=True)
             sweeps[place] = dataclasses.replace(sweeps[place], scan=x)
+        elif x.op == "sort":
+            ready[x] = place = find(x.args[-1], x.args)
+            sweeps[place] = dataclasses.replace(sweeps[place], sort=x)
         elif is_staged(x):
             place = find(x.attr.position, x.args)
             sweeps[place] = dataclasses.replace(sweeps[place], folds=(*sweeps[place].folds, x))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..ir import index, views
 from ..ir.graph import Node
 from ..ir.ops import OPS
-from ..ir.partition import SHORT, reduced_length
+from ..ir.partition import SHORT, SWEPT, reduced_length
 from ..ir.walk import walk
 
 LOAD = 8
@@ -22,7 +22,7 @@ class Weight(NamedTuple):
     follows_reduction: bool
     """It is computed from the results of a reduction with as many elements, as a row's statistics are."""
     scan_axis: int | None = None
-    """It is a map of the results of a scan along this axis."""
+    """It is a map of the results of a scan or a sort along this axis."""
 
 
 def weights(nodes: list[Node]) -> dict[Node, Weight]:
@@ -33,7 +33,7 @@ def weights(nodes: list[Node]) -> dict[Node, Weight]:
         if node.kind == "reduce":
             length = reduced_length(node)
             below, follows = (below + 1) * length if length <= SHORT else LOAD, True
-        elif node.kind in ("input", "contract", "scan", "scatter", "loop") or node.op == "materialise":
+        elif node.kind in ("input", "contract", *SWEPT, "scatter", "loop") or node.op == "materialise":
             below, follows = LOAD, False
         elif node.kind == "map":
             below += OPS[node.op].cost * (3 if node.args[-1].dtype.kind == "c" else 1)
@@ -42,7 +42,7 @@ def weights(nodes: list[Node]) -> dict[Node, Weight]:
         elif node.kind in ("concat", "gather"):  # even of iotas, or a chain of them would be read 2^n times
             below = max(below, len(node.args))
         inherited = [found[arg].scan_axis for arg in node.args if node.kind in ("map", "pick") and arg.shape]
-        axis = node.attr.axis if node.kind == "scan" else next((x for x in inherited if x is not None), None)
+        axis = node.attr.axis if node.kind in SWEPT else next((x for x in inherited if x is not None), None)
         found[node] = Weight(min(below, _HEAVIEST), follows, axis)
     return found
 

@@ -18,6 +18,7 @@ from ..ir.index import Index
 from ..ir.nest import trips
 from ..ir.partition import (
     SHORT,
+    SWEPT,
     Group,
     Partition,
     Root,
@@ -176,8 +177,9 @@ class Partitioner:
             self._become_product(node, group)
         elif node.kind == "reduce" and self.is_stage(node, group):
             group.rows = variables(next(iter(group.reads[node])))
-        elif node.kind == "scan":
+        elif node.kind in SWEPT:
             group.rows = variables(row_index(node, next(iter(group.reads[node]))))
+            group.closed |= node.kind == "sort"
         group.computed[node] = None
         del self.readers[node][group]
         for at, count in group.reads.pop(node).items():

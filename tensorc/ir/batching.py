@@ -129,8 +129,10 @@ def _scatter(batch: Batch, node: Node) -> Node:
 
 
 def _sort(batch: Batch, node: Node) -> Node:
-    keys = views.reshape(batch.rows(node.args[0]), (batch.size * node.shape[0], node.shape[1]))
-    return views.reshape(graph.sort(keys, node.attr), batch.shape(node))
+    """Or a selection. The batch gives it more rows."""
+    rows = batch.size * node.shape[0]
+    args = tuple(views.reshape(batch.rows(x), (rows, x.shape[1])) for x in node.args)
+    return views.reshape(graph.make(node.kind, args, node.attr, (rows, node.shape[1]), node.dtype), batch.shape(node))
 
 
 def _pick(batch: Batch, node: Node) -> Node:
@@ -160,6 +162,7 @@ RULES: dict[str, Callable[[Batch, Node], Node]] = {
     "scan": _scan,
     "scatter": _scatter,
     "sort": _sort,
+    "select": _sort,
     "pick": _pick,
     "loop": _loop,
 }

@@ -17,7 +17,8 @@
 | reduce | operands, as many identities, then the values that `combine` captured | `Reduction` |
 | scan | operands, the initial state if there is one, then the captured values | `Scan` |
 | scatter | a (size, columns) target, an int64 row for each update, and the (count, columns) updates | `Scatter` |
-| sort | (rows, length) unsigned keys; it gives each row's stable order, as int64 | how many low bits can be set |
+| sort | (rows, length) unsigned words of 32 or 64 bits; it gives each row in rising order | `Sort` |
+| select | such words, and int64 (rows, count) ranks: see `select` | how many low bits can be set |
 | loop | a 0-d int64 count, then the captured values | `Loop` |
 | pick | a node with several results | which of them |
 
@@ -215,6 +216,24 @@ class Scatter(NamedTuple):
     """No two have the same row, so their order does not matter."""
     covers: bool = False
     """Every row is replaced, so the target's elements do not matter."""
+    fast: bool = False
+    """Built under `math="fast"`, so floats may be added in any order."""
+    atomic: str = ""
+    """The operation, "add" or "maximum", by which a GPU's threads join them to the rows in any order."""
+
+    @property
+    def is_in_order(self) -> bool:
+        """Whether a kernel must take the updates one after another."""
+        return not (self.unique or self.atomic)
+
+
+class Sort(NamedTuple):
+    is_bitonic: bool = False
+    """Each row rises and then falls, and its length is a power of two, so one merge sorts it."""
+
+    @property
+    def axis(self) -> int:
+        return 1
 
 
 class Put(NamedTuple):
@@ -431,8 +450,13 @@ def scatter(attr: Scatter, target: Node, rows: Node, updates: Node) -> Node:
     return make("scatter", (target, rows, updates), attr, target.shape, target.dtype) if updates.size else target
 
 
-def sort(keys: Node, bits: int) -> Node:
-    return make("sort", (keys,), bits, keys.shape, int64)
+def sort(words: Node, is_bitonic: bool = False) -> Node:
+    return make("sort", (words,), Sort(is_bitonic), words.shape, words.dtype)
+
+
+def select(words: Node, ranks: Node, bits: int) -> Node:
+    """What a sort would put at each of a row's ranks, and then what follows each. The last word follows itself."""
+    return make("select", (words, ranks), bits, (ranks.shape[0], 2 * ranks.shape[1]), words.dtype)
 
 
 def loop(attr: Loop, count: Node, captured: Sequence[Node]) -> Node:

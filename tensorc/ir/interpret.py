@@ -209,12 +209,19 @@ def _scatter(node: Node, args: list[Array]) -> Array:
     inside = (rows >= 0) & (rows < len(target))
     if node.attr.adds:
         total = np.array(_widen(target, node.dtype))
-        np.add.at(total, rows[inside], _widen(updates[inside], node.dtype))
+        (np.maximum if node.attr.atomic == "maximum" else np.add).at(
+            total, rows[inside], _widen(updates[inside], node.dtype)
+        )
         return round_to(total, node.dtype)
     result = np.array(target)
     changed, last = np.unique(rows[inside][::-1], return_index=True)
     result[changed] = updates[inside][::-1][last]
     return result
+
+
+def _select(node: Node, args: list[Array]) -> Array:
+    words, ranks = args
+    return np.take_along_axis(np.sort(words, axis=1), np.hstack([ranks, ranks + 1]).clip(0, words.shape[1] - 1), 1)
 
 
 def _loop(node: Node, args: list[Array]) -> list[Array]:
@@ -242,7 +249,8 @@ _RULES: dict[str, Callable[[Node, list[Any]], Any]] = {
     "update": _update,
     "put": _put,
     "scatter": _scatter,
-    "sort": lambda node, args: np.argsort(args[0], axis=1, kind="stable").astype(np.int64),
+    "sort": lambda node, args: np.sort(args[0], axis=1),
+    "select": _select,
     "loop": _loop,
     "pick": lambda node, args: round_to(args[0][node.attr], node.dtype),
 }

@@ -9,6 +9,7 @@ from .instructions import WARP, MatrixInstruction
 from .jamming import jammed
 from .launch import Launch
 from .nest import Kernel, can_chain, stores_lines
+from .networks import padded
 from .schedule import Schedule
 from .strided import copy_obstacle
 from .target import DeviceCapabilities, Target
@@ -71,6 +72,9 @@ def _memory(launch: Launch, target: Target) -> Checks:
 def _schedule(kernel: Kernel, target: Target) -> Checks:
     schedule, device = kernel.schedule, target.capabilities
     yield from _fields(schedule, device)
+    if kernel.sort is not None:
+        yield from _sort(kernel, device)
+        return
     if schedule.registers != (1, 1) and not kernel.dots:
         yield from _register_tile(kernel)
         kernel = jammed(kernel)
@@ -123,6 +127,16 @@ def _register_tile(kernel: Kernel) -> Checks:
     yield not (kernel.repeat or kernel.scans or kernel.in_order), "a loop, a scan or a scatter has no register tile"
     yield not kernel.schedule.joined, "joined lines have no register tile"
     yield math.prod(kernel.schedule.registers) <= _MOST_COPIES, f"a register tile has at most {_MOST_COPIES} elements"
+
+
+def _sort(kernel: Kernel, device: DeviceCapabilities) -> Checks:
+    schedule = kernel.schedule
+    own = Schedule(**{name: getattr(schedule, name) for name in ("lanes", "unroll", "threads", "row_threads", "grain")})
+    yield schedule == own, "a sort has only lanes, unroll, threads, row_threads and grain"
+    yield schedule.lanes <= (1 if device.gpu else 16), "a sort's lanes is at most 16, and 1 on a GPU"
+    yield schedule.unroll.bit_count() == 1 and schedule.unroll <= 32, "a sort's unroll is a power of two, up to 32"
+    fits = schedule.lanes * max(schedule.unroll, 2) * schedule.row_threads <= padded(kernel.length)
+    yield fits, "lanes * unroll * row_threads is at most the length, rounded up to a power of two"
 
 
 def _loop(schedule: Schedule, device: DeviceCapabilities) -> Checks:

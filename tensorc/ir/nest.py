@@ -41,6 +41,8 @@ class Array:
     written: bool = False
     lanes: int = 1
     """Elements of a private array that are read and written together, as one vector."""
+    atomic: str = ""
+    """The operation, "add" or "maximum", by which a store joins its value to the element there, in one step."""
 
     @property
     def is_variable(self) -> bool:
@@ -189,6 +191,9 @@ class Sweep:
     folds: tuple[Expr, ...] = ()
     stores: tuple[Store, ...] = ()
     scan: Expr | None = None
+    sort: Expr | None = None
+    """A word of the row once it is sorted, which the stores read. Its args are the unsorted word and the position.
+    Such a sweep is its kernel's only stage, and has no fold and no scan."""
 
     @property
     def reverse(self) -> bool:
@@ -315,6 +320,8 @@ class Kernel:
 
     @property
     def form(self) -> str:
+        if self.sort is not None:
+            return "sort"
         return "contraction" if self.dots else "row" if self.sweeps else "loop" if self.repeat else "map"
 
     @property
@@ -324,6 +331,10 @@ class Kernel:
     @property
     def repeat(self) -> Repeat | None:
         return self.stages[0] if isinstance(self.stages[0], Repeat) else None
+
+    @property
+    def sort(self) -> Expr | None:
+        return self.stages[0].sort if isinstance(self.stages[0], Sweep) else None
 
     @property
     def sweeps(self) -> list[Sweep]:
@@ -470,7 +481,8 @@ def rewritten(
         stores = tuple(each for store in own for each in moved(store))
         if isinstance(stage, Sweep):
             folds = tuple(done[fold] for fold in stage.folds)
-            stages.append(Sweep(stage.position, folds, stores, None if stage.scan is None else done[stage.scan]))
+            scan, sort = (None if x is None else done[x] for x in (stage.scan, stage.sort))
+            stages.append(Sweep(stage.position, folds, stores, scan, sort))
         else:
             stages.append(Once(stores))
     return dataclasses.replace(kernel, stages=tuple(stages))

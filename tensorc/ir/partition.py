@@ -17,6 +17,8 @@ from .walk import post_order, walk
 
 SHORT = 8
 """A reduction this long may run as a plain loop inside one element's code."""
+SWEPT = ("scan", "sort")
+"""The kinds of node that a kernel has only where its sweep along their `axis` stands."""
 
 
 class Root(NamedTuple):
@@ -77,7 +79,7 @@ class Group:
         while self.is_open:
             at = next(iter(self.reads[node]))
             found = split_point(at, self.axes)
-            if found is None and node.kind == "scan" and not any(root.scatters for root in self.roots):
+            if found is None and node.kind in SWEPT and not any(root.scatters for root in self.roots):
                 # A scan that was split into parts: the last may be short.
                 along = at[node.attr.axis]
                 is_split = along.op == "mod" and index.floor_div(along.args[0], along.attr) in at
@@ -148,7 +150,7 @@ def is_loop_result(node: Node) -> bool:
 
 
 def row_index(scan: Node, at: Index) -> Index:
-    """Which row of a scan an element is in."""
+    """Which row of a scan or a sort an element is in."""
     return at[: scan.attr.axis] + at[scan.attr.axis + 1 :]
 
 

@@ -17,7 +17,7 @@ Python's operators build them, so a formula reads as one. `==` stays identity; w
 | affine, div, mod, smaller, bounded | indices: see `index` |
 | below, guarded | `less` and `select`, of a length that is data: see `extents` |
 | seldom | a bool that is mostly false |
-| load, check, fold, scan, pick | memory and reductions: see `kernel` |
+| load, check, fold, scan, sort, pick | memory and reductions: see `kernel` |
 """
 
 from __future__ import annotations

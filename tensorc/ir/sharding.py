@@ -198,7 +198,7 @@ def _scan(shard: Shard, node: Node) -> tuple[Role, Node]:
 
 
 def _sort(shard: Shard, node: Node) -> tuple[Role, Node]:
-    return _along(shard, node, [_axes(node)], 1)
+    return _along(shard, node, [_axes(node)] * len(node.args), 1)
 
 
 def _concat(shard: Shard, node: Node) -> tuple[Role, Node]:
@@ -333,6 +333,7 @@ _RULES: dict[str, Callable[[Shard, Node], tuple[Role, Node]]] = {
     "scan": _scan,
     "scatter": _scatter,
     "sort": _sort,
+    "select": _sort,
     "pick": _map,
     "loop": _loop,
 }

@@ -132,8 +132,15 @@ def _scatter(node: Node) -> Checks:
 
 
 def _sort(node: Node) -> Checks:
-    (keys,) = node.args
-    yield len(keys.shape) == 2 and keys.dtype.kind == "u" and node.attr <= keys.dtype.bits, "keys are 2-d, unsigned"
+    words = node.args[0]
+    yield len(words.shape) == 2 and words.dtype.name in ("uint32", "uint64"), "the words are 2-d, uint32 or uint64"
+
+
+def _select(node: Node) -> Checks:
+    yield from _sort(node)
+    words, ranks = node.args
+    yield len(ranks.shape) == 2 and ranks.shape[0] == words.shape[0], "each row of the words has a row of ranks"
+    yield ranks.dtype is int64 and node.attr <= words.dtype.bits, "the ranks are int64, and the bits fit the words"
 
 
 def _loop(node: Node) -> Checks:
@@ -160,5 +167,6 @@ def _pick(node: Node) -> Checks:
 _CHECKS = {
     **dict.fromkeys(("input", "scalar", "argument", "constant"), _leaf),
     **{check.__name__[1:]: check for check in (_iota, _map, _view, _concat, _gather, _contract, _reduce, _pick)},
-    **{"update": _update, "put": _put, "scan": _scan, "scatter": _scatter, "sort": _sort, "loop": _loop},
+    **{"update": _update, "put": _put, "scan": _scan, "scatter": _scatter, "loop": _loop},
+    **{"sort": _sort, "select": _select},
 }

@@ -7,7 +7,7 @@ import math
 from ..ir.nest import Kernel
 from ..ir.target import DeviceCapabilities
 from ..ir.tiles import is_tiled, tile_counts
-from . import cpu, gpu
+from . import cpu, gpu, sorting
 from .emitter import Emitter
 from .peepholes import with_peepholes
 from .products import BlockTiles, TaskTiles
@@ -15,6 +15,8 @@ from .products import BlockTiles, TaskTiles
 
 def write(out: Emitter, kernel: Kernel, device: DeviceCapabilities) -> int:
     """Returns the number of blocks or tasks."""
+    if kernel.sort is not None:
+        return sorting.write(out, kernel, device)
     if is_tiled(kernel):
         return (BlockTiles if device.gpu else TaskTiles)(out, kernel, device).write()
     return gpu.write(out, kernel, device) if device.gpu else cpu.write(out, with_peepholes(kernel, device))

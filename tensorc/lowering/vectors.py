@@ -146,7 +146,7 @@ class Vectors:
         return sharers(at, self.along, self.lanes) if is_plain else 1
 
     def _moves_whole(self, array: Array, at: Expr) -> bool:
-        if self.skew is not index.ZERO and index.stride(at, self.along) != 1:
+        if array.atomic or (self.skew is not index.ZERO and index.stride(at, self.along) != 1):
             return False
         return self.lanes * array.dtype.parts > 1 and is_wide(at - self.skew, self.along, self.lanes)
 

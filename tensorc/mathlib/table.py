@@ -360,6 +360,8 @@ define(
     Op("narrow", np.asarray, 1, {"f": conversion(conversions.cast)}, (_ONE,), rounded=True),
     # `after(token, x)` is `x` as another node, whose readers wait for the kernel that stores the bool `token`.
     Op("after", lambda token, x: x, 2, {"biufc": Generic(lambda use, token, x: x)}, (None, _ONE), cost=0, rounded=True),
+    # `surrogate(twin, x)` is `x`, with the derivative of `twin`, which has the same values and takes longer to compute.
+    Op("surrogate", lambda _, x: x, 2, {"f": lambda twin, x: x}, (_ONE, None), cost=0, rounded=True),
     # The next three give a tensor extents that are data: see `ir/extents.py`.
     Op("below", np.less, 2, {"i": lambda at, length: make("below", (at, length), bool_)}, result="bool"),
     Op("guarded", np.where, 3, {"i": lambda *args: make("guarded", args, args[1].dtype)}, rounded=True),

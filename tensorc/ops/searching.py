@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from ..ir import graph, views
-from ..ir.dtypes import bool_, int64
+from ..ir.dtypes import DType, bool_, int32, int64
 from ..ir.graph import Scatter
 from ..tensor import context
 from ..tensor.numbers import argument_node, convert
@@ -21,7 +21,7 @@ from .scans import cumulative_sum
 
 
 def placed(values: Tensor, places: Tensor, size: int) -> Tensor:
-    """A row of `size` with each value at its place. No place occurs twice, and a value whose place is -1 is dropped."""
+    """A row of `size` with each value at its place. Only equal values share a place, and one at -1 is dropped."""
     blank, column = graph.constant(0, values.dtype, (size, 1)), views.reshape(values.node, (values.size, 1))
     filled = graph.scatter(Scatter(adds=False, unique=True), blank, places.node, column) if size else blank
     return wrap(views.reshape(filled, (size,)), values.device)
@@ -92,14 +92,24 @@ def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) ->
     if keys is x2 and row.dtype.kind == "f":  # no element lies between it and its rounding, so that needs no float64
         keys = convert(promote(row.dtype), x2)
         side = "left" if keys > x2 else "right" if keys < x2 else side
-    passed = zeros(wanted.shape, int64, device=device)
-    size = wrap(argument_node(row.size, int64), device)
+    counter = _counter(row.size << 4)
+    passed, size = zeros(wanted.shape, counter, device=device), wrap(argument_node(row.size, counter), device)
     for bit in reversed(range(-(-row.size.bit_length() // 4) * 4)):  # in fours, so that many lengths share a kernel
         further = minimum(passed + (1 << bit), size)
-        last = row[further - 1]
+        last = _at(row, further - 1)
         passes = _sorts_before(last, keys, device) if side == "left" else ~_sorts_before(keys, last, device)
         passed = where(passes, further, passed)
-    return passed
+    return astype(passed, int64)
+
+
+def _counter(most: int) -> DType:
+    """Twice as many int32 fit in a vector."""
+    return int32 if most < 2**30 else int64
+
+
+def _at(row: Tensor, places: Tensor) -> Tensor:
+    """They are in range."""
+    return wrap(graph.gather(row.node, [graph.cast(places.node, int64)], trusted=True), row.device)
 
 
 def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Tensor:
@@ -116,7 +126,7 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Tensor:
 
 
 def _owners(counts: Tensor, size: int) -> Tensor:
-    """Each of `range(size)`, as many times as it counts."""
+    """Each of `range(size)`, as many times as it counts: the number of runs that have ended by each place."""
     if counts.size and counts.dtype.kind not in "biu":
         raise TypeError(f"repeat: the counts are integers, not {counts.dtype}")
     require_broadcastable("repeat: the counts", counts.shape, (size,))
@@ -126,4 +136,8 @@ def _owners(counts: Tensor, size: int) -> Tensor:
     realize_all([ends, total])
     if (length := int(total)) < 0:
         raise ValueError("repeat: a count is negative")
-    return searchsorted(ends, arange(length, device=counts.device), side="right")
+    if not length:
+        return zeros(0, int64, device=counts.device)
+    blank, ones = (graph.constant(value, _counter(size), (rows, 1)) for value, rows in ((0, length), (1, size)))
+    ended = views.reshape(graph.scatter(Scatter(adds=True), blank, ends.node, ones), (length,))
+    return cumulative_sum(wrap(ended, counts.device), dtype=blank.dtype)

@@ -1,20 +1,33 @@
-"""Stable sorts: each dtype becomes unsigned keys in the same order, and the sorted elements are a gather."""
+"""Stable sorts, and selections. All work on the rows of a matrix, whose elements have become unsigned words."""
 
 from __future__ import annotations
 
-from typing import Any
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from ..ir import graph, views
-from ..ir.dtypes import as_dtype, bool_, float32, int64, tfloat32, uint8
+from ..ir.builders import expand, size_node
+from ..ir.dtypes import int32, int64
+from ..ir.networks import padded
+from ..ir.ordering import along_rows, permuted, stable_order, word_of
 from ..tensor.tensor import Tensor, wrap
-from .bits import bitcast
 from .conversion import asarray, computed
-from .elementwise import isnan, where
-from .indexing import take_along_axis
-from .manipulation import moveaxis, ravel
+from .creation import arange
+from .elementwise import isnan, minimum, where
+from .manipulation import broadcast_to, concat, moveaxis, ravel
 from .operands import as_axis
+from .scans import cumulative_sum
+from .sort_keys import key_bits, keys, words_for
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
+_LEAST_GROUP = 4
+
+
+class TopK(NamedTuple):
+    values: Tensor
+    indices: Tensor
 
 
 def sort(
@@ -27,7 +40,7 @@ def sort(
     [-1.0, 3.0, nan]
     """
     x, axis = _checked("sort", x, axis, kind)
-    return take_along_axis(x, argsort(x, axis, descending=descending), axis)
+    return on_rows(x, axis, lambda rows: _sorted(rows, descending))
 
 
 def argsort(
@@ -42,17 +55,26 @@ def argsort(
     [3, 1, 0, 2]
     """
     x, axis = _checked("argsort", x, axis, kind)
-    if x.size == 0 or x.shape[axis] == 1:
-        return wrap(graph.constant(0, int64, x.shape), x.device)
-    lines = moveaxis(x, axis, -1)
-    rows = lines.reshape(-1, lines.shape[-1])
+    return on_rows(x, axis, lambda rows: order_of(rows, descending))
+
+
+def top_k(x: Any, k: int, /, axis: int = -1) -> TopK:
+    """The `k` greatest elements along an axis, the greatest first, and their positions.
+
+    Of equal elements the earlier comes first. NaN is the greatest, as it is for `max`.
+
+    >>> import tensorc as tc
+    >>> [part.tolist() for part in tc.top_k(tc.asarray([1, 7, 5, 7], device="reference"), 3)]
+    [[7, 7, 5], [1, 3, 2]]
+    """
+    x, k = asarray(x), operator.index(k)
+    axis = as_axis("top_k", axis, x.ndim)
     if x.dtype.kind == "c":
-        order = _order(rows.imag, descending)
-        for weightier, reverses in ((rows.real, descending), (isnan(rows), False)):
-            order = take_along_axis(order, _order(take_along_axis(weightier, order), reverses))
-    else:
-        order = _order(rows, descending)
-    return computed(moveaxis(wrap(views.reshape(order.node, lines.shape), x.device), -1, axis))
+        raise TypeError(f"top_k takes real numbers, not {x.dtype}")
+    if not 0 <= k <= x.shape[axis]:
+        raise ValueError(f"top_k: k is {k}, and must be from 0 to the {x.shape[axis]} elements along axis {axis}")
+    indices = on_rows(x, axis, lambda rows: _least(~keys(rows), k, rows.dtype.bits))
+    return TopK(on_rows(x, axis, lambda rows: taken(rows, _as_rows(indices, axis))), indices)
 
 
 def _checked(name: str, x: Any, axis: int | None, kind: str | None) -> tuple[Tensor, int]:
@@ -63,21 +85,94 @@ def _checked(name: str, x: Any, axis: int | None, kind: str | None) -> tuple[Ten
     return tensor, as_axis(name, 0 if axis is None else axis, tensor.ndim)
 
 
-def _order(rows: Tensor, descending: bool) -> Tensor:
-    bits = 1 if rows.dtype is bool_ else rows.dtype.bits
-    return wrap(graph.sort(_keys(rows, descending).node, bits), rows.device)
+def _as_rows(x: Tensor, axis: int) -> Tensor:
+    lines = moveaxis(x, axis, -1)
+    return lines.reshape(math.prod(lines.shape[:-1]), lines.shape[-1])
 
 
-def _keys(x: Tensor, descending: bool) -> Tensor:
-    """Unsigned integers that rise in the order wanted, and are equal where the elements are."""
-    if x.dtype is bool_:
-        return (~x if descending else x).astype(uint8)
-    unsigned, middle = as_dtype(f"uint{x.dtype.bits}"), 1 << x.dtype.bits - 1
-    if x.dtype.kind != "f":
-        keys = x if x.dtype.kind == "u" else x.astype(unsigned) ^ middle
-        return ~keys if descending else keys
-    x = x.astype(float32) if x.dtype is tfloat32 else x
-    bits = bitcast(x, unsigned)
-    magnitude = bits & middle - 1
-    is_early = bits < middle if descending else bits >= middle
-    return where(isnan(x), 2 * middle - 1, where(is_early, middle - magnitude, middle + magnitude))
+def on_rows(x: Tensor, axis: int, function: Callable[[Tensor], Tensor]) -> Tensor:
+    """What `function` makes of the lines along an axis, which it takes and gives as the rows of a matrix."""
+    found = function(_as_rows(x, axis))
+    lines = views.reshape(found.node, (*x.shape[:axis], *x.shape[axis + 1 :], found.shape[1]))
+    return computed(moveaxis(wrap(lines, x.device), -1, axis))
+
+
+def taken(rows: Tensor, positions: Tensor) -> Tensor:
+    """Each row's elements at its own positions, which are in range."""
+    blank = graph.constant(0, rows.dtype, positions.shape)
+    return wrap(along_rows(rows.node, positions.node) if positions.size else blank, rows.device)
+
+
+def _order(rows: Tensor, bits: int) -> Tensor:
+    """Of unsigned keys."""
+    is_plain = rows.size == 0 or rows.shape[1] == 1
+    return wrap(graph.constant(0, int64, rows.shape) if is_plain else stable_order(rows.node, bits), rows.device)
+
+
+def order_of(rows: Tensor, descending: bool = False) -> Tensor:
+    if rows.dtype.kind != "c":
+        return _order(keys(rows, descending), key_bits(rows.dtype))
+    order = order_of(rows.imag, descending)
+    for weightier, reverses in ((rows.real, descending), (isnan(rows), False)):
+        order = taken(order, order_of(taken(weightier, order), reverses))
+    return order
+
+
+def _sorted(rows: Tensor, descending: bool) -> Tensor:
+    moved = taken(rows, order_of(rows, descending))
+    if rows.dtype.kind == "c" or rows.size == 0:
+        return moved
+    words = words_for(rows, descending, keeps_order=True)
+    return _in_place_of(moved, words.decode(wrap(graph.sort(words.encode(rows).node), rows.device)))
+
+
+def _in_place_of(moved: Tensor, values: Tensor) -> Tensor:
+    """`values`, which were found without their positions. Only a derivative needs those."""
+    if values.dtype.kind != "f":
+        return values
+    return wrap(graph.elementwise("surrogate", moved.node, values.node), values.device)
+
+
+def at_ranks(rows: Tensor, ranks: Tensor) -> tuple[Tensor, Tensor]:
+    """What a sort would put at each of a row's int64 ranks, and just after it. The last element follows itself."""
+    count, ranks = ranks.shape[1], broadcast_to(ranks, (len(rows), ranks.shape[1]))
+    following = minimum(ranks + 1, wrap(size_node(rows.shape[1] - 1), rows.device))
+    found = taken(rows, taken(order_of(rows), concat([ranks, following], 1)))
+    if rows.dtype.kind != "c" and found.size:
+        words = words_for(rows, descending=False, keeps_order=False)
+        selected = graph.select(words.encode(rows).node, ranks.node, words.bits)
+        found = _in_place_of(found, words.decode(wrap(selected, rows.device)))
+    return found[:, :count], found[:, count:]
+
+
+def split_at(rows: Tensor, rank: int, carried: Tensor) -> Tensor:
+    """`carried`, moved as the elements are when each row is split around its element of this rank.
+
+    The lesser come first, then its equals, then the greater, and each of the three keep their order.
+    """
+    (count, length), bits, device = rows.shape, key_bits(rows.dtype), rows.device
+    words, counter = keys(rows).astype(word_of(bits)), int32 if length < 2**31 else int64
+    pivot = wrap(graph.select(words.node, expand(size_node(rank), (), (count, 1)), bits), device)[:, :1]
+    is_less, is_greater = words < pivot, words > pivot
+    less, greater = (cumulative_sum(x, axis=1, dtype=counter) for x in (is_less, is_greater))
+    all_less, not_greater = (x.sum(1, counter, keepdims=True) for x in (is_less, ~is_greater))
+    equal = arange(1, length + 1, dtype=counter, device=device) - less - greater
+    places = where(is_less, less, where(is_greater, not_greater + greater, all_less + equal)) - 1
+    return wrap(permuted(broadcast_to(carried, rows.shape).node, places.node), device)
+
+
+def _least(rows: Tensor, k: int, bits: int) -> Tensor:
+    """The positions of each row's `k` least keys, in order.
+
+    A long row is cut into groups. Those keys lie in the `k` groups whose least come first, so only these are sorted.
+    """
+    (count, length), device = rows.shape, rows.device
+    size = padded(math.isqrt(length // max(k, 1)) + 1) // 2
+    if size < _LEAST_GROUP or not count * k:
+        return _order(rows, bits)[:, :k]
+    groups = math.ceil(length / size)
+    filled = ~wrap(views.window((~rows).node, [range(count), range(groups * size)]), device)
+    chosen = _least(filled.reshape(count, groups, size).min(-1), k, bits)
+    chosen = _sorted(chosen.astype(word_of(groups.bit_length())), descending=False).astype(int64)
+    places = (chosen[:, :, None] * size + arange(size, device=device)).reshape(count, k * size)
+    return taken(places, _least(taken(filled, places), k, bits))

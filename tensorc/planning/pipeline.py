@@ -10,6 +10,7 @@ from ..ir import graph as graphs
 from ..ir import scans
 from ..ir.builders import beneath_reshapes
 from ..ir.graph import Graph, Node
+from ..ir.networks import longest_row
 from ..ir.partition import SHORT, Partition, reduced_length
 from ..ir.target import Target
 from ..passes.manager import PassManager
@@ -44,8 +45,9 @@ def make_dispatches(
 def _require_decomposed(graph: Graph, target: Target) -> None:
     is_parallel = target.capabilities.gpu and target.scope == "device"
     for node in graph.nodes():
-        may_collide = is_parallel and node.kind == "scatter" and not node.attr.unique and node.args[2].size
-        if node.kind in ("update", "put", "sort") or may_collide:
+        may_collide = is_parallel and node.kind == "scatter" and node.attr.is_in_order and node.args[2].size
+        is_long = node.kind == "sort" and node.size and node.shape[1] > longest_row(node.dtype, target)
+        if node.kind in ("update", "put", "select") or may_collide or is_long:
             phase = "canonicalise" if node.kind in ("update", "put") else "decompose"
             raise SuggesterError(
                 f"no kernel for {target.name} runs this {node.kind}, and no pass of the phase {phase!r} has replaced "

@@ -19,7 +19,7 @@ from ..passes.manager import PassManager
 from ..schedule.cost import roofline
 from ..schedule.in_loop import InLoopScheduler
 from ..schedule.loop_cost import most_work
-from ..schedule.search import Search
+from ..schedule.search import Search, phase_of
 from .bufferize import Dispatch
 from .commands import LaunchCommand, LoopCommand, Plan, Steps
 from .loop_simplification import replayed_body
@@ -92,7 +92,7 @@ class Planner:
 
     def _render(self, kernel: Kernel) -> Launch:
         """A trusted pass may have gone on from another's schedule, which it was not written for."""
-        passes = *self.manager.passes("schedule"), *self.manager.passes("schedule_in_loop")
+        passes = *self.manager.passes(phase_of(kernel)), *self.manager.passes("schedule_in_loop")
         if not self.manager.options.verify and all(each.trusted for each in passes):
             return render(kernel, self.target)
         verify_schedule(kernel, self.target)

@@ -34,6 +34,11 @@ class Candidate(NamedTuple):
 _by_cost = operator.attrgetter("regroups", "cost")
 
 
+def phase_of(kernel: Kernel) -> str:
+    """The one whose passes schedule a kernel that is launched."""
+    return "schedule" if kernel.sort is None else "schedule_sort"
+
+
 def _distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
     first: dict[Schedule, Candidate] = {}
     return [each for each in candidates if first.setdefault(each.kernel.schedule, each) is each]
@@ -51,7 +56,7 @@ class Search:
         """
         greedy = self._candidate(kernel)
         beam = [greedy]
-        for suggester in self.manager.passes("schedule"):
+        for suggester in self.manager.passes(phase_of(kernel)):
             following = [self._following(suggester, each, number) for each in beam]
             greedy = min([*following[[each is greedy for each in beam].index(True)], greedy], key=_by_cost)
             ranked = sorted([*itertools.chain(*following), *beam], key=_by_cost)
@@ -66,7 +71,7 @@ class Search:
 
     def finalists(self, kernel: Kernel) -> list[Candidate]:
         """For each suggestion on the greedy way from an unscheduled kernel, the schedule that taking it leads to."""
-        passes, current, found = self.manager.passes("schedule"), self._candidate(kernel), []
+        passes, current, found = self.manager.passes(phase_of(kernel)), self._candidate(kernel), []
         for place, suggester in enumerate(passes):
             following = self._following(suggester, current)
             found += [self._finished(each, passes[place + 1 :]) for each in following]

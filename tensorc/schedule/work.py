@@ -11,7 +11,7 @@ from ..ir.graph import Node
 from ..ir.ops import OPS
 from ..ir.walk import walk
 
-_COSTS = {"gather": 2, "concat": 1, "update": 1, "put": 2, "scatter": 2, "sort": 200, "contract": 2}
+_COSTS = {"gather": 2, "concat": 1, "update": 1, "put": 2, "scatter": 2, "sort": 200, "select": 200, "contract": 2}
 
 
 class Work(NamedTuple):
@@ -54,6 +54,8 @@ def _cost(node: Node) -> int:
 def _elements(node: Node) -> int:
     if node.kind == "contract":
         return node.size * node.args[0].shape[2]
+    if node.kind == "select":
+        return node.args[0].size
     if node.kind == "put":
         return node.args[1].size
     return node.args[2 * (node.kind == "scatter")].size if node.kind in ("reduce", "scatter") else node.size

@@ -163,7 +163,7 @@ def _cost(node: Node, costs: Mapping[Node, _Cost]) -> _Cost:
         work = max(work, (own.work + (node.kind != "view")) * (share if node.kind == "reduce" else min(share, 1)))
         spread = spread + own.spread if node.kind == "concat" else max(spread, own.spread)
         history, is_traced = max(history, own.history), is_traced or own.is_traced
-    is_stored_anyway = node.kind in ("contract", "scan", "scatter", "sort", "update")
+    is_stored_anyway = node.kind in ("contract", "scan", "scatter", "sort", "select", "update")
     if is_stored_anyway or (node.kind == "pick" and node.args[0].kind == "loop"):
         work = _MOST_WORK
     if node.kind == "contract":

@@ -39,7 +39,9 @@ PROGRAMS = {
     "algebra": ("c", lambda: tc.exp(blank(9) * 1)),
     "common_subexpressions": ("c", lambda: (lambda x, y: tc.exp(x + y) * tc.exp(y + x))(blank(9), blank(9))),
     "contraction": ("c", lambda: tc.sum(blank(64, 64, 1) * blank(1, 64, 64), axis=1)),
-    "decompose_sorts": ("c", lambda: tc.argsort(blank(9))),
+    "decompose_scatters": ("cuda:sm_90", lambda: tc.segment_sum(blank(9), blank(9).astype(int), 4)),
+    "decompose_sorts": ("c", lambda: tc.median(blank(9))),
+    "sorting_networks": ("c", lambda: tc.argsort(blank(900))),
     "decompose_updates": ("c", lambda: assigned(blank(9))),
     "interchange": ("c", lambda: tc.sum(tc.permute_dims(blank(64, 64, 64), (2, 1, 0)), axis=1)),
     "packing": ("c", lambda: tc.sum((blank(500, 1, 16) - blank(1, 500, 16)) ** 2, axis=2)),
@@ -128,10 +130,10 @@ def test_a_pass_is_verified_in_any_phase_and_inherits_no_trust():
         tc.compile(blank(9) + 1)
 
 
-@pytest.mark.parametrize("name", ["decompose_sorts", "decompose_updates"])
+@pytest.mark.parametrize("name", ["decompose_scatters", "decompose_sorts", "decompose_updates"])
 def test_what_no_pass_decomposes_is_an_error(name):
     with tc.options(disable=[name]), pytest.raises(tc.SuggesterError, match="no pass of the phase"):
-        tc.compile(PROGRAMS[name][1]())
+        tc.compile(PROGRAMS[name][1](), target=PROGRAMS[name][0])
 
 
 def test_a_pass_can_have_a_value_stored():

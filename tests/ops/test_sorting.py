@@ -1,11 +1,15 @@
-"""`sort` and `argsort` against NumPy's stable sort."""
+"""Sorts and selections against NumPy's stable sort."""
+
+import os
 
 import numpy as np
 import pytest
 from api_checks import DTYPES, assert_same, check, sample
 
 import tensorc as tc
+from tensorc.ops.sort_keys import FloatWords
 
+IS_BRIEF = os.environ.get("TENSORC_TEST_SEEDS", "1") == "1"
 SPECIAL = [np.nan, 0.0, -np.inf, -0.0, 1.0, -np.nan, np.inf, 0.0, -1.0, 6e-8, -6e-8, -0.0, 1.0]
 
 
@@ -56,7 +60,113 @@ def test_short_and_long_rows_on_every_device(device, length):
     assert_same(tc.argsort(tc.asarray(x, device=device)), np.argsort(x, stable=True))
 
 
+def tied(shape, dtype="float32"):
+    """With many equals, and if it can hold them, zeros of both signs and what is not finite."""
+    x = (np.random.default_rng(0).standard_normal(shape) * 9).round().astype(dtype)
+    if x.dtype.kind == "f":
+        x.ravel()[3::50] = np.resize(SPECIAL, x.ravel()[3::50].size)
+    return x
+
+
+def assert_sorts(x, device, axis=-1):
+    got, want = tc.sort(tc.asarray(x, device=device), axis).numpy(), np.sort(x, axis, stable=True)
+    np.testing.assert_array_equal(got, want, strict=True)
+    np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(want[want == 0]))
+
+
+def test_runs_are_merged_on_every_device(device):
+    if device == "opencl" and IS_BRIEF:
+        pytest.skip("PoCL takes long to compile it; set TENSORC_TEST_SEEDS")
+    assert_sorts(tied((2, 140001)), device)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+@pytest.mark.parametrize("shape", [(70000, 2), (40000, 3), (4000, 9), (300, 33), (40, 200), (9, 1000), (2, 9000)])
+def test_networks_of_every_size(device, dtype, shape):
+    if IS_BRIEF and device != "cuda" and (device, dtype, shape[1]) not in [("cpu", "int16", 9), ("cpu", "float64", 33)]:
+        pytest.skip("each is compiled anew; set TENSORC_TEST_SEEDS")
+    assert_sorts(tied(shape, dtype), device)
+    assert_sorts(tied(shape[::-1], dtype), device, axis=0)
+
+
+def test_the_plainest_network_sorts_too():
+    with tc.options(disable=["sorting_networks"]):
+        assert_sorts(tied((3, 600)), "cpu")
+
+
+def test_zeros_keep_their_order_where_a_word_has_no_room_for_it():
+    words = FloatWords(tc.float32, descending=False, length=1 << 23, keeps_order=True)
+    x = tc.asarray([SPECIAL], tc.float32, device="reference")
+    got = words.decode(tc.sort(words.encode(x))).numpy()[0]
+    assert words.bits == 64 and got[:-2].tobytes() == np.sort(x.numpy()[0], stable=True)[:-2].tobytes()
+
+
+@pytest.mark.parametrize("target", ["c", "cuda:sm_90", "opencl"])
+def test_a_row_is_sorted_in_the_kernel_of_its_neighbours(target):
+    x = tc.asarray(np.ones((64, 1000), np.float32))
+    assert len(tc.compile(tc.sort(x * x, descending=True) - x, target=target).kernels) == 1
+
+
+def test_a_long_row_is_sorted_inside_a_loop():
+    x = tied(300, "int32")
+    got = tc.fori_loop(0, 2, lambda _, y: tc.sort(y * 7 % 101), tc.asarray(x, device="cpu"))
+    assert_same(got, np.sort(x * 49 % 101))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "float32", "float64"])
+@pytest.mark.parametrize(("shape", "axis", "k"), [((3, 1001), -1, 7), ((5000, 2), 0, 1), ((6,), 0, 6), ((0, 99), 1, 2)])
+def test_top_k(dtype, shape, axis, k):
+    x = tied(shape, dtype)
+    order = shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, stable=True), axis)
+    for count in (k, 0):
+        values, indices = tc.top_k(tc.asarray(x, device="reference"), count, axis=axis)
+        assert_same(indices, want := np.take(order, range(count), axis))
+        assert_same(values, np.take_along_axis(x, want, axis))
+
+
+def test_top_k_on_every_device(device):
+    x = np.random.default_rng(0).standard_normal((2, 3001), np.float32)
+    assert_same(tc.jit(lambda x: tc.top_k(x, 5).indices)(x), np.argsort(-x, stable=True)[:, :5])
+
+
+def test_a_median_of_a_long_row_on_every_device(device):
+    x = np.random.default_rng(0).integers(-99, 99, 1 << 15).astype(np.int8)
+    assert_same(tc.quantile(tc.asarray(x), 0.3, method="lower"), np.quantile(x, 0.3, method="lower"))
+
+
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+@pytest.mark.parametrize("kth", [0, 30000, -1])
+def test_a_long_row_is_partitioned(dtype, kth):
+    x = tied((1 << 16, 2), dtype)
+    given, ordered = tc.asarray(x, device="reference"), np.sort(x, 0)
+    parted, order = tc.partition(given, kth, 0).numpy(), tc.argpartition(given, kth, 0).numpy()
+    np.testing.assert_array_equal(parted, np.take_along_axis(x, order, 0))
+    np.testing.assert_array_equal(parted[kth], ordered[kth])
+    np.testing.assert_array_equal(np.sort(parted[:kth], 0), ordered[:kth])
+    assert (np.arange(len(x)) == np.sort(order, 0).T).all()
+
+
+@pytest.mark.parametrize(
+    ("function", "weights"),
+    [
+        (lambda x: tc.sort(x)[1], [0, 0, 0, 1]),
+        (lambda x: tc.top_k(x, 2).values @ tc.asarray([3.0, 1.0]), [1, 0, 3, 0]),
+        (tc.median, [0.5, 0, 0, 0.5]),
+        (lambda x: tc.quantile(x, 0.25), [0, 0.25, 0, 0.75]),
+    ],
+)
+def test_gradients_reach_the_chosen_elements_of_a_batch(function, weights):
+    with tc.options(device="reference"):
+        x = tc.asarray([[5.0, -1.0, 9.0, 2.0], [2.0, 9.0, -1.0, 5.0]])
+        assert tc.vmap(tc.grad(function))(x).tolist() == [weights, weights[::-1]]
+        assert tc.vmap(function)(x).tolist() == [float(np.dot(weights, [5, -1, 9, 2]))] * 2
+
+
 def test_bad_arguments():
+    with pytest.raises(ValueError, match="k is 3, and must be from 0 to the 2 elements along axis 0"):
+        tc.top_k(tc.ones(2), 3)
+    with pytest.raises(TypeError, match="top_k takes real numbers"):
+        tc.top_k([1j], 1)
     with pytest.raises(np.exceptions.AxisError):
         tc.sort(tc.ones((2, 2)), axis=2)
     with pytest.raises(ValueError, match="kind 'bubble' is unknown"):

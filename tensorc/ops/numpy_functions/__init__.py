@@ -4,6 +4,7 @@
 from .arithmetic import *
 from .arranging import *
 from .grids import *
+from .histograms import *
 from .matrices import *
 from .missing_values import *
 from .samples import *

@@ -12,13 +12,16 @@ from ...tensor import context
 from ...tensor.tensor import Tensor
 from ..operands import as_axis, common_device, integers, refuse_if, tensors
 from ..searching import true_places
-from ..sets import runs
+from ..sets import counted_runs, runs
+from ..sorting import on_rows, split_at
 from ..ufuncs import takes_out, writable
 
 __all__ = [
     *("argpartition", "argwhere", "compress", "copyto", "delete", "flatnonzero", "insert", "intersect1d", "lexsort"),
     *("partition", "put_along_axis", "setdiff1d", "union1d", "unique"),
 ]
+
+_LEAST_SPLIT = 1 << 16
 
 
 def _along(name: str, x: Tensor, axis: int | None) -> tuple[Tensor, int]:
@@ -63,21 +66,28 @@ def lexsort(keys: Iterable[Any], axis: int = -1) -> Tensor:
     return order
 
 
-def _partitioned(name: str, a: Any, kth: Any, axis: int | None) -> tuple[Tensor, int]:
+def _partitioned(name: str, a: Any, kth: Any, axis: int | None) -> tuple[Tensor, int, int | None]:
+    """With the one rank that its lines are to be split at, unless sorting them is as fast."""
     x, axis = _along(name, tc.asarray(a), axis)
     if x.size and not all(-x.shape[axis] <= each < x.shape[axis] for each in integers(kth)):
         raise ValueError(f"{name}: kth {kth} is out of range for axis {axis} of shape {x.shape}")
-    return x, axis
+    ranks = {each % x.shape[axis] for each in integers(kth)} if x.size else set()
+    is_split = len(ranks) == 1 and x.shape[axis] >= _LEAST_SPLIT and x.dtype.kind != "c"
+    return x, axis, ranks.pop() if is_split else None
 
 
 def partition(a: Any, kth: Any, axis: int | None = -1) -> Tensor:
-    """`a` with the elements at `kth` in their sorted places, and the lesser ones before them. It is a whole sort."""
-    return tc.sort(*_partitioned("partition", a, kth, axis))
+    """`a` with the elements at `kth` in their sorted places, and the lesser ones before them."""
+    x, axis, rank = _partitioned("partition", a, kth, axis)
+    return tc.sort(x, axis) if rank is None else on_rows(x, axis, lambda rows: split_at(rows, rank, rows))
 
 
 def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Tensor:
     """The positions that give `partition`."""
-    return tc.argsort(*_partitioned("argpartition", a, kth, axis))
+    x, axis, rank = _partitioned("argpartition", a, kth, axis)
+    if rank is None:
+        return tc.argsort(x, axis)
+    return on_rows(x, axis, lambda rows: split_at(rows, rank, tc.arange(rows.shape[1], device=x.device)))
 
 
 def unique(
@@ -96,6 +106,9 @@ def unique(
     """
     x = tc.asarray(ar)
     context.require_static_shape("unique(x)", [x.node])
+    if axis is None and not (return_index or return_inverse):
+        found = counted_runs(x, equal_nan)
+        return tuple(found) if return_counts else found.values
     if axis is None:
         values, first, inverse, counts = runs(x.ravel(), tc.argsort(x, None), equal_nan)
         inverse = inverse.reshape(x.shape)

@@ -1,23 +1,22 @@
-"""Averages, quantiles, covariances and histograms."""
+"""Averages, quantiles and covariances."""
 
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
 import tensorc as tc
 
-from ...tensor import context
 from ...tensor.promotion import promote
 from ...tensor.tensor import Axes, Tensor
 from ..conversion import computed
-from ..operands import as_axes, common_device, is_several, refuse_if, tensors
+from ..operands import as_axes, common_device, refuse_if, tensors
+from ..sorting import at_ranks
 from ..ufuncs import takes_out
 
 __all__ = [
-    *("average", "bincount", "corrcoef", "cov", "digitize", "histogram", "histogram2d", "logsumexp", "median"),
+    *("average", "corrcoef", "cov", "logsumexp", "median"),
     *("nanmedian", "nanpercentile", "nanquantile", "percentile", "ptp", "quantile"),
 ]
 
@@ -68,7 +67,7 @@ def average(a: Any, axis: Axes = None, weights: Any = None, returned: bool = Fal
 
 
 class _Ranks:
-    """The elements of each line in order, along a last axis. A line with NaN gives NaN, unless it `skips_nan`."""
+    """The elements of each line by their ranks, along a last axis. A line with NaN gives NaN, unless it `skips_nan`."""
 
     def __init__(self, name: str, x: Tensor, axis: Axes, keepdims: bool, skips_nan: bool) -> None:
         axes = as_axes(name, axis, x.ndim)
@@ -76,20 +75,26 @@ class _Ranks:
         lines = tc.moveaxis(x, axes, range(-len(axes), 0)).reshape((*self.shape, math.prod(x.shape[i] for i in axes)))
         if not lines.shape[-1]:
             lines = tc.full((*self.shape, 1), tc.nan, promote(x.dtype, float), device=x.device)
-        self.sorted = tc.sort(lines)
+        self._lines = lines
         last = tc.full((1,) * lines.ndim, lines.shape[-1] - 1, device=x.device)
         self.last = tc.maximum(last - tc.isnan(lines).sum(-1, keepdims=True), 0) if skips_nan else last
         self.spoils = lines.dtype.kind in "fc" and not skips_nan
 
-    def __getitem__(self, ranks: Tensor) -> Tensor:
-        found = tc.take_along_axis(self.sorted, ranks.astype(tc.int64))
-        return tc.where(tc.isnan(self.sorted[..., -1:]), self.sorted[..., -1:], found) if self.spoils else found
+    def around(self, at: Tensor) -> tuple[Tensor, Tensor]:
+        """The elements at these ranks, and just after them."""
+        lines, count, shape = self._lines, math.prod(self.shape), (*self.shape, at.shape[-1])
+        ranks = tc.broadcast_to(at.astype(tc.int64), shape).reshape(count, shape[-1])
+        low, high = (x.reshape(shape) for x in at_ranks(lines.reshape(count, lines.shape[-1]), ranks))
+        if not self.spoils:
+            return low, high
+        has_nan = tc.isnan(lines).any(-1, keepdims=True)
+        return tc.where(has_nan, tc.nan, low), tc.where(has_nan, tc.nan, high)
 
 
 def _median(name: str, doc: str) -> Callable[..., Tensor]:
     def function(a: Any, axis: Axes = None, *, overwrite_input: bool = False, keepdims: bool = False) -> Tensor:
         ranks = _Ranks(name, tc.asarray(a), axis, keepdims, name.startswith("nan"))
-        middle = ranks[tc.concat([ranks.last // 2, (ranks.last + 1) // 2], -1)]
+        middle = tc.concat(ranks.around(ranks.last // 2), -1)
         is_single = ranks.last % 2 == 0
         return tc.where(is_single[..., 0], middle[..., 0], tc.where(is_single, False, middle).mean(-1))
 
@@ -120,10 +125,11 @@ def _quantile(name: str, whole: int, doc: str) -> Callable[..., Tensor]:
         if name in ("quantile", "percentile") and math.prod(ranks.shape) > x.size:
             raise IndexError(f"{name}: shape {x.shape} has no elements along axis {axis}")
         if method in _PICKS:
-            found = ranks[_PICKS[method](at)]
+            found, _ = ranks.around(_PICKS[method](at))
         else:
             dtype = promote(x.dtype, float if q.__class__ in (int, float) else levels.dtype, float)
-            low, high = (ranks[rounded(at)].astype(dtype) for rounded in (tc.floor, tc.ceil))
+            low, high = (each.astype(dtype) for each in ranks.around(tc.floor(at)))
+            high = tc.where(at == tc.floor(at), low, high)
             part = tc.asarray(at - tc.floor(at) if method == "linear" else 0.5, dtype, device=x.device)
             is_near = part < 0.5
             found = tc.where(is_near, low, high) + (high - low) * tc.where(is_near, part, part - 1)
@@ -198,89 +204,3 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     spread = tc.sqrt(covariance.diagonal().real)
     found = covariance / spread[:, None] / spread
     return tc.complex(found.real.clip(-1, 1), found.imag.clip(-1, 1)) if found.dtype.kind == "c" else found.clip(-1, 1)
-
-
-def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Tensor:
-    """How often each integer from 0 up occurs in a row, or the sum of its weights. Under `jit`, use `segment_sum`."""
-    ids = tc.asarray(x, device=common_device("bincount", (x, weights)))
-    if ids.ndim != 1 or minlength < 0:
-        raise ValueError(f"bincount takes one row and a minlength of 0 or more, not {ids.shape} and {minlength}")
-    if (ids.size or hasattr(x, "dtype")) and ids.dtype.kind not in "biu":
-        raise TypeError(f"bincount takes integers, not {ids.dtype}")
-    context.require_static_shape("bincount(x)", [ids.node])
-    ids = tc.realize(ids.astype(tc.int64))
-    length = int(tc.where((ids < 0).any(), -1, ids.max(initial=-1) + 1))
-    if length < 0:
-        raise ValueError("bincount: an element is negative")
-    terms = tc.ones_like(ids) if weights is None else tc.asarray(weights, device=ids.device)
-    if terms.shape != ids.shape:
-        raise ValueError(f"bincount: weights of shape {terms.shape} do not match the shape {ids.shape}")
-    return tc.segment_sum(
-        terms if weights is None else terms.astype(tc.float64, casting="safe"), ids, max(length, minlength)
-    )
-
-
-def digitize(x: Any, bins: Any, right: bool = False) -> Tensor:
-    """Which bin each element is in, given edges that rise or fall. A bin holds its left edge, or else its `right`."""
-    x, edges = tensors("digitize", (x, bins))
-    if "c" in (x.dtype.kind, edges.dtype.kind):
-        raise TypeError("digitize takes real numbers, not complex ones")
-    if edges.ndim != 1:
-        raise ValueError(f"digitize: the edges are one row, not the shape {edges.shape}")
-    rises, falls = (edges[1:] > edges[:-1]).any(), (edges[1:] < edges[:-1]).any()
-    refuse_if(rises & falls, ValueError("digitize: the edges must only rise, or only fall"))
-    found = tc.searchsorted(tc.where(falls, edges[::-1], edges), x, "left" if right else "right")
-    return tc.where(falls, edges.size - found, found)
-
-
-def _edges(x: Tensor, bins: Any, span: Any) -> Tensor:
-    if isinstance(bins, str):
-        raise ValueError(f"histogram: bins is a number or a row of edges; the rule {bins!r} is not offered")
-    if is_several(bins):
-        edges = tc.asarray(bins, device=x.device)
-        if edges.ndim != 1:
-            raise ValueError(f"histogram: the edges are one row, not the shape {edges.shape}")
-        refuse_if(edges[1:] < edges[:-1], ValueError("histogram: the edges must rise"))
-        return edges
-    if operator.index(bins) < 1:
-        raise ValueError(f"histogram: the number of bins is {bins}, and must be positive")
-    dtype = promote(x.dtype, float)
-    ends = span if span is not None else (x.min(), x.max()) if x.size else (0, 1)
-    low, high = (tc.asarray(end, dtype if span is None else tc.float64, device=x.device) for end in ends)
-    refuse_if(~(tc.isfinite(high - low) & (low <= high)), ValueError("histogram: the range must be finite, and rise"))
-    margin = (low == high).astype(dtype) / 2
-    return tc.astype(tc.linspace(low - margin, high + margin, bins + 1), dtype)
-
-
-def _bin_of(x: Tensor, edges: Tensor) -> Tensor:
-    """Counted from 1. One more bin at each end gathers what is outside."""
-    return tc.where(x == edges[-1], edges.size - 1, tc.searchsorted(edges, x, "right"))
-
-
-def histogram(
-    a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
-) -> tuple[Tensor, Tensor]:
-    """How many elements each bin holds, and the bins' edges. A bin holds its left edge, and the last one both."""
-    x = tc.asarray(a, device=common_device("histogram", (a, bins, weights)))
-    terms = tc.ones_like(x, tc.int64) if weights is None else tc.asarray(weights, device=x.device)
-    if terms.shape != x.shape:
-        raise ValueError(f"histogram: weights of shape {terms.shape} do not match the shape {x.shape}")
-    edges = _edges(x, bins, range)
-    counts = tc.segment_sum(terms, _bin_of(x, edges), edges.size + 1)[1:-1]
-    return counts / tc.diff(edges).astype(tc.float64) / counts.sum() if density else counts, edges
-
-
-def histogram2d(
-    x: Any, y: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The `histogram` of points in a plane, as floats, and the edges along x and y. `bins` is for both, or a pair."""
-    x, y, terms = tensors("histogram2d", (x, y, x if weights is None else weights))
-    if x.ndim != 1 or not x.shape == y.shape == terms.shape:
-        raise ValueError(f"histogram2d takes rows of one length, not the shapes {x.shape}, {y.shape} and {terms.shape}")
-    pairs = zip(tc.stack([x, y]), bins if is_several(bins) and len(bins) == 2 else (bins, bins))
-    spans = (None, None) if range is None else range
-    rows, columns = (_edges(each, own, span) for (each, own), span in zip(pairs, spans, strict=True))
-    terms = tc.ones_like(x, tc.float64) if weights is None else terms.astype(tc.float64, casting="safe")
-    blank = tc.zeros((rows.size + 1, columns.size + 1), device=x.device)
-    counts = tc.scatter_add(blank, (_bin_of(x, rows), _bin_of(y, columns)), terms)[1:-1, 1:-1]
-    return counts / tc.diff(rows)[:, None] / tc.diff(columns) / counts.sum() if density else counts, rows, columns

@@ -12,7 +12,7 @@ from ...ir.target import Target
 from ...passes.invariance import regroups
 from ...passes.manager import PassManager, running
 from ...settings import Options
-from ..search import Search
+from ..search import Search, phase_of
 
 _HOPELESS = 6
 """A suggestion that the cost model thinks so many times slower than the best is not worth waiting for."""
@@ -29,7 +29,7 @@ def suggested(kernel: Kernel, target: Target, options: Options) -> list[Kernel]:
 def neighbours(kernel: Kernel, target: Target, options: Options) -> list[Kernel]:
     """The kernel under each schedule that some pass has for a neighbour, if it is legal."""
     found = []
-    for suggester in options.passes("schedule"):
+    for suggester in options.passes(phase_of(kernel)):
         with running(suggester):
             offered = [kernel.scheduled(**changes) for changes in suggester.neighbours(kernel, target)]
         for changed in offered:

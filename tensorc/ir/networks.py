@@ -1,0 +1,30 @@
+"""The sizes of the sorting networks that kernels run."""
+
+from __future__ import annotations
+
+from .dtypes import DType
+from .target import DeviceCapabilities, Target
+
+_TASK_BYTES = 1 << 18
+"""Of a row that one CPU thread sorts in its second-level cache."""
+_BANK_BYTES = 128
+"""What the banks of a GPU's shared memory hold side by side."""
+
+
+def padded(length: int) -> int:
+    """The words that a network sorts for a row: a power of two."""
+    return 1 << (length - 1).bit_length()
+
+
+def registers(dtype: DType, device: DeviceCapabilities) -> int:
+    """The words that a GPU's thread holds at once, or the vectors that a CPU does."""
+    return _BANK_BYTES // dtype.itemsize if device.gpu else device.vector_registers // 2
+
+
+def longest_row(dtype: DType, target: Target) -> int:
+    """The most words of a row that one kernel sorts. The kernel of a loop sorts none."""
+    device = target.capabilities
+    if target.scope != "device":
+        return 0
+    room = device.shared_bytes * 9 // 10 if device.gpu else _TASK_BYTES
+    return padded(room // dtype.itemsize + 1) // 2
