@@ -19,6 +19,7 @@ from .workloads import (
     programs,
     quasim,
     scans,
+    sorting,
 )
 from .workloads.base import shrink
 from .workloads.spins import INSTANCES
@@ -121,6 +122,19 @@ def _fourier(on_gpu: bool) -> list[Case]:
     ]
 
 
+def _sorting(on_gpu: bool) -> list[Case]:
+    peer, terms = ("torch", 2**24) if on_gpu else ("numpy", 2_000_000)
+    own = {"baseline": peer, "without": ("numpy",) if on_gpu else ("torch",)}
+    return [
+        *_rows("sort argsort median", "float32", (2_000_000,), (2000, 1000), aim=0.7, **own),
+        *_rows("sort", "float32", *[(2**24,)] * on_gpu, **own),
+        Case("top_k", "float32", (64, 50_000), baseline="torch", aim=1),
+        Case("histogram", "float32", (terms,), aim=0.25 if on_gpu else 2, **own),
+        *_rows("segment_sum", "float32", (terms, 1000), (terms, 2**20), aim=0.25 if on_gpu else 2, **own),
+        *_rows("segment_sum_fast", "float32", *[(terms, 2**20)] * on_gpu, aim=0.9, **own),
+    ]
+
+
 _PLAIN = "sum_all sum_rows sum_columns transposed_add stencil"
 _SLOW = ("tinygrad",)  # its large products on a CPU
 _RAGGED = (1000, 1496, 712)
@@ -141,6 +155,7 @@ CPU = [
     *_programs(on_gpu=False),
     *_fourier(on_gpu=False),
     *_derivatives(on_gpu=False),
+    *_sorting(on_gpu=False),
     Case("bk_core", "float32", (16, 4096), baseline="numba"),
     Case("bk_gradient", "float32", (16, 4096), baseline="forward"),
     Case("recurrence", "float32", (64, 65536), baseline="numba"),
@@ -185,6 +200,7 @@ CUDA = [
     *_programs(on_gpu=True),
     *_fourier(on_gpu=True),
     *_derivatives(on_gpu=True),
+    *_sorting(on_gpu=True),
     *_rows("bk_core", "float32", (16, 4096), (4096, 4096), baseline="triton"),
     *_rows("bk_gradient", "float32", (16, 4096), (4096, 4096), baseline="forward"),
     Case("recurrence", "float32", (1024, 65536), baseline="jax.jit"),
@@ -210,6 +226,7 @@ GROUPS = {
     "fourier": tuple(fourier.WORKLOADS),
     "derivatives": tuple(derivatives.WORKLOADS),
     "scans": tuple(scans.WORKLOADS),
+    "sorting": tuple(sorting.WORKLOADS),
     "quasim": tuple(quasim.WORKLOADS),
     "spins": ("propensities", "gillespie", "sparse_events", "ising", "anneal"),
     "overheads": _OVERHEADS,

@@ -14,6 +14,7 @@ from . import (
     programs,
     quasim,
     scans,
+    sorting,
     spins,
 )
 from .base import Shape, Workload
@@ -21,7 +22,7 @@ from .base import Shape, Workload
 __all__ = ["WORKLOADS", "Shape", "Workload"]
 
 _MODULES = arrays, products, mlp, encoder, attention, layers, narrow, gpt2, programs, scans, quasim, spins
-_LIBRARIES = derivatives, fourier
+_LIBRARIES = derivatives, fourier, sorting
 WORKLOADS: dict[str, Workload] = {
     name: workload for module in (*_MODULES, *_LIBRARIES) for name, workload in module.WORKLOADS.items()
 }

@@ -23,19 +23,23 @@ def torch_median(torch: Any, x: Any) -> Any:
     return torch.median(x) if x.ndim == 1 else torch.median(x, -1).values
 
 
-def between_the_middle_two(inputs: list[Any], ours: Any, theirs: Any) -> list[tuple[Any, Any]]:
-    return [(np.asarray(ours), np.asarray(np.median(inputs[0], -1)))]
+def median(xp: Any, x: Any) -> Any:
+    return xp.median(x, -1)
+
+
+def histogram(xp: Any, x: Any) -> Any:
+    return xp.histogram(x, BINS)[0]
+
+
+def beside_numpy(formula: Any) -> Any:
+    """Where PyTorch's answer is another: a lower median, or counts between edges that it rounds otherwise."""
+    return lambda inputs, ours, theirs: [(np.asarray(ours), np.asarray(formula(np, *inputs)))]
 
 
 def numpy_top_k(xp: Any, x: Any) -> Any:
     best = xp.argpartition(x, -BEST)[..., -BEST:]
     best = xp.take_along_axis(best, xp.argsort(-xp.take_along_axis(x, best, -1)), -1)
     return xp.take_along_axis(x, best, -1), best
-
-
-def same_counts(inputs: list[Any], ours: Any, theirs: Any) -> list[tuple[Any, Any]]:
-    """PyTorch counts in floats, and rounds its edges otherwise."""
-    return [(ours.astype(np.float32), theirs.astype(np.float32))]
 
 
 def with_ids(x: Any, sums: Any) -> list[Any]:
@@ -68,19 +72,14 @@ def on_one(formula: Any, idioms: dict[str, Any], **details: Any) -> Workload:
 WORKLOADS = {
     "sort": on_one(lambda xp, x: xp.sort(x), {"torch": lambda torch, x: torch.sort(x).values}, cost=passes(2)),
     "argsort": on_one(lambda xp, x: xp.argsort(x), {}, pairs=same_elements),
-    "median": on_one(lambda xp, x: xp.median(x, -1), {"torch": torch_median}, pairs=between_the_middle_two),
+    "median": on_one(median, {"torch": torch_median}, pairs=beside_numpy(median)),
     "top_k": on_one(
         numpy_top_k,
         {"tensorc": lambda tc, x: tuple(tc.top_k(x, BEST)), "torch": lambda torch, x: tuple(torch.topk(x, BEST))},
         pairs=lambda inputs, ours, theirs: [(ours[0], theirs[0]), *same_elements(inputs, ours[1], theirs[1])],
         cost=passes(1),
     ),
-    "histogram": on_one(
-        lambda xp, x: xp.histogram(x, BINS)[0],
-        {"torch": lambda torch, x: torch.histc(x, BINS)},
-        pairs=same_counts,
-        slack=10,
-    ),
+    "histogram": on_one(histogram, {"torch": lambda torch, x: torch.histc(x, BINS)}, pairs=beside_numpy(histogram)),
     "segment_sum": sums_by(segment_sum),
     "segment_sum_fast": sums_by(fast_segment_sum),
 }

@@ -98,9 +98,11 @@ def on_rows(x: Tensor, axis: int, function: Callable[[Tensor], Tensor]) -> Tenso
 
 
 def taken(rows: Tensor, positions: Tensor) -> Tensor:
-    """Each row's elements at its own positions, which are in range."""
-    blank = graph.constant(0, rows.dtype, positions.shape)
-    return wrap(along_rows(rows.node, positions.node) if positions.size else blank, rows.device)
+    """Each row's elements at its own positions, which are in range. Clipping them lets sharding see that."""
+    if not positions.size:
+        return wrap(graph.constant(0, rows.dtype, positions.shape), rows.device)
+    least = graph.elementwise("maximum", positions.node, graph.constant(0, int64))
+    return wrap(along_rows(rows.node, graph.elementwise("minimum", least, size_node(rows.shape[1] - 1))), rows.device)
 
 
 def _order(rows: Tensor, bits: int) -> Tensor:

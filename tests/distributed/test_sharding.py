@@ -71,6 +71,7 @@ PER_ROW = {
     "columns": lambda w, x, y: tc.concat([tc.roll(x @ w, 1, 1)[:, [0, 2, 2]], tc.pad(x, ((0, 0), (1, 0)))], axis=1),
     "assigned": assigned,
     "sorted": lambda w, x, y: tc.sort(x @ w, axis=1) * tc.argmax(x, axis=1)[:, None],
+    "selected": lambda w, x, y: tc.top_k(x @ w, 2).values * tc.median(x @ w, axis=1, keepdims=True),
     "convolution": lambda w, x, y: tc.nn.conv2d(x.reshape(-1, 1, 2, 2), w.reshape(4, 1, 2, 2), padding=1),
     "attention": attended,
     "loop": lambda w, x, y: recurrent(w, x),

@@ -9,7 +9,7 @@ from tensorc.ir import graph, index
 from tensorc.ir.ops import OPS
 from tensorc.ops.elementwise import apply
 
-APART = ("where", "needed", "cast", "narrow", "bitcast")
+APART = ("where", "needed", "surrogate", "cast", "narrow", "bitcast")
 SMOOTH = [op for op in OPS.values() if op.partials and op.name not in APART]
 OPERATIONS = [(op.name, kind) for op in SMOOTH for kind in "fc" if kind in op.kinds and op.name != "materialise"]
 
