@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tensorc.rendering import BLOCK, THREAD, Expr, For, If, Let, Procedure, Scope, Statement, While
 
+_SHIFTS = ("shift_left", "shift_right")
 _ARITHMETIC: dict[str, Callable[..., int]] = {
     **{"multiply": operator.mul, "quotient": operator.floordiv, "modulo": operator.mod, "and": operator.and_},
     **{"shift_left": operator.lshift, "shift_right": operator.rshift, "smaller": min, "cast": int},
@@ -60,5 +61,5 @@ def _value(x: Expr, known: dict[Expr, int | None]) -> int | None:
         return int(x.attr[1] + sum(map(operator.mul, args, x.attr[0])))
     if x.op in ("div", "mod"):
         return int(divmod(args[0], x.attr)[x.op == "mod"])
-    is_undefined = x.op in ("quotient", "modulo") and not args[1]
+    is_undefined = (x.op in ("quotient", "modulo") and not args[1]) or (x.op in _SHIFTS and args[1] < 0)
     return _ARITHMETIC[x.op](*args) if x.op in _ARITHMETIC and not is_undefined else None

@@ -103,6 +103,8 @@ class Inliner:
         self.arrays: dict[Node, Array] = {}
         self.scalars: dict[Node, Value] = {}
         self._heights = product_heights(group)
+        self._sorts = any(node.kind == "sort" for node in group.computed)
+        """Then that is the only stage, and a short reduction is a loop within each element."""
         self._values: dict[Request, Value] = {}
         self._depths: dict[Expr, int] = {}
         """How many serial folds lie around the terms that each position counts."""
@@ -203,7 +205,7 @@ class Inliner:
 
     def _reduce(self, node: Node, at: Index) -> Steps:
         reduction, length, outer = node.attr, reduced_length(node), variables(at)
-        staged = self.group.rows is not None and outer <= self.group.rows and reduction.commutative
+        staged = self.group.rows is not None and outer <= self.group.rows and reduction.commutative and not self._sorts
         position = sweep_position(length) if staged else self._serial_position(outer, length)
         rest = [x for value in (yield from self._each(node.args[reduction.count :], at)) for x in value]
         combine = combiner(reduction.combine)

@@ -9,6 +9,8 @@ _TASK_BYTES = 1 << 18
 """Of a row that one CPU thread sorts in its second-level cache."""
 _BANK_BYTES = 128
 """What the banks of a GPU's shared memory hold side by side."""
+_FEW_REGISTERS = 8
+"""On a GPU of which little is known. Some drivers take many seconds to compile a network of more."""
 
 
 def padded(length: int) -> int:
@@ -18,7 +20,9 @@ def padded(length: int) -> int:
 
 def registers(dtype: DType, device: DeviceCapabilities) -> int:
     """The words that a GPU's thread holds at once, or the vectors that a CPU does."""
-    return _BANK_BYTES // dtype.itemsize if device.gpu else device.vector_registers // 2
+    if not device.gpu:
+        return device.vector_registers // 2
+    return _BANK_BYTES // dtype.itemsize if device.compute_capability else _FEW_REGISTERS
 
 
 def longest_row(dtype: DType, target: Target) -> int:
@@ -26,5 +30,5 @@ def longest_row(dtype: DType, target: Target) -> int:
     device = target.capabilities
     if target.scope != "device":
         return 0
-    room = device.shared_bytes * 9 // 10 if device.gpu else _TASK_BYTES
+    room = device.shared_bytes * 2 // 3 if device.gpu else _TASK_BYTES  # a tile's gaps may add half
     return padded(room // dtype.itemsize + 1) // 2

@@ -22,7 +22,7 @@ from .scans import cumulative_sum
 from .sort_keys import key_bits, keys, words_for
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
-_LEAST_GROUP = 4
+_LEAST_GROUP = 8
 
 
 class TopK(NamedTuple):

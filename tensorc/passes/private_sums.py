@@ -11,7 +11,7 @@ import math
 from typing import Any
 
 from ..ir import graph, index, views
-from ..ir.builders import before_widening, compare, expand, is_below, materialised, size_node, where
+from ..ir.builders import before_widening, compare, expand, is_below, size_node, where
 from ..ir.dtypes import DType, float64, int32, int64, uint32, uint64
 from ..ir.graph import Loop, Node, Scatter, cast, elementwise
 
@@ -79,12 +79,11 @@ def in_fixed_point(target: Node, rows: Node, updates: Node) -> Node:
     (size, columns), count_bits = target.shape, (rows.size - 1).bit_length()
     width = 62 - count_bits
     limbs = math.ceil(((_FRACTION_BITS if target.dtype is float64 else 23) + count_bits) / width)
-    terms = cast(updates, float64)
-    greatest = materialised(_combined("maximum", rows, _magnitude(terms), size))
-    inside = expand(where(is_below(rows, size), rows), (1,), terms.shape)
-    own = graph.gather(greatest, [inside, views.positions(terms.shape, 1)], trusted=True)
-    pieces = [expand(x, (2,), (*terms.shape, 1)) for x in _as_limbs(terms, own, width, limbs)]
-    sums = _combined("add", rows, views.reshape(graph.concat(pieces, 2), (rows.size, columns * limbs)), size)
+    greatest, shape = _combined("maximum", rows, _magnitude(cast(updates, float64)), size), (*updates.shape, limbs)
+    own_rows = expand(rows, (1, 2), shape)
+    own = graph.gather(greatest, [where(is_below(own_rows, size), own_rows), views.positions(shape, 1)], trusted=True)
+    pieces = _as_limbs(cast(expand(updates, (2,), shape), float64), own, width)
+    sums = _combined("add", rows, views.reshape(pieces, (rows.size, columns * limbs)), size)
     parts = [views.window(sums, [range(size), range(limb, columns * limbs, limbs)]) for limb in range(limbs)]
     total = cast(add(cast(target, float64), _from_limbs(parts, greatest, width)), target.dtype)
     return where(compare("equal", greatest, 0), target, total)
@@ -117,17 +116,19 @@ def _scaled(x: Node, exponent: Node | int) -> Node:
     return multiply(x, cast(_with("bitwise_left_shift", _with("add", wide, _BIAS), _FRACTION_BITS), float64, "bitcast"))
 
 
-def _as_limbs(terms: Node, greatest: Node, width: int, count: int) -> list[Node]:
-    """A sum that is not finite counts its infinities instead, those of each sign in one half. NaN is both."""
-    is_finite, limbs = _is_finite(greatest), []
+def _as_limbs(terms: Node, greatest: Node, width: int) -> Node:
+    """Along a last axis, over which the terms repeat.
+
+    A sum that is not finite counts its infinities instead, those of each sign in one half of a limb. NaN is both.
+    """
+    is_finite, places = _is_finite(greatest), views.positions(terms.shape, 2)
     rest = where(is_finite, _scaled(_scaled(terms, elementwise("negative", _exponent(greatest))), width - 2))
-    for _ in range(count):
-        whole = elementwise("round", rest)
-        limbs.append(cast(whole, int64))
-        rest = _scaled(subtract(rest, whole), width)
+    for earlier in range(terms.shape[2] - 1):
+        lower = _scaled(subtract(rest, elementwise("round", rest)), width)
+        rest = where(compare("less_equal", places, earlier), rest, lower)
     is_low, is_high = compare("less", terms, math.inf), elementwise("less", graph.constant(-math.inf, float64), terms)
     plus, minus = (cast(elementwise("bitwise_invert", x), int64) for x in (is_low, is_high))
-    return [where(is_finite, limbs[0], add(plus, _with("bitwise_left_shift", minus, 32))), *limbs[1:]]
+    return where(is_finite, cast(elementwise("round", rest), int64), add(plus, _with("bitwise_left_shift", minus, 32)))
 
 
 def _from_limbs(limbs: list[Node], greatest: Node, width: int) -> Node:

@@ -16,7 +16,7 @@ from tensorc.passes.manager import PassManager
 from tensorc.settings import Options
 
 CPU = DeviceCapabilities(gpu=False, vector_bytes=16, units=1, bandwidth=1, flops=1)
-GPU = dataclasses.replace(CPU, gpu=True, shared_bytes=300)
+GPU = dataclasses.replace(CPU, gpu=True, shared_bytes=400)
 ATOMIC = dataclasses.replace(GPU, features=frozenset({"atomics"}))
 
 

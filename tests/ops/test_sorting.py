@@ -107,6 +107,12 @@ def test_a_row_is_sorted_in_the_kernel_of_its_neighbours(target):
     assert len(tc.compile(tc.sort(x * x, descending=True) - x, target=target).kernels) == 1
 
 
+def test_a_short_reduction_is_no_stage_beside_a_sort():
+    x = tied((9000, 7), "int32")
+    given = tc.asarray(x, device="cpu")
+    assert_same(tc.sort(given - given.max(1, keepdims=True)), np.sort(x - x.max(1, keepdims=True)))
+
+
 def test_a_long_row_is_sorted_inside_a_loop():
     x = tied(300, "int32")
     got = tc.fori_loop(0, 2, lambda _, y: tc.sort(y * 7 % 101), tc.asarray(x, device="cpu"))
