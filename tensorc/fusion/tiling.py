@@ -70,7 +70,8 @@ def choose_tiles(
     tiles = [Tile(band, min(math.ceil(run / (steps[band] or run)), band.extent)) for band in bands]
     if tile_elements(widest, tiles) > room:
         return None
-    wanted = min(_BLOCK_ELEMENTS, room) if device.gpu else room // 2
+    is_strided = any(steps[band] and size < band.extent for band, size in tiles)  # and so gains by longer runs
+    wanted = min(_BLOCK_ELEMENTS << is_strided, room) if device.gpu else room // 2
     for place in sorted(range(len(tiles)), key=lambda place: not steps[bands[place]]):
         band, size = tiles[place]
         while (device.gpu or steps[band]) and 2 * tile_elements(widest, tiles) <= wanted and _may_double(band, size):

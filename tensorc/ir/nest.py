@@ -304,6 +304,8 @@ class Kernel:
     )
     """For a loop: schedules a kernel that it calls, once its arrays are allocated, for a scope of the target
     and with so much shared memory to spare."""
+    ahead: tuple[tuple[Array, Expr], ...] = ()
+    """For a map of a chain: places in memory that later maps will need, which a CPU prefetches as this one runs."""
 
     def scheduled(self, **changes: Any) -> Kernel:
         """The same kernel, with these fields of its schedule changed. Its `axes` follow the schedule's `order`."""

@@ -65,7 +65,7 @@ def each_vector(
     def whole_vectors() -> None:
         streams: list[tuple[Array, Expr]] = []
         with out.loop(name, start, whole, span, back=back, streams=streams) as at:
-            streams += () if back else _streams(out, var, at, span, reads)
+            streams += () if back else [*_streams(out, var, at, span, reads), *_ahead(out, var, at, span)]
             shared = _shared_by_step(out, var, at, span, reads)
             spread = coarse.spread(out, at) if coarse else None
             with out.unrolled("part", parts, back) as part:
@@ -76,7 +76,9 @@ def each_vector(
                 body(part if unroll > 1 else index.ZERO, inside)
 
     def tail() -> None:
-        with out.loop(name, whole, stop, lanes, back=back) as at:
+        streams: list[tuple[Array, Expr]] = []
+        with out.loop(name, whole, stop, lanes, back=back, streams=streams) as at:
+            streams += _ahead(out, var, at, index.extent(var) % span)
             body(index.ZERO, out.bind_lanes(var, at, stop))
 
     for write in [whole_vectors, tail][whole is start : 2 - is_even][:: -1 if back else 1]:
@@ -101,6 +103,16 @@ def _streams(out: Emitter, var: Expr, start: Expr, span: int, reads: Sequence[Ex
         if is_whole and (repeats > 1 or index.stride(at, var) == 1):
             out.bind(var, start)
             found += [(array, out.value(at) + n) for n in range(0, span // repeats, _LINE // array.dtype.itemsize)]
+    return found
+
+
+def _ahead(out: Emitter, var: Expr, start: Expr, span: int) -> list[tuple[Array, Expr]]:
+    """An element in each cache line that a step fetches for the later maps of a chain."""
+    found = []
+    for array, at in out.kernel.ahead if out.kernel else ():
+        first = index.substitute([at], {var: start} | {x: out.known[x] for x in at.free - {var}})[0]
+        elements = span * (index.stride(at, var) or 0)
+        found += [(array, first + n) for n in range(0, elements, _LINE // array.dtype.itemsize)]
     return found
 
 

@@ -7,6 +7,8 @@ a stack: such a map mixes the elements of its rows, which is why fusion could no
 from __future__ import annotations
 
 import collections
+import dataclasses
+import math
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -18,7 +20,7 @@ from ..ir import index
 from ..ir.dtypes import int64
 from ..ir.graph import Node
 from ..ir.nest import FAULT, Array, Call, Kernel, Repeat, Window
-from ..ir.scalar import constant
+from ..ir.scalar import Expr, constant
 from ..ir.target import DeviceCapabilities
 from ..passes.manager import Decision, PassManager
 from .bufferize import Dispatch
@@ -26,6 +28,8 @@ from .bufferize import Dispatch
 _MOST_MAPS = 12
 _MOST_GROWTH = 4
 """How many times as many elements a map may take as it reads of the chain. More need the whole device."""
+_LEAST_STREAM, _MOST_AHEAD = 1 << 21, 1 << 17
+"""The bytes of an array that no near cache holds, and of a tile of it that one has room for."""
 
 
 class _Chain(NamedTuple):
@@ -124,6 +128,7 @@ def _as_one(chain: _Chain, device: DeviceCapabilities) -> Dispatch:
         arrays = [array for x in nodes for array in (links[x].arrays if x in links else [wholes[x]])]
         given = (*(part for x in own for part in numbers[x]), *rows)
         calls.append(Call(tiled, (*arrays, *[FAULT] * (FAULT in kernel.arrays)), given))
+    calls = calls if device.gpu else _with_prefetches(calls, row)
     captures, step = tuple(Window(x, x) for x in wholes.values()), scalar_variables("step", int64)[0]
     kernel = Kernel(
         name=f"{max(chain.kernels, key=lambda x: len(x.exprs)).name.rpartition('_')[0]}_chain",
@@ -134,3 +139,26 @@ def _as_one(chain: _Chain, device: DeviceCapabilities) -> Dispatch:
         stages=(Repeat(step, None, constant(1, int64), captures, (), frozenset(), (), tuple(calls), False),),
     )
     return Dispatch(kernel, Binding(chain.reads, last.writes, scalars, last.origin))
+
+
+def _with_prefetches(calls: Sequence[Call], row: Expr) -> list[Call]:
+    """A butterfly's many short runs defeat the hardware's prefetcher, and memory is idle during the inner maps.
+
+    So each map fetches a share of the next tile's operands and of this tile's results, where those are one run each.
+    """
+    runs = {}
+    for call in calls:
+        for own, at in call.kernel.accesses:
+            array, step = call.arrays[call.kernel.arrays.index(own)], index.stride(at, row) or 0
+            is_run = step * index.extent(row) == array.size and step * array.dtype.itemsize <= _MOST_AHEAD
+            runs |= {array: step} if is_run and array.size * array.dtype.itemsize >= _LEAST_STREAM else {}
+    fetching = []
+    for place, call in enumerate(calls):
+        kernel, ahead = call.kernel, []
+        for array, step in runs.items():
+            if place < (sharers := len(calls) - array.written):
+                share = math.ceil(step / sharers)
+                start = (row + int(not array.written)) * step + place * share
+                ahead.append((array, start + index.flatten(kernel.axes, kernel.shape) * math.ceil(share / kernel.rows)))
+        fetching.append(dataclasses.replace(call, kernel=dataclasses.replace(kernel, ahead=tuple(ahead))))
+    return fetching

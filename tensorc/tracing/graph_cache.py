@@ -15,7 +15,7 @@ from ..runtime.device import Device
 from ..tensor import context
 from ..tensor.checks import report
 from ..tensor.errstate import raising
-from ..tensor.tensor import Tensor, wrap
+from ..tensor.tensor import Tensor, realize_all, wrap
 from ..transforms import printing
 from ..transforms.capacity import growing
 from . import pytree
@@ -24,6 +24,8 @@ from .generators import no_draws
 from .trace import Trace, trace, tracing
 
 _MAX_SIGNATURES = 256
+_LARGE, _DEEP = 64, 128
+"""The nodes of a function, and the depth of an argument, past which the two are planned apart."""
 
 
 class _Cached(NamedTuple):
@@ -32,6 +34,7 @@ class _Cached(NamedTuple):
     holds: Callable[[], bool] | None
     """Whether what the function read from outside itself is unchanged."""
     writes_arguments: bool
+    is_large: bool
 
 
 def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -60,9 +63,9 @@ def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
 
         with no_draws("cache_graph's function", environment.generators, environment.names_random):
             traced, caller = trace(call, parameters, device), context.user_line()
-        for node in walk(traced.outputs):  # or dumps would give the first caller's line for every later one
+        for node in (nodes := walk(traced.outputs)):  # or dumps would give the first caller's line for every later one
             node.origin = None if node.origin == caller else node.origin
-        return _Cached(parameters, traced, environment.guard(), has_effects)
+        return _Cached(parameters, traced, environment.guard(), has_effects, len(nodes) > _LARGE)
 
     @growing
     def checked(args: tuple[Any, ...], device: Device) -> Any:
@@ -91,7 +94,16 @@ def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
         parameters, (outputs, structure, has_checks) = found[:2]
         if has_checks:
             return checked(args, device)
-        nodes = graph.replace(outputs, dict(zip(parameters, [x.node for x in args if type(x) is Tensor])))
+        tensors = [x for x in args if type(x) is Tensor]
+        if found.is_large:
+            _compute_deep(tensors, 2 * max(x.size for x in outputs))
+        nodes = graph.replace(outputs, dict(zip(parameters, [x.node for x in tensors])))
         return pytree.unflatten(structure, [wrap(node, device) for node in nodes])
 
     return cached
+
+
+def _compute_deep(arguments: list[Tensor], most: int) -> None:
+    """A Python loop of large calls is cut between them, so that its rounds share a few plans."""
+    if deep := [x for x in arguments if x.node.depth > _DEEP and x.size <= most]:
+        realize_all(deep)
