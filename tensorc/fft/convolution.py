@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import tensorc as tc
@@ -10,6 +12,8 @@ import tensorc as tc
 from .stockham import fast_length
 from .transforms import fft, ifft, irfft, rfft
 
+Margins = tuple[int, int]
+"""The zeros before the longer row, and those after it."""
 _SHORTEST_TRANSFORMED = 256
 """With fewer terms in each sum, or fewer sums, sliding is as fast."""
 _LEAST_TERMS = 1 << 24
@@ -36,11 +40,13 @@ def _slide(long: tc.Tensor, short: tc.Tensor, mode: str) -> tc.Tensor:
     margins = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}[mode]
     count = long.size + sum(margins) - reach
     pays = min(count, short.size) >= _SHORTEST_TRANSFORMED and count * short.size >= _LEAST_TERMS
-    is_inexact = tc.result_type(long, short).kind in "fc"
-    return (_by_either if pays and is_inexact else _by_windows)(long, short, margins)
+    if not pays or (dtype := tc.result_type(long, short)).kind not in "fc":
+        return _by_windows(long, short, margins)
+    sums: tc.Tensor = _cached_sums(long.astype(dtype.accumulator), short.astype(dtype.accumulator), margins)
+    return sums.astype(dtype)
 
 
-def _by_windows(long: tc.Tensor, short: tc.Tensor, margins: tuple[int, int]) -> tc.Tensor:
+def _by_windows(long: tc.Tensor, short: tc.Tensor, margins: Margins) -> tc.Tensor:
     windows = tc.sliding_window_view(tc.pad(long, margins), short.size)
     dtype = tc.result_type(long, short)
     if not any(margins) or dtype.kind not in "fc":
@@ -49,16 +55,37 @@ def _by_windows(long: tc.Tensor, short: tc.Tensor, margins: tuple[int, int]) -> 
     return tc.where(inside, windows.astype(dtype.accumulator) * short, 0).sum(-1).astype(dtype)
 
 
+def _without_zeros(long: tc.Tensor, short: tc.Tensor, margins: Margins) -> tc.Tensor:
+    """For the backward pass, in which a zero cotangent stays zero beside a NaN."""
+    windows = tc.sliding_window_view(tc.pad(long, margins), short.size)
+    return tc.where((windows != 0) & (short != 0), windows * short, 0).sum(-1)
+
+
+@functools.partial(tc.custom_vjp, nondiff_argnums=(0, 1))
+def _sums(directly: Callable[..., tc.Tensor], margins: Margins, long: tc.Tensor, short: tc.Tensor) -> Any:
+    """A transform spreads a NaN, an infinity or an overflow over a whole block. Then all are summed `directly`."""
+    sums = _by_blocks(long, short, margins)
+    return tc.cond(tc.all(tc.isfinite(sums)), lambda: sums, lambda: directly(long, short, margins))
+
+
+def _cotangents(_: Any, margins: Margins, rows: tuple[tc.Tensor, tc.Tensor], cotangent: tc.Tensor) -> tuple[Any, Any]:
+    """Each is a correlation with the other row."""
+    long, short = map(tc.conj, rows)
+    before, after = (short.size - 1 - margin for margin in margins)
+    return _sums(_without_zeros, (before, after), cotangent, short[::-1]), _sums(
+        _without_zeros, margins, long, cotangent
+    )
+
+
+_sums.defvjp(lambda directly, margins, *rows: (_sums(directly, margins, *rows), rows), _cotangents)
+
+
 @tc.cache_graph
-def _by_either(long: tc.Tensor, short: tc.Tensor, margins: tuple[int, int]) -> tc.Tensor:
-    """A transform spreads a NaN, an infinity or an overflow over a whole block, so then the windows decide."""
-    dtype = tc.result_type(long, short)
-    sums = _by_blocks(long.astype(dtype.accumulator), short.astype(dtype.accumulator), margins).astype(dtype)
-    chosen: tc.Tensor = tc.cond(tc.all(tc.isfinite(sums)), lambda: sums, lambda: _by_windows(long, short, margins))
-    return chosen
+def _cached_sums(long: tc.Tensor, short: tc.Tensor, margins: Margins) -> Any:
+    return _sums(_by_windows, margins, long, short)
 
 
-def _by_blocks(long: tc.Tensor, short: tc.Tensor, margins: tuple[int, int]) -> tc.Tensor:
+def _by_blocks(long: tc.Tensor, short: tc.Tensor, margins: Margins) -> tc.Tensor:
     """Overlap-save: of each block's circular correlation, the sums that do not wrap round are kept."""
     reach, padded = short.size - 1, long.size + sum(margins)
     length = min(fast_length(_BLOCK * short.size), fast_length(padded))

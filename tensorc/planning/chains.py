@@ -146,7 +146,7 @@ def _with_prefetches(calls: Sequence[Call], row: Expr) -> list[Call]:
 
     So each map fetches a share of the next tile's operands and of this tile's results, where those are one run each.
     """
-    runs = {}
+    runs: dict[Array, int] = {}
     for call in calls:
         for own, at in call.kernel.accesses:
             array, step = call.arrays[call.kernel.arrays.index(own)], index.stride(at, row) or 0

@@ -180,8 +180,23 @@ def test_convolving_by_fft(name, mode, kind):
         sums = (np.asarray(getattr(xp, name)(*pair, mode)) for xp in (tc, np))
         found, expected = (np.where(np.isfinite(x) | (x.dtype.kind == "f"), x, np.nan) for x in sums)
         np.testing.assert_allclose(found, expected, 1e-12, 1e-13)
-    slope = tc.grad(lambda a: getattr(tc, name)(a, v.real, "full").sum())(tc.asarray(a.real))
-    np.testing.assert_allclose(slope, v.real.sum())
+
+
+@pytest.mark.parametrize("mode", ["same", "valid"])
+def test_derivatives_by_fft_are_those_of_the_sums(mode, request):
+    a, v = tc.asarray(signal("fft", (12,))), tc.asarray(signal("rfft", (4,)))
+    spoilt = tc.where(tc.arange(12) == 11, tc.nan, a)
+
+    def derivatives():
+        slopes = tc.grad(lambda a, v: abs(tc.convolve(a, v, mode)[:5]).sum(), (0, 1))(
+            spoilt if mode == "same" else a, v
+        )
+        return [*slopes, tc.jvp(lambda a, v: tc.convolve(a, v, mode), (a, v), (a[::-1], v * v))[1]]
+
+    direct = derivatives()
+    request.getfixturevalue("_short_rows_by_fft")
+    for found, expected in zip(derivatives(), direct):
+        np.testing.assert_allclose(found, expected, atol=1e-13, equal_nan=False)
 
 
 def test_long_convolutions_are_accurate_and_those_of_integers_exact():
