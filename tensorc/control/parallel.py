@@ -22,6 +22,7 @@ from ..ir.walk import walk
 from ..tensor import context
 from ..tensor.checks import PASSED
 from ..tensor.linear import linear, number
+from ..transforms import markers
 from .accumulation import Accumulation, accumulation
 from .carrying import State
 from .conditions import either, selected
@@ -31,6 +32,8 @@ from .strides import as_two_runs, simplest_read, with_views
 
 _MOST_BYTES = 1 << 27
 """What the rounds may need to store together, beyond what their states take."""
+_SPARSENESS = 32
+"""How many times its true length an irregular axis is taken to have room for. A gradient would fill all of that."""
 
 
 class _Serial(Exception):
@@ -288,4 +291,6 @@ def _stored_bytes(batch: Batch, roots: Sequence[Node]) -> int:
         is_repeated = readers[x] < 2 or x in ragged or x.dtype.kind in "biu" or not x.shape
         return x.kind in ("view", "gather", "reduce", "loop", "scan", "input") or (x.kind == "map" and is_repeated)
 
-    return sum(batch.done[x].nbytes for x in nodes if not is_fused(x))
+    sparse = [x for x in nodes if ragged.get(x) and x.dtype.kind in "fc"]
+    cotangents = _SPARSENESS * sum(batch.done[x].nbytes for x in sparse) if markers.may_be_differentiated(sparse) else 0
+    return cotangents + sum(batch.done[x].nbytes for x in nodes if not is_fused(x))

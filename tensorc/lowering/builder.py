@@ -28,6 +28,7 @@ class Builder:
         self._top = self.statements
         self._names = set(taken)
         self._lasting_names: set[str] = set()
+        self._shared_arrays = 0
         self._labels = collections.Counter[str]()
 
     def add(self, statement: Statement) -> None:
@@ -41,6 +42,11 @@ class Builder:
         choices = itertools.chain([] if numbered else [role], (f"{role}_{n}" for n in itertools.count(2 - numbered)))
         name = next(name for name in choices if name not in self._names and name not in self._lasting_names)
         self._names.add(name)
+        return name
+
+    def lasting_name(self, role: str) -> str:
+        """One that stays taken when this block has ended."""
+        self._lasting_names.add(name := self.name(role))
         return name
 
     def label(self, role: str) -> str:
@@ -86,10 +92,11 @@ class Builder:
         self, role: str, dtype: DType, size: int, space: str = "private", lanes: int = 1, zeroed: bool = False
     ) -> Array:
         """Declare room for `size` elements."""
-        array = Array(self.name(role), dtype, size, space, written=True, lanes=lanes)
+        name = self.lasting_name(role) if space == "shared" else self.name(role)
+        array = Array(name, dtype, size, space, written=True, lanes=lanes)
         if space == "shared":  # OpenCL has it only at the top of a kernel
-            self._lasting_names.add(array.name)
-            self._top.insert(len(self._lasting_names) - 1, Declare(array))
+            self._top.insert(self._shared_arrays, Declare(array))
+            self._shared_arrays += 1
         else:
             self.add(Declare(array, zeroed=zeroed))
         return array

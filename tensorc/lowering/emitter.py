@@ -176,7 +176,7 @@ class Emitter(Builder):
 
     def workspace(self, role: str, dtype: DType, size: int, space: str = "global") -> Array:
         """Ask for device memory of the kernel's own, as one more argument."""
-        self._workspaces.append(Array(self.name(role), dtype, size, space, written=True))
+        self._workspaces.append(Array(self.lasting_name(role), dtype, size, space, written=True))
         return self._workspaces[-1]
 
     def value(self, x: Expr) -> Expr:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 from ..ir import graph, index, views
 from ..ir.builders import beneath_reshapes, expand, is_reshape, size_node
+from ..ir.dtypes import int64
+from ..ir.extents import both, needed
 from ..ir.graph import Node, Scatter
 from ..ir.index import Shape
 from ..ir.scalar import Expr
@@ -27,10 +29,13 @@ def gather_cotangents(node: Node, cotangents: Cotangents, wanted: Sequence[bool]
     summed = scatter_at(zeros, positions, widen(cotangent), True)
     by_rows = beneath_reshapes(summed)
     keeps_layout = by_rows.kind == "scatter"
-    if (in_place and not keeps_layout) or (distinct and not (keeps_layout and by_rows.attr.unique)):
+    mask = both(*(x.args[0] for x in positions if x.op == "guarded" and x.args[0].shape))
+    if (in_place and not keeps_layout) or (distinct and not (keeps_layout and by_rows.attr.unique)) or mask.shape:
         place = index.flatten(index.axes(source.shape), source.shape)
         (rows,) = _evaluate([place], source.shape, _in_range(node))
-        target, updates = (views.reshape(x, (x.size, 1)) for x in (zeros, widen(cotangent)))
+        if mask.shape:  # it then runs only to the true length
+            rows = graph.elementwise("guarded", mask, rows, graph.constant(-1, int64))
+        target, updates = (views.reshape(x, (x.size, 1)) for x in (zeros, needed(mask, widen(cotangent))))
         flat = graph.scatter(Scatter(adds=True, unique=distinct), target, views.reshape(rows, (rows.size,)), updates)
         summed = views.reshape(flat, source.shape)
     elif node.attr and keeps_layout:

@@ -118,6 +118,15 @@ def test_loops_run_to_lengths_far_below_their_bounds():
     np.testing.assert_array_equal(found, columns.reshape(-1, 6).sum(axis=1))
 
 
+def test_so_do_their_gradients():
+    starts, columns = np.arange(0, 600_001, 6), RNG.integers(0, 50, 600_000)
+    product = under_tensorc(sparse_product)
+    with tc.options(device="cpu"):
+        slope = tc.jit(tc.grad(lambda x, *matrix: product(*matrix, x).sum()))
+        found = slope(np.ones(50), starts, columns, np.ones(len(columns)))
+    np.testing.assert_array_equal(found, np.bincount(columns))
+
+
 def life(cells):
     for _ in range(5):
         old, (n, m) = cells.copy(), cells.shape
@@ -146,6 +155,12 @@ def escape_times(c, places):
         times[places[gone]] = i + 1
         z, c, places = z[~gone], c[~gone], places[~gone]
     return times
+
+
+def test_the_kernels_of_one_loop_have_workspaces_of_distinct_names():
+    (kernel, *_) = compiled(escape_times, np.ones(40_000, complex), np.arange(40_000), target="cuda:sm_90").kernels
+    names = re.findall(r"\* (?:__restrict__ )?(\w+)[,)]", kernel.source.partition("__global__")[2].partition("{")[0])
+    assert len(set(names)) == len(names) > 5
 
 
 @pytest.mark.parametrize(
