@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from ..tensor import context
 from ..tensor.checks import report
 from ..tensor.errstate import raising
 from ..tensor.tensor import Tensor, realize_all, wrap
-from ..transforms import printing
+from ..transforms import markers, printing
 from ..transforms.capacity import growing
 from . import pytree
 from .environment import Environment
@@ -35,6 +36,23 @@ class _Cached(NamedTuple):
     """Whether what the function read from outside itself is unchanged."""
     writes_arguments: bool
     is_large: bool
+
+
+def _suits_a_trace(args: tuple[Any, ...]) -> bool:
+    """Whether the graph is the same within this trace as outside. A derivative needs its markers."""
+    are_plain = all(not x._is_weak if type(x) is Tensor else type(x) in (bool, int, str) for x in args)
+    return are_plain and not (markers.is_differentiating() or context.is_captured() or raising())
+
+
+def _apart(work: Callable[[], Trace]) -> Trace:
+    """Outside every trace, loop and mask that is around, but with the same options."""
+    options = settings.current()
+
+    def with_options() -> Trace:
+        with settings.options(math=options.math, batch_invariant=options.batch_invariant):
+            return work()
+
+    return work() if context.tracing.get() is None else contextvars.Context().run(with_options)
 
 
 def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -62,7 +80,7 @@ def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
             return results
 
         with no_draws("cache_graph's function", environment.generators, environment.names_random):
-            traced, caller = trace(call, parameters, device), context.user_line()
+            traced, caller = _apart(lambda: trace(call, parameters, device)), context.user_line()
         for node in (nodes := walk(traced.outputs)):  # or dumps would give the first caller's line for every later one
             node.origin = None if node.origin == caller else node.origin
         return _Cached(parameters, traced, environment.guard(), has_effects, len(nodes) > _LARGE)
@@ -76,9 +94,15 @@ def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
         printing.pass_on(printing.logged(checks), device)
         return results
 
+    @functools.cache
+    def is_closed() -> bool:
+        """Whether it reads nothing from outside itself, which a trace might have replaced."""
+        return Environment([function]).guard() is None
+
     @functools.wraps(function)
     def cached(*args: Any) -> Any:
-        if context.tracing.get():
+        in_trace = context.tracing.get() is not None
+        if in_trace and not (_suits_a_trace(args) and is_closed()):
             return function(*args)
         device = common_device("cache_graph", args)
         if raising():
@@ -89,13 +113,13 @@ def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
         if (found := traced(*key)).holds is not None and not found.holds():
             traced.cache_clear()
             found = traced(*key)
-        if found.writes_arguments:
+        if found.writes_arguments or (in_trace and found.trace.has_checks):
             return function(*args)
         parameters, (outputs, structure, has_checks) = found[:2]
         if has_checks:
             return checked(args, device)
         tensors = [x for x in args if type(x) is Tensor]
-        if found.is_large:
+        if found.is_large and not in_trace:
             _compute_deep(tensors, 2 * max(x.size for x in outputs))
         nodes = graph.replace(outputs, dict(zip(parameters, [x.node for x in tensors])))
         return pytree.unflatten(structure, [wrap(node, device) for node in nodes])

@@ -27,6 +27,13 @@ def test_complex_keeps_its_parts_apart():
         tc.complex(1j, 1.0)
 
 
+def test_cache_graph_traces_a_closed_function_once_within_other_traces(capsys):
+    cube = tc.cache_graph(lambda x: print("traced") or tc.fori_loop(0, 2, lambda _, y: y * x, x))
+    x = tc.asarray([1.0, 2.0], device="reference")
+    assert tc.jit(lambda x: cube(cube(x)))(x).tolist() == [1, 512] and capsys.readouterr().out == "traced\n"
+    assert tc.grad(lambda x: tc.sum(cube(x)))(x).tolist() == [3, 12]
+
+
 def test_cache_graph_traces_once_and_stays_lazy():
     traces = []
 
