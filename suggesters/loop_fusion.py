@@ -307,7 +307,9 @@ class _Fuser(Partitioner):
         is_free = group.is_open or (group.awaits is product and group.product is None)
         if self.target.capabilities.gpu and not self.fallbacks.isdisjoint(group.computed):
             return False
-        return is_free and not any(root.scatters for root in group.roots)
+        scatters = [root.node for root in group.roots if root.scatters]
+        is_wide = product.args[0].dtype is product.dtype  # the instructions for narrow ones store whole tiles
+        return is_free and all(x.attr.unique and is_wide for x in scatters)
 
     def _store(self, node: Node, readers: list[Group], reason: str | None) -> None:
         """Store `node` from a kernel of its own, or from a reader that needs nothing from the other readers.

@@ -24,7 +24,7 @@ class Place:
     """One, or one for each part of a complex number."""
     start: Expr = index.ZERO
     lane: Expr = index.ZERO
-    """If each SIMD lane has elements of its own: they lie side by side."""
+    """If each SIMD lane or GPU thread has elements of its own: they lie side by side, to be loaded together."""
     mask: Expr = TRUE
     """Whether its elements may change, in each lane."""
     varies: bool = False
@@ -113,7 +113,7 @@ class Rooms:
             return Place((self.out.scratch(role, dtype, size),))
         size, threads = size + -size % _ALIGNED, 1 if in_team else index.extent(self.thread)
         array = self.out.workspace(role, dtype, size * self.blocks * threads, "team" if in_team else "global")
-        return Place((array,), (self.block if in_team else self.block * threads + self.thread) * size)
+        return Place((array,), self.block * size, index.ZERO if in_team else self.thread)
 
 
 def relocated(kernel: Kernel, places: Mapping[Array, Place], writer: Expr = TRUE) -> Kernel:

@@ -19,13 +19,13 @@ from ..ir.dtypes import INDEX, bool_, int32, int64
 from ..ir.jamming import jammed
 from ..ir.nest import FAULT, Array, Call, Kernel, Repeat, Window, copy_kernel, load, stores_lines
 from ..ir.scalar import TRUE, Expr, constant, variable
-from ..ir.statements import BLOCK, THREAD, Barrier, For, Procedure
+from ..ir.statements import BLOCK, THREAD, Barrier, For, Procedure, smaller
 from ..ir.target import DeviceCapabilities
 from ..schedule.loop_cost import varying
 from . import cpu, nests
 from .allocation import Place, Rooms, relocated
 from .emitter import Emitter
-from .rows import Serial
+from .rows import Replicas, Serial
 from .side_exits import with_side_exits
 
 Places = Mapping[Array, Place]
@@ -75,8 +75,7 @@ class _Writer:
         out.known |= {block: BLOCK, self.thread: THREAD}
         out.seats = blocks * threads
         self.rooms = Rooms(out, device, blocks, block, self.thread)
-        self.lanes_take: Expr | None = None
-        """The variable whose values the lanes have."""
+        self.lanes_take: Replicas | None = None
         self._read: set[Array] = set()
         self._written: set[Array] = set()
         """What the block's threads have touched since their last barrier."""
@@ -88,7 +87,10 @@ class _Writer:
         with out.loop("replica", start, stop, 1 if out.lane is None else index.extent(out.lane)) as at:
             out.checking = out.bind_lanes(row, at, stop)
             if out.lane is not None:
-                out.known[out.lane], self.lanes_take = out.lane, row
+                out.known[out.lane], self.lanes_take = (
+                    out.lane,
+                    Replicas(row, at, smaller(at + index.extent(out.lane), stop)),
+                )
             yield
         out.checking, self.lanes_take = outer
 
@@ -99,7 +101,9 @@ class _Writer:
 
         def outside(window: Window) -> Place:
             (start,) = index.substitute([window.start], row)
-            return wholes[window.whole].shifted(start, self.lanes_take in start.free)
+            return wholes[window.whole].shifted(
+                start, self.lanes_take is not None and self.lanes_take.var in start.free
+            )
 
         given = {window.array: outside(window) for window in (*repeat.captures, *repeat.states)}
         places = self._places(kernel, given, in_team) | ({FAULT: wholes[FAULT]} if FAULT in wholes else {})
@@ -224,7 +228,9 @@ class _Writer:
                     out.known.update(values)
                     return out.write(moved.stores)
             with out.within(moved), self._lanes_if(varies), self._alone(moved, in_team):
-                Serial(out, moved, lambda like: self.rooms.new(like, False, varies)).each_row(moved.axes)
+                Serial(out, moved, lambda like: self.rooms.new(like, False, varies), self.lanes_take).each_row(
+                    moved.axes
+                )
         else:
             spare = max(self.rooms.shared_bytes - out.shared_bytes, 0)
             moved = relocated(kernel, places).scheduled(threads=self.threads)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from ..ir import index
 from ..ir.nest import Array, Kernel, Store, Sweep
@@ -17,6 +18,7 @@ from .scanner import Scanner
 from .transposing import Squares
 
 _UNROLLED = 16
+_LEAST_TRANSPOSED = 4
 """Steps of a loop so few that it is unrolled, so that the arrays it indexes can stay in registers."""
 
 
@@ -96,6 +98,11 @@ class Row:
             else:
                 self.once(stage.stores)
 
+    def _unroll(self, var: Expr) -> int:
+        """Copies of a loop whose length is data keep nothing in a CPU's registers, and take long to compile."""
+        count, is_ragged = index.extent(var), self.out.lane is not None and var in self.kernel.limits
+        return count if count <= self.most_unrolled and not is_ragged else 1
+
     def once(self, stores: Sequence[Store]) -> None:
         self.out.write(stores)
 
@@ -104,22 +111,34 @@ class Row:
         self.out.hoist(sweep.exprs)
         body, lanes, across = Body(self, sweep), self.schedule.lanes, (index.ZERO, *self.kernel.axes)[-1]
         squares = Squares(self.out, across, sweep.position, self.lines, body.exprs, sweep.stores)
-        unroll = sweep.length if sweep.length <= self.most_unrolled else 1
         with (
             body.totals.blocks(lanes, lanes) as (start, stop, running),
-            squares.positions(start, stop, sweep.reverse, unroll),
+            squares.positions(start, stop, sweep.reverse, self._unroll(sweep.position)),
         ):
             body.write(self.place(sweep), running, ())
         body.totals.publish(body.totals.get())
 
 
+class Replicas(NamedTuple):
+    """The rows of a loop that the lanes have: `var` from `first` up to `stop`."""
+
+    var: Expr
+    first: Expr
+    stop: Expr
+
+
 class Serial(Row):
-    """All the rows of a kernel that a loop calls, for one thread or for lanes that each have arrays of their own."""
+    """All the rows of a kernel that a loop calls, for one thread or for lanes that each have arrays of their own.
+
+    Given the loop's `replicas` that the lanes have, a map moves their arrays in and out in squares.
+    """
 
     most_unrolled = _UNROLLED
 
-    def __init__(self, out: Emitter, kernel: Kernel, allocate: Callable[[Array], Place]) -> None:
-        self._allocate, self._places = allocate, dict[Expr, Place]()
+    def __init__(
+        self, out: Emitter, kernel: Kernel, allocate: Callable[[Array], Place], replicas: Replicas | None = None
+    ) -> None:
+        self._allocate, self._places, self._replicas = allocate, dict[Expr, Place](), replicas
         super().__init__(out, kernel)
 
     def room(self, values: list[Expr], sweep: Sweep) -> Cache:
@@ -132,17 +151,26 @@ class Serial(Row):
         place = self._places.get(sweep.position)
         return self.out.value(place.at(sweep.position)) if place else index.ZERO
 
+    def _squares(self, along: Expr) -> Squares | None:
+        kernel, replicas = self.kernel, self._replicas
+        if replicas is None or index.extent(along) < _LEAST_TRANSPOSED or len(kernel.stages) > 1 or kernel.limits:
+            return None
+        return Squares(self.out, replicas.var, along, replicas[1:], kernel.exprs, kernel.stores)
+
     def each_row(self, axes: Sequence[Expr]) -> None:
         if not axes:
             return self.run()
         out, var, count = self.out, axes[0], index.extent(axes[0])
         exprs = () if self.kernel.sweeps or self.kernel.in_order else self.kernel.stages[0].exprs
         out.hoist(exprs)
+        if len(axes) == 1 and exprs and (squares := self._squares(var)):
+            with squares.positions(index.ZERO, out.extent(var)):
+                return None
         coarse = Coarse.find(exprs, var) if len(axes) == 1 and count > _UNROLLED else None
         run = coarse.run if coarse else 1
         with (
             out.shortened(var, out.extent(var), is_exact=run == 1) as stop,
-            out.loop(var.attr[0], 0, stop, run, count if count <= _UNROLLED else 1) as at,
+            out.loop(var.attr[0], 0, stop, run, self._unroll(var)) as at,
         ):
             shared = coarse.compute(out, at >> run // 2) if coarse else ()
             with out.unrolled("part", run) as part:

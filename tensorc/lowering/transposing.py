@@ -45,7 +45,8 @@ class Squares:
         self.side = index.extent(self.lane)
 
         def suits(at: Expr, guard: Expr) -> bool:
-            return lines is not None and self.side > 1 and turns(at, across, along) and is_direct(at, guard)
+            is_wanted = lines is not None and self.side > 1 and turns(at, across, along)
+            return is_wanted and all(is_direct(at, guard, var) for var in (along, across, self.lane))
 
         loads = [x for x in exprs if x.op == "load" and suits(*x.args)]
         self._loads = cache(out, [*loads, *computed], "square", self.side**2, lanes=self.side)
@@ -55,6 +56,9 @@ class Squares:
             if suits(store.at, store.guard)
         }
         self._other_stores = [store for store in stores if store not in self._stores]
+
+    def __bool__(self) -> bool:
+        return bool(self._loads or self._stores)
 
     def _slot(self, vector: Expr) -> Expr:
         return vector * self.side + self.lane
@@ -79,7 +83,7 @@ class Squares:
     def positions(self, start: Expr, stop: Expr, back: bool = False, unroll: int = 1) -> Iterator[Expr]:
         """A loop along the lines, a square at a time, whose body begins with the loads and ends with the stores."""
         out, name = self.out, self.along.attr[0]
-        if not self._loads and not self._stores:
+        if not self:
             with out.loop(name, start, stop, 1, unroll, back) as at:
                 out.bind(self.along, at)
                 yield at

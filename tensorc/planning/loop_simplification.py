@@ -120,17 +120,23 @@ def _started_from(node: Node) -> list[Node]:
 
 def _read_early(nodes: list[Node], writer: Node, target: Node) -> list[Node]:
     """The last small values that are computed from `target` before `writer`, and used by or after it."""
-    before, after, used = {target}, {writer}, list[Node]()
+    after, used = {writer}, list[Node]()
+    before = {target: target.size}
+    """For each, the fewest elements from which it can be computed later."""
     for node in nodes:
         if node in after or not after.isdisjoint(node.args):
             after.add(node)
             used += node.args * (node.kind != "loop")
-        elif not before.isdisjoint(node.args) and node.op not in ("materialise", "scatter", "loop"):
-            before.add(node)
+        elif not before.keys().isdisjoint(node.args) and node.op not in ("materialise", "scatter", "loop"):
+            before[node] = min(node.size, sum(before.get(x, 0) for x in set(node.args)))
 
     def is_small(x: Node) -> bool:
-        """A write's mask must stay in its own kernel, to shorten its loops or to be a branch."""
+        """A write's mask must stay in its own kernel, to shorten its loops or to be a branch.
+
+        Of a broadcast or an outer product, the operands are the less to store.
+        """
         is_masked = beneath_reshapes(x).op == "guarded"
-        return x.size < target.size and not is_masked and not (x.kind == "view" and x.size > x.args[0].size)
+        is_broadcast = x.size > 2 * before[x] or (x.kind == "view" and x.size > x.args[0].size)
+        return x.size < target.size and not is_masked and not is_broadcast
 
     return [x for x in walk(used, stop=lambda x: x not in before or is_small(x)) if x in before and is_small(x)]

@@ -20,6 +20,8 @@ _WAIT = 4
 """Cycles from one instruction of a GPU thread to its next."""
 _BARRIER = 60
 _LANES_A_UNIT = 64
+_RAGGED_LINE = 40
+"""What its masked tail costs. A masked store also holds up the next load of those elements."""
 
 
 def varying(repeat: Repeat, known: Collection[Array]) -> set[Array]:
@@ -38,11 +40,13 @@ def varying(repeat: Repeat, known: Collection[Array]) -> set[Array]:
 def _varying_results(call: Call, found: set[Array]) -> list[Array]:
     kernel = call.kernel
     own = {array for array, given in zip(kernel.arrays, call.arrays) if given in found}
-    if kernel.form != "map" or any(x.op == "fold" for x in kernel.exprs):
+    if kernel.repeat or not own:
         return call.written * bool(own)
-    differing = [
-        store.array for store in kernel.stores if any(x.op == "load" and x.attr[0] in own for x in walk(store.exprs))
-    ]
+
+    def differs(x: Expr) -> bool:
+        return x.op == "pick" or (x.op == "load" and x.attr[0] in own)
+
+    differing = [store.array for store in kernel.stores if any(map(differs, walk(store.exprs)))]
     return [call.arrays[kernel.arrays.index(array)] for array in differing]
 
 
@@ -59,16 +63,13 @@ def largest(kernel: Kernel) -> int:
 
 
 def _work(kernel: Kernel) -> int:
-    """The instructions of one thread that does it all."""
+    """The instructions of one thread that does it all. A length that is data is taken to be half its bound."""
     if kernel.repeat:
         return kernel.rows * _INNER_STEPS * (1 + sum(_work(call.kernel) for call in kernel.repeat.body))
     steps = sum(function_instructions(scan.step) for scan in kernel.scans) + 2
     products = 2 * kernel.terms
-    return (
-        sum(trips(x.free) * instructions([x]) for x in kernel.usual_exprs)
-        + kernel.rows * kernel.length * steps
-        + products
-    )
+    whole = sum(trips(x.free) * instructions([x]) for x in kernel.usual_exprs) + kernel.rows * kernel.length * steps
+    return (whole >> len(kernel.limits)) + products
 
 
 def most_work(kernel: Kernel) -> float:
@@ -110,7 +111,14 @@ def _shared_work(kernel: Kernel, width: int, gpu: bool) -> float:
     elements = kernel.rows * kernel.length
     used = 1 if kernel.in_order or (gathers(kernel) and not gpu) else min(width, elements)
     waits = (_BARRIER // _WAIT if gpu else 10) * (elements > 1) * (1 + len(kernel.sweeps) + 2 * len(kernel.scans))
-    return (_work(kernel) - _saved_by_tiles(kernel)) / used + waits
+    return (_work(kernel) - _saved_by_tiles(kernel)) / used + waits + _ragged_lines(kernel) * _RAGGED_LINE * (not gpu)
+
+
+def _ragged_lines(kernel: Kernel) -> int:
+    """How often lanes run along a length that is data."""
+    inner = [sweep.position for sweep in kernel.sweeps] or kernel.axes[-1:]
+    outer = set(kernel.axes) - set(inner)
+    return sum(var in kernel.limits for var in inner) * trips(outer) >> len(outer & kernel.limits.keys())
 
 
 def _saved_by_tiles(kernel: Kernel) -> float:

@@ -20,6 +20,7 @@ from ...ir.tiles import Tiled
 from ...ir.walk import walk
 from ...mathlib.recognition import is_operation, scaled, unrounded
 
+_ORDERS = ("less", "less_equal", "below")
 _LARGEST_FACTOR = 1 << 16
 """So that the ends of a range that overflows change places, and do not go round twice."""
 
@@ -55,6 +56,12 @@ class Masks:
                 self.open[mask] = ~closed
                 self.is_needed &= ever if closed is FALSE else ~always
                 self.is_whole &= always if closed is FALSE else ~ever
+
+    @functools.cached_property
+    def is_stored(self) -> Expr:
+        """Whether the guards of a map's stores may let any of a tile through, as those of a slice with traced bounds."""
+        ranges = [self._range(store.guard) for store in self.nest.stores]
+        return functools.reduce(operator.or_, (x.high if x else TRUE for x in ranges), FALSE)
 
     @property
     def favour_last_rows(self) -> bool:
@@ -111,10 +118,10 @@ class Masks:
             args = [self._range(arg) or Range(FALSE, TRUE) for arg in x.args]
             low, high = (rebuild(x, tuple(each[end] for each in args)) for end in range(2))
             return Range(high, low) if x.op == "not" else Range(low, high)
-        a, b = map(self._range, x.args) if x.op in ("less", "less_equal", "equal", "not_equal") else (None, None)
+        a, b = map(self._range, x.args) if x.op in (*_ORDERS, "equal", "not_equal") else (None, None)
         if a is None or b is None:
             return None
-        if x.op in ("less", "less_equal"):
+        if x.op in _ORDERS:
             always, ever = rebuild(x, (a.high, b.low)), rebuild(x, (a.low, b.high))
         else:
             always, ever = (a.high <= b.low) & (b.high <= a.low), (a.low <= b.high) & (b.low <= a.high)

@@ -123,9 +123,16 @@ class Tiles(ABC):
         if self.nest.is_swept:
             self.find_needed_columns()
             self.sweep()
-        else:
+        elif self.masks.is_stored is TRUE or not self._may_skip:
             self.multiply_and_store()
+        else:
+            with self.out.when(self._in_tile(self.masks.is_stored, self.left, "is_stored")):
+                self.multiply_and_store()
         return self.count
+
+    @property
+    def _may_skip(self) -> bool:
+        return not self.device.gpu or "skips_barriers" in self.device.features
 
     def _totals(self, folds: Iterable[Expr], role: str) -> Totals:
         return Totals(self.out, Sweep(self.nest.n, tuple(folds)), self.each_row, self.row_slots, role=role)
@@ -160,7 +167,7 @@ class Tiles(ABC):
     def column_tiles(self) -> Iterator[Expr]:
         """A loop over the tiles that are needed. Those between them are skipped only where barriers can be."""
         out, is_needed = self.out, self.masks.is_needed
-        may_skip = is_needed is not TRUE and (not self.device.gpu or "skips_barriers" in self.device.features)
+        may_skip = is_needed is not TRUE and self._may_skip
         (first, end), step = self.needed, self._side("tile_columns", 1)
         if not may_skip:
             with out.loop("column_start", first, end, step) as start:

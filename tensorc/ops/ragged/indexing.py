@@ -115,7 +115,15 @@ def _is_moving(part: Any) -> bool:
 def _needs_this(x: Array, parts: Sequence[Any]) -> bool:
     if type(x) is Ragged or any(type(y) is Ragged or _is_moving(y) or (_is_mask(y) and _is_traced(y)) for y in parts):
         return True
-    return context.is_captured() and not any(map(_is_array, parts))
+    return not any(map(_is_array, parts)) and (context.is_captured() or _is_proved(x, parts))
+
+
+def _is_proved(x: Tensor, parts: Sequence[Any]) -> bool:
+    """Whether a basic index has counters of loops in it, whose bounds keep it in range, so that it needs no check."""
+    if not context.in_loop_body.get() or not any(map(_is_traced, parts)):
+        return False
+    data = [(positions.as_linear(y), x.shape[axis]) for y, axis in _spelt_out(x.ndim, parts) if type(y) is Tensor]
+    return all(at.least() >= 0 and at.greatest() < size for at, size in data)
 
 
 def _spelt_out(ndim: int, parts: Sequence[Any]) -> list[tuple[Any, int]]:
