@@ -15,6 +15,7 @@ from .workloads import (
     fourier,
     gpt2,
     layers,
+    linear_algebra,
     narrow,
     programs,
     quasim,
@@ -135,6 +136,19 @@ def _sorting(on_gpu: bool) -> list[Case]:
     ]
 
 
+def _linear_algebra(on_gpu: bool) -> list[Case]:
+    """Each entry has the sizes and the aim on a CPU, and then those on a GPU."""
+    batches = [(100_000, side) for side in (3, 8, 16)]
+    table = [
+        ("solve cholesky inv eigh", (batches, 5), (batches, 2)),
+        ("solve cholesky qr", ([(1, 1024)], 0.7), ([(1, 4096)], 0.5)),
+        ("eigh svd", ([(1, 512)], 0.3), ([(1, 512)], None)),
+    ]
+    dtype, baseline = ("float32", "torch") if on_gpu else ("float64", "numpy")
+    chosen = [(names, *kinds[on_gpu]) for names, *kinds in table]
+    return [case for names, sizes, aim in chosen for case in _rows(names, dtype, *sizes, baseline=baseline, aim=aim)]
+
+
 _PLAIN = "sum_all sum_rows sum_columns transposed_add stencil"
 _SLOW = ("tinygrad",)  # its large products on a CPU
 _RAGGED = (1000, 1496, 712)
@@ -154,6 +168,7 @@ CPU = [
     *_transformers(on_gpu=False),
     *_programs(on_gpu=False),
     *_fourier(on_gpu=False),
+    *_linear_algebra(on_gpu=False),
     *_derivatives(on_gpu=False),
     *_sorting(on_gpu=False),
     Case("bk_core", "float32", (16, 4096), baseline="numba"),
@@ -199,6 +214,7 @@ CUDA = [
     *_transformers(on_gpu=True),
     *_programs(on_gpu=True),
     *_fourier(on_gpu=True),
+    *_linear_algebra(on_gpu=True),
     *_derivatives(on_gpu=True),
     *_sorting(on_gpu=True),
     *_rows("bk_core", "float32", (16, 4096), (4096, 4096), baseline="triton"),
@@ -224,6 +240,7 @@ GROUPS = {
     "transformers": (*attention.WORKLOADS, *layers.WORKLOADS, *narrow.WORKLOADS, *gpt2.WORKLOADS),
     "programs": tuple(programs.WORKLOADS),
     "fourier": tuple(fourier.WORKLOADS),
+    "linalg": tuple(linear_algebra.WORKLOADS),
     "derivatives": tuple(derivatives.WORKLOADS),
     "scans": tuple(scans.WORKLOADS),
     "sorting": tuple(sorting.WORKLOADS),

@@ -22,7 +22,7 @@ def each_matrix(function: Callable[..., Tensors], *operands: tc.Tensor) -> Tenso
     """
 
     def in_one_kernel(*own: tc.Tensor) -> Tensors:
-        _, results = tc.scan(lambda _, x: (None, function(*x)), None, [x[None] for x in own])
+        _, results = tc.scan(lambda _, x: (None, function(*map(tc.materialize, x))), None, [x[None] for x in own])
         return tuple(x[0] for x in results)
 
     batch = operands[0].shape[:-2]

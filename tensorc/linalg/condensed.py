@@ -19,9 +19,10 @@ def tridiagonal(a: tc.Tensor) -> Tensors:
         a, e, packed, taus = state
         v, tau, e[k] = reflector(conj(a[k - 1]), k)
         packed[k], taus[k] = v, tau
-        image = tau * (a[k:, k:] @ v[k:])
-        w = image - 0.5 * tau * (conj(image) @ v[k:]) * v[k:]
-        a[k:, k:] -= v[k:, None] * conj(w) + w[:, None] * conj(v[k:])
+        image = tc.zeros_like(v)
+        image[k:] = tau * (a[k:, k:] @ v[k:])
+        w = tc.materialize(image - 0.5 * tau * tc.sum(conj(image) * v) * v)
+        a[k:, k:] -= v[k:, None] * conj(w[k:]) + w[k:, None] * conj(v[k:])
         return a, e, packed, taus
 
     zeros = tc.zeros_like(a)

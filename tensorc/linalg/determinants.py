@@ -49,6 +49,7 @@ def _product(pivots: tc.Tensor, is_odd: tc.Tensor) -> tc.Tensor:
 
 
 @tc.jit
+@tc.cache_graph
 def _determinants(a: tc.Tensor, as_logarithms: bool) -> Tensors:
     def of_one(a: tc.Tensor) -> Tensors:
         factors, _, is_odd = lu(a)

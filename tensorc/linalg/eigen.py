@@ -82,6 +82,7 @@ def _inverse_gaps(values: tc.Tensor) -> tc.Tensor:
 
 
 @tc.jit
+@tc.cache_graph
 def _hermitian_eigenpairs(a: tc.Tensor, has_vectors: bool) -> Tensors:
     def of_one(a: tc.Tensor) -> Tensors:
         size = power_of_two(tc.max(magnitude(tc.tril(a))))
@@ -122,6 +123,7 @@ _eigvalsh.defvjp(_eigh, lambda vectors, cotangent: (onto_lower(vectors * cotange
 
 
 @tc.jit
+@tc.cache_graph
 def _general_eigenpairs(a: tc.Tensor, has_vectors: bool) -> Tensors:
     if a.size:
         found = each_matrix(lambda a: schur.eigenpairs(a)[: 1 + has_vectors], a)

@@ -60,19 +60,24 @@ def _lu_by_blocks(a: tc.Tensor) -> LU:
     def step(number: tc.Tensor, state: LU) -> LU:
         a, start = state.factors, number * side
         block, later = slice(start, start + side), slice(start + side, None)
-        columns, order, pivots, is_odd = _lu_of_panel(a[:, block].T, start)
+        columns, order, pivots, is_odd = _lu_of_panel(_transposed(tc.materialize(a[:, block])), start)
+        panel = _transposed(columns)
         moved = tc.concat([positions(a)[block], pivots])
         rows = tc.take(a, tc.take(order, moved, mode="clip"), axis=0, mode="clip")
         a = tc.scatter(a, moved, rows, unique=True, mode="drop")
-        upper = substitute(columns[:, block].T, rows[:side], lower=True, unit=True)
-        a[:, block] = columns.T
+        upper = tc.materialize(substitute(panel[block], rows[:side], lower=True, unit=True))
+        a[:, block] = panel
         a[block, later] = upper[:, later]
-        a[later, later] -= columns[:, later].T @ upper[:, later]
+        a[later, later] -= panel[later] @ upper[:, later]
         return LU(a, tc.take(state.order, order, mode="clip"), state.is_odd ^ is_odd)
 
     whole = padded_by_identity(a, count * side)
     found = tc.fori_loop(0, count, step, LU(whole, positions(whole), tc.zeros((), dtype=tc.bool, device=a.device)))
     return LU(found.factors[:n, :n], found.order[:n], found.is_odd)
+
+
+def _transposed(x: tc.Tensor) -> tc.Tensor:
+    return tc.materialize(x.T)
 
 
 def cholesky(a: tc.Tensor) -> Tensors:
@@ -92,18 +97,19 @@ def cholesky(a: tc.Tensor) -> Tensors:
 
 
 def _cholesky_by_blocks(a: tc.Tensor) -> Tensors:
+    """It works on the transpose, in which a panel is contiguous."""
     n, (count, side) = len(a), blocks_of(len(a))
 
     def step(number: tc.Tensor, state: Tensors) -> Tensors:
         (a, has_failed), start = state, number * side
         block, later = slice(start, start + side), slice(start + side, None)
-        corner, fails = cholesky(a[block, block])
-        upper = substitute(corner, adjoint(a[:, block]), lower=True)
-        a[block, block] = corner
-        a[later, block] = adjoint(upper[:, later])
+        corner, fails = cholesky(a[block, block].T)
+        upper = tc.materialize(substitute(conj(corner), a[block], lower=True))
+        a[block] = upper
+        a[block, block] = corner.T
         a[later, later] -= adjoint(upper[:, later]) @ upper[:, later]
         return a, has_failed | fails
 
-    state = padded_by_identity(a, count * side), tc.zeros((), dtype=tc.bool, device=a.device)
+    state = padded_by_identity(a.T, count * side), tc.zeros((), dtype=tc.bool, device=a.device)
     factor, has_failed = tc.fori_loop(0, count, step, state)
-    return factor[:n, :n], has_failed
+    return factor[:n, :n].T, has_failed

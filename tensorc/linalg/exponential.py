@@ -64,10 +64,10 @@ def _exponential(a: tc.Tensor, side: int) -> tc.Tensor:
     return tc.while_loop(lambda x: x[1] > 0, lambda x: (x[0] @ x[0], x[1] - 1), state)[0]
 
 
-@tc.jit
+@tc.cache_graph
 def _exponentials(a: tc.Tensor, side: int) -> tc.Tensor:
     """Only the first `side` rows and columns decide how a matrix is scaled."""
-    return each_matrix(lambda a: (_exponential(a, int(side)),), a)[0]
+    return each_matrix(lambda a: (_exponential(a, side),), a)[0]
 
 
 def _expm_backward(side: int, a: tc.Tensor, cotangent: tc.Tensor) -> Tensors:
@@ -77,5 +77,5 @@ def _expm_backward(side: int, a: tc.Tensor, cotangent: tc.Tensor) -> Tensors:
     return (_expm(tc.concat(rows, axis=-2), side)[..., :n, n:],)
 
 
-_expm = tc.custom_vjp(_exponentials, nondiff_argnums=1)
+_expm = tc.custom_vjp(tc.jit(lambda a, side: _exponentials(a, int(side))), nondiff_argnums=1)
 _expm.defvjp(lambda a, side: (_expm(a, side), a), _expm_backward)

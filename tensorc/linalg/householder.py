@@ -26,12 +26,12 @@ def reflector(x: tc.Tensor, k: tc.Tensor | int) -> Reflector:
     """The one for `x[k:]`. It is scaled first, so that no square overflows or underflows."""
     at = positions(x)
     size = power_of_two(tc.max(tc.where(at >= k, magnitude(x), 0)))
-    x = scaled(x, 1 / size)
+    x = tc.materialize(scaled(x, 1 / size))
     alpha, tail = x[k], tc.sum(tc.where(at > k, abs_squared(x), 0))
     is_identity = (tail == 0) & (alpha == alpha.real)
     beta = tc.where(is_identity, alpha.real, -tc.copysign(tc.sqrt(abs_squared(alpha) + tail), alpha.real))
     tau, factor = (tc.where(is_identity, 0, y) for y in (scaled(beta - alpha, 1 / beta), 1 / (alpha - beta)))
-    return Reflector(tc.where(at > k, x * factor, at == k), tau, beta * size)
+    return Reflector(*map(tc.materialize, (tc.where(at > k, x * factor, at == k), tau, beta * size)))
 
 
 def reflect(columns: tc.Tensor, first: tc.Tensor | int, k: tc.Tensor | int, v: tc.Tensor, tau: tc.Tensor) -> None:
@@ -89,7 +89,7 @@ def _block_factor(vectors: tc.Tensor, taus: tc.Tensor) -> tc.Tensor:
 
 def _reflect_by_block(columns: tc.Tensor, first: tc.Tensor, k: tc.Tensor, vectors: tc.Tensor, t: tc.Tensor) -> None:
     """As `reflect`, for I - V t^T V^H."""
-    columns[first:, k:] -= (columns @ adjoint(vectors))[first:] @ (t @ vectors)[:, k:]
+    columns[first:, k:] -= (columns[first:] @ adjoint(vectors)) @ (t @ vectors)[:, k:]
 
 
 def orthogonal_factor(packed: tc.Tensor, taus: tc.Tensor, width: int) -> tc.Tensor:

@@ -98,6 +98,7 @@ def _on_leading_columns(q: tc.Tensor, cotangent: tc.Tensor, count: int) -> Tenso
 
 
 @tc.jit
+@tc.cache_graph
 def _qr_factors(a: tc.Tensor, mode: str) -> Tensors:
     m, n = a.shape[-2:]
     width = m if mode == "complete" else min(m, n)
@@ -158,6 +159,7 @@ def _svd_of_tall(a: tc.Tensor, width: int | None) -> Tensors:
 
 
 @tc.jit
+@tc.cache_graph
 def _svd_factors(a: tc.Tensor, has_vectors: bool, is_full: bool) -> Tensors:
     m, n = a.shape[-2:]
     width = (max if is_full else min)(m, n) if has_vectors else None

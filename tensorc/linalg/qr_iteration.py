@@ -84,7 +84,7 @@ def _diagonalised(band: Band, sweep: Sweep) -> Band:
 def _tridiagonal_sweep(band: Band, first: tc.Tensor, last: tc.Tensor) -> Band:
     """Chase the bulge that Wilkinson's shift makes, from `first` to `last`."""
     half, corner = (band.d[last - 1] - band.d[last]) / 2, band.e[last]
-    shift = band.d[last] - corner * (corner / (half + tc.copysign(tc.hypot(half, corner), half)))
+    shift = tc.materialize(band.d[last] - corner * (corner / (half + tc.copysign(tc.hypot(half, corner), half))))
 
     def step(k: tc.Tensor, state: tuple[Band, Tensors, Tensors]) -> tuple[Band, Tensors, Tensors]:
         (d, e, vectors), (c, s, lead, moved), carried = state
@@ -96,7 +96,7 @@ def _tridiagonal_sweep(band: Band, first: tc.Tensor, last: tc.Tensor) -> Band:
         return state[0], (by.c, by.s, by.c * turned - c * below, by.s * turned), carried
 
     zero = tc.zeros_like(shift)
-    state = band, (zero + 1, zero, zero, zero), tuple(rows[0] for rows in band.vectors)
+    state = band, (zero + 1, zero, zero, zero), tuple(tc.materialize(rows[0]) for rows in band.vectors)
     band, (_, _, lead, moved), carried = tc.fori_loop(0, last, step, state)
     return _with_last(band, last, band.d[last] - moved, lead, carried)
 
@@ -114,7 +114,7 @@ def _bidiagonal_shift(band: Band, first: tc.Tensor, last: tc.Tensor) -> tc.Tenso
 
 def _bidiagonal_sweep(band: Band, first: tc.Tensor, last: tc.Tensor) -> Band:
     """Golub and Kahan's. With no shift it is Demmel and Kahan's, which deflates a zero on the diagonal at once."""
-    shift = _bidiagonal_shift(band, first, last)
+    shift = tc.materialize(_bidiagonal_shift(band, first, last))
 
     def step(k: tc.Tensor, state: tuple[Band, Tensors, Tensors]) -> tuple[Band, Tensors, Tensors]:
         (d, e, vectors), (c, s, lead, own, unrotated), carried = state
@@ -128,8 +128,8 @@ def _bidiagonal_sweep(band: Band, first: tc.Tensor, last: tc.Tensor) -> Band:
         lead, own = left.c * above + left.s * unrotated, left.c * unrotated - left.s * above
         return state[0], (left.c, left.s, lead, own, unrotated), carried
 
-    zero = tc.zeros_like(shift)
-    state = band, (zero + 1, zero, zero, band.d[0], band.d[0]), tuple(rows[0] for rows in band.vectors)
+    zero, top = tc.zeros_like(shift), tc.materialize(band.d[0])
+    state = band, (zero + 1, zero, zero, top, top), tuple(tc.materialize(rows[0]) for rows in band.vectors)
     band, (_, _, lead, own, _), carried = tc.fori_loop(0, last, step, state)
     return _with_last(band, last, own, lead, carried)
 

@@ -50,17 +50,20 @@ def _balanced(a: tc.Tensor) -> Tensors:
     return tuple(tc.while_loop(lambda x: x[2] & (x[3] < _MOST_BALANCING), sweep, state)[:2])
 
 
-def _is_negligible(below: tc.Tensor, before: tc.Tensor, after: tc.Tensor) -> tc.Tensor:
-    """So is NaN, which would never converge."""
-    eps = float(tc.finfo(below.dtype).eps)
-    return ~(magnitude(below) > eps * (magnitude(before) + magnitude(after) + eps))
+def _is_negligible(before: tc.Tensor, above: tc.Tensor, below: tc.Tensor, after: tc.Tensor) -> tc.Tensor:
+    """Whether `below` is, in a 2 x 2 block, by the test of Ahues and Tisseur. So is NaN, which would never converge."""
+    info, gap = tc.finfo(below.dtype), magnitude(before - after)
+    before, above, below, after = map(magnitude, (before, above, below, after))
+    eps, least = float(info.eps), float(info.smallest_normal / info.eps)
+    moves_value = below * above > tc.maximum(eps * after * gap, least)
+    return ~((below > tc.maximum(eps * (before + after), least)) | moves_value)
 
 
 def _schur(h: tc.Tensor, q: tc.Tensor) -> Tensors:
     """The triangular T of a Hessenberg matrix, and `q` with its rows rotated along."""
 
     def has_converged(h: tc.Tensor, last: tc.Tensor) -> tc.Tensor:
-        return _is_negligible(h[last, last - 1], h[last - 1, last - 1], h[last, last])
+        return _is_negligible(h[last - 1, last - 1], h[last - 1, last], h[last, last - 1], h[last, last])
 
     def deflate(number: tc.Tensor, state: Tensors) -> Tensors:
         last = len(h) - 1 - number
@@ -101,7 +104,8 @@ def _rotate(rows: tc.Tensor, k: tc.Tensor, c: tc.Tensor, s: tc.Tensor) -> None:
 def _sweep(last: tc.Tensor, h: tc.Tensor, q: tc.Tensor, count: tc.Tensor) -> Tensors:
     """Chase one bulge through the block that ends at `last`. Above it the rotations are identities."""
     at, own, shift = positions(h)[1:], diagonal(h), _shift(h, last, count)
-    first = tc.max(tc.where(_is_negligible(h.diagonal(-1), own[:-1], own[1:]) & (at < last), at, 0))
+    splits = _is_negligible(own[:-1], h.diagonal(1), h.diagonal(-1), own[1:])
+    first = tc.max(tc.where(splits & (at < last), at, 0))
 
     def step(k: tc.Tensor, state: Tensors) -> Tensors:
         (h, q), begins, before = state, k == first, tc.maximum(k - 1, 0)

@@ -101,6 +101,7 @@ def _by_lu(a: tc.Tensor, b: tc.Tensor | None = None) -> Tensors:
 
 
 @tc.jit
+@tc.cache_graph
 def _solved(*operands: tc.Tensor) -> Tensors:
     """The solutions, or the inverses if there is no second operand, and whether any matrix is singular."""
     x, is_singular = each_matrix(_by_lu, *operands)
@@ -140,6 +141,7 @@ inverse.defvjp(lambda a, is_checked: (x := inverse(a, is_checked), adjoint(x)), 
 
 
 @tc.jit
+@tc.cache_graph
 def _substituted(a: tc.Tensor, b: tc.Tensor, lower: bool, unit: bool) -> Tensors:
     (x,) = each_matrix(lambda a, b: (substitute(a, b, lower=lower, unit=unit),), a, b)
     return x, tc.any(diagonal(a) == 0)
@@ -166,6 +168,7 @@ _substitute.defvjp(lambda a, b, lower, unit: (x := _substitute(a, b, lower, unit
 
 
 @tc.jit
+@tc.cache_graph
 def _cholesky_factors(a: tc.Tensor) -> Tensors:
     def factor(a: tc.Tensor) -> Tensors:
         found, has_failed = elimination.cholesky(a)

@@ -12,7 +12,7 @@ def substitute(a: tc.Tensor, b: tc.Tensor, *, lower: bool, unit: bool = False) -
     if len(a) > BLOCK:
         return _by_blocks(a, b, lower, unit)
     if b.shape[1] > BLOCK:
-        return tc.vmap(lambda column: _by_rows(a, column[:, None], lower, unit)[:, 0], 1, 1)(b)
+        return _by_strips(a, b, lower, unit)
     return _by_rows(a, b, lower, unit)
 
 
@@ -25,6 +25,13 @@ def _by_rows(a: tc.Tensor, b: tc.Tensor, lower: bool, unit: bool) -> tc.Tensor:
         return x
 
     return tc.fori_loop(0, len(a), step, b)
+
+
+def _by_strips(a: tc.Tensor, b: tc.Tensor, lower: bool, unit: bool) -> tc.Tensor:
+    """Strips of columns are independent, so they can fill the device."""
+    n, (count, side) = len(a), blocks_of(b.shape[1])
+    a, strips = tc.materialize(a), padded(b, n, count * side).reshape(n, count, side)
+    return tc.vmap(lambda strip: _by_rows(a, strip, lower, unit), 1, 1)(strips).reshape(n, -1)[:, : b.shape[1]]
 
 
 def _by_blocks(a: tc.Tensor, b: tc.Tensor, lower: bool, unit: bool) -> tc.Tensor:

@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 from ..ir import index
 from ..ir.nest import SMALL, Array, Call, Kernel, Repeat, is_direct, trips
+from ..ir.scalar import Expr
 from ..ir.target import DeviceCapabilities
 from ..ir.tiles import tiled
 from ..ir.walk import walk

@@ -8,6 +8,7 @@ import pytest
 SMALL = {
     "density_of_states": ["--sites", "12", "--energies", "9"],
     "fit_potential": ["--sites", "12", "--steps", "3"],
+    "gaussian_process": ["--points", "6", "--steps", "2"],
     "selective_scan": ["--length", "40"],
     "ising_transition": ["--side", "4", "--sweeps", "2", "--temperatures", "2"],
     "max_cut": ["--nodes", "6", "--sweeps", "3"],

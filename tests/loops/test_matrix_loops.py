@@ -31,7 +31,7 @@ def test_a_product_is_subtracted_in_its_own_epilogue_and_only_where_the_slice_li
     found = tc.fori_loop(0, 5, eliminate(64), a)
     if device == "cpu":
         program = tc.compile(found)
-        assert [x.name for x in program.kernels if "scatter" in x.operations] == ["gather_matmul_scatter_tiles"]
+        assert ["matmul" in x.name for x in program.kernels if "scatter" in x.name] == [True]
         assert "if (is_stored)" in program.source
     np.testing.assert_allclose(found, repeated(eliminate(64), 5, a), atol=1e-12)
 

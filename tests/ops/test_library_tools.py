@@ -1,5 +1,7 @@
 """What the libraries are written with: `bitcast`, `complex` and `cache_graph`."""
 
+import cProfile
+
 import numpy as np
 import pytest
 from api_checks import assert_same, sample
@@ -27,10 +29,12 @@ def test_complex_keeps_its_parts_apart():
         tc.complex(1j, 1.0)
 
 
-def test_cache_graph_traces_a_closed_function_once_within_other_traces(capsys):
-    cube = tc.cache_graph(lambda x: print("traced") or tc.fori_loop(0, 2, lambda _, y: y * x, x))
-    x = tc.asarray([1.0, 2.0], device="reference")
-    assert tc.jit(lambda x: cube(cube(x)))(x).tolist() == [1, 512] and capsys.readouterr().out == "traced\n"
+def test_cache_graph_serves_other_traces_too():
+    """Only a function that reads nothing from outside does, so its calls are counted by a profiler."""
+    cube, x = tc.cache_graph(lambda x: x * x * x), tc.asarray([1.0, 2.0], device="reference")
+    with cProfile.Profile() as profile:
+        assert tc.jit(lambda x: cube(cube(x)))(x).tolist() == [1, 512]
+    assert [each.callcount for each in profile.getstats() if each.code is cube.__wrapped__.__code__] == [1]
     assert tc.grad(lambda x: tc.sum(cube(x)))(x).tolist() == [3, 12]
 
 

@@ -59,7 +59,7 @@ class Masks:
 
     @functools.cached_property
     def is_stored(self) -> Expr:
-        """Whether the guards of a map's stores may let any of a tile through, as those of a slice with traced bounds."""
+        """Whether the guards of a map's stores may let any of a tile through, as a ragged slice's do."""
         ranges = [self._range(store.guard) for store in self.nest.stores]
         return functools.reduce(operator.or_, (x.high if x else TRUE for x in ranges), FALSE)
 
