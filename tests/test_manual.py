@@ -3,6 +3,7 @@
 import ast
 import doctest
 import importlib.util
+import linecache
 import re
 import subprocess
 import sys
@@ -36,8 +37,10 @@ def anchors(page):
 @each_page
 def test_page(page):
     names = {}
-    for code in blocks(page):
-        exec(compile(code, str(page), "exec"), names)
+    for number, code in enumerate(blocks(page)):
+        cell = f"<{page.name} {number}>"
+        linecache.cache[cell] = len(code), None, code.splitlines(True), cell  # as a notebook does, for jit to read
+        exec(compile(code, cell, "exec"), names)
     for link in re.findall(r"\]\((?!https?:)([^)]+)", re.sub(r"`[^`\n]*`", "", prose(page))):
         path, _, anchor = link.partition("#")
         target = page.parent / path if path else page

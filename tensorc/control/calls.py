@@ -107,11 +107,22 @@ def _has_loop(code: types.CodeType) -> bool:
 
 def _ours(function: Any, /, *args: Any, **keywords: Any) -> Any:
     """One that has no rule for ragged tensors may be written on those that do."""
-    if (rule := ragged.rule_for(function, args, keywords)) is None:
-        is_plain = type(function) is types.FunctionType and ragged.has_ragged((*args, *keywords.values()))
-        rule = _converted(function) if is_plain else function
-    result = rule(*args, **keywords)
+    if rule := ragged.rule_for(function, args, keywords):
+        result = rule(*args, **keywords)
+    elif type(function) is types.FunctionType and ragged.has_ragged((*args, *keywords.values())):
+        result = _on_ragged(function, args, keywords)
+    else:
+        result = function(*args, **keywords)
     return result if context.in_loop_body.get() else strong(result)
+
+
+def _on_ragged(function: types.FunctionType, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    try:
+        return _converted(function)(*args, **keywords)
+    except context.NoValue as error:
+        file, line = context.user_line()
+        problem = f"{file}:{line}: {function.__name__} needs a fixed shape, and is given a length that depends on data"
+        raise context.NoValue(f"{problem}. Keep the shape with tc.where, or do this outside jit", error.nodes) from None
 
 
 def _pythons(function: Any, /, *args: Any, **keywords: Any) -> Any:

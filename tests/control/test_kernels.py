@@ -67,6 +67,11 @@ def test_a_function_without_source_is_traced_by_running_it():
     assert tc.jit(scope["f"])(np.ones(9)).tolist() == list(range(1, 10))
 
 
+def test_a_function_that_needs_a_fixed_shape_is_named():
+    with pytest.raises(tc.TraceError, match=r"test_kernels\.py:\d+: tile needs a fixed shape"):
+        tc.jit(lambda x: tc.tile(x[x > 3], 2))(np.arange(9))
+
+
 def with_gaps(x, by_data, by_position):
     for i in range(len(x)):
         if x[i] > 0.3:
