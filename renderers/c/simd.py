@@ -198,6 +198,9 @@ class SimdPrinter(VectorPrinter):
             if access.repeats > 1 or access.kind == "_reversed_masked":
                 whole = access._replace(kind=access.kind.removesuffix("_masked"), parameters=())
                 body.insert(0, self._if_full(f"return {self._loader(dtype, part, whole)}(from);"))
+        elif access.kind == "_reversed" and dtype.parts == 2:
+            rising = f"{self._loader(dtype, part, _Access())}(from - {2 * (self.lanes - 1)})"
+            body = [f"const {vector} a = {rising}, x = {self.shuffled(stored, 'a', 'a', range(self.lanes)[::-1])};"]
         elif access.kind:  # GCC would take a loop's lanes through memory, and then wait to load them as a vector
             body = [f"const {vector} x = {{{', '.join(read.replace('lane', str(n)) for n in range(self.lanes))}}};"]
         elif dtype.parts == 2:

@@ -37,7 +37,7 @@ def jammed(kernel: Kernel) -> Kernel:
         return kernel
     schedule = kernel.schedule
     in_runs = schedule.threads > 1 and schedule.registers[1] <= run_length(kernel)
-    tiled = _jammed(dataclasses.replace(kernel, schedule=Schedule()), schedule.registers, in_runs)
+    tiled = _jammed(dataclasses.replace(kernel, schedule=Schedule(), ahead=()), schedule.registers, in_runs)
     return tiled.scheduled(**vars(kernel.schedule) | {"registers": (1, 1), "order": ()})
 
 

@@ -350,7 +350,7 @@ class Emitter(Builder):
         return select(place + index.extent(self.lane) <= size, rebuild(x, (run, guard)), apart)
 
     def _wrap(self, at: Expr, is_narrow: bool) -> tuple[Expr, Expr, Expr] | None:
-        """If `at` runs with the lanes but for a remainder: its run, the first lane's remainder, and the divisor.
+        """If `at` runs with or against the lanes but for a remainder: its run, the first remainder, and the divisor.
 
         Its quotient may be there too, as when the lanes go on from one image into the next.
         """
@@ -359,14 +359,15 @@ class Emitter(Builder):
         (var, start), lanes = self._vector, index.extent(self.lane)
         terms = [term for term in index.terms(at)[0].items() if var in term[0].free]
         *others, (atom, factor) = terms or [(at, 0)]
-        if factor != 1 or atom.op != "mod" or index.stride(atom.args[0], var) != 1:
+        is_backward = factor == -1 and not (is_narrow or others)
+        if not (factor == 1 or is_backward) or atom.op != "mod" or index.stride(atom.args[0], var) != 1:
             return None
         if others and (is_narrow or [x for x, _ in others] != [atom.args[0] // atom.attr] or atom.attr < lanes):
             return None
         if index.in_vectors(at, var, lanes)[0] is not None:
             return None
         place, begin = self.values(index.substitute([atom, at], {var: start}))
-        return begin + self.lane, place, self.sizes.number("size", atom.attr)
+        return begin + self.lane * factor, place, self.sizes.number("size", atom.attr)
 
     def _tidy(self, x: Expr, value: Expr, uses: int, is_root: bool) -> Expr:
         length = sum(self._lengths.get(arg, 1) for arg in value.args) + (value.op in ("call", "fma", "select"))

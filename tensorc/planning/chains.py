@@ -80,7 +80,8 @@ def _is_plain_map(dispatch: Dispatch) -> bool:
     kernel = dispatch.kernel
     if kernel is None or kernel.form != "map" or not kernel.axes:
         return False
-    return all(x.size > 1 for x in dispatch.binding.writes) and "scatter" not in kernel.operations
+    reads, writes, _, _ = dispatch.binding
+    return all(x.size > 1 and x not in reads for x in writes) and "scatter" not in kernel.operations
 
 
 def _array(dispatch: Dispatch, node: Node) -> Array:

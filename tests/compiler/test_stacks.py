@@ -51,3 +51,17 @@ def test_materialize_ends_fusion_and_has_a_gradient():
     x = tc.asarray([1.0, 2.0], device="reference")
     assert kernels(tc.materialize(x * x) + 1) == 2
     assert tc.grad(lambda x: tc.sum(tc.materialize(x * x)))(x).tolist() == [2, 4]
+
+
+def test_a_roll_that_runs_backwards_is_read_in_vectors():
+    x = whole_numbers(3, 74).view(np.complex64)
+    found = tc.roll(tc.asarray(x, device="cpu")[:, ::-1], 5, 1) * 2
+    assert "load_real_reversed" in tc.source(found)
+    np.testing.assert_array_equal(found, np.roll(x[:, ::-1], 5, 1) * 2)
+
+
+def test_prefetching_the_next_tile_changes_nothing():
+    x = whole_numbers(2048, 300)
+    found = stage(tc, stage(tc, tc.asarray(x, device="cpu")))
+    assert "prefetch_ahead" in tc.source(found)
+    np.testing.assert_array_equal(found, stage(np, stage(np, x)))

@@ -38,6 +38,20 @@ def test_cache_graph_serves_other_traces_too():
     assert tc.grad(lambda x: tc.sum(cube(x)))(x).tolist() == [3, 12]
 
 
+def test_a_loop_of_large_cached_graphs_is_cut_between_them():
+    @tc.cache_graph
+    def hundred_more(x):
+        for _ in range(100):
+            x = x + 1
+        return x
+
+    x, depths = tc.zeros(2, device="reference"), []
+    for _ in range(5):
+        x = hundred_more(x)
+        depths.append(x.node.depth)
+    assert depths == [100, 200, 100, 200, 100] and x.tolist() == [500, 500]
+
+
 def test_cache_graph_traces_once_and_stays_lazy():
     traces = []
 
