@@ -11,11 +11,11 @@ from tensorc.lowering import lower
 from tensorc.registry import Renderer
 from tensorc.runtime.device import Device
 
-from .amx import AmxPrinter
 from .device import CpuDevice, count
 from .narrow import NarrowPrinter
 from .simd import SimdPrinter
 from .target import target as named_target
+from .tiles import TilePrinter
 
 
 class CRenderer(Renderer):
@@ -28,8 +28,9 @@ class CRenderer(Renderer):
             procedure = lower(narrow[0], target)
             return NarrowPrinter(procedure.index_dtype, vector_bytes, narrow[1]).launch(procedure)
         procedure = lower(kernel, target)
-        printer = SimdPrinter if kernel.schedule.instruction == "fma" else AmxPrinter
-        return printer(procedure.index_dtype, vector_bytes).launch(procedure)
+        if kernel.schedule.instruction == "fma":
+            return SimdPrinter(procedure.index_dtype, vector_bytes).launch(procedure)
+        return TilePrinter(procedure.index_dtype, vector_bytes, kernel.schedule.instruction).launch(procedure)
 
     def device_count(self) -> int:
         return count()

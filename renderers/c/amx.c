@@ -1,58 +1,13 @@
-// Intel AMX. A product adds to 32 x 32 sums, from 32 rows of a and two panels of b. Its k is 64 bytes of a at a time.
-typedef unsigned short amx_halves __attribute__((vector_size(64), may_alias));
-typedef unsigned amx_words __attribute__((vector_size(64), may_alias));
-typedef int amx_integers __attribute__((vector_size(64), may_alias));
-typedef float amx_floats __attribute__((vector_size(64), may_alias));
-
-// AMX flushes subnormals to zero. If no operand is between 0 and 2^-56, each sum is a multiple of 2^-126, and none is.
-static inline int amx_has_tiny(const void* packed, long lines, long pitch_bytes, long line_bytes) {
-  amx_halves found = {0};
-  for (long line = 0; line < lines; line++) {
-    const amx_halves* x = (const amx_halves*)((const char*)packed + line * pitch_bytes);
-    // Taking 2^-56 away borrows from the sign of whatever is less, and taking one bit away only from that of zero.
-    for (long n = 0; n < line_bytes / 64; n++) found |= (x[n] - 0x2380) ^ (x[n] - 1);
-  }
-  unsigned short any = 0;
-  for (int lane = 0; lane < 32; lane++) any |= found[lane];
-  return any >> 15;
-}
-
-// For such operands, and wherever AMX cannot run.
-static inline void amx_multiply_bfloat16_in_simd(
-    const unsigned short* a, const unsigned* b, float* sums, long a_pitch, long b_pitch, long pitch, long k, int adds) {
-  for (int panel = 0; panel < 2; panel++) {
-    for (int top = 0; top < 32; top += 8) {
-      amx_floats totals[8] = {{0}};
-      for (long pair = 0; pair < k / 2; pair++) {
-        const amx_words from_b = *(const amx_words*)&b[panel * b_pitch + pair * 16];
-        #pragma GCC unroll 8
-        for (int row = 0; row < 8; row++) {
-          unsigned word;
-          __builtin_memcpy(&word, &a[(top + row) * a_pitch + pair * 2], sizeof word);
-          const amx_words from_a = (amx_words){0} + word;
-          totals[row] += (amx_floats)(from_a << 16) * (amx_floats)(from_b << 16);
-          totals[row] += (amx_floats)(from_a & 0xffff0000) * (amx_floats)(from_b & 0xffff0000);
-        }
-      }
-      #pragma GCC unroll 8
-      for (int row = 0; row < 8; row++) {
-        amx_floats* to = (amx_floats*)&sums[(top + row) * pitch + panel * 16];
-        if (adds) totals[row] += *to;
-        *to = totals[row];
-      }
-    }
-  }
-}
-
-static inline void amx_multiply_int8_in_simd(
+// Intel AMX.
+static inline void tile_multiply_int8_in_simd(
     const signed char* a, const unsigned* b, int* sums, long a_pitch, long b_pitch, long pitch, long k, int adds) {
   for (int panel = 0; panel < 2; panel++) {
     for (int row = 0; row < 32; row++) {
-      amx_words* to = (amx_words*)&sums[row * pitch + panel * 16];
-      amx_words total = adds ? *to : (amx_words){0};
+      tile_words* to = (tile_words*)&sums[row * pitch + panel * 16];
+      tile_words total = adds ? *to : (tile_words){0};
       for (long term = 0; term < k; term++) {
-        const amx_words from_b = *(const amx_words*)&b[panel * b_pitch + term / 4 * 16] << (int)(24 - term % 4 * 8);
-        total += (amx_words)(((amx_integers)from_b >> 24) * (int)a[row * a_pitch + term]);
+        const tile_words from_b = *(const tile_words*)&b[panel * b_pitch + term / 4 * 16] << (int)(24 - term % 4 * 8);
+        total += (tile_words)(((tile_integers)from_b >> 24) * (int)a[row * a_pitch + term]);
       }
       *to = total;
     }
@@ -73,7 +28,7 @@ static int amx_is_allowed(void) {
 }
 
 // Eight tiles, each of 16 rows of 64 bytes.
-static int amx_configure(void) {
+static int tile_configure(void) {
   static const _Alignas(64) struct { unsigned char palette[16]; unsigned short bytes[16]; unsigned char rows[16]; }
       shapes = {{1}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
   if (!amx_is_allowed()) return 0;
@@ -81,7 +36,7 @@ static int amx_configure(void) {
   return 1;
 }
 
-static void amx_release(void) {
+static void tile_release(void) {
   if (amx_is_allowed()) AMX("tilerelease");
 }
 
@@ -113,18 +68,18 @@ static inline __attribute__((always_inline)) void amx_multiply(int is_int8,
   AMX_MOVE("tilestored %%tmm3, (%0,%1)", lower + 16, 4 * pitch);
 }
 
-static inline void amx_multiply_bfloat16(
+static inline void tile_multiply_bfloat16(
     const unsigned short* a, const unsigned* b, float* sums, long a_pitch, long b_pitch, long pitch, long k, int adds) {
   amx_multiply(0, (const char*)a, b, (unsigned*)sums, 2 * a_pitch, b_pitch, pitch, 2 * k, adds);
 }
 
-static inline void amx_multiply_int8(
+static inline void tile_multiply_int8(
     const signed char* a, const unsigned* b, int* sums, long a_pitch, long b_pitch, long pitch, long k, int adds) {
   amx_multiply(1, (const char*)a, b, (unsigned*)sums, a_pitch, b_pitch, pitch, k, adds);
 }
 #else
-static int amx_configure(void) { return 0; }
-static void amx_release(void) {}
-#define amx_multiply_bfloat16 amx_multiply_bfloat16_in_simd
-#define amx_multiply_int8 amx_multiply_int8_in_simd
+static int tile_configure(void) { return 0; }
+static void tile_release(void) {}
+#define tile_multiply_bfloat16 tile_multiply_bfloat16_in_simd
+#define tile_multiply_int8 tile_multiply_int8_in_simd
 #endif

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 
 from tensorc.ir.dtypes import bfloat16, int8
@@ -19,11 +20,13 @@ _AMX = tuple(
     for dtype, k in ((bfloat16, 32), (int8, 64))
 )
 """For less, padding to whole tiles and setting them up cost more than it gains."""
+_DPBF16 = (dataclasses.replace(_AMX[0], name="dpbf16", flops=_UNITS * _CLOCK * 128, least_shape=(32, 32, 32)),)
+"""AVX-512's dot product of pairs of bfloat16. It takes operands that are packed as for AMX."""
 
 
 def target(name: str) -> Target:
     if name == "c:amx":
-        return Target(name, _capabilities(frozenset({"avx2", "avx512f", "fma", "vnni"}), amx=True))
+        return Target(name, _capabilities(frozenset({"avx2", "avx512f", "fma", "vnni"}), _AMX))
     if name != "c":
         raise ValueError(f'unknown target {name!r}; "c" describes this machine\'s processor, and "c:amx" one with AMX')
     return _host()
@@ -32,10 +35,11 @@ def target(name: str) -> Target:
 @functools.cache
 def _host() -> Target:
     features = toolchain.features().union(["vnni"] * toolchain.has_vnni())
-    return Target("c", _capabilities(features, amx=toolchain.has_amx()))
+    instructions = _AMX if toolchain.has_amx() else _DPBF16 * toolchain.has_bfloat16_dot()
+    return Target("c", _capabilities(features, instructions))
 
 
-def _capabilities(features: frozenset[str], amx: bool) -> DeviceCapabilities:
+def _capabilities(features: frozenset[str], instructions: tuple[MatrixInstruction, ...]) -> DeviceCapabilities:
     vector_bytes = 64 if "avx512f" in features else 32 if "avx2" in features else 16
     flops_a_cycle = 2 * 2 * vector_bytes // 4  # two multiply-adds on float32 lanes
     return DeviceCapabilities(
@@ -45,6 +49,6 @@ def _capabilities(features: frozenset[str], amx: bool) -> DeviceCapabilities:
         units=_UNITS,
         bandwidth=100e9,
         flops=_UNITS * _CLOCK * flops_a_cycle,
-        matrix_instructions=_AMX * amx,
+        matrix_instructions=instructions,
         features=features | {"jumps"},
     )

@@ -31,6 +31,11 @@ _AMX_PROBE = """\
 void tensorc_amx(void) { __asm__("tdpbf16ps %tmm2, %tmm1, %tmm0"); }
 #endif
 """
+_BFLOAT16_PROBE = """\
+#if __AVX512BF16__
+void tensorc_bfloat16(void) {}
+#endif
+"""
 _VNNI_PROBE = """\
 #if __AVX512VNNI__ && __AVX512VL__ || __AVXVNNI__ && !__AVX512F__
 void tensorc_vnni(void) {}
@@ -104,6 +109,12 @@ def has_vnni() -> bool:
     """Whether the compiler finds VNNI in the processor, for its widest vectors."""
     is_listed = "avx512vnni" in features() or "avx_vnni" in processor().get("flags", "").split()
     return is_listed and _defines(_VNNI_PROBE, "tensorc_vnni")
+
+
+def has_bfloat16_dot() -> bool:
+    """Whether the compiler finds it in one of AMD's processors, the only ones on which its gain was measured."""
+    is_listed = "avx512_bf16" in processor().get("flags", "").split() and "AMD" in processor().get("model name", "")
+    return is_listed and _defines(_BFLOAT16_PROBE, "tensorc_bfloat16")
 
 
 def has_amx() -> bool:

@@ -1,4 +1,4 @@
-"""bfloat16 and int8 products on Intel AMX: with operands packed as the tile registers take them.
+"""bfloat16 and int8 products by a CPU's matrix instructions, with operands packed as AMX's tile registers take them.
 
 `a` is packed in rows. `b` is packed in panels of 16 columns, whose words each hold two or four successive k.
 Both are padded with zeros to a whole step of k. The renderer spells three operations:

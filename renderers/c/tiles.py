@@ -1,9 +1,10 @@
-"""Prints products on Intel AMX. Their main loop is in amx.c."""
+"""Prints products by matrix instructions. The main loop of each is in the C file of its name."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
+from tensorc.ir.dtypes import DType
 from tensorc.ir.nest import Store
 from tensorc.ir.scalar import Expr
 from tensorc.ir.statements import Copy, Procedure
@@ -12,18 +13,23 @@ from ..expressions import Text
 from .simd import SimdPrinter
 
 
-class AmxPrinter(SimdPrinter):
+class TilePrinter(SimdPrinter):
+    def __init__(self, index_dtype: DType, vector_bytes: int, instruction: str) -> None:
+        super().__init__(index_dtype, vector_bytes)
+        self._instruction = instruction
+
     def body(self, procedure: Procedure) -> list[str]:
-        self.helper("amx", Path(__file__).with_name("amx.c").read_text)
-        return [*super().body(procedure), "amx_release();"]
+        for name in ("tiles", self._instruction):
+            self.helper(name, Path(__file__).with_name(f"{name}.c").read_text)
+        return [*super().body(procedure), "tile_release();"]
 
     def spell_tiles_ready(self, x: Expr) -> Text:
-        return Text("amx_configure()")
+        return Text("tile_configure()")
 
     def spell_has_tiny(self, x: Expr) -> Text:
         lines, pitch, length = x.args
         in_bytes = (self.code(count * x.attr.dtype.itemsize) for count in (pitch, length))
-        return Text(f"amx_has_tiny({x.attr.name}, {self.code(lines)}, {', '.join(in_bytes)})")
+        return Text(f"tile_has_tiny({x.attr.name}, {self.code(lines)}, {', '.join(in_bytes)})")
 
     def write_copy(self, copy: Copy) -> list[str]:
         target, source = self.address(copy.target, copy.target_at), self.address(copy.source, copy.source_at)
@@ -35,5 +41,5 @@ class AmxPrinter(SimdPrinter):
             return super().write_store(store)
         (a, b), (b_at, *others, on_tiles) = value.attr, value.args
         arguments = [a.name, self.address(b, b_at), self.address(store.array, store.at), *map(self.code, others)]
-        name = f"amx_multiply_{a.dtype.name}"
+        name = f"tile_multiply_{a.dtype.name}"
         return [f"({self.code(on_tiles)} ? {name} : {name}_in_simd)({', '.join(arguments)});"]
