@@ -174,7 +174,7 @@ class Printer(ExpressionPrinter):
         return array.name if at is index.ZERO and not array.is_variable else f"&{self.element(array, at)}"
 
     def unroll(self, count: int) -> str:
-        return "#pragma unroll"
+        return "#pragma unroll" if count else "#pragma unroll 1"
 
     def loop_parts(self, loop: For) -> tuple[str, str, str]:
         """Its start, its test and its step."""
@@ -196,7 +196,7 @@ class Printer(ExpressionPrinter):
 
     def write_for(self, loop: For) -> list[str]:
         head = f"for ({'; '.join(self.loop_parts(loop))})"
-        return [self.unroll(loop.unroll)] * (loop.unroll > 1) + self.braced(head, self.lines(loop.body))
+        return [self.unroll(loop.unroll)] * (loop.unroll != 1) + self.braced(head, self.lines(loop.body))
 
     def write_while(self, loop: While) -> list[str]:
         return self.braced(f"while ({self.code(loop.condition)})", self.lines(loop.body))

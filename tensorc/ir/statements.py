@@ -122,7 +122,7 @@ class For:
     step: Expr
     body: Block
     unroll: int = 1
-    """How many iterations the compiler is asked to lay side by side."""
+    """How many iterations the compiler is asked to lay side by side. With 1 it may choose, and with 0 it may not."""
     descending: bool = False
     """It counts down from `start` to `stop`, and takes both."""
     condition: Expr = TRUE

@@ -11,6 +11,7 @@ import tensorc as tc
 BLOCK = 64
 """The side of the blocks of a large matrix. One that is no larger is small."""
 _MOST_FUSED = 2 * BLOCK * BLOCK
+_MOST_IN_PANEL = 3 << 15
 
 Tensors = tuple[tc.Tensor, ...]
 
@@ -35,10 +36,16 @@ def each_matrix(function: Callable[..., Tensors], *operands: tc.Tensor) -> Tenso
     return tuple(x.reshape(batch + x.shape[1:]) for x in results)
 
 
-def blocks_of(length: int) -> tuple[int, int]:
+def blocks_of(length: int, widest: int = BLOCK) -> tuple[int, int]:
     """How many blocks cover a length, and their side, which is a whole number of vectors."""
-    count = math.ceil(length / BLOCK)
+    count = math.ceil(length / widest)
     return count, 8 * math.ceil(length / count / 8)
+
+
+def panels_of(a: tc.Tensor) -> tuple[int, int]:
+    """The same for the panels of a matrix. On a GPU a tall one is narrower, so that one block can keep it."""
+    widest = min(max(_MOST_IN_PANEL // len(a) // 8 * 8, 16), BLOCK) if a.device.capabilities.gpu else BLOCK
+    return blocks_of(min(a.shape), widest)
 
 
 def padded(x: tc.Tensor, rows: int, columns: int) -> tc.Tensor:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import tensorc as tc
 
-from .batches import BLOCK, Tensors, blocks_of, padded_by_identity
+from .batches import BLOCK, Tensors, blocks_of, padded_by_identity, panels_of
 from .elements import adjoint, conj, magnitude, positions
 from .substitution import substitute
 
@@ -55,7 +55,7 @@ def _lu_of_panel(columns: tc.Tensor, start: tc.Tensor | int) -> Tensors:
 
 
 def _lu_by_blocks(a: tc.Tensor) -> LU:
-    n, (count, side) = len(a), blocks_of(len(a))
+    n, (count, side) = len(a), panels_of(a)
 
     def step(number: tc.Tensor, state: LU) -> LU:
         a, start = state.factors, number * side

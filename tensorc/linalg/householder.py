@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import tensorc as tc
 
-from .batches import BLOCK, Tensors, blocks_of, padded
+from .batches import BLOCK, Tensors, blocks_of, padded, panels_of
 from .elements import abs_squared, adjoint, conj, magnitude, positions, power_of_two, scaled, with_diagonal
 from .substitution import substitute
 
@@ -59,7 +59,7 @@ def _qr_of_panel(columns: tc.Tensor, start: tc.Tensor | int) -> Tensors:
 
 
 def _qr_by_blocks(columns: tc.Tensor) -> Tensors:
-    (n, m), (count, side) = columns.shape, blocks_of(min(columns.shape))
+    (n, m), (count, side) = columns.shape, panels_of(columns.T)
 
     def step(number: tc.Tensor, state: Tensors) -> Tensors:
         (columns, taus), start = state, number * side

@@ -22,7 +22,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> t
     >>> tc.linalg.norm([[3, 4], [5, 12]], axis=1).tolist()
     [5.0, 13.0]
     """
-    x = inexact(tc.asarray(x))
+    x = _operand(x)
     if ord is None and axis is None:
         return _euclidean(x, None, keepdims)
     axes = tuple(range(x.ndim)) if axis is None else tuple(axis) if isinstance(axis, (tuple, list)) else (axis,)
@@ -30,26 +30,28 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> t
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
     if len(axes) != 2:
         raise ValueError(f"norm takes one axis or two, not {len(axes)}; vector_norm takes any number")
-    found = matrix_norm(tc.moveaxis(x, axes, (-2, -1)), ord="fro" if ord is None else ord)
+    if ord in (None, "fro", "f"):
+        return _euclidean(x, axes, keepdims)
+    found = matrix_norm(tc.moveaxis(x, axes, (-2, -1)), ord=ord)
     return tc.expand_dims(found, tuple(map(operator.index, axes))) if keepdims else found
 
 
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> tc.Tensor:
     """`sum(abs(x) ** ord) ** (1 / ord)`. For inf and -inf it is the extreme, and for 0 the count of nonzeros."""
-    x = inexact(tc.asarray(x))
+    x = _operand(x)
     if isinstance(ord, str):
         raise ValueError(f"the norm {ord!r} is for matrices, and a vector's ord is a number")
     if ord is None or ord == 2:
         return _euclidean(x, axis, keepdims)
     if ord == tc.inf:
-        return tc.max(abs(x), axis=axis, keepdims=keepdims, initial=0)
+        return abs(x).max(axis, keepdims=keepdims, initial=0)
     if ord == -tc.inf:
-        return tc.min(abs(x), axis=axis, keepdims=keepdims)
+        return abs(x).min(axis, keepdims=keepdims)
     if ord == 0:
-        return tc.sum((x != 0).astype(x.real.dtype), axis=axis, keepdims=keepdims)
+        return (x != 0).astype(x.real.dtype).sum(axis, keepdims=keepdims)
     if ord == 1:
-        return tc.sum(abs(x), axis=axis, keepdims=keepdims)
-    total = tc.sum(abs(x) ** float(ord), axis=axis, keepdims=keepdims)
+        return abs(x).sum(axis, keepdims=keepdims)
+    total = (abs(x) ** float(ord)).sum(axis, keepdims=keepdims)
     return tc.where(total == 0, 0, total ** (1 / float(ord))) if ord > 0 else total ** (1 / float(ord))
 
 
@@ -58,7 +60,7 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Any = "fro") -> tc.Te
 
     -1, -2 and -inf take the least sum of a column, singular value and sum of a row, in the place of the greatest.
     """
-    x = inexact(tc.asarray(x))
+    x = _operand(x)
     if x.ndim < 2:
         raise ValueError(f"matrix_norm: a matrix has at least two axes, and the shape is {x.shape}")
     if ord in ("fro", "f", None):
@@ -85,8 +87,14 @@ def cond(x: Any, p: Any = None) -> tc.Tensor:
     return tc.where(tc.isnan(found) & ~tc.any(tc.isnan(x), axis=(-2, -1)), tc.inf, found)
 
 
+def _operand(x: Any) -> tc.Tensor:
+    """A slice with traced bounds stays one, so the sums are spelt as its methods."""
+    is_ours = hasattr(x, "__array_namespace__") and x.__array_namespace__() is tc
+    return inexact(x if is_ours else tc.asarray(x))
+
+
 def _euclidean(x: tc.Tensor, axis: Any, keepdims: bool) -> tc.Tensor:
     """Narrow floats are squared in float32. At zero the gradient is zero."""
     wide = x.astype(tc.result_type(x.dtype, tc.float32), copy=False)
-    total = tc.sum(abs_squared(wide), axis=axis, keepdims=keepdims)
+    total = abs_squared(wide).sum(axis, keepdims=keepdims)
     return tc.where(total == 0, 0, tc.sqrt(total)).astype(x.real.dtype, copy=False)

@@ -153,7 +153,10 @@ def singular_values(band: Band) -> Band:
 
 
 def ascending(values: tc.Tensor) -> tc.Tensor:
-    """`argsort`, by counting: that is little beside the iteration, and stays in its kernel."""
-    at = positions(values)
-    ranks = tc.sum((values < values[:, None]) | ((values == values[:, None]) & (at < at[:, None])), axis=1)
-    return tc.max(tc.where(ranks == at[:, None], at, 0), axis=1)
+    """`argsort` of finite values, by selection: that is little beside the iteration, and stays in its kernel."""
+
+    def select(left: tc.Tensor, _: None) -> Tensors:
+        least = tc.argmin(left)
+        return tc.where(positions(left) == least, tc.inf, left), least
+
+    return tc.scan(select, values, length=len(values))[1]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ..ir import index
-from ..ir.nest import Array, Kernel, Store, Sweep
+from ..ir.nest import SMALL, Array, Kernel, Store, Sweep
 from ..ir.scalar import TRUE, Expr
 from .accumulators import Running, Slots, Totals
 from .allocation import Place
@@ -99,9 +99,14 @@ class Row:
                 self.once(stage.stores)
 
     def _unroll(self, var: Expr) -> int:
-        """Copies of a loop whose length is data keep nothing in a CPU's registers, and take long to compile."""
-        count, is_ragged = index.extent(var), self.out.lane is not None and var in self.kernel.limits
-        return count if count <= self.most_unrolled and not is_ragged else 1
+        """Copies take long to compile, and keep nothing in registers if a length is data or an array is large."""
+        kernel, count = self.kernel, index.extent(var)
+        is_far = any(array.written and array.space != "private" for array in kernel.arrays)
+        is_ragged = var in kernel.limits and (is_far or self.out.lane is not None)
+        is_large = is_far and kernel.rows * max(kernel.length / 2, 1) > SMALL
+        if count > self.most_unrolled or not (is_ragged or is_large):
+            return count if count <= self.most_unrolled else 1
+        return 0 if var in kernel.axes[: None if kernel.sweeps else -1] else 1  # a GPU's compiler would unroll both
 
     def once(self, stores: Sequence[Store]) -> None:
         self.out.write(stores)

@@ -149,6 +149,16 @@ def test_numpys_functions_take_traced_tensors():
         np.testing.assert_allclose(found, rows)
 
 
+def test_norms_of_slices_with_traced_bounds():
+    def program(a, k):
+        return np.linalg.norm(a[k:, k]) + np.linalg.norm(a[k, :k], np.inf) + np.linalg.norm(a[:k, k:], "fro")
+
+    a = normal((4, 4), "D")
+    np.testing.assert_allclose(
+        tc.vmap(program, (None, 0))(tc.asarray(a), np.arange(4)), [program(a, k) for k in range(4)]
+    )
+
+
 def test_the_arguments_stay_as_they_were_and_the_results_are_new():
     a = tc.asarray(NAMES["S"])
     for x in (linalg.cholesky(a), linalg.matrix_power(a, 1), linalg.matrix_power(a, 0), *linalg.qr(a)):
