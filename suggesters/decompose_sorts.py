@@ -10,15 +10,17 @@ from tensorc.ir import graph, index, scans, views
 from tensorc.ir.builders import all_of, expand, materialised, size_node, where
 from tensorc.ir.dtypes import DType, int32, int64
 from tensorc.ir.graph import Function, Graph, Loop, Node, Reduction, cast, elementwise
-from tensorc.ir.networks import longest_row
+from tensorc.ir.networks import longest_row, padded
 from tensorc.ir.ordering import along_rows, permuted
 from tensorc.ir.target import Target
 from tensorc.registry import Suggester, Suggestion
 
 _FEW_COMPARISONS = 1 << 18
 _COUNTED_IN_LOOP = 256
-_MERGED_BYTES = 1 << 14
-"""Of the words that one network takes from two runs."""
+_MERGED_BYTES = {False: 1 << 16, True: 1 << 14}
+"""Of the words that one network takes from two runs, on a CPU and on a GPU."""
+_LEAST_RUNS = 8
+"""On a CPU, so that little is padding, and several threads have work."""
 _SEARCH_BITS = 4
 _SELECTED = 1 << 15
 """For each rank, the length from which counting finds it sooner than a sort does."""
@@ -57,7 +59,11 @@ def _sorted(words: Node, target: Target) -> Node:
         return _by_counting(words) if length <= _COUNTED_IN_LOOP else _by_stages(words)
     if words.size * length <= _FEW_COMPARISONS:
         return _by_counting(words)
-    return graph.sort(words) if length <= longest else _by_merging(words, longest)
+    if length <= longest:
+        return graph.sort(words)
+    is_gpu = target.capabilities.gpu
+    run = longest if is_gpu else min(longest, padded(length) // _LEAST_RUNS)
+    return _by_merging(words, run, min(run, _MERGED_BYTES[is_gpu] // words.dtype.itemsize))
 
 
 def _by_counting(words: Node) -> Node:
@@ -90,10 +96,10 @@ def _by_stages(words: Node) -> Node:
     return graph.pick(graph.loop(loop, graph.constant(levels * (levels + 1) // 2, int64), [words]), 0)
 
 
-def _by_merging(words: Node, run: int) -> Node:
-    """Runs are sorted apart, the last filled up with the greatest word. Each pass then merges them in pairs."""
+def _by_merging(words: Node, run: int, tile: int) -> Node:
+    """Runs are sorted apart, the last filled up with the greatest word. Each pass then merges them in pairs, by tiles."""
     rows, length = words.shape
-    whole, tile = math.ceil(length / run) * run, min(run, _MERGED_BYTES // words.dtype.itemsize)
+    whole = math.ceil(length / run) * run
     if whole > length:
         filled = views.window(elementwise("bitwise_invert", words), [range(rows), range(whole)])
         words = elementwise("bitwise_invert", filled)

@@ -12,7 +12,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .dtypes import INDEX, DType, int64
+from .dtypes import INDEX, DType, int32, int64
 from .scalar import BINDERS, FALSE, TRUE, Expr, Role, constant, make, raw, rebuild, rule, variable
 from .walk import walk
 
@@ -141,6 +141,8 @@ def bounded(value: Expr, size: int) -> Expr:
     as_index = value.cast(INDEX)
     if as_index.bounds[0] >= 0 and as_index.bounds[1] < size:
         return as_index
+    if value.op == "cast" and value.args[0].dtype is int32:
+        (value,) = value.args  # twice as many fit in a vector
     return ZERO if size == 1 and value.op == "constant" else raw("bounded", (value,), INDEX, size, (0, size - 1))
 
 
@@ -200,6 +202,7 @@ def repeats(x: Expr, var: Expr) -> int:
     return int(atom.attr) if in_vectors(x, var, atom.attr)[0] == 0 else 1
 
 
+@functools.lru_cache(4096)
 def in_vectors(x: Expr, var: Expr, lanes: int) -> tuple[int | None, bool]:
     """With `var` cut into vectors of `lanes`: the stride of `x` in one, and whether `lanes` divides its start."""
     lane, vector = variable("#lane", INDEX, lanes), variable("#vector", INDEX, -(-extent(var) // lanes))

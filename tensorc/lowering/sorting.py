@@ -46,7 +46,8 @@ class _Tile:
         dtype, size = self.word.dtype, self.chunks * (self.held + 1) * self.lanes
         self.tile = out.scratch("tile", dtype, size) if space == "scratch" else out.array("tile", dtype, size, space)
 
-    def each_chunk(self) -> contextlib.AbstractContextManager[Expr]:
+    def each_chunk(self, top: Expr) -> contextlib.AbstractContextManager[Expr]:
+        """Of a round within runs of 2^`top` vectors."""
         raise NotImplementedError
 
     def wait(self) -> None:
@@ -62,7 +63,7 @@ class _Tile:
         if self.sorted.attr.is_bitonic:
             return self._merge(index.literal(self.levels), self.levels)
         out.comment(f"sort runs of {self.held * self.lanes}")
-        with self._round(self._adjacent) as registers:
+        with self._round(index.literal(bits), self._adjacent) as registers:
             registers.sort()
         self.wait()
         if self.levels > bits:
@@ -82,7 +83,7 @@ class _Tile:
                     self._apart(top)
                 self.wait()
         last = out.let("last_bit", (left - 1) % bits)
-        with self._round(self._adjacent) as registers:
+        with self._round(index.literal(bits), self._adjacent) as registers:
             is_known = last.op == "constant"
             registers.merge(last.attr + 1 if is_known else bits, lambda bit: TRUE if is_known else last >= bit)
         self.wait()
@@ -102,15 +103,15 @@ class _Tile:
             upper = out.let("upper", self.skewed(first ^ below)) if mirrored else lower
             return lambda at: select(at < self.held // 2, lower, upper) + self.skewed(at << low)
 
-        with self._round(places) as registers:
+        with self._round(top, places) as registers:
             for bit in reversed(range(self.bits)):
                 registers.stage(bit, mirrored and bit == self.bits - 1)
 
     @contextlib.contextmanager
-    def _round(self, places: Callable[[Expr], Callable[[Expr], Expr]]) -> Iterator[Registers]:
+    def _round(self, top: Expr, places: Callable[[Expr], Callable[[Expr], Expr]]) -> Iterator[Registers]:
         """`places(chunk)(register)` is where a vector starts in the tile."""
         out = self.out
-        with self.each_chunk() as chunk:
+        with self.each_chunk(top) as chunk:
             place, registers = places(chunk), Registers(out, self.word.dtype, self.held)
             with out.unrolled("part", self.held) as part:
                 registers.put(part, out.get(self.tile, place(part) + self.lane))
@@ -129,8 +130,10 @@ class _Task(_Tile):
     def __init__(self, out: Emitter, kernel: Kernel) -> None:
         super().__init__(out, kernel, 1, "scratch")
 
-    def each_chunk(self) -> contextlib.AbstractContextManager[Expr]:
-        return self.out.loop("chunk", 0, self.chunks)
+    def each_chunk(self, top: Expr) -> contextlib.AbstractContextManager[Expr]:
+        """Runs that are all padding stay as they are."""
+        last_run = (self.out.extent(self.position) - 1) >> top + (self.lanes.bit_length() - 1)
+        return self.out.loop("chunk", 0, (last_run + 1) << top - self.bits)
 
     def write(self) -> int:
         out, kernel, lanes = self.out, self.kernel, self.lanes
@@ -165,7 +168,7 @@ class _Block(_Tile):
         super().__init__(out, kernel, self.rows, "shared")
 
     @contextlib.contextmanager
-    def each_chunk(self) -> Iterator[Expr]:
+    def each_chunk(self, top: Expr) -> Iterator[Expr]:
         if self.chunks > self.schedule.threads:
             with self.out.loop("chunk", THREAD, self.chunks, self.schedule.threads) as chunk:
                 yield chunk

@@ -12,6 +12,7 @@ from ..ir.builders import expand, size_node
 from ..ir.dtypes import int32, int64
 from ..ir.networks import padded
 from ..ir.ordering import along_rows, permuted, stable_order, word_of
+from ..tensor import context
 from ..tensor.tensor import Tensor, wrap
 from .conversion import asarray, computed
 from .creation import arange
@@ -23,6 +24,8 @@ from .sort_keys import key_bits, keys, words_for
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 _LEAST_GROUP = 8
+_FEW = 1 << 12
+"""Elements that are sorted sooner than the graph for their words is built."""
 
 
 class TopK(NamedTuple):
@@ -121,30 +124,37 @@ def order_of(rows: Tensor, descending: bool = False) -> Tensor:
 
 
 def _sorted(rows: Tensor, descending: bool) -> Tensor:
-    moved = taken(rows, order_of(rows, descending))
-    if rows.dtype.kind == "c" or rows.size == 0:
-        return moved
-    words = words_for(rows, descending, keeps_order=True)
-    return _in_place_of(moved, words.decode(wrap(graph.sort(words.encode(rows).node), rows.device)))
+    def by_values() -> Tensor:
+        words = words_for(rows, descending, keeps_order=True)
+        return words.decode(wrap(graph.sort(words.encode(rows).node), rows.device))
 
-
-def _in_place_of(moved: Tensor, values: Tensor) -> Tensor:
-    """`values`, which were found without their positions. Only a derivative needs those."""
-    if values.dtype.kind != "f":
-        return values
-    return wrap(graph.elementwise("surrogate", moved.node, values.node), values.device)
+    return _either(rows, lambda: taken(rows, order_of(rows, descending)), by_values)
 
 
 def at_ranks(rows: Tensor, ranks: Tensor) -> tuple[Tensor, Tensor]:
     """What a sort would put at each of a row's int64 ranks, and just after it. The last element follows itself."""
     count, ranks = ranks.shape[1], broadcast_to(ranks, (len(rows), ranks.shape[1]))
-    following = minimum(ranks + 1, wrap(size_node(rows.shape[1] - 1), rows.device))
-    found = taken(rows, taken(order_of(rows), concat([ranks, following], 1)))
-    if rows.dtype.kind != "c" and found.size:
+
+    def by_positions() -> Tensor:
+        following = minimum(ranks + 1, wrap(size_node(rows.shape[1] - 1), rows.device))
+        return taken(rows, taken(order_of(rows), concat([ranks, following], 1)))
+
+    def by_values() -> Tensor:
         words = words_for(rows, descending=False, keeps_order=False)
-        selected = graph.select(words.encode(rows).node, ranks.node, words.bits)
-        found = _in_place_of(found, words.decode(wrap(selected, rows.device)))
+        return words.decode(wrap(graph.select(words.encode(rows).node, ranks.node, words.bits), rows.device))
+
+    found = _either(rows, by_positions, by_values) if count else by_positions()
     return found[:, :count], found[:, count:]
+
+
+def _either(rows: Tensor, by_positions: Callable[[], Tensor], by_values: Callable[[], Tensor]) -> Tensor:
+    """Real elements are found sooner without their positions, which only a derivative needs."""
+    is_traced = context.is_traced([rows.node])
+    if rows.dtype.kind == "c" or rows.size <= (0 if is_traced else _FEW):
+        return by_positions()
+    if rows.dtype.kind != "f" or not is_traced:
+        return by_values()
+    return wrap(graph.elementwise("surrogate", by_positions().node, by_values().node), rows.device)
 
 
 def split_at(rows: Tensor, rank: int, carried: Tensor) -> Tensor:

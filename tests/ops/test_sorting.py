@@ -89,9 +89,25 @@ def test_networks_of_every_size(device, dtype, shape):
     assert_sorts(tied(shape[::-1], dtype), device, axis=0)
 
 
+@pytest.mark.parametrize("dtype", [*DTYPES, tc.bfloat16])
+@pytest.mark.parametrize("descending", [False, True])
+def test_values_alone_come_out_as_their_positions_say(dtype, descending):
+    x = tc.asarray(
+        tied(5000, "float32" if tc.isdtype(tc.result_type(dtype), "real floating") else dtype),
+        dtype,
+        device="reference",
+    )
+    got, want = (
+        y.astype(tc.complex128).numpy()
+        for y in (tc.sort(x, descending=descending), x[tc.argsort(x, descending=descending)])
+    )
+    np.testing.assert_array_equal(got, want)
+    np.testing.assert_array_equal(np.signbit(got[got == 0].real), np.signbit(want[want == 0].real))
+
+
 def test_the_plainest_network_sorts_too():
     with tc.options(disable=["sorting_networks"]):
-        assert_sorts(tied((3, 600)), "cpu")
+        assert_sorts(tied((9, 600)), "cpu")
 
 
 def test_zeros_keep_their_order_where_a_word_has_no_room_for_it():
