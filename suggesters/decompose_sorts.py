@@ -10,13 +10,12 @@ from tensorc.ir import graph, index, scans, views
 from tensorc.ir.builders import all_of, expand, materialised, size_node, where
 from tensorc.ir.dtypes import DType, int32, int64
 from tensorc.ir.graph import Function, Graph, Loop, Node, Reduction, cast, elementwise
-from tensorc.ir.networks import longest_row, padded
+from tensorc.ir.networks import SORTED_IN_LOOP, longest_row, padded
 from tensorc.ir.ordering import along_rows, permuted
 from tensorc.ir.target import Target
 from tensorc.registry import Suggester, Suggestion
 
 _FEW_COMPARISONS = 1 << 18
-_COUNTED_IN_LOOP = 256
 _MERGED_BYTES = {False: 1 << 16, True: 1 << 14}
 """Of the words that one network takes from two runs, on a CPU and on a GPU."""
 _LEAST_RUNS = 8
@@ -56,7 +55,7 @@ def _sorted(words: Node, target: Target) -> Node:
     if words.size == 0 or length == 1:
         return words
     if not longest:
-        return _by_counting(words) if length <= _COUNTED_IN_LOOP else _by_stages(words)
+        return _by_counting(words) if length <= SORTED_IN_LOOP else _by_stages(words)
     if words.size * length <= _FEW_COMPARISONS:
         return _by_counting(words)
     if length <= longest:

@@ -13,6 +13,7 @@ from tensorc.ir.dtypes import INDEX
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.iteration import by_elements
 from tensorc.ir.nest import SMALL, Array, Kernel
+from tensorc.ir.networks import SORTED_IN_LOOP
 from tensorc.ir.scalar import Expr
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.walk import walk
@@ -85,6 +86,8 @@ def _objection(node: Node, device: DeviceCapabilities) -> str | None:
     loop, rows = node.attr, math.prod(node.attr.batch)
     if len(set(node.args)) + len(loop.states) + 4 > device.max_buffers:
         return f"it needs more than {device.max_buffers} buffers"
+    if any(x.kind in ("sort", "select") and x.args[0].shape[1] > SORTED_IN_LOOP for x in walk(loop.results)):
+        return "it sorts long rows, which a kernel of their own does faster"
     products = [x for x in walk(loop.results) if x.kind == "contract"]
     for product in products:
         terms, side = product.size * product.args[0].shape[2], min(product.shape[1:])

@@ -131,12 +131,13 @@ def _register_tile(kernel: Kernel) -> Checks:
 
 def _sort(kernel: Kernel, device: DeviceCapabilities) -> Checks:
     schedule = kernel.schedule
-    own = Schedule(**{name: getattr(schedule, name) for name in ("lanes", "unroll", "threads", "row_threads", "grain")})
-    yield schedule == own, "a sort has only lanes, unroll, threads, row_threads and grain"
+    fields = "across", "lanes", "unroll", "threads", "row_threads", "grain"
+    own = Schedule(**{name: getattr(schedule, name) for name in fields})
+    yield schedule == own, f"a sort has only {', '.join(fields)}"
     yield schedule.lanes <= (1 if device.gpu else 16), "a sort's lanes is at most 16, and 1 on a GPU"
     yield schedule.unroll.bit_count() == 1 and schedule.unroll <= 32, "a sort's unroll is a power of two, up to 32"
-    fits = schedule.lanes * max(schedule.unroll, 2) * schedule.row_threads <= padded(kernel.length)
-    yield fits, "lanes * unroll * row_threads is at most the length, rounded up to a power of two"
+    held = (1 if schedule.across else schedule.lanes) * max(schedule.unroll, 2) * schedule.row_threads
+    yield held <= padded(kernel.length), "registers hold no more of a row than its length, rounded up to a power of two"
 
 
 def _loop(schedule: Schedule, device: DeviceCapabilities) -> Checks:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from .dtypes import DType
 from .target import DeviceCapabilities, Target
 
+SORTED_IN_LOOP = 256
+"""The longest row that a loop's kernel, which runs no network, sorts about as fast as a launch would."""
 _TASK_BYTES = 1 << 18
 """Of a row that one CPU thread sorts in its second-level cache."""
 _BANK_BYTES = 128

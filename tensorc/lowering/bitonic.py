@@ -26,11 +26,12 @@ def greater_word(a: Expr, b: Expr) -> Expr:
 
 
 class Registers:
-    def __init__(self, out: Emitter, dtype: DType, count: int) -> None:
+    def __init__(self, out: Emitter, dtype: DType, count: int, across: bool) -> None:
+        """If the lanes lie `across` rows, each has a network of its own, and a word's place is only its register."""
         self.out, self.count = out, count
         self.lane = index.ZERO if out.lane is None else out.lane
         self.lanes = index.extent(self.lane)
-        self.bits, self._lane_bits = count.bit_length() - 1, self.lanes.bit_length() - 1
+        self._lane_bits = 0 if across else self.lanes.bit_length() - 1
         self._array = out.array("held", dtype, count * self.lanes, lanes=self.lanes)
 
     def get(self, register: Expr) -> Expr:
@@ -42,7 +43,7 @@ class Registers:
     def sort(self) -> None:
         """Sort all the words."""
         self._within_vectors(flip for top in range(self._lane_bits) for flip in [(2 << top) - 1, *_halvings(top)])
-        for top in range(self.bits):
+        for top in range(self.count.bit_length() - 1):
             self.stage(top, mirrored=True)
             self.merge(top)
 
@@ -60,7 +61,7 @@ class Registers:
             lower = run * 2 * half + pair
             upper = run * 2 * half + (2 * half - 1 - pair if mirrored else half + pair)
             other = self.get(upper)
-            if mirrored and self.lanes > 1:
+            if mirrored and self._lane_bits:
                 other = permute(other, "reversed", reversed(range(self.lanes)))
             for register, value in zip((lower, upper), self._ordered(self.get(lower), other)):
                 self.put(register, value)
@@ -74,7 +75,7 @@ class Registers:
 
         Two vectors go together: one gathers the lower word of every pair, and the other its partner.
         """
-        if self.lanes == 1:
+        if not self._lane_bits:
             return
         out, lanes = self.out, self.lanes
         with out.unrolled("pair", self.count // 2) as pair:

@@ -2,7 +2,7 @@
 
 The tile lies in a CPU's scratch or a GPU's shared memory, padded to a power of two with the greatest word. The network
 goes in rounds. In each, a thread takes the vectors whose numbers differ in a few bits, runs those bits' stages in its
-registers, and puts them back. A GPU's vector is one word.
+registers, and puts them back. A GPU's vector is one word, and a CPU's has neighbours in one row or a word of several.
 """
 
 from __future__ import annotations
@@ -12,9 +12,10 @@ import math
 from collections.abc import Callable, Iterator
 
 from ..ir import index
-from ..ir.nest import Kernel
+from ..ir.dtypes import INDEX
+from ..ir.nest import Kernel, trips
 from ..ir.networks import padded
-from ..ir.scalar import TRUE, Expr, select
+from ..ir.scalar import TRUE, Expr, select, variable
 from ..ir.statements import THREAD, Barrier, smaller
 from ..ir.target import DeviceCapabilities
 from .bitonic import Registers
@@ -27,7 +28,7 @@ _ONE = index.literal(1)
 
 def write(out: Emitter, kernel: Kernel, device: DeviceCapabilities) -> int:
     """Returns the number of blocks or tasks."""
-    return (_Block if device.gpu else _Task)(out, kernel).write()
+    return (_Block if device.gpu else _Across if kernel.schedule.across else _Along)(out, kernel).write()
 
 
 class _Tile:
@@ -40,8 +41,10 @@ class _Tile:
         self.width, self.held = padded(kernel.length), max(self.schedule.unroll, 2)
         self.bits = self.held.bit_length() - 1
         """Those of a vector's number that one round covers."""
-        self.levels = (self.width // self.lanes).bit_length() - 1
-        self.chunks = rows * self.width // (self.lanes * self.held)
+        self.lane_bits = 0 if self.schedule.across else self.lanes.bit_length() - 1
+        """Those of a position that lie within a vector."""
+        self.levels = self.width.bit_length() - 1 - self.lane_bits
+        self.chunks = (rows << self.levels) // self.held
         """The shares of a round, each of which fills a thread's registers."""
         dtype, size = self.word.dtype, self.chunks * (self.held + 1) * self.lanes
         self.tile = out.scratch("tile", dtype, size) if space == "scratch" else out.array("tile", dtype, size, space)
@@ -62,7 +65,7 @@ class _Tile:
         self.wait()
         if self.sorted.attr.is_bitonic:
             return self._merge(index.literal(self.levels), self.levels)
-        out.comment(f"sort runs of {self.held * self.lanes}")
+        out.comment(f"sort runs of {self.held << self.lane_bits}")
         with self._round(index.literal(bits), self._adjacent) as registers:
             registers.sort()
         self.wait()
@@ -112,7 +115,7 @@ class _Tile:
         """`places(chunk)(register)` is where a vector starts in the tile."""
         out = self.out
         with self.each_chunk(top) as chunk:
-            place, registers = places(chunk), Registers(out, self.word.dtype, self.held)
+            place, registers = places(chunk), Registers(out, self.word.dtype, self.held, self.schedule.across)
             with out.unrolled("part", self.held) as part:
                 registers.put(part, out.get(self.tile, place(part) + self.lane))
             yield registers
@@ -125,22 +128,51 @@ class _Tile:
 
 
 class _Task(_Tile):
-    """A CPU's task takes its rows one after another."""
+    """A CPU's task takes its rows through one tile in turn."""
 
     def __init__(self, out: Emitter, kernel: Kernel) -> None:
         super().__init__(out, kernel, 1, "scratch")
 
     def each_chunk(self, top: Expr) -> contextlib.AbstractContextManager[Expr]:
         """Runs that are all padding stay as they are."""
-        last_run = (self.out.extent(self.position) - 1) >> top + (self.lanes.bit_length() - 1)
+        last_run = (self.out.extent(self.position) - 1) >> top + self.lane_bits
         return self.out.loop("chunk", 0, (last_run + 1) << top - self.bits)
+
+
+class _Across(_Task):
+    """Each lane has a row."""
+
+    def write(self) -> int:
+        out, kernel, lanes = self.out, self.kernel, self.lanes
+        *outer, inner = kernel.axes or [variable("i", INDEX, 1)]
+        per_line, length = math.ceil(index.extent(inner) / lanes), out.extent(self.position)
+        strips, columns = trips(outer) * per_line, out.size("strips_per_line", per_line)
+        each = math.ceil(self.schedule.grain / (kernel.length * lanes)) or strips
+        with out.loop("strip", *task_range(out, "strip", out.task, each, out.size("strips", strips))) as strip:
+            out.bind_flat(outer, strip // columns)
+            out.bind_lanes(inner, out.let("start", (strip % columns if outer else strip) * lanes), out.extent(inner))
+            out.hoist(kernel.stages[0].exprs)
+            with out.loop("j", 0, length) as position:
+                out.bind(self.position, position)
+                out.put(self.tile, self.skewed(position) + self.lane, out.value(self.word))
+            with out.loop("past", length, self.width) as past:
+                out.put(self.tile, self.skewed(past) + self.lane, self.greatest)
+            self.network()
+            with out.loop("j", 0, length) as position:
+                out.bind(self.position, position)
+                self.store(self.skewed(position) + self.lane)
+        return math.ceil(strips / each)
+
+
+class _Along(_Task):
+    """The lanes share a row."""
 
     def write(self) -> int:
         out, kernel, lanes = self.out, self.kernel, self.lanes
         rows, length = math.ceil(self.schedule.grain / kernel.length) or kernel.rows, out.extent(self.position)
 
         def slot(start: Expr) -> Expr:
-            return self.skewed(start >> lanes.bit_length() - 1) + self.lane
+            return self.skewed(start >> self.lane_bits) + self.lane
 
         def load(_: Expr, inside: Expr) -> None:
             word = select(inside, out.value(self.word), self.greatest)

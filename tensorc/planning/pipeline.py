@@ -46,8 +46,8 @@ def _require_decomposed(graph: Graph, target: Target) -> None:
     is_parallel = target.capabilities.gpu and target.scope == "device"
     for node in graph.nodes():
         may_collide = is_parallel and node.kind == "scatter" and node.attr.is_in_order and node.args[2].size
-        is_long = node.kind == "sort" and node.size and node.shape[1] > longest_row(node.dtype, target)
-        if node.kind in ("update", "put", "select") or may_collide or is_long:
+        has_no_network = node.kind == "sort" and node.size and not 1 < node.shape[1] <= longest_row(node.dtype, target)
+        if node.kind in ("update", "put", "select") or may_collide or has_no_network:
             phase = "canonicalise" if node.kind in ("update", "put") else "decompose"
             raise SuggesterError(
                 f"no kernel for {target.name} runs this {node.kind}, and no pass of the phase {phase!r} has replaced "

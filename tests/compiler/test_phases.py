@@ -40,7 +40,7 @@ PROGRAMS = {
     "common_subexpressions": ("c", lambda: (lambda x, y: tc.exp(x + y) * tc.exp(y + x))(blank(9), blank(9))),
     "contraction": ("c", lambda: tc.sum(blank(64, 64, 1) * blank(1, 64, 64), axis=1)),
     "decompose_scatters": ("cuda:sm_90", lambda: tc.segment_sum(blank(9), blank(9).astype(int), 4)),
-    "decompose_sorts": ("c", lambda: tc.median(blank(9))),
+    "decompose_sorts": ("c", lambda: tc.median(blank(9000))),
     "sorting_networks": ("c", lambda: tc.argsort(blank(900))),
     "decompose_updates": ("c", lambda: assigned(blank(9))),
     "interchange": ("c", lambda: tc.sum(tc.permute_dims(blank(64, 64, 64), (2, 1, 0)), axis=1)),

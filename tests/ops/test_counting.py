@@ -19,6 +19,11 @@ def test_an_element_at_an_edge_is_counted_by_that_edge(dtype, low, high, bins):
     assert_same(counts, np.histogram(x, own.numpy())[0])
 
 
+def test_terms_that_are_all_alike_are_all_counted(device):
+    sums = tc.scatter_add(tc.zeros((3, 4), tc.int32), tc.ones(70000, tc.int64), 1)
+    assert sums.tolist() == [[0] * 4, [70000] * 4, [0] * 4]
+
+
 def test_more_bins_than_numbers_are_refused():
     with pytest.raises(ValueError, match="100 bins are too many for the range"):
         tc.histogram(tc.asarray([1, 1 + 2e-7], tc.float32, device="reference"), 100)

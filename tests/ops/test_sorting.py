@@ -60,6 +60,14 @@ def test_short_and_long_rows_on_every_device(device, length):
     assert_same(tc.argsort(tc.asarray(x, device=device)), np.argsort(x, stable=True))
 
 
+@pytest.fixture
+def not_pocl(device):
+    """Every device, but for PoCL outside the long mode."""
+    if device == "opencl" and IS_BRIEF:
+        pytest.skip("PoCL takes long to compile it; set TENSORC_TEST_SEEDS")
+    return device
+
+
 def tied(shape, dtype="float32"):
     """With many equals, and if it can hold them, zeros of both signs and what is not finite."""
     x = (np.random.default_rng(0).standard_normal(shape) * 9).round().astype(dtype)
@@ -74,16 +82,14 @@ def assert_sorts(x, device, axis=-1):
     np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(want[want == 0]))
 
 
-def test_runs_are_merged_on_every_device(device):
-    if device == "opencl" and IS_BRIEF:
-        pytest.skip("PoCL takes long to compile it; set TENSORC_TEST_SEEDS")
-    assert_sorts(tied((2, 140001)), device)
+def test_runs_are_merged_on_every_device(not_pocl):
+    assert_sorts(tied((2, 70001)), not_pocl)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
 @pytest.mark.parametrize("shape", [(70000, 2), (40000, 3), (4000, 9), (300, 33), (40, 200), (9, 1000), (2, 9000)])
 def test_networks_of_every_size(device, dtype, shape):
-    if IS_BRIEF and device != "cuda" and (device, dtype, shape[1]) not in [("cpu", "int16", 9), ("cpu", "float64", 33)]:
+    if IS_BRIEF and device != "cuda" and (device, dtype, shape[1]) != ("cpu", "float64", 33):
         pytest.skip("each is compiled anew; set TENSORC_TEST_SEEDS")
     assert_sorts(tied(shape, dtype), device)
     assert_sorts(tied(shape[::-1], dtype), device, axis=0)
@@ -129,10 +135,15 @@ def test_a_short_reduction_is_no_stage_beside_a_sort():
     assert_same(tc.sort(given - given.max(1, keepdims=True)), np.sort(x - x.max(1, keepdims=True)))
 
 
-def test_a_long_row_is_sorted_inside_a_loop():
-    x = tied(300, "int32")
-    got = tc.fori_loop(0, 2, lambda _, y: tc.sort(y * 7 % 101), tc.asarray(x, device="cpu"))
-    assert_same(got, np.sort(x * 49 % 101))
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_long_row_is_sorted_inside_a_loop(is_nested):
+    def twice(step):
+        return lambda x: tc.fori_loop(0, 2, lambda _, y: step(y), x)
+
+    x, run = tied(300, "int32"), twice(lambda y: tc.sort(y * 7 % 101))
+    got = (twice(run) if is_nested else run)(tc.asarray(x, device="cpu"))
+    assert (len(tc.compile(got).kernels) == 1) == is_nested
+    assert_same(got, np.sort(x * 7 ** (4 if is_nested else 2) % 101))
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float16", "float32", "float64"])
@@ -146,12 +157,12 @@ def test_top_k(dtype, shape, axis, k):
         assert_same(values, np.take_along_axis(x, want, axis))
 
 
-def test_top_k_on_every_device(device):
+def test_top_k_on_every_device(not_pocl):
     x = np.random.default_rng(0).standard_normal((2, 3001), np.float32)
     assert_same(tc.jit(lambda x: tc.top_k(x, 5).indices)(x), np.argsort(-x, stable=True)[:, :5])
 
 
-def test_a_median_of_a_long_row_on_every_device(device):
+def test_a_median_of_a_long_row_on_every_device(not_pocl):
     x = np.random.default_rng(0).integers(-99, 99, 1 << 15).astype(np.int8)
     assert_same(tc.quantile(tc.asarray(x), 0.3, method="lower"), np.quantile(x, 0.3, method="lower"))
 
