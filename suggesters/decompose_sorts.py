@@ -96,7 +96,7 @@ def _by_stages(words: Node) -> Node:
 
 
 def _by_merging(words: Node, run: int, tile: int) -> Node:
-    """Runs are sorted apart, the last filled up with the greatest word. Each pass then merges them in pairs, by tiles."""
+    """Runs are sorted apart, the last filled up with the greatest word. Each pass merges them in pairs, by tiles."""
     rows, length = words.shape
     whole = math.ceil(length / run) * run
     if whole > length:

@@ -38,6 +38,11 @@ def test_nan_is_last_and_zeros_tie(name, dtype):
     assert np.signbit(tc.sort(x).numpy()[3:7]).tolist() == [False, True, False, True]
 
 
+def test_a_complex_median_is_the_nan_that_sorts_last():
+    found = tc.median(tc.asarray([1j, complex(2, np.nan), 3], device="reference")).item()
+    assert found.real == 2 and np.isnan(found.imag)
+
+
 def test_complex_nans_are_in_numpys_order():
     x = np.array([complex(real, imag) for real in SPECIAL[:7] for imag in SPECIAL[:7]])
     assert_same(tc.argsort(x), np.argsort(x, stable=True))

@@ -88,7 +88,8 @@ class _Ranks:
         if not self.spoils:
             return low, high
         has_nan = tc.isnan(lines).any(-1, keepdims=True)
-        return tc.where(has_nan, tc.nan, low), tc.where(has_nan, tc.nan, high)
+        nan = tc.sort(lines)[..., -1:] if lines.dtype.kind == "c" else tc.nan
+        return tc.where(has_nan, nan, low), tc.where(has_nan, nan, high)
 
 
 def _median(name: str, doc: str) -> Callable[..., Tensor]:
