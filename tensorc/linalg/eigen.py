@@ -126,7 +126,7 @@ _eigvalsh.defvjp(_eigh, lambda vectors, cotangent: (onto_lower(vectors * cotange
 @tc.cache_graph
 def _general_eigenpairs(a: tc.Tensor, has_vectors: bool) -> Tensors:
     if a.size:
-        found = each_matrix(lambda a: schur.eigenpairs(a)[: 1 + has_vectors], a)
+        found = each_matrix(schur.eigenpairs if has_vectors else lambda a: (schur.eigenvalues(a),), a)
     else:
         found = tuple(x.astype(tc.result_type(a.dtype, tc.complex64)) for x in (diagonal(a), a)[: 1 + has_vectors])
     return tc.any(tc.isnan(found[0])), *found

@@ -52,9 +52,9 @@ def _rotated(rows: tc.Tensor, k: tc.Tensor, carried: tc.Tensor, by: Rotation) ->
 
 
 def _is_negligible(e: tc.Tensor, before: tc.Tensor, after: tc.Tensor) -> tc.Tensor:
-    """So is NaN, which would never converge."""
+    """Within a few roundings, below which a cluster's sweeps stall. So is NaN, which would never converge."""
     eps = float(tc.finfo(e.dtype).eps)
-    return ~(abs(e) > 0.5 * eps * (abs(before) + abs(after) + eps))
+    return ~(abs(e) > 2 * eps * (abs(before) + abs(after) + eps))
 
 
 def _diagonalised(band: Band, sweep: Sweep) -> Band:

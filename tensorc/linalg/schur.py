@@ -10,24 +10,49 @@ from .elements import abs_squared, diagonal, identity_like, magnitude, positions
 from .qr_iteration import MOST_SWEEPS
 
 _MOST_BALANCING = 64
+_MOST_RESIDUAL = 4
+"""Roundings for each row."""
 _EXCEPTIONAL = 10
 """After so many sweeps one takes another shift, which breaks the cycles of such matrices as permutations."""
 
 
-def eigenpairs(a: tc.Tensor) -> Tensors:
-    """The eigenvalues, which are NaN if they were not found, and the eigenvectors as columns of length 1."""
+def eigenvalues(a: tc.Tensor) -> tc.Tensor:
+    """They are NaN if they were not found."""
     size = power_of_two(tc.max(magnitude(a)))
-    balanced, factors = _balanced(scaled(a, 1 / size))
+    return scaled(_eigenpairs(scaled(a, 1 / size), _MOST_BALANCING)[0], size)
+
+
+def eigenpairs(a: tc.Tensor) -> Tensors:
+    """The eigenvalues, and the eigenvectors as columns of length 1.
+
+    Balancing mostly helps the values, but can spoil the vectors. If a residual is large, it tries again without.
+    """
+    size = power_of_two(tc.max(magnitude(a)))
+    a, tolerance = scaled(a, 1 / size), _MOST_RESIDUAL * len(a) * float(tc.finfo(a.dtype).eps)
+
+    def attempt(state: Tensors) -> Tensors:
+        values, vectors = _eigenpairs(a, sweeps := state[2])
+        is_spoilt = tc.max(magnitude(a @ vectors - vectors * values)) > tolerance
+        return values, vectors, tc.where(is_spoilt & (sweeps > 0), 0, -1)
+
+    blank = tc.zeros_like(a, dtype=tc.result_type(a.dtype, tc.complex64))
+    state = blank[0], blank, tc.asarray(_MOST_BALANCING, device=a.device)
+    values, vectors, _ = tc.while_loop(lambda x: x[2] >= 0, attempt, state)
+    return scaled(values, size), vectors
+
+
+def _eigenpairs(a: tc.Tensor, sweeps: tc.Tensor | int) -> Tensors:
+    """For a matrix whose largest element is about 1, after so many `sweeps` of balancing at most."""
+    balanced, factors = _balanced(a, sweeps)
     t, q = _schur(*(x.astype(tc.result_type(a.dtype, tc.complex64)) for x in hessenberg(balanced)))
     values = diagonal(t) if a.dtype.kind == "c" else _in_conjugate_pairs(diagonal(t), tc.max(magnitude(t)))
     vectors = scaled(q.T @ _triangular_eigenvectors(t), factors[:, None])
     vectors = scaled(vectors, 1 / tc.max(magnitude(vectors), axis=0))
-    is_found = tc.all(tc.isfinite(t)) & tc.all(tc.tril(t, k=-1) == 0)
     lengths = tc.sqrt(tc.sum(abs_squared(vectors), axis=0))
-    return tc.where(is_found, scaled(values, size), tc.nan), scaled(vectors, 1 / lengths)
+    return tc.where(tc.all(tc.isfinite(t)), values, tc.nan), scaled(vectors, 1 / lengths)
 
 
-def _balanced(a: tc.Tensor) -> Tensors:
+def _balanced(a: tc.Tensor, sweeps: tc.Tensor | int) -> Tensors:
     """A similar matrix each of whose rows is about as large as its column, and the powers of two that undo that."""
 
     def step(k: tc.Tensor, state: Tensors) -> Tensors:
@@ -47,7 +72,7 @@ def _balanced(a: tc.Tensor) -> Tensors:
 
     widest, yes = 0.4 * tc.finfo(a.dtype).maxexp, tc.ones((), dtype=tc.bool, device=a.device)
     state = a, tc.ones_like(a[0].real), yes, tc.zeros((), dtype=tc.int64, device=a.device)
-    return tuple(tc.while_loop(lambda x: x[2] & (x[3] < _MOST_BALANCING), sweep, state)[:2])
+    return tuple(tc.while_loop(lambda x: x[2] & (x[3] < sweeps), sweep, state)[:2])
 
 
 def _is_negligible(before: tc.Tensor, above: tc.Tensor, below: tc.Tensor, after: tc.Tensor) -> tc.Tensor:

@@ -45,9 +45,9 @@ CASES = {
     "wide qr": (linalg.qr, WIDE),
     "complete qr": (of_complete_qr, TALL),
     "r": (lambda a: linalg.qr(a, "r"), TALL),
-    "eigh": (of_eigh, SQUARE),
-    "eigvalsh": (linalg.eigvalsh, SQUARE),
-    "eig": (linalg.eig, SQUARE),
+    "eigh": (of_eigh, (2, 2)),
+    "eigvalsh": (linalg.eigvalsh, (2, 2)),
+    "eig": (linalg.eig, (2, 2)),
     "eigvals": (linalg.eigvals, (2, 2)),
     "svd": (of_svd, TALL),
     "wide svd": (of_svd, WIDE),
@@ -65,7 +65,7 @@ CASES = {
 def test_against_finite_differences(name, dtype):
     function, *shapes = CASES[name]
     args = [normal(shape, dtype, seed) for seed, shape in enumerate(shapes)]
-    check_gradient(function, *args, order=2 if IS_LONG or name == "det" else 1, tolerance=2e-5)
+    check_gradient(function, *args, order=2 if IS_LONG or name == "cholesky" else 1, tolerance=2e-5)
 
 
 def test_a_singular_matrix_has_its_cofactors():

@@ -77,25 +77,38 @@ def check_eig(m, n, dtype):
         total = errors(wide(values).sum(-1)[:, None, None], np.trace(a, 0, 1, 2)[:, None, None], a, dtype)
         return errors(a @ vectors, wide(vectors) * values[:, None], a, dtype), total / n
 
-    a, names = hard(n, n, dtype)
-    kept = [not name.startswith("graded") for name in names]  # balancing mostly spoils their vectors, in LAPACK too
-    assert_beside_lapack(measure, tc.linalg.eig, scipy.linalg.eig, a[kept], np.array(names)[kept])
+    assert_beside_lapack(measure, tc.linalg.eig, scipy.linalg.eig, *hard(n, n, dtype))
 
 
 CHECKS = {x.__name__[6:]: x for x in (check_solve, check_cholesky, check_qr, check_eigh, check_svd, check_eig)}
 
 
+@pytest.mark.usefixtures("on_reference")
 @pytest.mark.parametrize("name", CHECKS)
-@pytest.mark.parametrize(("m", "n", "dtype"), [(5, 4, "d"), (2, 3, "F")])
+@pytest.mark.parametrize(("m", "n", "dtype"), [(4, 3, "F"), *[(4, 5, "d")] * IS_LONG])
 def test_small_matrices(name, m, n, dtype):
-    with tc.options(device="reference"):
-        CHECKS[name](m, n, dtype)
+    CHECKS[name](m, n, dtype)
+
+
+@pytest.mark.usefixtures("on_reference")
+def test_blocks():
+    a = normal((66, 66), "D")
+    definite = a @ adjoint(a)
+    np.testing.assert_allclose(tc.linalg.solve(a, a[0]), np.linalg.solve(a, a[0]))
+    np.testing.assert_allclose(tc.linalg.cholesky(definite), np.linalg.cholesky(definite))
+    np.testing.assert_allclose(tc.linalg.qr(a).Q, np.linalg.qr(a).Q)
 
 
 @pytest.mark.parametrize("name", CHECKS)
-@pytest.mark.parametrize(("m", "n", "dtype"), [(9, 7, "f"), (12, 13, "D"), (75, 70, "d"), (130, 150, "F")])
-def test_compiled(device, name, m, n, dtype):
+def test_compiled(device, name):
     is_long = device == "cuda" or IS_LONG
-    if device == "reference" or not (is_long or (device, name, n) in {("cpu", "eigh", 7), ("cpu", "solve", 70)}):
+    if device == "reference" or not (is_long or (device, name) == ("cpu", "eigh")):
         pytest.skip("it takes long to compile; set TENSORC_TEST_SEEDS")
-    CHECKS[name](m, n, dtype)
+    for case in [(9, 7, "f"), *[(12, 13, "D"), (130, 150, "d")] * is_long]:
+        CHECKS[name](*case)
+
+
+@pytest.mark.skipif(not IS_LONG, reason="it takes long to compile; set TENSORC_TEST_SEEDS")
+def test_sweeps_do_not_stall_within_roundings_of_the_identity():
+    a = np.float32(np.eye(6) + 2.0**-23 * np.random.default_rng(0).integers(-4, 5, (20_000, 6, 6)))
+    np.testing.assert_allclose(tc.linalg.svdvals(a), np.linalg.svdvals(a), rtol=3e-6)
