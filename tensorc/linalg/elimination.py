@@ -39,8 +39,8 @@ def _lu_of_panel(columns: tc.Tensor, start: tc.Tensor | int) -> Tensors:
     def step(j: tc.Tensor, state: Tensors) -> Tensors:
         columns, order, pivots, is_odd = state
         k = start + j
-        pivots[j] = p = tc.clip(tc.argmax(tc.where(positions(columns) >= k, magnitude(columns[j]), -1)), 0, last)
-        row = columns[:, p].copy()
+        pivots[j] = p = tc.clip(k + magnitude(columns[j])[k:].argmax(), 0, last)
+        row = tc.materialize(columns[:, p])
         columns[:, p] = columns[:, k]
         columns[:, k] = row
         order[k], order[p] = order[p], order[k]
