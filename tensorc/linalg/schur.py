@@ -122,25 +122,33 @@ def _rotation(f: tc.Tensor, g: tc.Tensor) -> Tensors:
     return tc.where(g == 0, 1, scaled(x.conj(), factor)), tc.where(g == 0, 0, scaled(y.conj(), factor))
 
 
-def _rotate(rows: tc.Tensor, k: tc.Tensor, c: tc.Tensor, s: tc.Tensor) -> None:
-    rows[k], rows[k + 1] = c * rows[k] + s * rows[k + 1], c.conj() * rows[k + 1] - s.conj() * rows[k]
+def _times(a: tc.Tensor, b: tc.Tensor) -> tc.Tensor:
+    """Without the care for infinities that `*` takes."""
+    return tc.complex(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
+
+
+def _rotate(rows: tc.Tensor, k: tc.Tensor, part: slice, c: tc.Tensor, s: tc.Tensor) -> None:
+    """That part of row k and the next, in place."""
+    x, y = rows[k], rows[k + 1]
+    first, second = _times(c, x) + _times(s, y), _times(c.conj(), y) - _times(s.conj(), x)
+    rows[k, part], rows[k + 1, part] = first[part], second[part]
 
 
 def _sweep(last: tc.Tensor, h: tc.Tensor, q: tc.Tensor, count: tc.Tensor) -> Tensors:
     """Chase one bulge through the block that ends at `last`. Above it the rotations are identities."""
-    at, own, shift = positions(h)[1:], diagonal(h), _shift(h, last, count)
+    at, own, shift = positions(h)[1:], diagonal(h), tc.materialize(_shift(h, last, count))
     splits = _is_negligible(own[:-1], h.diagonal(1), h.diagonal(-1), own[1:])
     first = tc.max(tc.where(splits & (at < last), at, 0))
 
     def step(k: tc.Tensor, state: Tensors) -> Tensors:
         (h, q), begins, before = state, k == first, tc.maximum(k - 1, 0)
         bulge = tc.where(begins, h[k + 1, k], tc.where(k > first, h[k + 1, before], 0))
-        c, s = _rotation(tc.where(begins, h[k, k] - shift, h[k, before]), bulge)
+        c, s = map(tc.materialize, _rotation(tc.where(begins, h[k, k] - shift, h[k, before]), bulge))
         h[k, before] = tc.where(begins & (k > 0), 0, h[k, before])
-        _rotate(h, k, c, s)
+        _rotate(h, k, slice(before, None), c, s)
         h[k + 1, before] = tc.where(k > 0, 0, h[k + 1, before])
-        h[:, k], h[:, k + 1] = c.conj() * h[:, k] + s.conj() * h[:, k + 1], c * h[:, k + 1] - s * h[:, k]
-        _rotate(q, k, c.conj(), s.conj())
+        _rotate(h.T, k, slice(k + 3), c.conj(), s.conj())
+        _rotate(q, k, slice(None), c.conj(), s.conj())
         return h, q
 
     return *tc.fori_loop(0, last, step, (h, q)), count + 1
