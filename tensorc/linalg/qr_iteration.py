@@ -155,7 +155,7 @@ def singular_values(band: Band) -> Band:
 def ascending(values: tc.Tensor) -> tc.Tensor:
     """`argsort` of finite values, by selection: that is little beside the iteration, and stays in its kernel."""
 
-    def select(left: tc.Tensor, _: None) -> Tensors:
+    def select(left: tc.Tensor, _: None) -> tuple[tc.Tensor, tc.Tensor]:
         least = tc.argmin(left)
         return tc.where(positions(left) == least, tc.inf, left), least
 
