@@ -19,7 +19,7 @@ from ..ops.ufuncs import Ufunc
 from ..tensor import context
 from ..tensor.tensor import Tensor
 from ..tracing.containers import Author, author
-from . import conversion, numbers, regions, source
+from . import conversion, math_functions, numbers, regions, source
 from .session import current, origin_of
 
 _WITH_EFFECTS = frozenset(("io", "_io", "logging", "warnings", "_warnings", "time", "posix", "os", "subprocess", "sys"))
@@ -50,12 +50,13 @@ def callee(function: Any, packages: bool = False) -> Any:
         and kind in (types.FunctionType, types.MethodType, Ufunc)
     ):
         return functools.partial(_ours, function)
-    if kind in (types.BuiltinFunctionType, type) and function in numbers.replacements():
+    if kind in (types.BuiltinFunctionType, type) and function in _replacements():
         return functools.partial(_pythons, function)
     if package == "numpy" and getattr(function, "__name__", "") in _MAKERS.split():
         return functools.partial(_numpys, function)
     if context.is_captured() and (package in _WITH_EFFECTS or any(function is x for x in (print, input, next))):
-        raise regions.refusal(f"it calls {getattr(function, '__name__', 'a function')}, which acts on the host")
+        problem = f"it calls {getattr(function, '__name__', 'a function')}, which acts on the host"
+        raise regions.refusal(problem + ". tc.debug_print prints from compiled code" * (function is print))
     if callable(function) and type(call := kind.__call__) is types.FunctionType and not isinstance(function, type):
         return function if (inner := callee(call, packages)) is call else types.MethodType(inner, function)
     return function
@@ -125,10 +126,15 @@ def _on_ragged(function: types.FunctionType, args: tuple[Any, ...], keywords: di
         raise context.NoValue(f"{problem}. Keep the shape with tc.where, or do this outside jit", error.nodes) from None
 
 
+@functools.cache
+def _replacements() -> dict[Any, Callable[..., Any]]:
+    return numbers.replacements() | math_functions.replacements()
+
+
 def _pythons(function: Any, /, *args: Any, **keywords: Any) -> Any:
     is_ours = function in numbers.TAKE_ITEMS or any(map(numbers.is_traced, args))
     is_ours |= function in (isinstance, type) and bool(args) and type(args[0]) is Tensor
-    return (numbers.replacements()[function] if is_ours else function)(*args, **keywords)
+    return (_replacements()[function] if is_ours else function)(*args, **keywords)
 
 
 def _numpys(function: Any, /, *args: Any, **keywords: Any) -> Any:
@@ -162,6 +168,8 @@ class _Table:
             is_numeric = items.dtype.kind in "biufc"  # the view is read-only, since a write would miss the array
             return (tc.broadcast_to(tc.asarray(items), items.shape) if is_numeric else items)[key]
         kinds = set(map(type, items))
+        if type(key) is Tensor and kinds <= {tuple, list} and len(set(map(len, items))) == 1:
+            return tuple(_Table(column)[key] for column in zip(*items))
         if type(key) is not Tensor or key.shape or len(kinds) != 1 or not kinds <= {bool, int, float, complex}:
             return items[key]
         return numbers.as_python(tc.asarray(list(items))[key])

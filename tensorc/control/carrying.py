@@ -133,7 +133,8 @@ class Carried:
             is_dropped = (
                 first.is_array and not form.is_array and not self._cells.keys().isdisjoint(entry.leaves[place].sharing)
             )
-            if (is_strong and not is_exact) or is_dropped:
+            is_late = is_strong and form.is_mixed and not last.is_mixed and isinstance(first.kind, type)
+            if (is_strong and not is_exact) or is_dropped or is_late:
                 raise FirstRoundDiffers(f"{label} changes from {first} to {last}")
         return after
 

@@ -14,9 +14,8 @@ import numpy as np
 import tensorc as tc
 
 from ..ir import graph
-from ..ir.builders import all_of, compare
 from ..ir.dtypes import float64, int64, uint64
-from ..ops import python_numbers
+from ..ops import mixed_integers, python_numbers
 from ..ops.conversion import cast
 from ..ops.ragged import functions as ragged
 from ..ops.ragged.array import Ragged
@@ -47,7 +46,7 @@ def as_python(x: Any) -> Any:
     return Tensor(cast(x.node, promote(_KINDS[x.dtype.kind])), x.device, weak=True)
 
 
-def _float(x: Any) -> Any:
+def as_float(x: Any) -> Any:
     if not is_traced(x):
         return x if isinstance(x, (int, float)) else float(x)
     if x.dtype.kind == "c":
@@ -55,20 +54,20 @@ def _float(x: Any) -> Any:
     return Tensor(cast(as_python(x.astype(float64)).node, float64), x.device, weak=True)
 
 
-def _whole(op: str, x: Any) -> Any:
+def as_whole(op: str, x: Any) -> Any:
     if x.dtype.kind in "biu":
         return Tensor(cast(as_python(x).node, int64), x.device, weak=True)
-    return python_numbers.rounded(Tensor(graph.elementwise(op, _float(x).node), x.device, weak=True), None)
+    return python_numbers.rounded(Tensor(graph.elementwise(op, as_float(x).node), x.device, weak=True), None)
 
 
 def _round(x: Any, digits: Any = None) -> Any:
-    return _whole("round", x) if digits is None else round(x, digits)
+    return as_whole("round", x) if digits is None else round(x, digits)
 
 
 def _complex(real: Any = 0, imag: Any = 0) -> Any:
     if any(np.iscomplexobj(x) if not is_traced(x) else x.dtype.kind == "c" for x in (real, imag)):
         return as_python(tc.asarray(real) + 1j * tc.asarray(imag))
-    return as_python(tc.complex(*(tc.asarray(_float(x), float64) for x in (real, imag))))
+    return as_python(tc.complex(*(tc.asarray(as_float(x), float64) for x in (real, imag))))
 
 
 def _pick(name: str, *given: Any, **keywords: Any) -> Any:
@@ -93,6 +92,8 @@ def _better(name: str, a: Any, b: Any) -> Any:
     first, second = (tc.asarray(x, dtype, device=wins.device).reshape(()).node for x in (a, b))
     is_exact = dtype.kind in "iu"
     node = graph.elementwise(f"{name}imum", first, second) if is_exact else selected(wins.node, second, first)
+    if any(mixed_integers.mixes(x, dtype) for x in (a, b)) and not is_weak:
+        mixed_integers.mark(node)
     return Tensor(node, wins.device, is_weak)
 
 
@@ -128,86 +129,22 @@ def _type(x: Any, *rest: Any) -> Any:
     return _KINDS[x.dtype.kind] if is_weak else Tensor if type(x) is Ragged else type(x, *rest)
 
 
-def _math(name: str, function: Callable[..., Tensor], has_pole: bool, *given: Any) -> Any:
-    """A NaN from numbers is a domain error, and so is a pole. Any other infinity is an overflow."""
-    args = [tc.asarray(_float(x), float64) for x in given]
-    result = function(*args)
-    if result.dtype.kind == "f":
-        are_numbers = all_of(*(graph.elementwise("equal", x.node, x.node) for x in args))
-        are_finite = all_of(*(graph.elementwise("isfinite", x.node) for x in args))
-        with checking(result.device) as checks:
-            is_nan = compare("less", args[0].node, 0) if name == "sqrt" else graph.elementwise("isnan", result.node)
-            checks.add(is_nan if name == "sqrt" else all_of(are_numbers, is_nan), ValueError, "math domain error")
-            if name not in _BOUNDED:
-                is_infinite = all_of(are_finite, graph.elementwise("isinf", result.node))
-                is_pole = all_of(is_infinite, compare("equal", args[0].node, 0)) if name == "pow" else is_infinite
-                checks.add(is_pole, ValueError, "math domain error") if has_pole else None
-                checks.add(is_infinite, OverflowError, "math range error")
-    return Tensor(result.node, result.device, weak=True)
-
-
-def _exactly(function: Callable[..., Tensor], *given: Any) -> Any:
-    return as_python(function(*(tc.asarray(_float(x), float64) for x in given)))
-
-
-def _logarithm(x: Any, *base: Any) -> Any:
-    own = [_math("log", tc.log, True, y) if is_traced(y) else math.log(y) for y in (x, *base)]
-    return functools.reduce(operator.truediv, own)
-
-
-def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
-    a, b = (tc.asarray(_float(x), float64) for x in (a, b))
-    is_near = abs(a - b) <= tc.maximum(rel_tol * tc.maximum(abs(a), abs(b)), abs_tol)
-    return as_python((a == b) | (is_near & tc.isfinite(a) & tc.isfinite(b)))
-
-
-def _gcd(*given: Any) -> Any:
-    def euclid(a: Any, b: Any) -> Any:
-        pair = tuple(abs(tc.asarray(x, int64)) for x in (a, b))
-        return tc.while_loop(lambda s: s[1] != 0, lambda s: (s[1], s[0] % s[1]), pair)[0]
-
-    return as_python(functools.reduce(euclid, given, 0))
-
-
-def _square_root(x: Any) -> Any:
-    """`math.isqrt`. The root of the nearest float is off by one at most."""
-    root = tc.minimum(_whole("floor", _math("sqrt", tc.sqrt, False, x)), 3037000499).astype(int64)
-    return as_python(root - (root * root > x) + (tc.asarray(x, int64) - root * root > 2 * root))
-
-
-_BOUNDED = ("sqrt", "sin", "cos", "tan", "asin", "acos", "acosh", "fmod")
-_CHECKED = (*_BOUNDED, "exp", "exp2", "expm1", "sinh", "cosh")
-_WITH_POLES = ("log2", "log10", "log1p", "atanh", "pow")
-_EXACT = ("atan", "atan2", "tanh", "asinh", "erf", "erfc", "cbrt", "fabs", "copysign", "degrees", "radians")
-_EXACT += ("isnan", "isinf", "isfinite", "nextafter")  # type: ignore[assignment]
-
-
-@functools.cache
 def replacements() -> dict[Any, Callable[..., Any]]:
     """For each of Python's functions, what takes its place in a call with something traced."""
     found: dict[Any, Callable[..., Any]] = {
         bool: truth,
-        int: functools.partial(_whole, "trunc"),
-        float: _float,
+        int: functools.partial(as_whole, "trunc"),
+        float: as_float,
         complex: _complex,
         round: _round,
         len: lambda x: x.shape[0] if x.ndim else len(x),
         sum: _sum,
         isinstance: _is_instance,
         type: _type,
-        operator.index: lambda x: _whole("trunc", x) if x.dtype.kind in "iu" else operator.index(x),
-        math.log: _logarithm,
-        math.hypot: lambda *parts: _exactly(lambda *own: functools.reduce(tc.hypot, own, tc.asarray(0.0)), *parts),
-        math.isclose: _is_close,
-        math.gcd: _gcd,
-        math.isqrt: _square_root,
+        operator.index: lambda x: as_whole("trunc", x) if x.dtype.kind in "iu" else operator.index(x),
     }
     found |= {getattr(builtins, name): functools.partial(_pick, name) for name in ("min", "max")}
     found |= {getattr(builtins, name): functools.partial(_quantified, name) for name in ("any", "all")}
-    found |= {getattr(math, name): functools.partial(_whole, name) for name in ("floor", "ceil", "trunc")}
-    found |= {getattr(math, name): functools.partial(_exactly, getattr(tc, name)) for name in _EXACT}
-    for name in (*_CHECKED, *_WITH_POLES):
-        found[getattr(math, name)] = functools.partial(_math, name, getattr(tc, name), name in _WITH_POLES)
     return found
 
 

@@ -145,7 +145,8 @@ def _changed(environment: Environment) -> list[Slot]:
     for label, holder, edit, _, _ in environment.changes():
         keys = sized.get(id(holder))
         if edit.appends or (keys is not None and (edit.removed or not set(edit.keys) <= keys.keys())):
-            raise refusal(f"it adds to or takes from {label.partition('[')[0]}, which is one of Python's containers")
+            problem = f"it adds to or takes from {label.partition('[')[0]}, which is one of Python's containers"
+            raise refusal(f"{problem}. To collect values, write them into an array that has room for all")
         for key in (*edit.keys, *edit.removed):
             found.append(Slot(holder, key, label if keys is None else label.rpartition("[")[0] + f"[{key!r}]"))
     return found
@@ -165,6 +166,8 @@ def substituted(roots: Sequence[Node], values: Mapping[Node, Node], since: int) 
 
 def deferred(error: Exception) -> Error:
     """An error of code that may never run, to raise if it does. tensorc's own refusals are raised at once."""
+    if isinstance(error, RecursionError) and not hasattr(error, "__notes__"):
+        error.add_note("Both sides of a branch on data are traced, so a recursion that data ends must be a loop.")
     if isinstance(error, (TensorcError, RecursionError, MemoryError)):
         raise error
     origin, is_meant = context.user_line(), False

@@ -13,6 +13,7 @@ from ..ir.dtypes import DType
 from ..ir.extents import ALWAYS
 from ..ir.graph import Node
 from ..ir.index import Shape
+from ..ops import mixed_integers
 from ..ops.conversion import asarray, cast, require_room
 from ..ops.ragged.array import Extent, Ragged, made
 from ..runtime.device import Device
@@ -49,6 +50,8 @@ class Form(NamedTuple):
     ragged: frozenset[int] = frozenset()
     """The axes whose lengths are data."""
     is_array: bool = False
+    is_mixed: bool = False
+    """It may be a Python int, though its dtype is narrow."""
 
     def __str__(self) -> str:
         if isinstance(self.kind, type):
@@ -70,6 +73,8 @@ class Form(NamedTuple):
 
     def built(self, nodes: Iterator[Node], device: Device) -> Any:
         x = Tensor(next(nodes), device, isinstance(self.kind, type))
+        if self.is_mixed:
+            mixed_integers.mark(x.node)
         extents: list[Extent | int] = list(self.shape)
         for axis in sorted(self.ragged):
             intervals.note(length := next(nodes), 0, self.shape[axis])
@@ -98,7 +103,13 @@ class Leaf(NamedTuple):
             cell = x._cell
             is_array = bool(x.shape or cell.is_array or cell.base)
             sharing = aliases.current().sharing(cell.base or cell, cell.base is None) if is_array else {}
-            return cls(x, Form(type_of(x), x.shape, is_array=is_array), x.node, {}, sharing)
+            return cls(
+                x,
+                Form(type_of(x), x.shape, is_array=is_array, is_mixed=mixed_integers.is_mixed(x)),
+                x.node,
+                {},
+                sharing,
+            )
         if type(x) is np.ndarray and x.dtype.kind in "biufc":
             return cls(x, Form((own := asarray(x, device=device)).dtype, x.shape, is_array=True), own.node)
         is_number = type(x) in (*_RANKS, TracedNumber) or (isinstance(x, np.generic) and x.dtype.kind in "biufc")
@@ -191,7 +202,9 @@ def _joined(part: Form | Leaf, leaf: Leaf, is_lenient: bool) -> Form | Leaf:
     if a is None or b is None:
         raise Mismatch
     if not (a.shape or b.shape):
-        return Form(_common_kind(a.kind, b.kind), is_array=a.is_array and b.is_array)
+        kind, first = _common_kind(a.kind, b.kind), part.value if isinstance(part, Leaf) else _any_of(part)
+        is_mixed = a.is_mixed or any(mixed_integers.mixes(x, kind) for x in (first, leaf.value))
+        return Form(kind, is_array=a.is_array and b.is_array, is_mixed=is_mixed)
     for array, other in ((a, leaf), (b, part)):
         is_zero = isinstance(other, Leaf) and other.is_zero and (is_lenient or other is leaf) and not array.ragged
         if is_zero and promote(array.kind, (b if array is a else a).kind) is array.kind:
@@ -202,6 +215,11 @@ def _joined(part: Form | Leaf, leaf: Leaf, is_lenient: bool) -> Form | Leaf:
     if not (is_lenient or differing <= a.ragged | b.ragged):
         raise Mismatch
     return Form(a.kind, tuple(map(max, a.shape, b.shape)), a.ragged | b.ragged | differing, True)
+
+
+def _any_of(form: Form) -> Any:
+    """A Python number of this form, if it is of those."""
+    return form.kind(1) if isinstance(form.kind, type) else None
 
 
 def _common_kind(a: DType | type, b: DType | type) -> DType | type:

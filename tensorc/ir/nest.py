@@ -397,19 +397,22 @@ class Kernel:
     @cached_property
     def limits(self) -> dict[Expr, Limit]:
         """For each axis or position that need only run to a length which is data, what says so."""
+        return self.limits_in(self.sweeps)
+
+    def limits_in(self, sweeps: Sequence[Sweep]) -> dict[Expr, Limit]:
+        """The same for some of its sweeps."""
         found = {}
         for mask in [] if self.repeat else [x for x in self.exprs if x.op == "below"]:
             position, length = mask.args[0].cast(INDEX), mask.args[1]
             for var, stride in index.terms(position)[0].items():
                 rest = position - var * stride
                 is_plain = var.op == "variable" and stride > 0 and var not in rest.free | length.free
-                if is_plain and self._is_idle_past(var, mask):
+                if is_plain and self._is_idle_past(var, mask, [x for x in sweeps if x.position is var]):
                     left = length if rest is index.ZERO else length - rest.cast(length.dtype)
                     found[var] = Limit(mask, left, stride)
         return found
 
-    def _is_idle_past(self, var: Expr, mask: Expr) -> bool:
-        sweeps = [sweep for sweep in self.sweeps if sweep.position is var]
+    def _is_idle_past(self, var: Expr, mask: Expr, sweeps: Sequence[Sweep]) -> bool:
         if var not in self.axes and (not sweeps or any(sweep.reverse for sweep in sweeps)):
             return False
         past = transform(self.exprs, lambda x, args: FALSE if x is mask else rebuild(x, args))

@@ -88,7 +88,7 @@ class Totals(Running):
         Unless it `is_exact`, the last may run past its stop.
         """
         position = self.sweep.position
-        with self.out.shortened(position, self.out.extent(position), is_exact) as length:
+        with self.out.shortened(position, self.out.extent(position), is_exact, self.sweep) as length:
             yield from self._stretches(length + lead, span, terms)
 
     def _stretches(self, length: Expr, span: int, terms: int) -> Iterator[tuple[Expr, Expr, Totals]]:

@@ -15,11 +15,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..ir import index
 from ..ir.dtypes import INDEX, DType, bool_, float32, int32, int64
-from ..ir.nest import SMALL, Array, Combiner, Kernel, Store, results
+from ..ir.nest import SMALL, Array, Combiner, Kernel, Store, Sweep, results
 from ..ir.scalar import FALSE, TRUE, Expr, Role, constant, make, raw, rebuild, select, variable
 from ..ir.statements import BLOCK, SHORT_STEPS, Declare, Jump, Procedure, Scope, Statement, first, permute
 from ..ir.walk import walk
 from .builder import Builder
+from .promotion import own_limit
 from .sizes import Sizes
 from .unrolling import BLOCK_BUDGET, TASK_BUDGET, within_budget
 
@@ -115,12 +116,12 @@ class Emitter(Builder):
             flat = flat // self.extent(var) if place else flat
 
     @contextlib.contextmanager
-    def shortened(self, var: Expr, stop: Expr, is_exact: bool = True) -> Iterator[Expr]:
+    def shortened(self, var: Expr, stop: Expr, is_exact: bool = True, sweep: Sweep | None = None) -> Iterator[Expr]:
         """`stop`, or the true length of `var` if that is less and is known by now. Of lanes, the longest counts.
 
         Unless the loops in this block may run past it, its mask is not computed there.
         """
-        limit = self.kernel.limits.get(var) if self.kernel else None
+        limit = self.kernel and (self.kernel.limits.get(var) or (sweep and own_limit(self.kernel, sweep)))
         if limit is None or not all(x in self.known for x in limit.length.free):
             yield stop
             return

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container
 
 from ..ir.dtypes import INDEX
-from ..ir.nest import Kernel, Sweep
+from ..ir.nest import Kernel, Limit, Sweep
 from ..ir.scalar import Expr
 from ..ir.walk import walk
 
@@ -49,3 +49,9 @@ def shared_values(kernel: Kernel, worth_holding: Callable[[Expr], bool]) -> dict
             elif x.dtype is not INDEX and x.op not in ("fold", "scan") and x.free <= bound:
                 first.setdefault(x, place)
     return shared
+
+
+def own_limit(kernel: Kernel, sweep: Sweep) -> Limit | None:
+    """A sweep may end before the others do, if it can hold nothing for them."""
+    limit = kernel.limits_in([sweep]).get(sweep.position) if len(kernel.sweeps) > 1 else None
+    return None if limit is None or shared_values(kernel, lambda x: is_slow(x) or is_state(x)) else limit

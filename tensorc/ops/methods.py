@@ -24,6 +24,7 @@ from . import (
     elementwise,
     indexing,
     manipulation,
+    mixed_integers,
     operands,
     products,
     python_numbers,
@@ -52,7 +53,10 @@ def _operator(name: str, reflected: bool = False) -> _Operator:
             return _with_foreign(name, function, self, other, reflected)
         if self._is_weak and python_numbers.is_python_number(other):
             return python_numbers.operate(name, function, *((other, self) if reflected else (self, other)))
-        return function(other, self) if reflected else function(self, other)
+        pair = (other, self) if reflected else (self, other)
+        if not self.shape and (mixed_integers.is_mixed(self) or mixed_integers.is_mixed(other)):
+            return mixed_integers.checked(name, function(*pair), *pair)
+        return function(*pair)
 
     return method
 
@@ -87,6 +91,8 @@ def _unary_operator(name: str) -> Callable[[Tensor], Tensor]:
     function = getattr(elementwise, name).function
 
     def method(self: Tensor) -> Any:
+        if mixed_integers.is_mixed(self):
+            return mixed_integers.checked(name, function(self), self)
         return python_numbers.operate(name, function, self) if self._is_weak else function(self)
 
     return method

@@ -86,7 +86,7 @@ def _check(checks: Checks, op: str, args: list[Node], result: Node, has_whole_ex
         checks.add(compare("less", b, 0), BeyondTrace, message)
     elif op == "pow":
         _check_power(checks, a, b, result, has_whole_exponent)
-    if kind == "i" and op in _ESTIMATES:
+    if kind == "i" and op in ESTIMATES:
         message = f"{op}: the Python int overflows 64 bits; to wrap, give it a dtype with astype"
         checks.add(_has_wrapped(op, args, result), OverflowError, message)
 
@@ -112,7 +112,7 @@ def _divided(a: Node, b: Node) -> Node:
     return where(compare("equal", b, -1), _of("negative", a))
 
 
-_ESTIMATES: dict[str, Callable[..., Node]] = {
+ESTIMATES: dict[str, Callable[..., Node]] = {
     **{op: functools.partial(_of, op) for op in ("add", "subtract", "multiply", "negative", "abs", "pow")},
     "bitwise_left_shift": _shifted,
     "floor_divide": _divided,
@@ -122,7 +122,7 @@ _ESTIMATES: dict[str, Callable[..., Node]] = {
 
 def _has_wrapped(op: str, args: list[Node], result: Node) -> Node:
     """Wrapping is an error of a multiple of 2**64, which even float32 shows. Interval analysis needs the first test."""
-    estimate = _ESTIMATES[op](*[graph.cast(x, float32) for x in args])
+    estimate = ESTIMATES[op](*[graph.cast(x, float32) for x in args])
     error = _of("subtract", estimate, graph.cast(result, float32))
     tests = [_of("less", graph.constant(1.5 * 2**62, float32), _of("abs", x)) for x in (estimate, error)]
     return all_of(seldom(_are_large(op, args)), *tests) if op in ("add", "subtract", "multiply") else all_of(*tests)

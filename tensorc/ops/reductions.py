@@ -15,6 +15,7 @@ from typing import Any
 from ..ir import graph, index, views
 from ..ir.dtypes import DType, as_dtype, bool_, float64, greatest, int32, int64, tfloat32, uint64
 from ..ir.graph import Function, Node, Reduction
+from ..tensor import context
 from ..tensor.errstate import raising
 from ..tensor.promotion import integer_range, promote
 from ..tensor.tensor import Axes, Tensor, wrap
@@ -134,8 +135,13 @@ def count_nonzero(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Te
 
 
 def allclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
-    """Whether `isclose` holds everywhere. It computes both tensors."""
-    return bool(all(isclose(a, b, rtol, atol, equal_nan)))
+    """Whether `isclose` holds everywhere. Outside a trace it computes both tensors."""
+    return as_bool(all(isclose(a, b, rtol, atol, equal_nan)))
+
+
+def as_bool(x: Tensor) -> Any:
+    """Python's bool, which in a trace is traced."""
+    return Tensor(x.node, x.device, weak=True) if x._is_traced() and context.tracing.get() else bool(x)
 
 
 def worst_of(name: str, x: Tensor, axes: tuple[int, ...]) -> Any:

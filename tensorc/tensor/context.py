@@ -146,10 +146,11 @@ def require_values(nodes: Iterable[Node]) -> None:
     file, line = user_line()
     if tracing.get():
         raise NoValue(
-            f"{file}:{line} asks for the value of a traced tensor, which has only a shape and a dtype. Python's if, "
-            "for and while take one under tc.jit, in functions that have a source file; elsewhere write tc.where, "
-            "tc.cond, tc.fori_loop or tc.while_loop. To index an array or a list with it, tc.asarray(table)[i]; for a "
-            "size or an axis, pass a Python int; to make an array of some, tc.asarray([a, b]); to read it, return it.",
+            f"{file}:{line} asks for the value of a traced tensor, which has only a shape and a dtype. To index an "
+            "array or a list with it, make that a tensor, as in tc.asarray(table)[i]; for a size or an axis, pass a "
+            "Python int; to make an array of some, tc.asarray([a, b]); to read it, return it. Python's if, for and "
+            "while take one only under tc.jit, in functions with source; elsewhere write tc.where, tc.cond, "
+            "tc.fori_loop or tc.while_loop.",
             nodes,
         )
     raise TraceError(f"{file}:{line} uses a tensor that escaped from a traced function; return it from there instead")

@@ -46,7 +46,8 @@ def gather_cotangents(node: Node, cotangents: Cotangents, wanted: Sequence[bool]
 def _unchecked(scatter: Node, positions: Sequence[Node]) -> Node:
     """The scatter whose rows are computed from `positions` without checking them."""
     (target, rows, updates), given = scatter.args, {x: x for x in positions}
-    checks = {x: x.args[1] for x in walk([rows], stop=given.__contains__) if x.kind == "gather" and x not in given}
+    found = [x for x in walk([rows], stop=given.__contains__) if x.kind == "gather" and x not in given]
+    checks = {x: _evidently_inside(x.args[1], x.args[0].size) for x in found}
     return graph.scatter(scatter.attr, target, graph.replace([rows], {**given, **checks})[0], updates)
 
 
@@ -92,7 +93,16 @@ def _scatters(part: Node) -> list[Node]:
 def _in_range(gather: Node) -> list[Node]:
     """Its positions, counted from the front."""
     source, *positions = gather.args
-    return [x if gather.attr or _is_inside(x, size) else checked(x, size) for x, size in zip(positions, source.shape)]
+    inside = _evidently_inside if gather.attr else checked
+    return [x if _is_inside(x, size) else inside(x, size) for x, size in zip(positions, source.shape)]
+
+
+def _evidently_inside(position: Node, size: int) -> Node:
+    """A trusted position. If it is one number it is clipped, which costs nothing and lets sharding see its range."""
+    if position.kind != "view" or position.args[0].shape:
+        return position
+    least = graph.elementwise("maximum", position.args[0], graph.constant(0, int64))
+    return expand(graph.elementwise("minimum", least, size_node(size - 1)), (), position.shape)
 
 
 def _is_inside(position: Node, size: int) -> bool:

@@ -277,6 +277,67 @@ def nests_deeply(x):
     return total
 
 
+@program
+def more_of_math(x):
+    total = 0.0
+    for v in x:
+        n = int(abs(v) * 7)
+        total += math.lgamma(9 * v) + math.gamma(3 * v) + math.gamma(n + 1) + math.modf(4 * v)[0]
+        total += math.factorial(n) % 11 + math.lcm(n, 6)
+    return total
+
+
+@program
+def convergence_tests(x):
+    for rounds in range(1000):  # noqa: B007
+        if np.allclose(new := x / 2 + 1, x) and np.allclose(new[x > 0], x[x > 0]):
+            break
+        x = new
+    while not np.array_equal(np.floor(x / 2), x):
+        x = np.floor(x / 2)
+    return rounds, x
+
+
+@program
+def tables_of_tuples(x):
+    row, column = 0, 0.0
+    for v in x:
+        down, across = [(0, 1.5), (1, -2.5)][int(v > 0)]
+        row, column = row + down, column + across
+    return row, column
+
+
+def test_a_python_int_beside_a_narrow_one_never_wraps_in_silence():
+    def total(x):
+        s = 0
+        for v in x:
+            s += v if v > 150 else 100
+        return s
+
+    def hashed(x):
+        h = 200
+        for v in x:
+            h = h * 3 % 7 + v * 31
+        return h, min(x[0], 9) + 1
+
+    x = np.arange(400).astype(np.uint8) // 2
+    for function in (total, lambda x: max(x[0], 100) * 3, lambda x: (x[0] if x[1] else 0) - 1):
+        with pytest.raises(ValueError, match=r"uint8 on one path and a Python int on another.*test_language"):
+            tc.jit(function)(x)
+    with np.errstate(over="ignore"):
+        assert_same(hashed, (x,))
+
+
+def test_errors_name_the_axis_and_the_recursion():
+    def euclid(a, b):
+        return a if b == 0 else euclid(b, a % b)
+
+    with pytest.raises(IndexError, match=r"axis 1 of shape \(3, 5\)"):
+        tc.jit(lambda x: sum(x[2, j] for j in range(400)))(np.ones((3, 5)))
+    with pytest.raises(RecursionError, match="must be a loop"):
+        tc.jit(lambda x: euclid(x[0], x[1]))(np.array([12, 18]))
+
+
 @pytest.mark.parametrize("function", PROGRAMS)
 def test_programs_give_pythons_answers(function):
     with tc.options(device="reference"):

@@ -13,6 +13,7 @@ import tensorc as tc
 from ...tensor.promotion import NUMBERS, promote
 from ...tensor.tensor import Tensor
 from ..operands import common_device, tensors
+from ..reductions import as_bool
 from ..ufuncs import Ufunc
 
 __all__ = [
@@ -217,6 +218,6 @@ def isscalar(element: Any) -> bool:
 
 
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
-    """Whether the shapes and all the elements are equal. It computes both tensors."""
+    """Whether the shapes and all the elements are equal. Outside a trace it computes both tensors."""
     a, b = tensors("array_equal", (a1, a2))
-    return a.shape == b.shape and bool(((a == b) | tc.isnan(a) & tc.isnan(b) if equal_nan else a == b).all())
+    return a.shape == b.shape and as_bool(((a == b) | tc.isnan(a) & tc.isnan(b) if equal_nan else a == b).all())

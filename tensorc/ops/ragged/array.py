@@ -167,6 +167,7 @@ class Ragged(Methods):
             [x.length for x in self.extents if not isinstance(x, int)],
         )
 
+    node = property(refuse)
     __len__ = __iter__ = __bool__ = __array__ = __index__ = __float__ = __int__ = refuse
 
     def _located(self, window: windows.Window, cell: Shape) -> tuple[Shape, list[Node]]:

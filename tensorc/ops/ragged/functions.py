@@ -130,6 +130,11 @@ def _each(name: str, *operands: Any, **keywords: Any) -> Any:
     return elementwise(getattr(tc, name), *operands, **keywords)
 
 
+@_rule("allclose")
+def _all_close(name: str, *operands: Any, **keywords: Any) -> Any:
+    return reductions.as_bool(_each("isclose", *operands, **keywords).all())
+
+
 @_rule("where", from_tensors=True)
 def _where(name: str, condition: Any, *sides: Any) -> Any:
     return elementwise(tc.where, condition, *sides) if sides else _nonzero("nonzero", condition)
@@ -241,8 +246,8 @@ def _ravelled(name: str, x: Ragged) -> Any:
 
 
 @_rule("reshape")
-def _reshaped(name: str, x: Ragged, shape: Any) -> Any:
-    sizes = list(shape) if is_several(shape) else [shape]
+def _reshaped(name: str, x: Ragged, shape: Any, *more: Any) -> Any:
+    sizes = list(shape) if is_several(shape) else [shape, *more]
     long = [axis for axis, size in enumerate(sizes) if type(size) is Tensor or size != 1]
     row = _ravelled(name, x)
     if len(long) != 1:

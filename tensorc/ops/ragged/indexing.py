@@ -145,7 +145,9 @@ def _is_whole(part: Any) -> bool:
 
 def _view(x: Array, parts: Sequence[Any]) -> Any:
     """Of a basic index. It is an ordinary view wherever the bounds show that its shape is fixed."""
-    spelt = _spelt_out(x.ndim, parts)
+    spelt, whole = _spelt_out(x.ndim, parts), extents_of(x)
+    indices = [(part, axis) for part, axis in spelt if part is not None and type(part) is not slice]
+    axes = [axis for part, axis in indices if type(part) is Tensor or type(x) is Ragged]
     if type(x) is Tensor:
         x, spelt = _static_view(x, spelt)
     x = x if type(x) is Ragged else Ragged(x, x.shape)
@@ -161,7 +163,7 @@ def _view(x: Array, parts: Sequence[Any]) -> Any:
             taken[axis] = Place(span.start, span.step, len(extents))
             extents.append(Extent.of(span.length, span.bound))
         else:
-            message = f"an index is out of range for axis {axis} of {_shape(x.extents)}"
+            message = f"an index is out of range for axis {axes.pop(0)} of {_shape(whole)}"
             if not bound_of(x.extents[axis]):
                 raise IndexError(message)
             at, inside = positions.checked(positions.as_linear(part), size_of(x.extents[axis]), x.device, message)
