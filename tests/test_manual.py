@@ -62,7 +62,7 @@ def test_the_readme_lists_every_page():
 
 def test_every_built_in_pass_is_listed_once():
     listed = re.findall(
-        r"^\| `(\w+)` \| (?:canonicalise|optimise|decompose|fuse|schedule|both)\b",
+        r"^\| `(\w+)` \| (?:canonicalise|optimise|decompose|fuse|schedule|schedule_sort|both)\b",
         prose(ROOT / "docs" / "passes.md"),
         re.M,
     )
