@@ -9,7 +9,7 @@ EXTRAS_test := [test,opencl,webgpu,mpi,examples$(shell [ "$$(uname -s)" = Darwin
 OPENCL_STARTS := $(BIN)/python -c "from tensorc.renderers.opencl.device import count; count()"
 WEBGPU_STARTS := $(BIN)/python -c "from tensorc.renderers.wgsl.adapters import count; count()"
 
-.PHONY: demo test lint opencl webgpu
+.PHONY: demo test test-slow lint opencl webgpu
 
 demo: $(VENV)/installed-demo
 	$(BIN)/tensorc demo
@@ -18,7 +18,11 @@ demo: $(VENV)/installed-demo
 test: $(VENV)/installed-test
 	-@$(MAKE) --no-print-directory opencl
 	-@$(MAKE) --no-print-directory webgpu
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "not slow" $(PYTEST_FLAGS)
+
+# The benchmarks' harness, several ranks, sanitisers, very long programs and pretrained models.
+test-slow: $(VENV)/installed-test
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m slow $(PYTEST_FLAGS)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

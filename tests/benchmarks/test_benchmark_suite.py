@@ -16,6 +16,8 @@ from benchmarks.cases import Case
 from benchmarks.worker import Worker
 from benchmarks.workloads import spins
 
+pytestmark = pytest.mark.slow
+
 
 def run(tmp_path, *arguments):
     status = main([*arguments, "--tiny", "--keep-caches", "--json", str(tmp_path / "results.json")])

@@ -98,6 +98,7 @@ def test_nvrtc_compiles_products_and_rows(target, dtype):
     compile_cuda(tc.source(several_kernels(dtype), ragged, k_major, target=target), target)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", range(0, 30, 15))
 def test_nvrtc_compiles_random_programs(first):
     results = [pair.tensor for seed in range(first, first + 15) for pair in Program(seed).outputs]

@@ -19,6 +19,7 @@ def meet(rows=1):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["cpu", "cuda"])
 def test_one_rank_and_several_give_the_same_bits(kind, tmp_path):
     try:

@@ -75,12 +75,14 @@ def failure(*arguments):
     return caught.value.code
 
 
+@pytest.mark.slow
 def test_float32_matches_the_reference(folder, expected, device):
     """In two batches: four padded sentences, and one that is truncated."""
     got = SentenceEncoder(folder, device).encode(oracle.SENTENCES, batch_size=4)
     np.testing.assert_allclose(got, expected, rtol=0, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_float16_points_the_same_way(folder, expected, device):
     encoder = SentenceEncoder(folder, device, "float16")
     if device == "cuda":

@@ -75,6 +75,7 @@ def random_steps(rng, length, dtype):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("group", range(5))
 def test_random_programs(compiled, group):
     for seed in range(group, SEEDS[compiled] * FACTOR, 5):
@@ -175,6 +176,7 @@ def test_gradients_through_a_loop(compiled):
     check(tc.grad(lambda batch: tc.sum(tc.vmap(loss)(batch))), drawn(rng, (600, 5, 24)), sizes=(1, 3))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [100, 5000])
 def test_bk_core_and_its_gradient(compiled, length):
     a, b = drawn(np.random.default_rng(10), (2, 40, length), "float64")

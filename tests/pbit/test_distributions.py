@@ -41,6 +41,7 @@ def test_metropolis_leaves_the_cycles_of_a_ring(fast_device):
         assert fit(run.states, exact.boltzmann(temperature)) > CHANCE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["dense", "lattice ring"])
 def test_each_rung_of_a_ladder_is_boltzmanns(fast_device, name):
     exact, temperatures = case(name), [0.9, T, 3.0]
@@ -113,6 +114,7 @@ def test_small_lattices_of_any_sides(shape):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "method"), [((32, 40), "gibbs"), ((33, 35), "metropolis")])
 def test_onsager(fast_device, shape, method):
     """At T = 2 the correlation length is 2 sites, so these sides are as good as infinite."""

@@ -152,6 +152,7 @@ def test_the_size_is_bounded_and_entries_in_use_stay(folder, monkeypatch):
     assert 32_000 < sum(path.stat().st_size for path in entries(folder)) <= 64_000
 
 
+@pytest.mark.slow
 def test_eight_processes_fill_it_at_once(folder):
     code = """
 from tensorc.runtime.cache import KernelCache

@@ -14,6 +14,8 @@ from tensorc.planning import segments
 from tensorc.runtime import execute
 from tensorc.tensor.evaluation import MAX_DEPTH
 
+pytestmark = pytest.mark.slow
+
 compiled = pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"], indirect=True)
 on_cpu_and_cuda = pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
 

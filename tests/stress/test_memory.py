@@ -10,6 +10,8 @@ from numpy_answers import FACTOR
 import tensorc as tc
 from benchmarks import stress
 
+pytestmark = pytest.mark.slow
+
 compiled = pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"], indirect=True)
 
 

@@ -84,6 +84,7 @@ def sanitised(function, **arguments):
     return run_alone(function, arguments, cap=0, CC=compiler, LD_PRELOAD=library, ASAN_OPTIONS=options)
 
 
+@pytest.mark.slow
 def test_generated_c_passes_the_sanitisers():
     done = sanitised(run_random_programs, seeds=range(2 * FACTOR))
     assert done.returncode == 0, done.stdout
