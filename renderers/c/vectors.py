@@ -200,7 +200,8 @@ class VectorPrinter(CPrinter):
         if not self.varies(x):
             return super().spell_select(x)
         if not self.varies(x.args[0]):
-            yes, no = (self.spread(arg).within(BITS) for arg in x.args[1:])
+            cast = f"({self.vector(bool_)})" * (x.dtype is bool_)  # a comparison has a vector type of its own
+            yes, no = (cast + self.spread(arg).within(UNARY if cast else BITS) for arg in x.args[1:])
             return Text(f"{self.text(x.args[0]).within(BITS)} ? {yes} : {no}", CHOICE)
         vector, bits = self.vector(x.dtype), self.vector(self._bits(x.dtype))
         widened = self.converted(Text("mask"), bool_, self._bits(x.dtype)).code

@@ -153,5 +153,6 @@ def handling() -> Iterator[None]:
 
 def _doubtful(kind: Callable[[str], Exception], message: str) -> Exception:
     error = kind(message)
+    error.add_note("Under jit this is found only when the kernels run, too late for the try around it. Use an if.")
     error.is_doubtful = True  # type: ignore[attr-defined]
     return error

@@ -85,7 +85,7 @@ def _log_gamma(x: Tensor) -> Tensor:
     y = tc.where(x < 0, 1 - x, x)
     product = functools.reduce(operator.mul, [tc.where(y + k < 12, y + k, 1) for k in range(12)])
     z = tc.where(y < 12, y + tc.ceil(12 - y), y)
-    series = functools.reduce(lambda total, term: total / (z * z) + term, reversed(_STIRLING)) / z
+    series = functools.reduce(lambda total, term: total / (z * z) + term, reversed(_STIRLING), tc.zeros_like(z)) / z
     found = (z - 0.5) * (tc.log(z) - 1) + (math.log(2 * math.pi) - 1) / 2 + series - tc.log(product)
     found = tc.where(x < 0, math.log(math.pi) - tc.log(abs(tc.sin(math.pi * (x - tc.round(x))))) - found, found)
     return tc.where(tc.isinf(x), math.inf, tc.where((x == 1) | (x == 2), 0.0, found))
@@ -94,7 +94,7 @@ def _log_gamma(x: Tensor) -> Tensor:
 def _gamma(x: Tensor) -> Tensor:
     """Whole numbers give factorials exactly."""
     factorials, is_whole = tc.asarray([float(math.factorial(n)) for n in range(171)], device=x.device), x == tc.floor(x)
-    exact = tc.take(factorials, tc.clip(tc.nan_to_num(x), 1, 171).astype(int64) - 1, mode="clip")
+    exact = tc.take(factorials, tc.where((x >= 1) & (x <= 171), x, 1).astype(int64) - 1, mode="clip")
     found = tc.where((x < 0) & (tc.floor(x) % 2 == 1), -1.0, 1.0) * tc.exp(_log_gamma(x))
     return tc.where(is_whole & (x <= 171), tc.where(x > 0, exact, math.nan), found)
 

@@ -11,7 +11,7 @@ import tensorc as tc
 BLOCK = 64
 """The side of the blocks of a large matrix. One that is no larger is small."""
 _MOST_FUSED = 2 * BLOCK * BLOCK
-_MOST_IN_PANEL = 3 << 15
+_MOST_IN_PANEL = 1 << 15
 
 Tensors = tuple[tc.Tensor, ...]
 
@@ -44,7 +44,7 @@ def blocks_of(length: int, widest: int = BLOCK) -> tuple[int, int]:
 
 def panels_of(a: tc.Tensor) -> tuple[int, int]:
     """The same for the panels of a matrix. On a GPU a tall one is narrower, so that one block can keep it."""
-    widest = min(max(_MOST_IN_PANEL // len(a) // 8 * 8, 16), BLOCK) if a.device.capabilities.gpu else BLOCK
+    widest = min(max(_MOST_IN_PANEL // len(a) // 8 * 8, 8), BLOCK) if a.device.capabilities.gpu else BLOCK
     return blocks_of(min(a.shape), widest)
 
 

@@ -15,8 +15,8 @@ from .elements import (
     hermitian,
     magnitude,
     onto_lower,
+    over_gaps,
     power_of_two,
-    reciprocal_or_zero,
     scaled,
     with_diagonal,
 )
@@ -76,11 +76,6 @@ def _lower(name: str, a: Any, triangle: str) -> tc.Tensor:
     return x if triangle in "Ll" else adjoint(x)
 
 
-def _inverse_gaps(values: tc.Tensor) -> tc.Tensor:
-    """1 / (values[j] - values[i]) at (i, j). Equal values give 0, so that their vectors do not turn into each other."""
-    return reciprocal_or_zero(values[..., None, :] - values[..., None])
-
-
 @tc.jit
 @tc.cache_graph
 def _hermitian_eigenpairs(a: tc.Tensor, has_vectors: bool) -> Tensors:
@@ -105,7 +100,7 @@ def _eigh(a: tc.Tensor) -> Tensors:
 
 def _eigh_backward(saved: Tensors, cotangents: Tensors) -> Tensors:
     (values, vectors), (of_values, of_vectors) = saved, cotangents
-    inner = with_diagonal(_inverse_gaps(values) * (adjoint(vectors) @ of_vectors), of_values)
+    inner = with_diagonal(over_gaps(adjoint(vectors) @ of_vectors, values), of_values)
     return (onto_lower(vectors @ inner @ adjoint(vectors)),)
 
 
@@ -158,7 +153,7 @@ def _eig_backward(saved: Tensors, cotangents: Tensors) -> Tensors:
     (a, values, vectors), (of_values, of_vectors) = saved, cotangents
     projected = adjoint(vectors) @ of_vectors
     projected = projected - adjoint(vectors) @ vectors * diagonal(projected).real[..., None, :]  # lengths stay 1
-    return _from_eigenbasis(a, vectors, with_diagonal(_inverse_gaps(values).conj() * projected, of_values))
+    return _from_eigenbasis(a, vectors, with_diagonal(over_gaps(projected, values), of_values))
 
 
 _eig.defvjp(lambda a: (found := _eig(a), (a, *found)), _eig_backward)

@@ -70,3 +70,13 @@ def power_of_two(x: tc.Tensor) -> tc.Tensor:
 
 def reciprocal_or_zero(x: tc.Tensor) -> tc.Tensor:
     return tc.where(x == 0, 0, 1 / tc.where(x == 0, 1, x))
+
+
+def over_gaps(x: tc.Tensor, values: tc.Tensor) -> tc.Tensor:
+    """Cotangents `x` over values[j] - values[i], off the diagonal. Vectors of equal values have no derivative.
+
+    So those give NaN, unless their cotangent is zero: a pullback multiplies in that way.
+    """
+    gaps = values[..., None, :] - values[..., None]
+    factors = with_diagonal(tc.where(gaps == 0, tc.nan, reciprocal_or_zero(gaps)), 0)
+    return tc.vjp(lambda y: y * factors, tc.zeros_like(x))[1](x)[0]

@@ -8,7 +8,7 @@ from typing import Any
 import tensorc as tc
 
 from .batches import Tensors, each_matrix
-from .elements import adjoint, identity_like, scaled
+from .elements import adjoint, diagonal, identity_like, scaled, with_diagonal
 from .elimination import lu
 from .operands import square_matrices
 
@@ -60,8 +60,18 @@ def _exponential(a: tc.Tensor, side: int) -> tc.Tensor:
     size = tc.maximum(_norm(fourth[:side, :side]) ** (1 / 4), _norm(sixth[:side, :side]) ** (1 / 6))
     spared = tc.minimum(most - _halvings(size * 2**most), tc.finfo(a.dtype).maxexp // 8)
     powers = [scaled(x, 2 ** (spared * k)) for k, x in ((1, small), (2, second), (4, fourth), (6, sixth))]
-    state = _approximant(powers[0], (identity_like(a), *powers[1:])), most - spared
-    return tc.while_loop(lambda x: x[1] > 0, lambda x: (x[0] @ x[0], x[1] - 1), state)[0]
+    return _squared(_approximant(powers[0], (identity_like(a), *powers[1:])), most - spared, a, side)
+
+
+def _squared(x: tc.Tensor, times: tc.Tensor, a: tc.Tensor, side: int) -> tc.Tensor:
+    """If `a` is triangular, each square gets its diagonal anew: scaling rounds slow rates away beside fast ones."""
+    is_triangular = ~(tc.any(tc.triu(a[:side, :side], 1)) & tc.any(tc.tril(a[:side, :side], -1)))
+
+    def step(state: Tensors) -> Tensors:
+        square, left = state[0] @ state[0], state[1] - 1
+        return tc.where(is_triangular, with_diagonal(square, tc.exp(scaled(diagonal(a), 0.5**left))), square), left
+
+    return tc.while_loop(lambda state: state[1] > 0, step, (x, times))[0]
 
 
 @tc.cache_graph

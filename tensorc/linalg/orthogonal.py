@@ -16,6 +16,7 @@ from .elements import (
     diagonal,
     hermitian,
     magnitude,
+    over_gaps,
     power_of_two,
     reciprocal_or_zero,
     scaled,
@@ -187,8 +188,8 @@ def _svd_backward(_: bool, saved: Tensors, cotangents: Tensors) -> Tensors:
     u, of_u = _on_leading_columns(u, of_u, s.shape[-1])
     v, of_v = _on_leading_columns(adjoint(vh), adjoint(of_vh), s.shape[-1])
     left, right, row = adjoint(u) @ of_u, adjoint(v) @ of_v, s[..., None, :]
-    together, apart = (x - adjoint(x) for x in (left + right, left - right))
-    inner = (together * reciprocal_or_zero(row - row.mT) + apart * reciprocal_or_zero(row + row.mT)) / 2
+    together, apart = over_gaps(left + right, s), left - right
+    inner = (together + adjoint(together) + (apart - adjoint(apart)) * reciprocal_or_zero(row + row.mT)) / 2
     gradient = u @ with_diagonal(inner, diagonal(inner) + of_s) @ adjoint(v)
     if u.shape[-2] > s.shape[-1]:
         gradient = gradient + (of_u - u @ left) * reciprocal_or_zero(row) @ adjoint(v)

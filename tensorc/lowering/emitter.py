@@ -121,7 +121,8 @@ class Emitter(Builder):
 
         Unless the loops in this block may run past it, its mask is not computed there.
         """
-        limit = self.kernel and (self.kernel.limits.get(var) or (sweep and own_limit(self.kernel, sweep)))
+        limit = self.kernel.limits.get(var) if self.kernel else None
+        limit = limit or (own_limit(self.kernel, sweep) if self.kernel and sweep else None)
         if limit is None or not all(x in self.known for x in limit.length.free):
             yield stop
             return

@@ -333,6 +333,7 @@ class Methods:
         self.imag[...] = value
 
     def astype(self: Tensor, dtype: Any, *, casting: str = "unsafe", copy: bool = True) -> Tensor:
+        dtype = float if dtype is None else dtype
         if casting != "unsafe" and not promotion.can_cast(self, dtype, casting):
             raise TypeError(f"astype: {self.dtype} cannot become {dtype} under casting={casting!r}")
         return conversion.astype(self, dtype, copy=copy)

@@ -17,6 +17,8 @@ _ADVICE = {
 
 def missing(name: str) -> AttributeError:
     plain = f"module 'tensorc' has no attribute {name!r}"
+    if name in ("jacfwd", "jacrev"):
+        return AttributeError(f"{plain}: tc.jacobian takes whichever mode is cheaper")
     if name.startswith("_") or name not in dir(np):
         return AttributeError(plain)
     return AttributeError(f"{plain}: numpy.{name} is not part of tensorc; {_ADVICE.get(name, _ON_THE_HOST)}")

@@ -134,7 +134,7 @@ def count_nonzero(x: Any, /, axis: Axes = None, *, keepdims: bool = False) -> Te
     return _reduce("add", "sum", astype(x, bool_), axis, int64, 0, keepdims)
 
 
-def allclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
+def allclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Any:
     """Whether `isclose` holds everywhere. Outside a trace it computes both tensors."""
     return as_bool(all(isclose(a, b, rtol, atol, equal_nan)))
 

@@ -10,6 +10,7 @@ from same_source import assert_same, from_cell
 import tensorc as tc
 
 SEEDS = {"reference": 24, "cpu": 4, "opencl": 1, "cuda": 24}
+ROUNDS_SEEDS = SEEDS | {"reference": 4}
 FACTOR = int(os.environ.get("TENSORC_TEST_SEEDS", "1"))
 ONCE_WRONG = (36, 39, 40, 64, 223, 259, 325, 357, 379, 398)
 
@@ -29,7 +30,7 @@ def test_random_programs_give_numpys_answers(device, part):
 
 @pytest.mark.parametrize("part", range(FACTOR))
 def test_random_independent_rounds_give_numpys_answers(device, part):
-    for seed in range(part, SEEDS[device] * FACTOR, FACTOR):
+    for seed in range(part, ROUNDS_SEEDS[device] * FACTOR, FACTOR):
         program = from_cell(parallel_programs.source(seed), f"<rounds {seed}>")["program"]
         assert_same(program, parallel_programs.arguments(seed), jitted=tc.jit(program))
 

@@ -81,6 +81,24 @@ def test_equal_values_and_zero_norms_have_finite_gradients():
     np.testing.assert_allclose(tc.grad(loss)(2 * tc.eye(2)), (4 + 1 - 0.25) * np.eye(2), atol=1e-14)
 
 
+@pytest.mark.parametrize("function", [of_eigh, lambda a: of_svd(a)[0]])
+def test_the_vectors_of_equal_values_give_nan_and_no_wrong_number(function):
+    assert np.isnan(tc.grad(lambda a: function(a)[1][0, 1])(tc.eye(2))).any()
+
+
+def test_equal_values_do_not_matter_to_another_ones_vector():
+    found = tc.grad(lambda a: (v := linalg.eigh(a)[1][:, 2])[0] * v[2])(np.diag([1.0, 1, 3]))
+    np.testing.assert_allclose(found, [[0, 0, 0], [0, 0, 0], [0.5, 0, 0]], atol=1e-14)
+
+
+def test_a_stiff_decay_chain_keeps_its_slow_rate():
+    def survival(slow):
+        return linalg.expm(tc.asarray([[-1e17, 0], [1e17, 0]]) - slow * tc.asarray([[0, 0], [0, 1]]))[1]
+
+    np.testing.assert_allclose(survival(1.0), [np.exp(-1)] * 2, rtol=1e-12)
+    np.testing.assert_allclose(tc.grad(lambda x: survival(x)[1])(1.0), -np.exp(-1), rtol=1e-12)
+
+
 def test_the_hessian_of_a_log_determinant():
     a = normal((2, 2))
     found, inverse = tc.jit(tc.hessian(lambda a: linalg.slogdet(a).logabsdet))(a), np.linalg.inv(a)

@@ -67,3 +67,8 @@ def test_members_that_lie_close_are_looked_up(dtype, least):
 @pytest.mark.parametrize("counts", [[0, 0, 3, 0, 1, 2, 0, 0], [0] * 8, [1] * 8])
 def test_elements_are_repeated_on_every_device(device, counts):
     assert_same(tc.repeat(tc.arange(8), tc.asarray(counts)), np.repeat(np.arange(8), counts))
+
+
+def test_unsigned_words_are_found_among_signed_ones(device):
+    words = np.array([1, 2, 2**63 + 5, 5], np.uint64)
+    assert tc.isin(tc.asarray(words), [1, 5, -(2**63) + 5]).tolist() == [True, False, False, True]

@@ -132,3 +132,10 @@ def test_a_loop_that_is_run_for_its_draws_loses_none(kind):
 def test_a_legacy_call_says_what_to_write(call, error, advice):
     with pytest.raises(error, match=rf"write rng = tc\.random\.default_rng\(seed\), and {advice}"):
         call()
+
+
+def test_scipy_draws_a_sparse_matrix_with_it():
+    import scipy.sparse
+
+    ours, theirs = (scipy.sparse.random_array((4, 4), density=0.5, rng=x.random.default_rng(0)) for x in (tc, np))
+    np.testing.assert_array_equal(ours.toarray(), theirs.toarray())
