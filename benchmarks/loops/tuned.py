@@ -1,4 +1,4 @@
-"""The programs on which the capture of loops was tuned. `INPUTS[name](rng)` makes a function's arguments."""
+"""Programs on which the capture of loops was tuned. `INPUTS[name](rng)` makes a function's arguments."""
 
 import numpy as np
 

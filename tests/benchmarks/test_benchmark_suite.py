@@ -1,5 +1,6 @@
 """The benchmarks at tiny sizes, for their answers and their handling of failure. Nothing here asserts a speed."""
 
+import importlib
 import os
 import subprocess
 import time
@@ -7,12 +8,14 @@ from concurrent.futures.process import BrokenProcessPool
 
 import numpy as np
 import pytest
+from control.same_source import assert_same
 
 import tensorc as tc
 from benchmarks import cases, compare, contenders, results, seat, suite
 from benchmarks.__main__ import main
 from benchmarks.arena import Arena
 from benchmarks.cases import Case
+from benchmarks.loops import __main__ as loops
 from benchmarks.worker import Worker
 from benchmarks.workloads import spins
 
@@ -150,3 +153,15 @@ def test_bad_arguments(capsys, tmp_path):
         assert message in capsys.readouterr().err
     with pytest.raises(SystemExit, match="abacus"):
         main(["--device", "abacus"])
+
+
+def test_the_looping_programs_are_checked_and_timed(capsys):
+    assert loops.main(["checksum", "--without-numba"]) == 0
+    assert "| `checksum` |" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", loops.PROGRAMS)
+def test_each_looping_program_gives_numpys_answer(name):
+    module = importlib.import_module(loops.PROGRAMS[name])
+    with tc.options(device="cpu"):
+        assert_same(getattr(module, name), module.INPUTS[name](np.random.default_rng(0)), rtol=1e-7)

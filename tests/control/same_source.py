@@ -40,7 +40,7 @@ def answer(function, args):
         return type(error)
 
 
-def assert_same(function, *calls, jitted=None):
+def assert_same(function, *calls, jitted=None, rtol=1e-10):
     """Each call is a tuple of arguments."""
     jitted = jitted or tc.jit(under_tensorc(function))
     for args in calls:
@@ -50,7 +50,7 @@ def assert_same(function, *calls, jitted=None):
             continue
         assert len(found) == len(expected)
         for x, y in zip(found, expected):
-            np.testing.assert_allclose(x, y, rtol=1e-10 if y.dtype.itemsize > 4 else 1e-4, atol=1e-12, strict=True)
+            np.testing.assert_allclose(x, y, rtol=rtol if y.dtype.itemsize > 4 else 1e-4, atol=1e-12, strict=True)
 
 
 def loop_notes(function, *args):
