@@ -299,6 +299,13 @@ def convergence_tests(x):
 
 
 @program
+def quantiles_of_selections(x):
+    chosen = x[x != x.max()]
+    whole = np.quantile((x * 100).astype(np.int64), 1)
+    return np.percentile(chosen, [25, 60]), np.quantile(np.where(chosen > 1, np.nan, chosen), 0.3), whole
+
+
+@program
 def tables_of_tuples(x):
     row, column = 0, 0.0
     for v in x:

@@ -127,6 +127,8 @@ def _quantile(name: str, whole: int, doc: str) -> Callable[..., Tensor]:
             raise IndexError(f"{name}: shape {x.shape} has no elements along axis {axis}")
         if method in _PICKS:
             found, _ = ranks.around(_PICKS[method](at))
+        elif method == "linear" and whole == 1 and levels.dtype.kind in "iu":  # the ends, in the dtype of `a`
+            found, _ = ranks.around(at)
         else:
             dtype = promote(x.dtype, float if q.__class__ in (int, float) else levels.dtype, float)
             low, high = (each.astype(dtype) for each in ranks.around(tc.floor(at)))

@@ -415,6 +415,20 @@ def _median(name: str, x: Ragged, axis: int | None = None) -> Any:
     return made(middle, _remaining(x.extents, [axis], False))
 
 
+@_rule("quantile", "percentile")
+def _quantile(name: str, x: Any, q: Any, axis: int | None = None, **keywords: Any) -> Any:
+    """What does not count is NaN, which the function's twin skips."""
+    if type(q) is Ragged or (axis is not None and sum(not isinstance(n, int) for n in x.extents) > 1):
+        (q if type(q) is Ragged else x).refuse()
+    x = x.ravel() if axis is None else x
+    axis = as_axis(name, axis or 0, x.ndim)
+    if isinstance(x.extents[axis], int) or (x.dtype.kind != "f" and "method" in keywords):
+        x.refuse()
+    x = x.astype(promote(x.dtype, float), copy=False)
+    found = getattr(tc, f"nan{name}")(_padded(x, math.nan, [axis]), q, axis, **keywords)
+    return tc.where(_reduced("any", x != x, axis, keepdims=keywords.get("keepdims", False)), math.nan, found)
+
+
 # Products.
 
 
