@@ -157,11 +157,11 @@ class Serial(Row):
         return self.out.value(place.at(sweep.position)) if place else index.ZERO
 
     def _squares(self, along: Expr) -> Squares | None:
-        """Not for a plain copy: that moves a state once in many steps, and would not repay its compiling."""
+        """Not for narrow elements, whose squares of full lanes would not repay their compiling."""
         kernel, replicas = self.kernel, self._replicas
         if replicas is None or index.extent(along) < _LEAST_TRANSPOSED or len(kernel.stages) > 1 or kernel.limits:
             return None
-        if kernel.operations == ("copy",):
+        if all(array.dtype.itemsize < 4 for array in kernel.arrays):
             return None
         return Squares(self.out, replicas.var, along, replicas[1:], kernel.exprs, kernel.stores)
 
