@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -52,6 +53,7 @@ def accumulation(state: Node, result: Node, derived: Collection[Node]) -> Accumu
     if state.dtype is not state.dtype.accumulator and state.dtype.kind in "fc":
         return None
 
+    @functools.cache
     def split(x: Node, depth: int) -> Accumulation | None:
         x = unmarked(x)
         if x is state:

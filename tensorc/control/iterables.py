@@ -33,6 +33,8 @@ class Rounds(NamedTuple):
     """What Python would have gone through."""
     numbers: tuple[TracedNumber, ...] = ()
     """The arguments of `jit` that its count follows from."""
+    arrays: tuple[Any, ...] = ()
+    """Those that its items are read from. The body may write to them by other names."""
 
     def pin(self) -> bool:
         """Let the trace hold for this count alone. It tells whether that is news."""
@@ -45,7 +47,9 @@ class Rounds(NamedTuple):
         def count() -> Count:
             return None if (before := self.count()) is None else before - 1
 
-        return Rounds(count, lambda k: self.item(k + 1), lambda: itertools.islice(self.plain(), 1, None), self.numbers)
+        return self._replace(
+            count=count, item=lambda k: self.item(k + 1), plain=lambda: itertools.islice(self.plain(), 1, None)
+        )
 
 
 def as_rounds(x: Any) -> Rounds | None:
@@ -54,9 +58,10 @@ def as_rounds(x: Any) -> Rounds | None:
     if type(x) is range:
         return _range(x.start, x.stop, x.step) if max(abs(x.start), abs(x.stop)) < 2**62 else None
     if type(x) is Ragged:
-        return Rounds(lambda: _simplest(size_of(x.extents[0])), lambda k: x[_number(k)], lambda: x)
+        return Rounds(lambda: _simplest(size_of(x.extents[0])), lambda k: x[_number(k)], lambda: x, arrays=(x,))
     if (type(x) is Tensor or (type(x) is np.ndarray and x.dtype.kind in "biufc")) and x.ndim:
-        return Rounds(lambda: len(x), lambda k: (asarray(x) if k.terms else x)[_number(k)], lambda: x)
+        arrays = (x,) * (type(x) is Tensor)
+        return Rounds(lambda: len(x), lambda k: (asarray(x) if k.terms else x)[_number(k)], lambda: x, (), arrays)
     return None
 
 
@@ -155,8 +160,11 @@ def _zip(*given: Any) -> Rounds | None:
             return _simplest(functools.reduce(smaller, map(_as_form, counts)))
         return min(counts, default=None)
 
-    numbers = tuple(n for x in parts for n in x.numbers)
-    return Rounds(count, lambda k: tuple(x.item(k) for x in parts), lambda: zip(*(x.plain() for x in parts)), numbers)
+    def item(k: Linear) -> tuple[Any, ...]:
+        return tuple(x.item(k) for x in parts)
+
+    numbers, arrays = tuple(n for x in parts for n in x.numbers), tuple(y for x in parts for y in x.arrays)
+    return Rounds(count, item, lambda: zip(*(x.plain() for x in parts)), numbers, arrays)
 
 
 def _product(*given: Any) -> Rounds | None:

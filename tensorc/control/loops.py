@@ -203,7 +203,8 @@ class Loop:
         hints = session.hints.setdefault(self._site, set())
         if rounds and None in hints:
             rounds.pin()
-        carried, counted = Carried(self._functions, self._dead, hints, device), _Counted(rounds)
+        reached = [*self._functions, *(rounds.arrays if rounds else ())]
+        carried, counted = Carried(reached, self._dead, hints, device), _Counted(rounds)
 
         def round_() -> tuple[Node, Callable[[], Any]]:
             step = counted.new_step()

@@ -81,6 +81,7 @@ class _Rounds:
         self._reads: dict[Node, dict[Node, Access]] = collections.defaultdict(dict)
         self._promoted: dict[Node, list[tuple[_Write, Node]]] = collections.defaultdict(list)
         self._forward(nodes)
+        changing |= _derived(changing, self._nodes())
 
     def _nodes(self) -> list[Node]:
         written = [y for each in self._writes.values() for x in each for y in (*x[:2], *x.positions)]
