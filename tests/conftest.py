@@ -14,6 +14,7 @@ import tensorc as tc
 DEVICE_KINDS = ("reference", "cpu", "opencl", "cuda")
 _SLOW_ON_POCL = {
     *("test_batch_invariance", "test_long_graphs", "test_memory", "test_distributions", "test_runs", "test_bk"),
+    "test_bk_transport",
     *("test_random_loops", "test_random_views", "test_threads_and_forks", "test_sentence_encoder", "test_interrupts"),
 }
 """Whole programs, whose kinds of kernel the compiler's own tests run on OpenCL. A machine with a GPU runs them all."""

@@ -1,4 +1,4 @@
-"""BK-Core: the diagonal of the Green's function of a tridiagonal matrix, in O(N), with true gradients."""
+"""BK-Core: Green's functions of tridiagonal and block-tridiagonal matrices, in O(N), with true gradients."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from typing import Any
 
 import tensorc as tc
 
+from . import blocks, operands, systems
 from .arithmetic import times
-from .recurrences import inverse_diagonal
+from .recurrences import Tensors
+from .tridiagonal import inverse_diagonal, log_corner
 
-__all__ = ["green_diagonal"]
-
-_PRECISIONS = {"double": tc.float64, "single": tc.float32}
+__all__ = ["green_blocks", "green_diagonal", "log_green_corner", "solve"]
 
 
 def green_diagonal(
@@ -27,15 +27,58 @@ def green_diagonal(
     >>> tc.bk.green_diagonal([2.0, 3.0, 4.0], [1.0, 2.0], [1.0, 2.0], 0).real.round(3).tolist()
     [0.667, 0.667, 0.417]
     """
-    if precision not in _PRECISIONS:
-        raise ValueError(f"green_diagonal: precision={precision!r} is unknown; choose from {', '.join(_PRECISIONS)}")
+    real = operands.working_dtype("green_diagonal", precision)
     if clip is not None and not clip > 0:
         raise ValueError(f"green_diagonal: clip must be positive, not {clip}")
-    device = next((x.device for x in (a, b, c, z) if isinstance(x, tc.Tensor)), None)
-    a, b, c, z = (x if isinstance(x, tc.Tensor) else tc.asarray(x, device=device) for x in (a, b, c, z))
-    limit = None if clip is None else tc.asarray(clip, _PRECISIONS[precision], device=a.device)
-    green: tc.Tensor = _green_diagonal(a, b, c, z, _PRECISIONS[precision], limit)
+    a, b, c, z = operands.tensors(a, b, c, z)
+    limit = None if clip is None else tc.asarray(clip, real, device=a.device)
+    green: tc.Tensor = _green_diagonal(a, b, c, z, real, limit)
     return green
+
+
+def log_green_corner(a: Any, b: Any, c: Any, z: Any, *, precision: str = "double") -> tc.Tensor:
+    """The complex logarithm of G[0, N - 1], where G is (T - zI)^-1, for the arguments of `green_diagonal`.
+
+    It is finite however far G itself would underflow, and -inf if a `b` is zero. Its imaginary part is within +-pi.
+    For G[N - 1, 0], exchange `b` and `c`.
+
+    >>> import tensorc as tc
+    >>> tc.bk.log_green_corner(tc.full(2000, 2.5), -tc.ones(1999), -tc.ones(1999), 0).real.round().item()
+    -1387.0
+    """
+    real = operands.working_dtype("log_green_corner", precision)
+    logarithm: tc.Tensor = _log_green_corner(*operands.tensors(a, b, c, z), real)
+    return logarithm
+
+
+def green_blocks(a: Any, b: Any, c: Any, z: Any, *, precision: str = "double") -> tc.Tensor:
+    """The diagonal blocks of (T - zI)^-1, where T has the blocks `a` (..., N, m, m) on its diagonal.
+
+    `b[i]` is the block (i, i + 1) and `c[i]` the block (i + 1, i); both are (..., N - 1, m, m). Batch axes, dtypes and
+    `precision` are as in `green_diagonal`. Any block may be singular. If T - zI is, it gives NaN or huge values.
+
+    >>> import tensorc as tc
+    >>> tc.bk.green_blocks([[[0, 1], [1, 0]]] * 2, [2 * tc.eye(2)], [tc.eye(2)], 0).real[0].round(3).tolist()
+    [[0.0, -1.0], [-1.0, 0.0]]
+    """
+    real = operands.working_dtype("green_blocks", precision)
+    green: tc.Tensor = _green_blocks(*operands.tensors(a, b, c, z), real)
+    return green
+
+
+def solve(a: Any, b: Any, c: Any, z: Any, right: Any, *, precision: str = "double") -> tc.Tensor:
+    """The x of (T - zI) x = right, for T as `green_diagonal` takes it and `right` (..., N).
+
+    With the blocks of `green_blocks`, `right` is (..., N, m). Its batch axes broadcast with the others, and the result
+    is complex, as theirs are. Zero pivots are no special case. A singular matrix gives inf, NaN or huge values.
+
+    >>> import tensorc as tc
+    >>> tc.bk.solve([0, 0], [1], [2], 0, [3, 4]).real.tolist()
+    [2.0, 3.0]
+    """
+    real = operands.working_dtype("solve", precision)
+    x: tc.Tensor = _solve(*operands.tensors(a, b, c, z, right), real)
+    return x
 
 
 @tc.errstate(all="ignore")  # a pivot may be zero where the result is finite
@@ -43,14 +86,11 @@ def green_diagonal(
 def _green_diagonal(
     a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor, real: tc.DType, clip: tc.Tensor | None
 ) -> tc.Tensor:
-    batch = _batch_shape(a, b, c, z)
-    dtype = tc.result_type(a, b, c, z if z.ndim else tc.complex64, tc.complex64)
+    batch, dtype = operands.batch_of_diagonals("green_diagonal", a, b, c, z), operands.result_dtype(z, a, b, c)
     if a.shape[-1] == 0:
         return tc.zeros((*batch, 0), dtype=dtype, device=a.device)
 
-    a, b, c, z = (x.astype(tc.result_type(real, 1j) if x.dtype.kind == "c" else real) for x in (a, b, c, z))
-    d = (a - z[..., None]).astype(tc.result_type(a, b, c, z))
-    d, b, c = (tc.broadcast_to(x, (*batch, x.shape[-1])) for x in (d, b, c))
+    d, b, c = _diagonals(batch, *operands.in_precision(real, a, b, c, z))
     if clip is None:
         green: tc.Tensor = inverse_diagonal(d, times(b, c))
     else:
@@ -59,25 +99,55 @@ def _green_diagonal(
     return green.astype(dtype)
 
 
-def _batch_shape(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor) -> tuple[int, ...]:
-    if 0 in (a.ndim, b.ndim, c.ndim):
-        raise ValueError(
-            f"green_diagonal: a, b and c need an axis, and have the shapes {a.shape}, {b.shape}, {c.shape}"
-        )
-    length, wanted = a.shape[-1], max(a.shape[-1] - 1, 0)
-    if b.shape[-1] != wanted or c.shape[-1] != wanted:
-        raise ValueError(
-            f"green_diagonal: a has length {length}, so b and c need length {wanted}, "
-            f"and they have {b.shape[-1]} and {c.shape[-1]}"
-        )
-    batches = [a.shape[:-1], b.shape[:-1], c.shape[:-1], z.shape]
-    try:
-        return tc.broadcast_shapes(*batches)
-    except ValueError:
-        raise ValueError(
-            f"green_diagonal: the batch axes of a, b and c and the shape of z, {', '.join(map(str, batches))}, "
-            "do not broadcast together"
-        ) from None
+@tc.errstate(all="ignore")
+@tc.cache_graph
+def _log_green_corner(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor, real: tc.DType) -> tc.Tensor:
+    batch, dtype = operands.batch_of_diagonals("log_green_corner", a, b, c, z), operands.result_dtype(z, a, b, c)
+    if a.shape[-1] == 0:
+        raise ValueError("log_green_corner: a has length 0, and an empty matrix has no corner")
+    d, b, c = _diagonals(batch, *operands.in_precision(real, a, b, c, z))
+    logarithm: tc.Tensor = log_corner(d, times(b, c), b)
+    return logarithm.astype(dtype)
+
+
+@tc.errstate(all="ignore")
+@tc.cache_graph
+def _green_blocks(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor, real: tc.DType) -> tc.Tensor:
+    batch, dtype = operands.batch_of_blocks("green_blocks", a, b, c, z), operands.result_dtype(z, a, b, c)
+    if 0 in (shape := (*batch, *a.shape[-3:])):
+        return tc.zeros(shape, dtype=dtype, device=a.device)
+    if a.shape[-1] == 1:
+        green: tc.Tensor = _green_diagonal(a[..., 0, 0], b[..., 0, 0], c[..., 0, 0], z, real, None)
+        return green[..., None, None]
+    a, b, c, z = operands.in_precision(real, a, b, c, z)
+    z = z.astype(tc.result_type(a, b, c, z))
+    return blocks.each_matrix(blocks.inverse_blocks, (a, 3), (b, 3), (c, 3), (z, 0)).astype(dtype)
+
+
+@tc.errstate(all="ignore")
+@tc.cache_graph
+def _solve(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor, right: tc.Tensor, real: tc.DType) -> tc.Tensor:
+    if operands.has_blocks(a, b):
+        batch, unknowns = operands.batch_of_blocks("solve", a, b, c, z), a.shape[-3:-1]
+    else:
+        batch, unknowns = operands.batch_of_diagonals("solve", a, b, c, z), a.shape[-1:]
+        a, b, c = (x[..., None, None] for x in (a, b, c))
+    batch, dtype = operands.batch_of_system(batch, unknowns, right), operands.result_dtype(z, a, b, c, right)
+    if 0 in (shape := batch + unknowns):
+        return tc.zeros(shape, dtype=dtype, device=a.device)
+
+    a, b, c, z, right = operands.in_precision(real, a, b, c, z, right)
+    shift = tc.where(tc.eye(a.shape[-1], dtype=tc.bool, device=a.device), z[..., None, None, None], 0)
+    d = (a - shift).astype(tc.result_type(a, b, c, z))
+    d, b, c = (tc.broadcast_to(x, batch + x.shape[-3:]) for x in (d, b, c))
+    x: tc.Tensor = systems.solution(d, b, c, tc.broadcast_to(right, shape).reshape(d.shape[:-1]))
+    return x.reshape(shape).astype(dtype)
+
+
+def _diagonals(batch: tuple[int, ...], a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor) -> Tensors:
+    """Those of T - zI, for each matrix of the batch."""
+    d = (a - z[..., None]).astype(tc.result_type(a, b, c, z))
+    return tuple(tc.broadcast_to(x, (*batch, x.shape[-1])) for x in (d, b, c))
 
 
 def _clipped(green: tc.Tensor, limit: tc.Tensor) -> tc.Tensor:

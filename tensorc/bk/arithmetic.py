@@ -16,6 +16,11 @@ def parts(x: tc.Tensor) -> list[tc.Tensor]:
     return [x.real, x.imag] if x.dtype.kind == "c" else [x]
 
 
+def magnitude(x: tc.Tensor) -> tc.Tensor:
+    """Within a factor of 2 ** 0.5 of `abs`, without its root."""
+    return functools.reduce(operator.add, map(abs, parts(x)))
+
+
 def times(x: tc.Tensor, y: tc.Tensor) -> tc.Tensor:
     """x y, which is two products where only one of them is complex."""
     if x.dtype.kind == y.dtype.kind:
@@ -38,7 +43,7 @@ def reciprocal(x: tc.Tensor) -> tc.Tensor:
     """1 / x with one division."""
     if x.dtype.kind != "c":
         return 1 / x
-    scale, _ = _scale([x], 0)
+    scale = unit_scale(x)
     unit = times(x, scale)
     return times(unit.conj(), scale / tc.fma(unit.real, unit.real, unit.imag * unit.imag))
 
@@ -53,9 +58,14 @@ def rescaled(values: Sequence[tc.Tensor], *, large: bool = False) -> tuple[list[
     return [times(x, scale) for x in values], exponent
 
 
+def unit_scale(x: tc.Tensor) -> tc.Tensor:
+    """The power of two that brings each element's magnitude to about 1."""
+    return _scale([x], 0)[0]
+
+
 def _scale(values: Sequence[tc.Tensor], wanted: int) -> tuple[tc.Tensor, tc.Tensor]:
     """2^-e and e, such that it brings the sum of the magnitudes to the exponent `wanted`. It takes no division."""
-    sizes = [functools.reduce(operator.add, map(abs, parts(x))) for x in values]
+    sizes = [magnitude(x) for x in values]
     while len(sizes) > 1:
         sizes = [functools.reduce(operator.add, sizes[start : start + 2]) for start in range(0, len(sizes), 2)]
     unsigned, fraction, bias = _FORMATS[sizes[0].dtype.bits]
@@ -68,3 +78,8 @@ def power_of_two(exponent: tc.Tensor, dtype: tc.DType) -> tc.Tensor:
     """2^exponent as a real float: zero below the normal range, and finite above it."""
     unsigned, fraction, bias = _FORMATS[dtype.real.bits]
     return tc.bitcast(tc.clip(exponent + bias, 0, 2 * bias).astype(unsigned) << fraction, dtype.real)
+
+
+def as_gradient(gradient: tc.Tensor, of: tc.Tensor) -> tc.Tensor:
+    """That of a real number is real."""
+    return gradient if of.dtype.kind == "c" else gradient.real

@@ -1,19 +1,20 @@
-"""The diagonal of the inverse of a tridiagonal matrix, and its gradient, as two scans each.
+"""The two scans that all work on a tridiagonal matrix is made of: its minors, and linear recurrences in their scale.
 
 The matrix has the diagonal d, and the products k of its opposite off-diagonal entries. Its leading minors follow
-m[i] = d[i] m[i-1] - k[i-1] m[i-2], and its trailing ones the mirror image. G[i] is the minor before i times the one
-after it, over the determinant. Nothing divides by a pivot, so zero pivots are no special case.
+m[i] = d[i] m[i-1] - k[i-1] m[i-2], and its trailing ones the mirror image. Nothing divides by a pivot, so zero
+pivots are no special case.
 
 Every scan runs over all N positions and is read in place, so they fuse with each other and the maps around them.
 """
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import tensorc as tc
 
-from .arithmetic import multiply_add, power_of_two, reciprocal, rescaled, times
+from .arithmetic import multiply_add, power_of_two, rescaled, times
 
 Tensors = tuple[tc.Tensor, ...]
 
@@ -34,7 +35,7 @@ class Transfer(NamedTuple):
     exponent: tc.Tensor
 
 
-def _minors(d: tc.Tensor, k: tc.Tensor, reverse: bool) -> Minors:
+def minors(d: tc.Tensor, k: tc.Tensor, reverse: bool) -> Minors:
     """`k` couples each position to the one that the scan met just before."""
 
     def step(state: Minors, entry: Tensors) -> Minors:
@@ -88,12 +89,12 @@ class Passage(NamedTuple):
     """The source, coupling and exponent there."""
 
 
-def _inflow(source: tc.Tensor, k: tc.Tensor, exponent: tc.Tensor, reverse: bool) -> tc.Tensor:
-    """What arrives at each position, where `source + k * arriving` leaves it, in the square of the minors' scale."""
+def inflow(source: tc.Tensor, k: tc.Tensor, exponent: tc.Tensor, power: int, reverse: bool) -> tc.Tensor:
+    """What arrives at each position, where `source + k * arriving` leaves it. All are times 2^(power * exponent)."""
 
     def moved(x: tc.Tensor, old: tc.Tensor, new: tc.Tensor) -> tc.Tensor:
-        ratio = power_of_two(new - old, x.dtype)
-        return times(times(x, ratio), ratio)
+        ratio = power_of_two(new - old if power > 0 else old - new, x.dtype)
+        return functools.reduce(times, [ratio] * abs(power), x)
 
     def visit(arriving: tc.Tensor, entry: Tensors) -> Inflow:
         source, k, exponent = entry
@@ -122,54 +123,3 @@ def _inflow(source: tc.Tensor, k: tc.Tensor, exponent: tc.Tensor, reverse: bool)
         combine, entries, -1, reverse, init=start, apply=step, lift=lift, advance=advance
     )
     return found.arriving
-
-
-class Solution(NamedTuple):
-    diagonal: tc.Tensor
-    leading: Minors
-    trailing: Minors
-    inverse_determinant: tc.Tensor
-    """In the scale of the two minors together."""
-
-
-def _couplings(k: tc.Tensor) -> Tensors:
-    """For each position, the coupling to the one before it and to the one after it."""
-    return tuple(tc.pad(k, [(0, 0)] * (k.ndim - 1) + [widths]) for widths in ((1, 0), (0, 1)))
-
-
-def _solve(d: tc.Tensor, k: tc.Tensor) -> Solution:
-    to_previous, to_next = _couplings(k)
-    leading, trailing = _minors(d, to_previous, reverse=False), _minors(d, to_next, reverse=True)
-    coupled = multiply_add(-d, trailing.before, trailing.through)
-    inverse = reciprocal(multiply_add(leading.before, coupled, leading.through * trailing.before))
-    return Solution(leading.before * (trailing.before * inverse), leading, trailing, inverse)
-
-
-@tc.custom_vjp
-def inverse_diagonal(d: tc.Tensor, k: tc.Tensor) -> tc.Tensor:
-    """G for d of shape (..., N) and k of shape (..., N - 1), where `d` is complex if `k` is."""
-    return _solve(d, k).diagonal
-
-
-def _forward(d: tc.Tensor, k: tc.Tensor) -> tuple[tc.Tensor, Tensors]:
-    return _solve(d, k).diagonal, (d, k)
-
-
-def _backward(inputs: Tensors, cotangent: tc.Tensor) -> Tensors:
-    """dG[j] / dd[i] is -G[j, i] G[i, j]: one scan sums that over the j after each i, and one over those before."""
-    d, k = inputs
-    _, leading, trailing, inverse = _solve(d, k)
-    inverse = tc.where((cotangent == 0) & ~tc.isfinite(inverse), 0, inverse)  # a singular matrix that is not used
-    diagonal, weight = leading.before * (trailing.before * inverse), cotangent.conj()
-    to_previous, to_next = _couplings(k)
-    for_d, for_k = weight * diagonal * diagonal, []
-    for own, other, coupling, reverse in ((leading, trailing, to_next, True), (trailing, leading, to_previous, False)):
-        ratio = other.before * inverse
-        pull = own.before * _inflow(weight * ratio * ratio, coupling, own.exponent, reverse)
-        for_d = multiply_add(times(coupling, own.before), pull, for_d)
-        share = (own.through * pull).conj()
-        for_k.append(share if k.dtype.kind == "c" else share.real)
-    return -for_d.conj(), for_k[0][..., :-1] + for_k[1][..., 1:]
-
-
-inverse_diagonal.defvjp(_forward, _backward)

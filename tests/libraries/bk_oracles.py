@@ -48,3 +48,42 @@ def continued_fraction(a, b, c, z):
 
 def relative_error(got, want):
     return np.linalg.norm(np.asarray(got) - want) / np.linalg.norm(want)
+
+
+def blocks(batch, length, side, dtype="float64", seed=0):
+    """a, b and c of a block-tridiagonal matrix."""
+    drawn = diagonals((*batch, side, side), length, dtype, seed)
+    return tuple(np.ascontiguousarray(np.moveaxis(x, -1, -3)) for x in drawn)
+
+
+def dense_blocks(a, b, c, z):
+    """The whole inverse, with the axes (..., N, N, m, m)."""
+    (length, side, _), at = a.shape[-3:], np.arange(a.shape[-3])
+    d = a.astype(complex) - np.asarray(z)[..., None, None, None] * np.eye(side)
+    batch = np.broadcast_shapes(d.shape[:-3], b.shape[:-3], c.shape[:-3])
+    matrix = np.zeros((*batch, length, length, side, side), complex)
+    matrix[..., at, at, :, :], matrix[..., at[:-1], at[1:], :, :], matrix[..., at[1:], at[:-1], :, :] = d, b, c
+    inverse = np.linalg.inv(matrix.swapaxes(-3, -2).reshape(*batch, length * side, length * side))
+    return inverse.reshape(*batch, length, side, length, side).swapaxes(-3, -2)
+
+
+def dense_diagonal_blocks(a, b, c, z):
+    return np.einsum("...iijk->...ijk", dense_blocks(a, b, c, z))
+
+
+def dense_block_solution(a, b, c, z, right):
+    return np.einsum("...ijkl,...jl->...ik", dense_blocks(a, b, c, z), right)
+
+
+def dense_solution(a, b, c, z, right):
+    return np.einsum("...ij,...j->...i", dense_inverse(a, b, c, z), right)
+
+
+def dense_log_corner(a, b, c, z):
+    return np.log(dense_inverse(a, b, c, z)[..., 0, -1])
+
+
+def strip(length, width):
+    """A clean square lattice. At z = 0 and an odd width, every slice is singular, and so is every odd stretch."""
+    hopping = np.tile(-np.eye(width), (length - 1, 1, 1))
+    return np.tile(-np.eye(width, k=1) - np.eye(width, k=-1), (length, 1, 1)), hopping, hopping.copy()
