@@ -84,6 +84,8 @@ def _keep(device: DeviceCapabilities, node: Node) -> Node | None:
 
 def _objection(node: Node, device: DeviceCapabilities) -> str | None:
     loop, rows = node.attr, math.prod(node.attr.batch)
+    if loop.externals:
+        return f"it calls {loop.externals[0].name}, which is a callback or a custom kernel"
     if len(set(node.args)) + len(loop.states) + 4 > device.max_buffers:
         return f"it needs more than {device.max_buffers} buffers"
     if any(x.kind in ("sort", "select") and x.args[0].shape[1] > SORTED_IN_LOOP for x in walk(loop.results)):

@@ -196,6 +196,7 @@ from .ops.searching import nonzero, repeat, searchsorted
 from .ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
 from .ops.sorting import argsort, sort, top_k
 from .registry import Renderer, Suggester, Suggestion, register_renderer, register_suggester, unregister_suggester
+from .rewriting.callbacks import callback
 from .rewriting.graph_passes import Operation, map_graph
 from .rewriting.patterns import rewrite
 from .runtime.counters import stats
@@ -239,7 +240,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "grad", "value_and_grad", "vjp", "jvp", "jacobian", "hessian", "checkpoint", "custom_vjp", "stop_gradient", "vmap",
     # Reading and extending the compiler
     "compile", "source", "Program", "CompiledKernel", "rewrite", "Graph", "Partition", "Kernel", "Schedule", "Target",
-    "Operation", "map_graph", "roofline", "Renderer",
+    "Operation", "map_graph", "callback", "roofline", "Renderer",
     "Suggester", "Suggestion", "register_renderer", "register_suggester", "unregister_suggester", "DeviceCapabilities",
     # Errors
     "CompileError", "DeviceError", "SuggesterError", "TensorcError", "TraceError", "VerificationError",

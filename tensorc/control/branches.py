@@ -195,7 +195,7 @@ class _Meeting:
     def _is_cheap(self, trace: _Trace, roots: list[Node], values: list[Node], others: list[Node]) -> bool:
         """So is a side that writes nothing, and takes no longer than its condition does."""
         nodes = [x for x in walk(roots, stop=lambda x: x.serial < trace.step.serial) if x.serial > trace.step.serial]
-        if any(x.kind == "loop" for x in nodes):
+        if any(x.kind in graph.OPAQUE for x in nodes):
             return False
         selections = sum(x.size for x, y in zip(values, others) if x is not y) // _SELECTING
         work = sum(map(instructions, nodes)) + selections + sum(x.size for x in nodes if x.kind == "scatter")

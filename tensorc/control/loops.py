@@ -11,6 +11,7 @@ from ..ir import graph
 from ..ir.builders import built_since, compare
 from ..ir.dtypes import bool_, int64
 from ..ir.extents import ALWAYS
+from ..ir.external import externals
 from ..ir.graph import Node
 from ..ir.iteration import build_loop
 from ..ops.ragged.array import length_node
@@ -267,6 +268,9 @@ class Loop:
             raise _Short("it is short")
 
     def _in_parallel(self, counted: _Counted, step: Node, states: Sequence[State], code: Node) -> list[Node] | None:
+        body = built_since([step], [code, *(x.result for x in states)])
+        if any(x.serial > step.serial and externals(x) for x in body):
+            return None
         if counted.bound or type(counted.count) is TracedNumber:
             states, code = by_rows(step, states, bare(code))
         if type(counted.count) is TracedNumber:

@@ -6,7 +6,7 @@ import heapq
 from typing import NamedTuple
 
 from ..ir import index, views
-from ..ir.graph import Node
+from ..ir.graph import OPAQUE, Node
 from ..ir.ops import OPS
 from ..ir.partition import SHORT, SWEPT, reduced_length
 from ..ir.walk import walk
@@ -33,7 +33,7 @@ def weights(nodes: list[Node]) -> dict[Node, Weight]:
         if node.kind == "reduce":
             length = reduced_length(node)
             below, follows = (below + 1) * length if length <= SHORT else LOAD, True
-        elif node.kind in ("input", "contract", *SWEPT, "scatter", "loop") or node.op == "materialise":
+        elif node.kind in ("input", "contract", *SWEPT, "scatter", *OPAQUE) or node.op == "materialise":
             below, follows = LOAD, False
         elif node.kind == "map":
             below += OPS[node.op].cost * (3 if node.args[-1].dtype.kind == "c" else 1)

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from ..ir import index, views
 from ..ir.builders import beneath_reshapes
 from ..ir.dtypes import INDEX
-from ..ir.graph import Node
+from ..ir.graph import OPAQUE, Node
 from ..ir.index import Index
 from ..ir.nest import trips
 from ..ir.partition import (
@@ -22,7 +22,7 @@ from ..ir.partition import (
     Group,
     Partition,
     Root,
-    is_loop_result,
+    is_opaque_result,
     operand_index,
     piece_indices,
     product_axes,
@@ -58,11 +58,11 @@ class Partitioner:
                 continue
             if node.kind == "pick":
                 self.picks.setdefault(node.args[0], []).append(node)
-            if node.kind == "loop":
+            if node.kind in OPAQUE:
                 self.store_loop(node)
-            elif node.size and not is_loop_result(node) and (node in outputs or node in self.awaited):
+            elif node.size and not is_opaque_result(node) and (node in outputs or node in self.awaited):
                 self.visit(node, is_output=True)
-            elif node.size and not is_loop_result(node) and self.readers[node]:
+            elif node.size and not is_opaque_result(node) and self.readers[node]:
                 self.visit(node, is_output=False)
         self.finish()
         groups = post_order(reversed(self.groups), lambda group: group.needs)
@@ -125,8 +125,9 @@ class Partitioner:
         self._serve_loops(group, self.picks[node])
         for reader in (reader for pick in self.picks[node] for reader in self.readers[pick]):
             reader.needs[group] = None
-        for value in node.args[1:]:
-            self.awaited.setdefault(beneath_reshapes(value), []).append(group)
+        for value in map(beneath_reshapes, node.args):
+            if value.kind != "constant":
+                self.awaited.setdefault(value, []).append(group)
 
     def discard(self, group: Group) -> None:
         self.groups.remove(group)

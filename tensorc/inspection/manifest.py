@@ -8,10 +8,11 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, assert_never
 
+from ..errors import TensorcError
 from ..ir.dtypes import round_to
 from ..ir.graph import Node
 from ..ir.launch import Launch
-from ..planning.commands import ENDLESS, CallCommand, CopyCommand, LaunchCommand, LoopCommand, Plan, Steps
+from ..planning.commands import ENDLESS, CallCommand, CopyCommand, HostCommand, LaunchCommand, LoopCommand, Plan, Steps
 from .interface import Interface, Port
 from .sources import locate
 
@@ -99,6 +100,11 @@ class _Writer:
                     places.update(zip(binding.writes, self._call(command, places, steps, targets)))
                 case CopyCommand():
                     self._copy_on_write(command, places, steps)
+                case HostCommand(callback=callback):
+                    raise TensorcError(
+                        f"a saved program runs without Python, and so cannot call the callback {callback.name}. "
+                        "Write that step as a tc.custom_kernel, or save the parts before and after it"
+                    )
                 case _:
                     assert_never(command)
             names = [places.pop(node) for node in dead]

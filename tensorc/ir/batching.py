@@ -150,6 +150,11 @@ def _loop(batch: Batch, node: Node) -> Node:
     return graph.loop(dataclasses.replace(loop, batch=(batch.size, *loop.batch)), count, args)
 
 
+def _external(batch: Batch, node: Node) -> Node:
+    runs, *operands = [batch.rows(x) if x in batch.done else views.reshape(x, (1, *x.shape)) for x in node.args]
+    return graph.external(dataclasses.replace(node.attr, batch=(batch.size, *node.attr.batch)), runs, operands)
+
+
 RULES: dict[str, Callable[[Batch, Node], Node]] = {
     "map": _map,
     "view": _view,
@@ -165,4 +170,5 @@ RULES: dict[str, Callable[[Batch, Node], Node]] = {
     "select": _sort,
     "pick": _pick,
     "loop": _loop,
+    "external": _external,
 }

@@ -20,6 +20,7 @@
 | sort | (rows, length) unsigned words of 32 or 64 bits; it gives each row in rising order | `Sort` |
 | select | such words, and int64 (rows, count) ranks: see `select` | how many low bits can be set |
 | loop | a 0-d int64 count, then the captured values | `Loop` |
+| external | whether it runs, a bool for each row, then its operands | `External` |
 | pick | a node with several results | which of them |
 
 The constructors here trust their callers: the tensor API words the errors, and `verify` checks the passes.
@@ -31,6 +32,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import weakref
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -44,6 +46,8 @@ from .scalar import Expr
 from .walk import Interned, transform, walk
 
 T = TypeVar("T")
+OPAQUE = ("loop", "external")
+"""The kinds that fuse with nothing: their arguments and their results are stored."""
 
 
 class Origin(NamedTuple):
@@ -270,6 +274,13 @@ class Loop:
     def roots(self) -> tuple[Node, ...]:
         return (*self.results, *filter(None, self.initial))
 
+    @functools.cached_property
+    def externals(self) -> tuple[External, ...]:
+        """The external operations in it, and in the loops in it."""
+        nodes = walk(self.roots) if live_externals else []
+        inner = [each for x in nodes if x.kind == "loop" for each in x.attr.externals]
+        return (*(x.attr for x in nodes if x.kind == "external"), *inner)
+
     def fresh(self, shape: Shape, dtype: DType) -> Node:
         """An argument that is none of its own."""
         return argument(1 + max(x.attr for x in (self.step, *self.states, *self.captures)), dtype, shape)
@@ -279,6 +290,24 @@ class Loop:
         starts = iter(roots[len(self.results) :])
         initial = tuple(x and next(starts) for x in self.initial)
         return dataclasses.replace(self, results=tuple(roots[: len(self.results)]), initial=initial)
+
+
+@dataclass(frozen=True, kw_only=True)
+class External:
+    """Code of the user's own, of a kind in `ir/external.py`. The results of a row that does not run mean nothing."""
+
+    name: str
+    results: tuple[Node, ...]
+    """Arguments with the shapes and dtypes of one row's results."""
+    batch: Shape = ()
+    """As a loop's."""
+
+    def __post_init__(self) -> None:
+        live_externals[id(self)] = self
+
+
+live_externals: weakref.WeakValueDictionary[int, External] = weakref.WeakValueDictionary()
+"""Most programs have none, and need not search their graphs for one."""
 
 
 @dataclass(frozen=True)
@@ -311,6 +340,7 @@ class Graph:
             detail = node.value if node.kind == "constant" else getattr(node.attr, "axes", detail)
             detail = getattr(node.attr, "axis", detail)
             detail = node.attr if node.kind == "argument" else detail
+            detail = node.attr.name if node.kind == "external" else detail
             operands = [names[arg] for arg in node.args] + [str(detail)] * (detail is not None)
             lines.append(f"{name}: {node.dtype}{list(node.shape)} = {node.op}({', '.join(operands)})")
             if node.kind == "loop":
@@ -427,7 +457,7 @@ def contract(a: Node, b: Node, in_order: bool = False) -> Node:
 
 def pick(node: Node, place: int) -> Node:
     result = node.attr.results[place]
-    shape = node.attr.batch + result.shape if node.kind == "loop" else node.shape
+    shape = node.attr.batch + result.shape if node.kind in OPAQUE else node.shape
     return make("pick", (node,), place, shape, result.dtype)
 
 
@@ -462,6 +492,11 @@ def select(words: Node, ranks: Node, bits: int) -> Node:
 def loop(attr: Loop, count: Node, captured: Sequence[Node]) -> Node:
     """Its results are had by `pick`."""
     return make("loop", (count, *captured), attr, (), bool_)
+
+
+def external(attr: External, runs: Node, operands: Sequence[Node]) -> Node:
+    """Its results are had by `pick`."""
+    return make("external", (runs, *operands), attr, (), bool_)
 
 
 UNCOUNTED = constant(2**62, int64)

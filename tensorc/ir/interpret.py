@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import graph, index, views
+from . import external, graph, index, views
 from .dtypes import DType, round_to
 from .graph import Function, Node
 from .index import Shape
@@ -19,11 +19,14 @@ from .walk import walk
 
 Array = np.ndarray[Any, Any]
 _NEEDS_OWN_DTYPE = (*CONVERSIONS, "nextafter")
+_NUMPYS_DEFAULTS: dict[str, Any] = {"all": "warn", "under": "ignore"}
 
 
 def evaluate(outputs: Sequence[Node], values: Mapping[Node, Any]) -> list[Array]:
     """The elements of `outputs`, given `values` for their inputs and scalars. Results may be read-only views."""
     nodes = walk(outputs, stop=values.__contains__)
+    if graph.live_externals and (calls := external.host_calls(nodes)):
+        nodes = walk([*calls, *outputs], stop=values.__contains__)
     last_reader = {arg: node for node in nodes if node not in values for arg in node.args}
     kept = set(outputs)
     done: dict[Node, Any] = {}
@@ -236,6 +239,11 @@ def _loop(node: Node, args: list[Array]) -> list[Array]:
     return states
 
 
+def _external(node: Node, args: list[Array]) -> list[Array]:
+    with np.errstate(**_NUMPYS_DEFAULTS):
+        return external.by_rows(node.attr, node.attr.function, [np.array(x) for x in args])
+
+
 _RULES: dict[str, Callable[[Node, list[Any]], Any]] = {
     "constant": lambda node, args: np.broadcast_to(node.value, node.shape),
     "iota": lambda node, args: np.broadcast_to(_evaluate_index([node.attr], node.shape)[0], node.shape),
@@ -252,5 +260,6 @@ _RULES: dict[str, Callable[[Node, list[Any]], Any]] = {
     "sort": lambda node, args: np.sort(args[0], axis=1),
     "select": _select,
     "loop": _loop,
+    "external": _external,
     "pick": lambda node, args: round_to(args[0][node.attr], node.dtype),
 }

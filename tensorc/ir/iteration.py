@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from . import graph, index
 from .builders import built_since, expand
 from .dtypes import bool_, int64
+from .external import first_turn, run_if
 from .graph import Loop, Node
 from .ops import OPS
 from .walk import post_order, walk
@@ -33,10 +34,12 @@ def build_loop(
     and keeps all that was built after `step`.
     """
     own = {x: graph.argument(place, x.dtype, x.shape) for place, x in enumerate((step, *states))}
-    roots = [*results, *filter(None, (*initial, condition))]
+    *results, again = _called_at_each(step, [*results, condition or step])
+    roots = [*results, *filter(None, initial), *([condition, again] if condition else [])]
     changing = set(own)
     for node in built_since(own, roots):
-        if not changing.isdisjoint(node.args) or (most == 1 and node.args and node.serial > step.serial):
+        is_kept = (most == 1 and node.args and node.serial > step.serial) or _calls_since(step, node)
+        if is_kept or not changing.isdisjoint(node.args):
             changing.add(node)
 
     is_free = functools.cache(lambda node: _is_free(node, _LONGEST_CHAIN))
@@ -60,8 +63,29 @@ def build_loop(
     loop = dataclasses.replace(loop.with_roots(roots), most=most)
     if condition is not None:
         at_start, at_end = (dict(zip(loop.states, filter(None, values))) for values in (loop.initial, loop.results))
-        loop = ended_by(loop, graph.replace(roots[-1:], at_start)[0], graph.replace(roots[-1:], at_end)[0])
+        loop = ended_by(loop, graph.replace(roots[-2:-1], at_start)[0], graph.replace(roots[-1:], at_end)[0])
     return graph.loop(loop, count, list(captured))
+
+
+def _calls_since(step: Node, node: Node) -> bool:
+    """Whether the node is, or holds, a callback that was written in the body of the loop with this step."""
+    return (first_turn(node) or 0) > step.serial
+
+
+def _called_at_each(step: Node, results: Sequence[Node]) -> Sequence[Node]:
+    """The body with its callbacks made to depend on the step, so that no later transformation takes them out."""
+    if not graph.live_externals:
+        return results
+    done: dict[Node, Node] = {}
+    for node in built_since([step], results):
+        new = graph.rebuild(node, tuple(done.get(x, x) for x in node.args))
+        if _calls_since(step, node) and node.kind == "external":
+            new = run_if(new, graph.elementwise("less_equal", graph.constant(0, int64), step))
+        elif _calls_since(step, node):
+            loop = capturing(new.attr, new.attr.fresh((), int64))
+            new = graph.loop(loop, new.args[0], [*new.args[1:], shared_by_rows(step, loop)])
+        new.origin, done[node] = node.origin, new
+    return [done.get(x, x) for x in results]
 
 
 def _is_free(node: Node, room: int) -> bool:

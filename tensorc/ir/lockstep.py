@@ -10,6 +10,7 @@ from .batching import Batch
 from .builders import beneath_scatters, where
 from .dtypes import int64
 from .extents import kept_if
+from .external import run_if
 from .graph import Graph, Loop, Node
 from .index import Shape
 from .iteration import begun_if, ended_by
@@ -28,6 +29,8 @@ def predicated(loop: Loop) -> Loop:
             return graph.scatter(node.attr, target, where(goes_on, rows, graph.constant(-1, int64)), updates)
         if node.kind == "put":
             return kept_if(node, goes_on)
+        if node.kind == "external":
+            return run_if(node, goes_on)
         return begun_if(node, goes_on) if node.kind == "loop" else None
 
     pairs = zip(Graph(loop.results).rewrite(guard).outputs, loop.states)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from . import index
 from .dtypes import INDEX
-from .graph import Graph, Node
+from .graph import OPAQUE, Graph, Node
 from .index import Index
 from .nest import trips
 from .scalar import Expr, Role, variable
@@ -51,7 +51,7 @@ class Group:
     awaits: Node | None = None
     """The product whose epilogue it is to be."""
     loop: Node | None = None
-    """It is this loop and nothing else, and its arguments are stored for it."""
+    """It is this loop or external operation and nothing else, and its arguments are stored for it."""
     closed: bool = False
     """It takes no further stage, and joins no other group."""
     recomputes: bool = False
@@ -147,6 +147,10 @@ def split_point(exprs: Sequence[Expr], axes: Sequence[Expr], uneven: bool = Fals
 
 def is_loop_result(node: Node) -> bool:
     return node.kind == "pick" and node.args[0].kind == "loop"
+
+
+def is_opaque_result(node: Node) -> bool:
+    return node.kind == "pick" and node.args[0].kind in OPAQUE
 
 
 def row_index(scan: Node, at: Index) -> Index:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..errors import VerificationError
 from . import index
 from .dtypes import INDEX, bool_, int64
-from .graph import Graph, Node, pick
+from .graph import OPAQUE, Graph, Node, pick
 from .ops import CONVERSIONS, OPS
 
 Checks = Iterator[tuple[bool, str]]
@@ -158,9 +158,15 @@ def _loop(node: Node) -> Checks:
     verify_graph(body)
 
 
+def _external(node: Node) -> Checks:
+    batch = node.attr.batch
+    yield node.args[0].dtype is bool_ and len(node.args[0].shape) == len(batch), "whether it runs is a bool a row"
+    yield all(n in (1, rows) for x in node.args for n, rows in zip(x.shape, batch)), "an operand has other rows"
+
+
 def _pick(node: Node) -> Checks:
     (source,) = node.args
-    yield source.kind in ("reduce", "scan", "loop") and node.attr < len(source.attr.results), "there is no such result"
+    yield source.kind in ("reduce", "scan", *OPAQUE) and node.attr < len(source.attr.results), "there is no such result"
     yield node is pick(source, node.attr), "it differs from that result"
 
 
@@ -168,5 +174,5 @@ _CHECKS = {
     **dict.fromkeys(("input", "scalar", "argument", "constant"), _leaf),
     **{check.__name__[1:]: check for check in (_iota, _map, _view, _concat, _gather, _contract, _reduce, _pick)},
     **{"update": _update, "put": _put, "scan": _scan, "scatter": _scatter, "loop": _loop},
-    **{"sort": _sort, "select": _select},
+    **{"sort": _sort, "select": _select, "external": _external},
 }

@@ -9,6 +9,7 @@ from ..fusion.kernels import Binding, build_kernel
 from ..fusion.splitting import in_parts
 from ..ir import graph as graphs
 from ..ir.builders import beneath_reshapes
+from ..ir.external import host_calls
 from ..ir.graph import Node
 from ..ir.nest import Kernel
 from ..ir.partition import Group
@@ -20,9 +21,10 @@ class Dispatch(NamedTuple):
     """A kernel that has no schedule yet, and the nodes that it is called on."""
 
     kernel: Kernel | None
-    """A loop that is replayed has none."""
+    """A loop that is replayed has none, nor has a callback."""
     binding: Binding
     loop: Node | None = None
+    """The loop or the external operation that it is."""
     donations: tuple[tuple[Node, Node], ...] = ()
     """Each is a node that it reads only to copy it, and the copy. If nothing later reads the first, they can be one."""
     parts: int = 1
@@ -31,9 +33,9 @@ class Dispatch(NamedTuple):
 
     @classmethod
     def of_loop(cls, node: Node) -> Dispatch:
-        values = dict.fromkeys(x for x in map(beneath_reshapes, node.args) if x.kind != "constant")
+        values = dict.fromkeys(x for x in map(beneath_reshapes, node.args) if x.kind != "constant" and x.size)
         reads, scalars = (tuple(x for x in values if (x.kind == "scalar") == wanted) for wanted in (False, True))
-        writes = tuple(graphs.pick(node, place) for place in range(len(node.attr.states)))
+        writes = tuple(graphs.pick(node, place) for place in range(len(node.attr.results)))
         return cls(None, Binding(reads, writes, scalars, node.origin), node)
 
 
@@ -69,7 +71,9 @@ def in_place(
     def renamed(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
         return tuple(same.get(node, node) for node in nodes)
 
-    ordered = [dispatches[group] for group in post_order(dispatches, lambda group: group.needs)]
+    opaque = {group.loop: group for group in dispatches if group.loop}
+    in_turn = [*(opaque[node] for node in host_calls(opaque)), *dispatches]
+    ordered = [dispatches[group] for group in post_order(in_turn, lambda group: group.needs)]
     kept = [x for x in ordered if x.loop or not any(new in same for _, new in x.donations)]
     bindings = [x.binding._replace(reads=renamed(x.binding.reads), writes=renamed(x.binding.writes)) for x in kept]
     return [x._replace(binding=binding) for x, binding in zip(kept, bindings)], renamed(outputs)

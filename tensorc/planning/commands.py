@@ -12,7 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..fusion.kernels import Binding
+from ..ir.external import Callback
 from ..ir.graph import Node
+from ..ir.index import Shape
 from ..ir.launch import Launch
 from ..ir.nest import Kernel
 from ..ir.target import Target
@@ -81,7 +83,17 @@ class CopyCommand:
     binding: Binding
 
 
-Command = LaunchCommand | LoopCommand | CallCommand | CopyCommand
+@dataclass(frozen=True, eq=False)
+class HostCommand:
+    """Wait for the operands, call a function of the user's on the host, and upload what it returns."""
+
+    binding: Binding
+    callback: Callback
+    arguments: tuple[tuple[Node, Shape], ...]
+    """For each of its node's: what holds it, which is a node of the binding, a constant or empty; and its shape."""
+
+
+Command = LaunchCommand | LoopCommand | CallCommand | CopyCommand | HostCommand
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +125,14 @@ class Plan:
                 yield command
             for plan in inner_plans(command).values():
                 yield from plan.launches()
+
+    def host_commands(self) -> Iterator[HostCommand]:
+        """Every callback, those of loops and calls too."""
+        for command in self.commands:
+            if isinstance(command, HostCommand):
+                yield command
+            for plan in inner_plans(command).values():
+                yield from plan.host_commands()
 
     def with_launches(self, changed: Mapping[LaunchCommand, LaunchCommand]) -> Plan:
         def replaced(command: Command) -> Command:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 
 from .. import registry, settings
 from ..errors import DeviceError
+from ..fusion.kernels import Binding
 from ..ir.builders import beneath_reshapes
 from ..ir.dtypes import float64
 from ..ir.graph import Donated, Graph, Node
@@ -21,7 +22,7 @@ from ..schedule.in_loop import InLoopScheduler
 from ..schedule.loop_cost import most_work
 from ..schedule.search import Search, phase_of
 from .bufferize import Dispatch
-from .commands import LaunchCommand, LoopCommand, Plan, Steps
+from .commands import Command, HostCommand, LaunchCommand, LoopCommand, Plan, Steps
 from .loop_simplification import replayed_body
 from .pipeline import make_dispatches
 from .resident import resident_dispatch
@@ -54,11 +55,22 @@ class Planner:
 
     def plan(self, graph: Graph, parameters: Sequence[Node], owned: Collection[Node] = ()) -> Plan:
         dispatches, outputs = make_dispatches(self.manager, graph, owned, self._loop_dispatch)
-        commands = tuple(self._launch(x) if x.kernel else self._loop(x) for x in dispatches)
+        commands = tuple(map(self._command, dispatches))
         return Plan(self.target, tuple(parameters), commands, outputs, tuple(self.manager.decisions))
 
+    def _command(self, dispatch: Dispatch) -> Command:
+        if dispatch.kernel:
+            return self._launch(dispatch)
+        node = dispatch.loop
+        assert node is not None
+        renamed = dict(zip(Dispatch.of_loop(node).binding.reads, dispatch.binding.reads))
+        held = [renamed.get(x, x) for x in map(beneath_reshapes, node.args)]
+        if node.kind == "loop":
+            return self._loop(node, dispatch.binding, tuple(held[1:]))
+        return HostCommand(dispatch.binding, node.attr, tuple(zip(held, (x.shape for x in node.args))))
+
     def _loop_dispatch(self, node: Node) -> Dispatch:
-        if node.attr.resident:
+        if node.kind == "loop" and node.attr.resident:
             return resident_dispatch(self.manager, node, sliced=True)
         return Dispatch.of_loop(node)
 
@@ -99,17 +111,13 @@ class Planner:
         verify_launch(kernel, launch := render(kernel, self.target), self.target)
         return launch
 
-    def _loop(self, dispatch: Dispatch) -> LoopCommand:
-        node = dispatch.loop
-        assert node is not None
+    def _loop(self, node: Node, binding: Binding, captured: tuple[Node, ...]) -> LoopCommand:
         body = replayed_body(node, self.target.capabilities)
         setup = self.plan(Graph(tuple(filter(None, body.initial))), body.captures)
         parameters = body.step, *body.states, *body.captures, *filter(None, [body.base])
         advance = self.plan(Graph(body.results), parameters, owned=body.states)
         seconds = sum(roofline(x.kernel, self.target.capabilities) + _LAUNCH_SECONDS for x in advance.launches())
-        renamed = dict(zip(Dispatch.of_loop(node).binding.reads, dispatch.binding.reads))
-        captured = tuple(renamed.get(x, x) for x in map(beneath_reshapes, node.args[1:]))
-        return LoopCommand(dispatch.binding, captured, _steps(node, seconds or _LAUNCH_SECONDS), body, setup, advance)
+        return LoopCommand(binding, captured, _steps(node, seconds or _LAUNCH_SECONDS), body, setup, advance)
 
 
 def render(kernel: Kernel, target: Target) -> Launch:

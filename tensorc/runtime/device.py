@@ -70,10 +70,15 @@ class Buffer:
     def check(self) -> None:
         """Wait for the kernels that gathered on the way here, and raise what they found."""
         for flag in self.faults:
-            if not flag._is_clear and self.device.download(flag, (), int32):
-                raise IndexError("an index that this result was computed with is out of range for its axis")
+            if not flag._is_clear:
+                flag.check_flag()
             flag._is_clear = True
         self.faults = ()
+
+    def check_flag(self) -> None:
+        """For a fault flag: raise what the kernels so far have found."""
+        if self.device.download(self, (), int32):
+            raise IndexError("an index that this result was computed with is out of range for its axis")
 
     def unshared(self, shape: Shape, dtype: DType) -> Buffer:
         """Itself, or a copy if its owner may write to it."""

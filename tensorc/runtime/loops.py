@@ -99,13 +99,13 @@ class Replay:
             pace.note(steps, started)
         self._advance(count - self._taken)
 
-    def while_true(self, pace: Pace) -> None:
-        """A GPU is asked ever more seldom whether to go on. Steps past the end change nothing."""
-        device, is_gpu = self._device, self._device.capabilities.gpu
-        goes_on = is_gpu or np.all(device.download(self.states[-1], (), bool_))
+    def while_true(self, pace: Pace, may_overrun: bool) -> None:
+        """If it `may_overrun`, the device is asked ever more seldom whether to go on: such steps change nothing."""
+        device = self._device
+        goes_on = may_overrun or np.all(device.download(self.states[-1], (), bool_))
         while goes_on:
             most, started = pace.steps, time.perf_counter()
-            steps = min(max(self._taken, 8), most) if is_gpu else 1
+            steps = min(max(self._taken, 8), most) if may_overrun else 1
             self._advance(steps)
             goes_on = np.all(device.download(self.states[-1], (), bool_))
             if time.perf_counter() - started > 2 * SLICE_SECONDS or steps == most:

@@ -9,11 +9,25 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, assert_never
 
+import numpy as np
+
 from ..ir.dtypes import DType, round_to
+from ..ir.external import by_rows
 from ..ir.graph import Node
-from ..planning.commands import ENDLESS, CallCommand, Command, CopyCommand, LaunchCommand, LoopCommand, Plan, Steps
+from ..ir.index import Shape
+from ..planning.commands import (
+    ENDLESS,
+    CallCommand,
+    Command,
+    CopyCommand,
+    HostCommand,
+    LaunchCommand,
+    LoopCommand,
+    Plan,
+    Steps,
+)
 from .counters import totals
-from .device import Allocate, Buffer, is_in_doubt, kernel_count
+from .device import Allocate, Array, Buffer, is_in_doubt, kernel_count
 from .donation import duplicate, sole_hold
 from .launchers import Launchers, load
 from .loops import Pace, Replay, launch_in_slices
@@ -124,6 +138,8 @@ class _Binder:
                 return self._call(command)
             case CopyCommand():
                 return self._copy(command)
+            case HostCommand():
+                return self._host(command)
         assert_never(command)
 
     def _launch(self, command: LaunchCommand) -> _Bound:
@@ -164,6 +180,7 @@ class _Binder:
         pace, is_conditional, has_base = Pace(device, command.steps), command.steps.count is None, bool(body.base)
         is_flat = all(isinstance(x, LaunchCommand) for x in command.advance.commands)
         may_record = has_base and is_flat and not self._launchers.are_timed
+        may_overrun = device.capabilities.gpu and not any(command.advance.host_commands())
         self.kernels += len(setup) + len(advance)
 
         def loop(table: list[Any], values: Sequence[Any], allocate: Allocate, flag: Buffer | None) -> None:
@@ -172,7 +189,7 @@ class _Binder:
             states = [next(begun) if nbytes is None else allocate(nbytes) for nbytes in records]
             replay = Replay(device, advance, states, captured, flag, has_base, may_record)
             if is_conditional:
-                replay.while_true(pace)
+                replay.while_true(pace, may_overrun)
             else:
                 replay.until(count(table), pace)
             for place, buffer in zip(written, replay.states):
@@ -201,6 +218,30 @@ class _Binder:
                 table[place] = duplicate(table[place])
 
         return _Bound(copy)
+
+    def _host(self, command: HostCommand) -> _Bound:
+        """Reading an operand raises any bad index behind it, so the results have no fault flags."""
+        device, callback, written = self._device, command.callback, self.at(command.binding.writes)
+        readers = [self._reader(node, shape) for node, shape in command.arguments]
+
+        def host(table: list[Any], values: Sequence[Any], allocate: Allocate, flag: Buffer | None) -> None:
+            if flag:
+                flag.check_flag()
+            for place, array in zip(written, by_rows(callback, callback.function, [read(table) for read in readers])):
+                table[place] = device.upload(array)
+
+        return _Bound(host)
+
+    def _reader(self, node: Node, shape: Shape) -> Callable[[list[Any]], Array]:
+        """From a run's table, an array of the node's elements that is the caller's own."""
+        dtype = node.dtype
+        if node.kind == "constant" or not node.size:
+            value = node.value if node.size else 0
+            return lambda table: np.full(shape, value, dtype.dtype)
+        (place,) = self.at([node])
+        if node.kind == "scalar":
+            return lambda table: np.array(round_to(table[place], dtype)).reshape(shape)
+        return lambda table: table[place].read(shape, dtype)
 
     def _counter(self, steps: Steps | None) -> Callable[[list[Any]], int]:
         """From a run's table, the most steps that a loop takes."""

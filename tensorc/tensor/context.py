@@ -17,6 +17,7 @@ import numpy as np
 from ..errors import TraceError
 from ..ir import graph
 from ..ir.dtypes import DType
+from ..ir.external import first_turn
 from ..ir.graph import Node, Origin, Parameter
 from ..ir.index import Shape
 
@@ -100,11 +101,16 @@ def is_placeholder(leaf: Node) -> bool:
 
 
 def is_traced(nodes: Iterable[Node]) -> bool:
-    """Whether any of `nodes` is computed from a placeholder."""
-    waiting, seen = list(nodes) if _placeholders else [], set[Node]()
+    """Whether any of `nodes` is computed from a placeholder, or from a callback that was written in the trace."""
+    outermost = tracing.get() if graph.live_externals else None
+    while outermost and outermost.outer:
+        outermost = outermost.outer
+    waiting, seen = list(nodes) if _placeholders or outermost else [], set[Node]()
     while waiting:
         if (node := waiting.pop()) not in seen:
             if not node.args and node in _placeholders:
+                return True
+            if outermost and (first_turn(node) or 0) > outermost.first_serial:
                 return True
             seen.add(node)
             waiting += node.args

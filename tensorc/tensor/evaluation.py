@@ -18,7 +18,7 @@ from ..runtime.device import Buffer, Device
 from ..runtime.donation import Transfer
 from ..runtime.eager.interpreter import Interpreter
 from ..runtime.kernel_device import KernelDevice
-from . import advice, context, hot_loops, retention
+from . import advice, context, hot_loops, once, retention
 from .cells import Cell, in_place
 from .hot_loops import HotLoop
 
@@ -60,7 +60,7 @@ def _compute_group(wanted: list[Cell], device: Device, loop: HotLoop | None) -> 
                 _finish(survey, {})
                 return buffers[: len(wanted)]
     outputs = list(dict.fromkeys(nodes.values()))
-    results, buffers = dict(zip(outputs, _execute(outputs, device, loop))), []
+    results, buffers = _results(outputs, device, loop), []
     for cell, node in nodes.items():
         buffers.append(results[node])
         if cell.node is node or cell.node is None:
@@ -77,6 +77,13 @@ def _interpreter(outputs: list[Node], device: Device, donors: list[Node], loop: 
         if (loop := loop or hot_loops.loop_of(nodes)) and loop.interprets(nodes):
             return Interpreter(device, nodes, outputs, donors, loop)
     return None
+
+
+def _results(outputs: list[Node], device: Device, loop: HotLoop | None) -> dict[Node, Buffer]:
+    """The buffers of `outputs`, and of any other nodes that must not be computed again."""
+    if once.has_externals(outputs):
+        return once.computed(outputs, device)
+    return dict(zip(outputs, _execute(outputs, device, loop)))
 
 
 def _execute(outputs: list[Node], device: Device, loop: HotLoop | None) -> list[Buffer]:
@@ -104,7 +111,7 @@ def _donors(outputs: Collection[Node], device: Device) -> list[Node]:
     if not donors or not isinstance(device.home, KernelDevice):
         return []
     largest = max(x.size for x in donors)
-    return [] if any(x.kind == "loop" or x.size > largest for x in walk(outputs)) else donors
+    return [] if any(x.kind in graph.OPAQUE or x.size > largest for x in walk(outputs)) else donors
 
 
 def _compute_in_place(
@@ -186,7 +193,7 @@ def limit_depth(cell: Cell) -> None:
     if node.depth > MAX_DEPTH // 2:
         context.require_values([node])
         if older := list(segments.cut(walk([node]), [node])[-1].stand_ins.values()):
-            found = {x: graph.input_(y, x.shape, x.dtype) for x, y in zip(older, _execute(older, cell.device, None))}
+            found = {x: graph.input_(y, x.shape, x.dtype) for x, y in _results(older, cell.device, None).items()}
             computed.update(found)
             node = segments.rebuilt([node], found.get)[node]
     cell.node = node

@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ..ir.graph import Node
+from ..ir.graph import OPAQUE, Node
 from ..ir.walk import walk
 from ..planning import segments
 from ..runtime.device import Buffer, Device
@@ -164,7 +164,7 @@ def _cost(node: Node, costs: Mapping[Node, _Cost]) -> _Cost:
         spread = spread + own.spread if node.kind == "concat" else max(spread, own.spread)
         history, is_traced = max(history, own.history), is_traced or own.is_traced
     is_stored_anyway = node.kind in ("contract", "scan", "scatter", "sort", "select", "update")
-    if is_stored_anyway or (node.kind == "pick" and node.args[0].kind == "loop"):
+    if is_stored_anyway or (node.kind == "pick" and node.args[0].kind in OPAQUE):
         work = _MOST_WORK
     if node.kind == "contract":
         is_expanded = size >= max(_EXPANSION * sum(arg.size for arg in node.args), _LEAST_EXPANDED)

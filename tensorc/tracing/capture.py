@@ -13,6 +13,7 @@ from ..control.session import Session, capturing
 from ..errors import TraceError
 from ..ir import graph
 from ..ir.dtypes import as_dtype
+from ..ir.external import externals
 from ..ir.graph import Node
 from ..ir.walk import walk
 from ..ops.conversion import asarray
@@ -258,7 +259,7 @@ def _with_captures_computed(outputs: Sequence[Node], first_serial: int, device: 
     def is_captured(node: Node) -> bool:
         if node.serial > first_serial or not node.args or node.kind in ("view", "reduce", "scan"):
             return False
-        return node.depth > _CHEAP_DEPTH or any(each.kind == "input" for each in walk([node]))
+        return node.depth > _CHEAP_DEPTH or any(each.kind == "input" or externals(each) for each in walk([node]))
 
     captured = {node: Tensor(node, device) for node in walk(outputs, stop=is_captured) if is_captured(node)}
     realize_all(captured.values())

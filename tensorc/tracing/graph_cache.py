@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from .. import settings
 from ..ir import graph
+from ..ir.external import host_calls
 from ..ir.graph import Node
 from ..ir.walk import walk
 from ..ops.operands import common_device
@@ -34,7 +35,8 @@ class _Cached(NamedTuple):
     trace: Trace
     holds: Callable[[], bool] | None
     """Whether what the function read from outside itself is unchanged."""
-    writes_arguments: bool
+    has_effects: bool
+    """It writes to its arguments or calls the host, and so is run each time."""
     is_large: bool
 
 
@@ -83,6 +85,7 @@ def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
             traced, caller = _apart(lambda: trace(call, parameters, device)), context.user_line()
         for node in (nodes := walk(traced.outputs)):  # or dumps would give the first caller's line for every later one
             node.origin = None if node.origin == caller else node.origin
+        has_effects = has_effects or bool(host_calls(nodes))
         return _Cached(parameters, traced, environment.guard(), has_effects, len(nodes) > _LARGE)
 
     @growing
@@ -113,7 +116,7 @@ def cache_graph(function: Callable[..., Any]) -> Callable[..., Any]:
         if (found := traced(*key)).holds is not None and not found.holds():
             traced.cache_clear()
             found = traced(*key)
-        if found.writes_arguments or (in_trace and found.trace.has_checks):
+        if found.has_effects or (in_trace and found.trace.has_checks):
             return function(*args)
         parameters, (outputs, structure, has_checks) = found[:2]
         if has_checks:

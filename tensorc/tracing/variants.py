@@ -9,9 +9,11 @@ from ..control.session import may_go_on
 from ..ir import graph
 from ..ir.builders import beneath_reshapes, checks_indices
 from ..ir.dtypes import DType
+from ..ir.external import host_calls
 from ..ir.graph import Node
 from ..ir.index import Shape
 from ..ir.updates import beneath_small_writes
+from ..ir.walk import walk
 from ..runtime import execute
 from ..runtime.device import Buffer
 from ..runtime.runner import picker
@@ -148,4 +150,4 @@ def donated(traced: Traced, inputs: Inputs) -> list[int]:
     small = [n for n, x in changed.items() if beneath_reshapes(x).args and traced.own.get(beneath_small_writes(x)) == n]
     if small and checks_indices(traced.outputs):
         small = [number for number in small if not (inputs.buffers[number] and inputs.buffers[number].borrowed)]
-    return [] if traced.errors else small
+    return [] if traced.errors or (small and host_calls(walk(traced.outputs))) else small

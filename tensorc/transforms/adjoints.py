@@ -112,6 +112,14 @@ def _marker(node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotan
     return markers.marker_cotangents(node, cotangents, wanted)
 
 
+def _external(node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
+    place = f"{node.origin.file}:{node.origin.line}: " if node.origin else ""
+    raise TypeError(
+        f"{place}{node.attr.name} has no derivative, since it is a callback or a custom kernel without plain code. "
+        "Give the function around it one with tc.custom_vjp, or pass it tc.stop_gradient(x)"
+    )
+
+
 def _scan(node: Node, cotangents: Cotangents, wanted: Sequence[bool]) -> Cotangents:
     states = [graph.pick(node, place) for place in range(len(cotangents))]
     return scan_cotangents(node.attr, node.args, states, cotangents, wanted)
@@ -208,6 +216,7 @@ ADJOINTS: dict[str, Rule] = {
     "scan": _scan,
     "scatter": _single(_scatter),
     "loop": _loop,
+    "external": _external,
     markers.KIND: _marker,
 }
 """A rule may leave out its last arguments. The other kinds have no arguments, or give integers."""

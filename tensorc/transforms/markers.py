@@ -93,6 +93,10 @@ def is_differentiating() -> bool:
     return bool(_modes.get())
 
 
+def is_in_backward() -> bool:
+    return _in_backward.get()
+
+
 def may_be_recorded(nodes: Sequence[Node]) -> bool:
     """A user's backward pass raises nothing, so it could not tell that a record is full."""
     return not _in_backward.get() and any(Mode.REVERSE in mode for mode in _modes.get()) and context.is_traced(nodes)

@@ -1,6 +1,7 @@
 """`tune=True`: before a plan first runs, rehearse it on that call's own data, and time each kernel's schedules.
 
 So gathers meet real indices, and loops real states. Timing writes to copies alone, and the plan then runs afresh.
+A callback must not be called twice: the rehearsal of its plan is the first run, and a loop around it is not tuned.
 """
 
 from __future__ import annotations
@@ -44,8 +45,11 @@ class Rehearsal:
             with _one_at_a_time:
                 given = zip(self._plan.parameters, values)
                 copies = {x: duplicate(y) if type(x.attr) is Donated else y for x, y in given}
-                self._rehearse(self._plan, copies, to_the_end=False)
+                calls_host = _calls_host(self._plan)
+                self._rehearse(self._plan, copies, to_the_end=calls_host)
             self._run = PlanRunner(self._device, self._records.applied(self._plan))
+            if calls_host:
+                return [copies.get(x) or self._device.allocate(0) for x in self._plan.outputs]
         return self._run(values)
 
     def _lacks_records(self, plan: Plan) -> bool:
@@ -67,7 +71,7 @@ class Rehearsal:
 
     def _tune(self, command: Command, values: dict[Node, Any]) -> None:
         match command:
-            case LoopCommand() if _count(command, values) > 0:
+            case LoopCommand() if _count(command, values) > 0 and not _calls_host(command.setup, command.advance):
                 self._rehearse_loop(command, values)
             case LaunchCommand() if (count := _count(command, values)) > 0 and not self._records.find(command.kernel):
                 tuner = Tuner(self._device, command, values, count, self._records)
@@ -83,6 +87,10 @@ class Rehearsal:
         if loop.steps.count is not None or np.all(device.download(states[body.states[-1]], (), bool_)):
             base = {body.base: zeros(device, 8)} if body.base else {}
             self._rehearse(loop.advance, {body.step: 0} | states | captured | base, to_the_end=False)
+
+
+def _calls_host(*plans: Plan) -> bool:
+    return any(any(plan.host_commands()) for plan in plans)
 
 
 def _count(command: LaunchCommand | LoopCommand, values: dict[Node, Any]) -> int:

@@ -1,0 +1,37 @@
+"""Outside a trace an external operation runs once: the read that needs one of its results stores them all."""
+
+from __future__ import annotations
+
+import collections
+import weakref
+from collections.abc import Sequence
+
+from ..ir import external, graph
+from ..ir.graph import Node
+from ..ir.walk import walk
+from ..planning import segments
+from ..runtime.device import Buffer, Device
+from ..runtime.execute import execute
+
+_stored: dict[Device, weakref.WeakKeyDictionary[Node, list[Node]]] = collections.defaultdict(weakref.WeakKeyDictionary)
+"""The results of those that have run, and of the loops that hold callbacks, while any tensor still leads to them."""
+
+
+def has_externals(outputs: Sequence[Node]) -> bool:
+    return bool(graph.live_externals) and any(map(external.externals, walk(outputs)))
+
+
+def computed(outputs: Sequence[Node], device: Device) -> dict[Node, Buffer]:
+    """The buffers of `outputs`, and of every result of the external operations on their way."""
+    stored = _stored[device]
+    nodes = walk(outputs, stop=stored.__contains__)
+    calls = [x for x in nodes if x.kind == "external" or external.first_turn(x) is not None]
+    picks = {x: [graph.pick(x, place) for place in range(len(x.attr.results))] for x in calls}
+    known = {pick: y for x in calls for pick, y in zip(picks[x], stored.get(x, ()))}
+    wanted = list(dict.fromkeys([*outputs, *(pick for x in calls if x not in stored for pick in picks[x])]))
+    done = segments.rebuilt(wanted, known.get)
+    buffers = dict(zip(wanted, execute(external.counted_from_zero([done[x] for x in wanted]), device)))
+    for call in calls:
+        if call not in stored:
+            stored[call] = [graph.input_(buffers[x], x.shape, x.dtype) for x in picks[call]]
+    return {pick: x.attr for pick, x in known.items()} | buffers
