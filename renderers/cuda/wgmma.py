@@ -21,6 +21,7 @@ from tensorc.lowering.emitter import Emitter
 from tensorc.lowering.products.epilogue import Epilogue
 from tensorc.lowering.vectors import is_wide
 
+from ..printer import indented
 from .printer import CudaPrinter
 from .templates import fill
 
@@ -101,10 +102,11 @@ def render(kernel: Kernel, target: Target, instruction: MatrixInstruction) -> La
     if staged:
         printer.helper(f"store_{result_type}_pair", lambda: fill("wgmma_pair.cu.j2", type=result_type))
     printer.more_parameters = [f"const __grid_constant__ TensorMap {each}" for each in matrices]
+    opening = printer.opening(procedure, f" __cluster_dims__({schedule.cluster}, 1, 1)")
     parts = {"room": room, "fetch": fetch, "epilogue": finish}
     text = fill(
         "wgmma.cu.j2",
-        opening="\n".join(printer.opening(procedure, f" __cluster_dims__({schedule.cluster}, 1, 1)")),
+        opening="\n".join([*opening, *indented(printer.lines(procedure.body))]),
         **{name: "\n".join(printer.lines(part)) for name, part in parts.items()},
         index=printer.type_of(top),
         K=printer.code(inner),

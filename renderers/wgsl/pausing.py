@@ -187,13 +187,18 @@ class _Rewriter:
 
 
 def _unshadowed(statements: Sequence[Statement], sizes: Collection[Expr]) -> tuple[Statement, ...]:
-    """The statements, with another name for each variable that hides a size, so that it can move to the top."""
+    """The statements, with another name for each variable that hides a size, so that it can move to the top.
+
+    A dump defines most of its sizes among the statements.
+    """
+    outermost = {id(each): each.name for each in statements if isinstance(each, Let)}
+    sizes = {*sizes, *outermost.values()}
 
     def visit(thing: Any, names: dict[Expr, Expr]) -> Any:
         if isinstance(thing, tuple):
             inner = dict(names)
             return tuple(visit(each, inner) for each in thing)
-        if isinstance(thing, Let | For) and thing.name in sizes:
+        if isinstance(thing, Let | For) and thing.name in sizes and id(thing) not in outermost:
             names = names if isinstance(thing, Let) else dict(names)
             names[thing.name] = variable(f"own_{thing.name.attr[0]}")
         if isinstance(thing, Statement):

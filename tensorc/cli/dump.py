@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 from pathlib import Path
 
-from ..inspection.sources import Located, dump, locate, plain_name, renamed
+from ..inspection.sources import Located, dump, plain_name, renamed
 from ..inspection.text import distinct
 from ..ir.target import Target
 from .scripts import add_arguments, run_script
@@ -20,9 +21,8 @@ def _dump(arguments: argparse.Namespace) -> int:
             print(f"{each.program.save(Path(arguments.save, f'program_{number}'), f'program_{number}')}: {each}")
         return status
     files: dict[Target, dict[str, Located]] = {}
-    for plan in (each.program._plan for each in programs):
-        for kernel in locate(plan):
-            files.setdefault(plan.target, {}).setdefault(dump([kernel]), kernel)
+    for kernel in (kernel for each in programs for kernel in each.program._located):
+        files.setdefault(kernel.target, {}).setdefault(dump([kernel]), kernel)
     for target, kernels in files.items():
         if len(files) > 1:
             print(f"// For {target.name}\n")
@@ -32,7 +32,8 @@ def _dump(arguments: argparse.Namespace) -> int:
 
 def _one_file(kernels: list[Located], target: Target) -> str:
     names = distinct(plain_name(each.command) for each in kernels)
-    return dump([each._replace(command=renamed(each.command, name, target)) for each, name in zip(kernels, names)])
+    commands = [renamed(each.command, name, target) for each, name in zip(kernels, names)]
+    return dump([dataclasses.replace(each, command=command) for each, command in zip(kernels, commands)])
 
 
 def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:

@@ -12,7 +12,7 @@ from ..ir.partition import Partition
 from ..passes.manager import Decision
 from ..planning.commands import CallCommand, Command, LaunchCommand, LoopCommand, Plan, inner_plans
 from ..runtime.debug import quantity
-from .sources import locate, operations
+from .sources import locate, operation, operations
 from .text import counted, printable
 
 _ALWAYS_STORED = {
@@ -63,7 +63,7 @@ def boundaries(plan: Plan) -> dict[int, list[str]]:
             lines = found[len(found)] = []
             for node in command.binding.writes:
                 source = node.args[0] if node.kind == "pick" else node
-                what = f"{_operation(source)} {node.dtype}{list(node.shape)} is stored"
+                what = f"{operation(node)} {node.dtype}{list(node.shape)} is stored"
                 if node in cuts:
                     lines.append(f"{what}: a segment of the graph ends here")
                 elif readers := [part.commands[later] for later in reading[node] if later > place]:
@@ -85,10 +85,6 @@ def _plain_reason(node: Node, is_result: bool, readers: list[Command], has_fused
     return "it is a result too" if is_result else "a pass chose to" if has_fused else "no pass fused it"
 
 
-def _operation(node: Node) -> str:
-    return "matmul" if node.kind == "contract" else node.op
-
-
 def work(command: LaunchCommand) -> str:
     return f"{command.kernel.flops:,} flops{' a step' * bool(command.steps)}, {command.kernel.bytes:,} bytes"
 
@@ -98,7 +94,8 @@ def explain(plan: Plan, disabled: frozenset[str], loops: Mapping[Origin, str] = 
     lines = [f"{counted(len(kernels), 'kernel')} for {plan.target.name}", *map(_line, verdicts(plan, None))]
     lines[1:1] = [printable(f"  loop      {Path(x.file).name}:{x.line} {loops[x]}") for x in sorted(loops)]
     lines += [f"  disabled  {printable(name)}" for name in sorted(disabled)]
-    for command, place, number, launches in kernels:
+    for each in kernels:
+        command, place, number, launches = each.command, each.place, each.number, each.launches
         lines += ["", f"{command.kernel.name}: {operations(command)}      {place}".rstrip()]
         lines += [f"  work      {work(command)}", f"  schedule  {command.kernel.schedule}"]
         lines += [f"  launches  {launches}"] * (launches > 1)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,10 +14,12 @@ import numpy as np
 from ..control import flow
 from ..control.calls import callee
 from ..control.session import Lessons, Session
-from ..ir.graph import Graph, Node, Origin, input_
+from ..ir.graph import Donated, Graph, Node, Origin, input_
 from ..ops.conversion import array, asarray
 from ..ops.operands import common_device
+from ..planning.commands import Plan
 from ..runtime.device import Device
+from ..tensor import context
 from ..tensor.checks import as_fault
 from ..tensor.promotion import NUMBERS
 from ..tensor.tensor import Tensor
@@ -28,6 +31,7 @@ from ..tracing.inputs import Inputs
 from ..tracing.results import Computed, Cut
 from ..tracing.variants import donated
 from .formulas import Parts, translate
+from .naming import variables
 from .text import distinct, identifier
 
 
@@ -66,6 +70,16 @@ class Interface:
     """The inputs that a jitted call updates in place."""
     loops: dict[Origin, str] = field(default_factory=dict)
     """What became of each of Python's loops."""
+    names: dict[Node, str] = field(default_factory=dict)
+    """How the user's code reaches some of the graph's nodes."""
+
+    def labels(self, plan: Plan) -> dict[Node, str]:
+        """The same for the nodes of its plan, whose results passes have rewritten."""
+        results = zip(plan.outputs, self.graph.outputs)
+        found = {own: self.names[node] for own, node in results if node in self.names} | self.names
+        donated = [x for x in plan.parameters if type(x.attr) is Donated]
+        order = [x for x in self.graph.nodes() if x in {port.node for port in self.donated}] if donated else []
+        return found | {own: self.names[node] for own, node in zip(donated, order)}
 
 
 def of_tensors(results: Any) -> Interface:
@@ -74,14 +88,18 @@ def of_tensors(results: Any) -> Interface:
     values = _own_values(graph, device)
     inputs = sorted((node for node in values if node.kind == "input"), key=lambda node: node.serial)
     outputs = _ports("out", pytree.paths(structure), [x.node for x in leaves], "result")
-    return Interface("program", graph, device, _numbered("in", inputs), outputs, values)
+    names = {port.node: port.name for port in outputs} | _held(graph, values)
+    return Interface("program", graph, device, _numbered("in", inputs, names), outputs, values, names=names)
 
 
 def of_run(name: str, graph: Graph, parameters: Sequence[Node], values: Sequence[Any], device: Device) -> Interface:
     """`values` are what its runner was called with."""
     inputs, given = [node for node in parameters if node.kind == "input"], dict(zip(parameters, values))
     given |= {node: Tensor(input_(given[node], node.shape, node.dtype), device) for node in inputs}
-    return Interface(name, graph, device, _numbered("in", inputs), _numbered("out", graph.outputs), given)
+    names = _held(graph, given)
+    return Interface(
+        name, graph, device, _numbered("in", inputs, names), _numbered("out", graph.outputs), given, names=names
+    )
 
 
 def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Interface:
@@ -122,13 +140,19 @@ def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[
     written = [inputs[place] for place in traced.written]
     changed = zip(_names("new", [x.label for x in written]), written, traced.written.values())
     ports = [Port(name, port.label, traced.outputs[output]) for name, port, output in changed]
+    returned_ports = _ports("out", list(results), list(results.values()), "result")
+    own_values = _own_values(graph, traced.device)
+    labelled = {port.node: port.name for port in (*ports, *returned_ports)} | {x.node: x.label for x in inputs}
+    by_name = {name: labels[place] for place, own in zip(numbers, parts) for name in own}
+    spelled = {node: formulas[slot] or ("",) for node, slot in slots.items()}
+    labelled |= {node: by_name[texts[0]] for node, texts in spelled.items() if texts[0] in by_name}
     return Interface(
         name=_name(function),
         graph=graph,
         device=traced.device,
         inputs=inputs,
-        outputs=_ports("out", list(results), list(results.values()), "result") + ports,
-        values=_own_values(graph, traced.device) | given | {node: values[slot] for node, slot in slots.items()},
+        outputs=returned_ports + ports,
+        values=own_values | given | {node: values[slot] for node, slot in slots.items()},
         numbers=[
             Number(name, labels[place] + part, value, formulas[slot] is None)
             for slot, (place, x) in enumerate(numbers.items())
@@ -138,6 +162,7 @@ def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[
         conditions=conditions,
         donated=[inputs[place] for place in donated(traced, given_inputs)],
         loops=session.notes,
+        names=_held(graph, own_values, _closure(function)) | labelled,
     )
 
 
@@ -161,6 +186,27 @@ def _trace(function: Callable[..., Any], flat: Flat, environment: Environment) -
 def _own_values(graph: Graph, device: Device) -> dict[Node, Any]:
     leaves = [node for node in graph.nodes() if node.kind in ("input", "scalar")]
     return {x: Tensor(x, device) if x.kind == "input" else getattr(x.attr, "value", None) for x in leaves}
+
+
+def _held(graph: Graph, values: Mapping[Node, Any], *scopes: Mapping[str, Any]) -> dict[Node, str]:
+    """The variables that hold its nodes, in these scopes or where the user's code now stands."""
+    frames = context.user_frames()[:1]
+    found = variables(*scopes, *(scope for frame in frames for scope in (frame.f_locals, frame.f_globals)))
+    keys = {node: values[node].node.attr if node.kind == "input" and node in values else node for node in graph.nodes()}
+    return {node: found[key] for node, key in keys.items() if key in found}
+
+
+def _closure(function: Callable[..., Any]) -> dict[str, Any]:
+    """What its code reaches by name."""
+    function = inspect.unwrap(function)
+    if not inspect.isfunction(function) and not inspect.ismethod(function):
+        return {"self": function}
+    found = {"self": function.__self__} if inspect.ismethod(function) else {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):  # type: ignore[union-attr]
+        with contextlib.suppress(ValueError):  # it has no value yet
+            found[name] = cell.cell_contents
+    scope = function.__globals__
+    return found | {name: scope[name] for name in function.__code__.co_names if name in scope}
 
 
 def _parts(number: Any) -> dict[str, int | float]:
@@ -198,5 +244,5 @@ def _ports(prefix: str, paths: Sequence[str], nodes: Sequence[Node], whole: str)
     return [Port(name, whole + path, node) for name, path, node in zip(_names(prefix, paths), paths, nodes)]
 
 
-def _numbered(prefix: str, nodes: Sequence[Node]) -> list[Port]:
-    return [Port(f"{prefix}_{place}", "", node) for place, node in enumerate(nodes)]
+def _numbered(prefix: str, nodes: Sequence[Node], labels: Mapping[Node, str] = {}) -> list[Port]:
+    return [Port(f"{prefix}_{place}", labels.get(node, ""), node) for place, node in enumerate(nodes)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, assert_never
 
 from ..errors import TensorcError
@@ -14,7 +14,7 @@ from ..ir.graph import Node
 from ..ir.launch import Launch
 from ..planning.commands import ENDLESS, CallCommand, CopyCommand, HostCommand, LaunchCommand, LoopCommand, Plan, Steps
 from .interface import Interface, Port
-from .sources import locate
+from .sources import Located
 
 FORMAT, VERSION = "tensorc.program", 1
 ALIGNMENT = 64
@@ -24,7 +24,7 @@ Places = dict[Node, Any]
 """The name of each array's buffer, and an entry for each part of each scalar."""
 
 
-def describe(plan: Plan, interface: Interface, name: str) -> tuple[Entry, bytes]:
+def describe(plan: Plan, interface: Interface, kernels: Sequence[Located], name: str) -> tuple[Entry, bytes]:
     """The manifest, and the bytes of its constants."""
     places: Places = {port.node: port.name for port in interface.inputs}
     used = {*plan.outputs, *(node for command in plan.commands for node in command.binding.reads)}
@@ -40,7 +40,7 @@ def describe(plan: Plan, interface: Interface, name: str) -> tuple[Entry, bytes]
             constants.append({"name": places[node], **_layout(node), "offset": len(data)})
             data += value.numpy().tobytes()
 
-    writer, results = _Writer(), dict(zip(interface.graph.outputs, plan.outputs))
+    writer, results = _Writer(kernels), dict(zip(interface.graph.outputs, plan.outputs))
     steps: list[Entry] = []
     targets = {results[port.node]: port.name for port in reversed(interface.outputs)}
     held = dict(zip(interface.graph.outputs, writer.plan(plan, places, steps, targets)))
@@ -62,7 +62,7 @@ def describe(plan: Plan, interface: Interface, name: str) -> tuple[Entry, bytes]
         "outputs": list(map(_port, interface.outputs)),
         "buffers": [{"name": buffer, "bytes": nbytes} for buffer, nbytes in writer.sizes.items()],
         "fault": "fault" if "fault" in writer.sizes else None,
-        "kernels": [_kernel(each.command, each.place) for each in locate(plan)],
+        "kernels": list(map(_kernel, kernels)),
         "steps": [_clear("fault", 4)] * ("fault" in writer.sizes) + steps,
     }
     return manifest, bytes(data)
@@ -71,7 +71,8 @@ def describe(plan: Plan, interface: Interface, name: str) -> tuple[Entry, bytes]
 class _Writer:
     """Lists the steps. A buffer is used again once its last reader has run."""
 
-    def __init__(self) -> None:
+    def __init__(self, kernels: Iterable[Located]) -> None:
+        self._launches = {each.command.kernel: each.dumped.launch for each in kernels}
         self.sizes: dict[str, int] = {}
         self._idle: collections.defaultdict[int, list[str]] = collections.defaultdict(list)
         self._loops = 0
@@ -125,7 +126,8 @@ class _Writer:
             steps.append(_copy(places[node], source, node))
 
     def _launch(self, command: LaunchCommand, places: Places, steps: list[Entry]) -> None:
-        launch, buffers = command.launch, [places[x] for x in (*command.binding.reads, *command.binding.writes)]
+        launch = self._launches[command.kernel]
+        buffers = [places[x] for x in (*command.binding.reads, *command.binding.writes)]
         if command.checks_indices:
             self.sizes["fault"] = 4
             buffers.append("fault")
@@ -215,14 +217,14 @@ def _port(port: Port) -> Entry:
     return {"name": port.name, "label": port.label, **_layout(port.node)}
 
 
-def _kernel(command: LaunchCommand, place: str) -> Entry:
-    kernel = command.kernel
+def _kernel(located: Located) -> Entry:
+    kernel = located.command.kernel
     return {
         "name": kernel.name,
         "operations": list(kernel.operations),
-        "origin": place,
+        "origin": located.place,
         "schedule": dataclasses.asdict(kernel.schedule),
         "flops": kernel.flops,
         "bytes": kernel.bytes,
-        "size_names": list(command.launch.size_names),
+        "size_names": list(located.dumped.launch.size_names),
     }

@@ -21,7 +21,7 @@ from ..tracing import pytree
 from .as_run import plan_as_run
 from .explanation import explain
 from .interface import Interface, of_call, of_tensors
-from .sources import dump, locate
+from .sources import Located, dump, locate
 from .text import printable
 
 
@@ -30,13 +30,17 @@ class CompiledKernel:
     """One kernel of a `Program`: its source, which compiles alone, its schedule, its work and its least traffic."""
 
     name: str
-    source: str = field(repr=False)
-    """It compiles alone."""
     schedule: Schedule
     flops: int
     """Floating-point operations, with a math function counted as one. For a loop, those of one step."""
     bytes: int
     """The least that it moves to and from memory."""
+    _located: Located = field(repr=False, compare=False)
+
+    @property
+    def source(self) -> str:
+        """It compiles alone."""
+        return dump([self._located])
 
 
 class Program:
@@ -51,9 +55,10 @@ class Program:
         self._interface = interface
         self.target: str = plan.target.name
         self.kernels: list[CompiledKernel] = []
-        for each in locate(plan):
+        self._located = locate(plan, interface.labels(plan))
+        for each in self._located:
             kernel = each.command.kernel
-            self.kernels.append(CompiledKernel(kernel.name, dump([each]), kernel.schedule, kernel.flops, kernel.bytes))
+            self.kernels.append(CompiledKernel(kernel.name, kernel.schedule, kernel.flops, kernel.bytes, each))
         self.applied: list[str] = list(dict.fromkeys(each.suggester for each in plan.decisions if each.taken))
         """The names of the suggesters whose suggestions were taken."""
 
@@ -66,7 +71,7 @@ class Program:
         notes = [
             f"// {printable(port.label)} is donated, and so updated in place.\n" for port in self._interface.donated
         ]
-        return "".join(notes) + dump(locate(self._shown))
+        return "".join(notes) + dump(self._located)
 
     @property
     def inputs(self) -> dict[str, Tensor]:

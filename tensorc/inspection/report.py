@@ -70,7 +70,7 @@ class _Page:
 
     def program(self, anchor: str, chapter: Chapter) -> dict[str, Any]:
         plan, timings = chapter.plan, chapter.timings
-        located, stored = sources.locate(plan), explanation.boundaries(plan)
+        located, stored = sources.locate(plan, chapter.interface.labels(plan)), explanation.boundaries(plan)
         kernels = [self._kernel(f"{anchor}-{x.number + 1}", x.number, x, chapter, stored[x.number]) for x in located]
         device, used = plan.target.capabilities, {each.command.kernel.schedule.instruction for each in located}
         peaks = {"arithmetic": device.flops} | {x.name: x.flops for x in device.matrix_instructions if x.name in used}
@@ -110,7 +110,7 @@ class _Page:
         first = self._shown.setdefault(
             "".join(command.launch.body.replace(kernel.name, "").split()), (anchor, kernel.name)
         )
-        body = command.launch.body.lstrip("\n") * (first[0] == anchor)
+        body = located.dumped.body * (first[0] == anchor)
         return {
             "anchor": anchor,
             "number": number + 1,
@@ -126,7 +126,7 @@ class _Page:
             "stored": stored,
             "verdicts": explanation.verdicts(plan, number),
             "twin": None if body else first,
-            "source": _highlighted(sources.header(located) + body, plan),
+            "source": _highlighted(located.dumped.header + body, plan),
         }
 
     def _passes(self, chapter: Chapter) -> Iterator[dict[str, Any]]:

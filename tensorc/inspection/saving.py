@@ -20,9 +20,10 @@ MANIFEST = "manifest.json"
 
 
 def save(plan: Plan, interface: Interface, folder: Path, name: str) -> Path:
-    manifest, constants = describe(plan, interface, name)
+    kernels = locate(plan, interface.labels(plan))
+    manifest, constants = describe(plan, interface, kernels, name)
     manifest["source"] = f"program.{suffix(plan)}"
-    texts = {manifest["source"]: dump(locate(plan))}
+    texts = {manifest["source"]: dump(kernels)}
     if plan.target.renderer == "c":
         manifest["entry"] = entry_point(name)
         texts = c_files(manifest, texts[manifest["source"]], constants)

@@ -306,6 +306,8 @@ class Kernel:
     and with so much shared memory to spare."""
     ahead: tuple[tuple[Array, Expr], ...] = ()
     """For a map of a chain: places in memory that later maps will need, which a CPU prefetches as this one runs."""
+    after_lowering: Callable[[Any], Any] | None = dataclasses.field(default=None, repr=False)
+    """Is given its `Procedure`, and returns the one to print. That is how a dump gets other parameters."""
 
     def scheduled(self, **changes: Any) -> Kernel:
         """The same kernel, with these fields of its schedule changed. Its `axes` follow the schedule's `order`."""

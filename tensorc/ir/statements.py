@@ -198,6 +198,15 @@ Statement: TypeAlias = (
 Block: TypeAlias = tuple[Statement, ...]
 
 
+class Condition(NamedTuple):
+    """What a procedure takes for granted of an extent, a stride or another size."""
+
+    size: int
+    multiple: int = 1
+    least: int = 1
+    most: int | None = None
+
+
 @dataclass(frozen=True)
 class Procedure:
     """A whole kernel. Its parameters are the arrays, the scalars and then the sizes."""
@@ -215,6 +224,7 @@ class Procedure:
     lane: Expr | None = None
     workspaces: int = 0
     """How many of the arrays, the last ones, are the kernel's own working memory. Signals start as zeros."""
+    conditions: tuple[Condition, ...] = ()
 
     @property
     def shared_bytes(self) -> int:

@@ -13,6 +13,7 @@ from ..ir.statements import smaller
 from ..ir.walk import walk
 from .cache import Cache
 from .emitter import Emitter
+from .sizes import Size, size_of
 
 _SHORT_SUM = 64
 """Terms that one accumulator adds in a row. A longer float sum goes in stretches, so that it does not drift."""
@@ -96,10 +97,14 @@ class Totals(Running):
         steps = walk(x for fold in self.sweep.folds for x in fold.attr.combine.results)
         count = math.ceil(self.sweep.length / span) * terms
         is_short = count <= _SHORT_SUM and not out.serves_any_length
-        if is_short or not any(x.op == "add" and x.dtype.kind == "f" for x in steps):
+        drifts = any(x.op == "add" and x.dtype.kind == "f" for x in steps)
+        if is_short and drifts:
+            out.sizes.require(size_of(self.sweep.position), most=_SHORT_SUM // terms * span)
+        if is_short or not drifts:
             yield index.ZERO, length, self
             return
-        stretch = out.sizes.new("stretch_length", span * math.ceil(max(math.sqrt(count), _SHORT_SUM / 2) / terms))
+        steps_each = math.ceil(max(math.sqrt(count), _SHORT_SUM / 2) / terms)
+        stretch = out.sizes.new("stretch_length", Size(span * steps_each))
         with out.loop("stretch", 0, length, stretch, back=self.sweep.reverse) as start:
             partial = Totals(out, self.sweep, *self._shape, role="partial")
             yield start, out.let("stretch_end", smaller(start + stretch, length)), partial

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from .. import mathlib
 from ..ir import index
 from ..ir.dtypes import INDEX
-from ..ir.nest import Array, Kernel, Store, Sweep, is_direct, trips
+from ..ir.nest import Array, Kernel, Store, Sweep, is_direct
 from ..ir.scalar import TRUE, Expr, variable
 from ..ir.statements import first, permute, smaller
 from ..ir.walk import walk
@@ -22,6 +22,7 @@ from .hoisting import Coarse
 from .packing import packed
 from .promotion import is_costly, is_slow
 from .rows import Body, Row
+from .sizes import Size, pieces, size_of
 from .transposing import turns
 
 _STREAMS = 8
@@ -125,7 +126,7 @@ def task_range(out: Emitter, role: str, number: Expr, each: int, total: Expr) ->
     """The start and the end of the `number`th run of `each`."""
     if out.task is index.ZERO:
         return index.ZERO, total
-    step = out.sizes.new(f"{role}s_per_task", each)
+    step = out.sizes.new(f"{role}s_per_task", Size(each))
     start = out.let(f"{role}_start", number * step)
     return start, out.let(f"{role}_end", smaller(start + step, total))
 
@@ -135,12 +136,12 @@ def _across(out: Emitter, kernel: Kernel) -> int:
     schedule = kernel.schedule
     *outer, inner = kernel.axes or [variable("i", INDEX, 1)]
     batch, outer = (outer[:-1], outer[-1:]) if schedule.packed else ([], outer)
-    lines, columns = trips(outer), index.extent(inner)
+    lines, columns = size_of(*outer), size_of(inner)
     strip = schedule.lanes * schedule.unroll
     rows = math.ceil(schedule.grain / kernel.length) or kernel.rows
     tile_lines, tile_columns = schedule.tile or (max(rows // columns, 1), min(rows, columns))
     tile_columns = math.ceil(tile_columns / strip) * strip
-    across = math.ceil(columns / tile_columns)
+    across = pieces(columns, tile_columns)
 
     def is_held(x: Expr) -> bool:
         return schedule.staged and is_slow(x)
@@ -173,7 +174,7 @@ def _across(out: Emitter, kernel: Kernel) -> int:
         return across
     tasks_across = out.size("tasks_across", across)
     start, stop = task_range(out, "column", out.task % tasks_across, tile_columns, out.extent(inner))
-    down, number = math.ceil(lines / tile_lines), out.task // tasks_across
+    down, number = pieces(lines, tile_lines), out.task // tasks_across
     if batch:
         tasks_down = out.size("tasks_down", down)
         out.bind_flat(batch, number // tasks_down)
@@ -183,7 +184,7 @@ def _across(out: Emitter, kernel: Kernel) -> int:
     with out.loop(outer[0].attr[0] if len(outer) == 1 else "line", *line_range) as at:
         out.bind_flat(outer, at)
         line(start, stop)
-    return trips(batch) * down * across
+    return size_of(*batch) * down * across
 
 
 @contextlib.contextmanager
@@ -210,7 +211,7 @@ class _Strip(Row):
         super().__init__(out, kernel)
 
     def room(self, values: list[Expr], sweep: Sweep) -> Cache:
-        return cache(self.out, values, "held", sweep.length * self.width, "scratch")
+        return cache(self.out, values, "held", size_of(sweep.position) * self.width, "scratch")
 
     def place(self, sweep: Sweep) -> Expr:
         return self.out.known[sweep.position] * self.width + self.out.known[self.inner] - self.start
@@ -277,14 +278,14 @@ def _along(out: Emitter, kernel: Kernel) -> int:
         out.bind_flat(kernel.axes, at)
         with _only_within(out, kernel.axes):
             row.run()
-    return math.ceil(kernel.rows / rows)
+    return pieces(size_of(*kernel.axes), rows)
 
 
 class _Along(Row):
     """The lanes share one row. Each lane of each vector of a step has its own total, so that no addition waits."""
 
     def room(self, values: list[Expr], sweep: Sweep) -> Cache:
-        return cache(self.out, values, "held", sweep.length + self.schedule.lanes, "scratch")
+        return cache(self.out, values, "held", size_of(sweep.position) + self.schedule.lanes, "scratch")
 
     def place(self, sweep: Sweep) -> Expr:
         return self.out.known[sweep.position]

@@ -9,7 +9,6 @@ import collections
 import contextlib
 import functools
 import itertools
-import math
 import operator
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -21,7 +20,7 @@ from ..ir.statements import BLOCK, SHORT_STEPS, Declare, Jump, Procedure, Scope,
 from ..ir.walk import walk
 from .builder import Builder
 from .promotion import own_limit
-from .sizes import Sizes
+from .sizes import Sizes, pieces, size_of
 from .unrolling import BLOCK_BUDGET, TASK_BUDGET, within_budget
 
 _LONGEST = 5
@@ -150,7 +149,7 @@ class Emitter(Builder):
         """How many values `variables` take together."""
         if len(variables) < 2:
             return self.extent(variables[0]) if variables else index.literal(1)
-        return self.size(role, math.prod(map(index.extent, variables)))
+        return self.size(role, size_of(*variables))
 
     @property
     def serves_any_length(self) -> bool:
@@ -173,7 +172,7 @@ class Emitter(Builder):
         array = Array(self.name(role), dtype, size, "scratch", written=True)
         offset = self.sizes.new(f"{array.name}_offset", self.scratch_bytes) if self.scratch_bytes else index.ZERO
         self.add(Declare(array, offset))
-        self.scratch_bytes += math.ceil(size * dtype.itemsize / 64) * 64
+        self.scratch_bytes += pieces(size * dtype.itemsize, 64) * 64
         return array
 
     def workspace(self, role: str, dtype: DType, size: int, space: str = "global") -> Array:
@@ -239,7 +238,7 @@ class Emitter(Builder):
             kernel.rows,
             blocks * kernel.schedule.threads,
         )
-        return Procedure(
+        procedure = Procedure(
             name=kernel.name,
             arrays=(*kernel.arrays, *self._workspaces),
             workspaces=len(self._workspaces),
@@ -251,7 +250,9 @@ class Emitter(Builder):
             threads=kernel.schedule.threads,
             scratch_bytes=self.scratch_bytes,
             lane=self.lane,
+            conditions=tuple(self.sizes.conditions),
         )
+        return kernel.after_lowering(procedure) if kernel.after_lowering else procedure
 
     def _known(self, x: Expr) -> Expr:
         if x.op == "constant":

@@ -19,6 +19,7 @@ from .emitter import Emitter
 from .look_back import Chain
 from .promotion import is_slow
 from .rows import Body, Row
+from .sizes import pieces, size_of
 from .team import Team
 from .tile_scan import TileScan
 from .vectors import Vectors, row_skew, row_span
@@ -41,15 +42,14 @@ def blocks(kernel: Kernel) -> int:
     if schedule.tile:
         return gpu_tiles.blocks(kernel)
     if kernel.sweeps:
-        return math.ceil(kernel.rows / (schedule.threads // schedule.row_threads))
-    return math.ceil(_vectors(kernel)[0] / (schedule.threads * schedule.unroll))
+        return pieces(size_of(*kernel.axes), schedule.threads // schedule.row_threads)
+    return pieces(_vectors(kernel)[0], schedule.threads * schedule.unroll)
 
 
 def _vectors(kernel: Kernel) -> tuple[int, int]:
     """Those of a map, and those of one of its lines."""
-    columns = index.extent(kernel.axes[-1]) if kernel.axes else 1
-    per_line = math.ceil(columns / kernel.schedule.lanes)
-    return kernel.rows // columns * per_line, per_line
+    per_line = pieces(size_of(*kernel.axes[-1:]), kernel.schedule.lanes)
+    return size_of(*kernel.axes[:-1]) * per_line, per_line
 
 
 def _map(out: Emitter, kernel: Kernel) -> int:
@@ -98,6 +98,9 @@ class _TeamRow(Row):
             out.comment("vectors start this far before the row, where they are aligned")
             self.lead = out.let("lead", out.value(self.skew) % schedule.lanes)
         self.resident = schedule.staged and not self.chain and row_span(kernel, schedule.lanes) <= self.span
+        for sweep in kernel.sweeps if self.resident else ():
+            lead = row_span(kernel, schedule.lanes) - kernel.length
+            out.sizes.require(size_of(sweep.position), most=self.span - lead)
         super().__init__(out, kernel, lambda x: self.resident and is_slow(x))
 
     def room(self, values: list[Expr], sweep: Sweep) -> Cache:

@@ -14,6 +14,7 @@ from ..ir.statements import THREAD, Barrier, smaller
 from ..ir.walk import walk
 from .cache import Cache, cache
 from .emitter import Emitter
+from .sizes import pieces, size_of
 from .vectors import Vectors
 
 
@@ -33,11 +34,11 @@ def _outside_folds(kernel: Kernel) -> list[Expr]:
 
 
 def _counts(kernel: Kernel) -> list[int]:
-    return [math.ceil(extent / side) for extent, side in zip(kernel.shape[-2:], kernel.schedule.tile)]
+    return [pieces(size_of(var), side) for var, side in zip(kernel.axes[-2:], kernel.schedule.tile)]
 
 
 def blocks(kernel: Kernel) -> int:
-    return math.prod(kernel.shape[:-2]) * math.prod(_counts(kernel))
+    return math.prod(_counts(kernel), start=size_of(*kernel.axes[:-2]))
 
 
 def write(out: Emitter, kernel: Kernel) -> int:

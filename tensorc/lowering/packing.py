@@ -33,6 +33,8 @@ def _pack(out: Emitter, x: Expr, across: Expr, given: Mapping[Expr, Span]) -> Ex
     """Write the copy of a load, and return its element there."""
     others = sorted((var for var in x.free - {across} if var not in out.known), key=lambda var: var.attr[0])
     spans = {var: given.get(var) or (index.ZERO, out.extent(var), index.extent(var)) for var in (*others, across)}
+    for var in (var for var in spans if var not in given):
+        out.sizes.fix(var)
     at, size = index.ZERO, 1
     for var, (start, _, count) in reversed(spans.items()):
         first = start if start is index.ZERO else variable(f"#first_{var.attr[0]}", INDEX, index.extent(var))

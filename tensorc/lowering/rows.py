@@ -15,6 +15,7 @@ from .emitter import Emitter
 from .hoisting import Coarse
 from .promotion import computed_in, shared_values
 from .scanner import Scanner
+from .sizes import size_of
 from .transposing import Squares
 
 _UNROLLED = 16
@@ -85,7 +86,7 @@ class Row:
 
     def room(self, values: list[Expr], sweep: Sweep) -> Cache:
         """For what `sweep` holds."""
-        return cache(self.out, values, "held", sweep.length * self.schedule.lanes, "scratch")
+        return cache(self.out, values, "held", size_of(sweep.position) * self.schedule.lanes, "scratch")
 
     def place(self, sweep: Sweep) -> Expr:
         """Where in it the bound position lies."""

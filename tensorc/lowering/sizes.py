@@ -1,12 +1,18 @@
-"""Turns a kernel's extents, strides and offsets into arguments, so that another size is seldom another source."""
+"""Turns a kernel's extents, strides and offsets into arguments, so that another size is seldom another source.
+
+A dump is called at other sizes than the one that it was written for. So a lowering gives a number that follows from
+extents as a `Size`, and where its statements are right only for some extents, it says so with `Sizes.require`.
+"""
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable
 
 from ..ir import index
 from ..ir.scalar import Expr, variable
+from ..ir.statements import Condition
 
 _EXTENT_NAMES = {
     "i": "n",
@@ -22,9 +28,56 @@ _EXTENT_NAMES = {
 }
 
 
+class Size(int):
+    """A number with its formula in the extents' symbols. Sums and products have one too; other results are plain."""
+
+    formula: Expr
+
+    def __new__(cls, value: int, formula: Expr | None = None) -> Size:
+        """With no formula, it is a choice that serves any extents."""
+        size = super().__new__(cls, value)
+        size.formula = index.literal(value) if formula is None else formula
+        return size
+
+    def __add__(self, other: int) -> Size:
+        return Size(int(self) + int(other), self.formula + _formula(other))
+
+    def __mul__(self, other: int) -> Size:
+        return Size(int(self) * int(other), self.formula * _formula(other))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def _formula(number: int) -> Expr:
+    return number.formula if isinstance(number, Size) else index.literal(number)
+
+
+def symbol(var: Expr) -> Expr:
+    """What stands for its extent in a formula."""
+    return variable(f"#{var.attr[0]}<{index.extent(var)}")
+
+
+def size_of(*variables: Expr) -> Size:
+    """How many values they take together."""
+    return math.prod((Size(index.extent(x), symbol(x)) for x in variables if index.extent(x) != 1), start=Size(1))
+
+
+def pieces(total: int, each: int) -> int:
+    """How many of `each` it takes to cover `total`."""
+    if each == 1:
+        return total
+    count = -(-total // each)
+    return Size(count, (total.formula + (int(each) - 1)) // int(each)) if isinstance(total, Size) else count
+
+
+def extent_name(var: Expr) -> str:
+    return re.sub("^[a-z]+", lambda word: _EXTENT_NAMES.get(word[0], f"{word[0]}_count"), var.attr[0])
+
+
 class Sizes:
     def __init__(self, variables: Iterable[Expr]) -> None:
         self.values: dict[Expr, int] = {}
+        self.conditions: list[Condition] = []
         self._extents: dict[tuple[str, int], Expr] = {}
         self._numbers: dict[int, Expr] = {}
         self.literal_up_to = 1
@@ -34,6 +87,14 @@ class Sizes:
     def meet(self, variables: Iterable[Expr]) -> None:
         """Let a number that equals the extent of one of these be that extent."""
         self._with_extent = {index.extent(var): var for var in variables}
+
+    def require(self, size: int, multiple: int = 1, least: int = 1, most: int | None = None) -> None:
+        """Note what the statements take for granted of a `Size`, or of a stride."""
+        self.conditions.append(Condition(size, multiple, least, most))
+
+    def fix(self, var: Expr) -> None:
+        """The statements serve no other extent of it."""
+        self.require(size_of(var), least=index.extent(var), most=index.extent(var))
 
     def new(self, role: str, value: int) -> Expr:
         """An argument of its own."""
@@ -47,10 +108,8 @@ class Sizes:
     def extent(self, var: Expr) -> Expr:
         if 1 < index.extent(var) <= self.literal_up_to:
             return index.literal(index.extent(var))
-        name, extent = key = var.attr[:2]
-        if key not in self._extents:
-            role = re.sub("^[a-z]+", lambda word: _EXTENT_NAMES.get(word[0], f"{word[0]}_count"), name)
-            self._extents[key] = self.new(role, extent)
+        if (key := var.attr[:2]) not in self._extents:
+            self._extents[key] = self.new(extent_name(var), size_of(var))
         return self._extents[key]
 
     def number(self, role: str, value: int) -> Expr:

@@ -19,6 +19,7 @@ from ..ir.scalar import TRUE, Expr, variable
 from ..ir.statements import Copy
 from .emitter import Emitter
 from .hoisting import Coarse
+from .sizes import size_of
 
 _MOST_PRELOADED = 96
 """Registers that loads may fill ahead of their use."""
@@ -104,6 +105,8 @@ class Vectors:
         self.back, self._is_loaded, self.turn = back, False, index.ZERO
         is_uneven = index.extent(along) % lanes != 0 or (lanes > 1 and out.serves_any_length)
         self.ragged = is_uneven or skew is not index.ZERO
+        if not self.ragged:
+            out.sizes.require(size_of(along), multiple=lanes)
         self._late: dict[_Access, None] = {}
         """Loads of what all rows share. They come from a cache, and would crowd the registers if made early."""
         self._loads: dict[_Access, Array] = {}
@@ -193,6 +196,13 @@ class Vectors:
             self.out.bind(self.along, step.start + lane)
             return self.out.value(x)
 
+    def _aligned(self, at: Expr, step: Step, count: int) -> Expr:
+        """Where a wide access of `count` elements starts. It is aligned since the strides are multiples of that."""
+        for atom, stride in index.terms(at - self.skew)[0].items():
+            if self.along not in atom.free:
+                self.out.sizes.require(abs(stride), multiple=count)
+        return self._at_lane(at, step, 0)
+
     def _is_whole(self, step: Step, guard: Expr = TRUE) -> Expr:
         """A load's guard is a range, so the ends of a vector speak for all of it."""
         whole = self._covers(step.start, self.lanes)
@@ -207,7 +217,7 @@ class Vectors:
     def _load_own(self, step: Step) -> None:
         self._load(step, self._loads, self._first_slot(step))
         for (array, start, length), loaded in self._runs.items():
-            self.out.add(Copy(loaded, step.number * length, array, self._at_lane(start, step, 0), length))
+            self.out.add(Copy(loaded, step.number * length, array, self._aligned(start, step, length), length))
 
     def _load(self, step: Step, loads: dict[_Access, Array], first: Expr) -> None:
         out = self.out
@@ -217,8 +227,8 @@ class Vectors:
             if self._moves_whole(array, at) or shared > 1:
                 whole = self._is_whole(step, guard)
                 with out.when(whole):
-                    start = self._slot(first, index.ZERO, shared)
-                    out.add(Copy(loaded, start, array, self._at_lane(at, step, 0), self.lanes // shared))
+                    start, count = self._slot(first, index.ZERO, shared), self.lanes // shared
+                    out.add(Copy(loaded, start, array, self._aligned(at, step, count), count))
                 if whole is TRUE:
                     continue
                 narrow = out.otherwise()
@@ -268,7 +278,7 @@ class Vectors:
         whole = functools.reduce(operator.and_, guards, self._is_whole(step))  # a store's guard may have gaps
         with out.when(whole):
             for store, result in zip(stores, results):
-                out.add(Copy(store.array, self._at_lane(store.at, step, 0), result, index.ZERO, self.lanes))
+                out.add(Copy(store.array, self._aligned(store.at, step, self.lanes), result, index.ZERO, self.lanes))
         if whole is not TRUE:
             with out.otherwise(), self._lane(step) as lane:
                 for store, result in zip(stores, results):

@@ -23,7 +23,7 @@ EXPRESSIONS = {
 def test_many_lengths_share_few_sources(name, target):
     lengths = [1, 2, 3, 4, 7, 8, 9, 16, 33, 64, 65, 128, 200, 1000, 1023]
     programs = [tc.compile(EXPRESSIONS[name](tc.asarray(np.ones(n, np.float32))), target=target) for n in lengths]
-    code = {"".join(x for x in each.source.splitlines() if not x.startswith("//")) for each in programs}
+    code = {"".join(command.launch.source for command in each._plan.launches()) for each in programs}
     assert len(code) <= 5
 
 

@@ -220,9 +220,9 @@ def test_float64_tensor_cores_against_numpy(gpu, transposed, batch, m, n, k):
 def test_no_name_in_a_template_hides_an_argument(target, n):
     a, b, r = (tc.asarray(np.zeros(s, np.float16)) for s in [(5, 2056, 64), (5, n, 64), (5, 2056, n + 8, 3)])
     result = tc.tanh(a[:, 8:] @ b.mT + r[:, 8:, 8:].sum(3)) * tc.roll(r[1, 8:, :n, 0], 5, 1)
-    kernel = tc.compile(result, target=target).kernels[-1]
-    assert kernel.schedule.instruction in ("wmma", "wgmma")
-    signature, body = kernel.source.split(f"void {kernel.name}(")[1].split(") {", 1)
+    *_, command = tc.compile(result, target=target)._plan.launches()
+    assert command.kernel.schedule.instruction in ("wmma", "wgmma")
+    signature, body = command.launch.source.split(f"void {command.kernel.name}(")[1].split(") {", 1)
     arguments = set(re.findall(r"(\w+)\s*(?:,|$)", signature))
     declared = re.findall(r"(?:\b(?:int|unsigned|float|auto|char)[&*]? |, )(\w+)(?: = |\[\d*\];|[,;] )", body)
     assert "stride" in arguments and "thread" in declared

@@ -11,6 +11,7 @@ from ...ir.statements import smaller
 from ...ir.tiles import Product
 from ...ir.walk import walk
 from ..emitter import Emitter
+from ..sizes import size_of
 from ..vectors import Vectors
 
 Place = Callable[[Expr], tuple[Expr, Expr]]
@@ -47,6 +48,7 @@ class Epilogue:
         out, product, lanes = self._out, self._product, self.vectors.lanes
         (m, n), rows, columns = self._place(part), out.extent(product.m), out.extent(product.n)
         repeats = not has_effects and index.extent(product.n) % lanes == 0
+        out.sizes.require(size_of(product.n), multiple=lanes if repeats else 1)
         m = out.let("m", smaller(m, rows - 1) if repeats else m)
         n = out.let("n", smaller(n, columns - lanes) if repeats else n)
         out.bind(product.m, m)

@@ -19,6 +19,7 @@ from ...mathlib.recognition import unrounded
 from ..accumulators import Totals
 from ..cache import Cache, cache
 from ..emitter import Emitter
+from ..sizes import size_of
 from ..team import Team
 from .fragments import Fragments, OpaqueFragments
 from .layouts import Sums, ThreadLayout
@@ -117,6 +118,7 @@ class BlockTiles(Tiles):
         """Returns whether it is inside."""
         out = self.out
         value, is_even = out.let(var.attr[0], value), index.extent(var) % side == 0 and not out.serves_any_length
+        out.sizes.require(size_of(var), multiple=side if is_even else 1)
         inside = TRUE if is_even else out.let("inside", value < out.extent(var))
         out.bind(var, value, inside)
         return inside

@@ -15,6 +15,7 @@ from ...ir.scalar import FALSE, TRUE, Expr
 from ...ir.statements import smaller
 from ...ir.tiles import Product
 from ..emitter import Emitter
+from ..sizes import size_of
 
 Span = tuple[Expr, Expr]
 """A start and an end."""
@@ -35,6 +36,8 @@ class Multiplier(ABC):
         self.lanes = index.extent(self.lane)
         (self.tile_m, self.tile_n, self.depth), (self.rows, self.columns) = tile, registers
         kept = self.tile_m if is_kept or product.shape[3] > self.depth else self.rows
+        if kept < self.tile_m:
+            out.sizes.require(size_of(product.k), most=self.depth)
         self.sums = self._planes("sums", kept * (self.tile_n + self.padding))
         self._kept_rows = None if is_kept else out.size("kept_rows", kept)
         self.width = out.size("sums_pitch", self.tile_n + self.padding)

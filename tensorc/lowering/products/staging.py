@@ -16,6 +16,7 @@ from ...ir.statements import THREAD, Barrier, Copy, smaller
 from ...ir.tiles import tile_pitch
 from ...ir.walk import walk
 from ..emitter import Emitter
+from ..sizes import size_of
 from ..vectors import Vectors, widest_vector
 
 _TRANSPOSED_RUN = 16
@@ -37,6 +38,8 @@ class KTiles:
         is_ragged = any(each.vectors.ragged for each in operands)
         self._is_tested = is_ragged or index.extent(k) < self.depth or bool(span and index.extent(k) % self.depth)
         self._starts_early = not (self._is_tested or span)
+        if not self._is_tested:
+            out.sizes.require(size_of(k), multiple=self.depth if span else 1, least=self.depth)
 
     def _start(self, k_start: Expr) -> Expr:
         return self.out.let("first_k", smaller(k_start, self.end - self.depth)) if self._starts_early else k_start

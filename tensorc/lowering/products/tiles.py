@@ -18,11 +18,12 @@ from ...ir.nest import Combiner, Kernel, Sweep, Value
 from ...ir.scalar import TRUE, Expr, select
 from ...ir.statements import smaller
 from ...ir.target import DeviceCapabilities
-from ...ir.tiles import Product, tile_counts, tiled
+from ...ir.tiles import Product, tiled
 from ...ir.walk import walk
 from ..accumulators import Totals
 from ..cache import Cache
 from ..emitter import Emitter
+from ..sizes import Size, pieces, size_of
 from .masks import Masks
 
 _BAND = 8
@@ -37,7 +38,11 @@ class Tiles(ABC):
     def __init__(self, out: Emitter, kernel: Kernel, device: DeviceCapabilities) -> None:
         self.out, self.schedule, self.nest, self.device = out, kernel.schedule, tiled(kernel), device
         self.instruction = device.matrix_instruction(kernel.schedule.instruction, self.nest.products[0].dtype)
-        self.counts = tile_counts(kernel)
+        nest, (height, width, _) = self.nest, kernel.schedule.tile
+        across = Size(1) if nest.is_swept else pieces(size_of(nest.n), width)
+        self.counts = size_of(*nest.batch), pieces(size_of(nest.m), height), across
+        for product in nest.carried:  # a row's sums have room for so many columns
+            out.sizes.fix(product.n)
         self.count, self.masks = math.prod(self.counts), Masks(self.nest)
         self._size = functools.cache(out.size)
         self.top = self.left = index.ZERO
@@ -55,7 +60,9 @@ class Tiles(ABC):
         down = self._size("tiles_down", down_count) if nest.batch or self.masks.open else index.ZERO
         if nest.batch and self.masks.open and self.device.gpu and not is_only:
             out.comment("a few batches run together, so that no long row is left for the end")
-            band = self._size("band", max(n for n in range(1, _BAND + 1) if batches % n == 0))
+            together = max(n for n in range(1, _BAND + 1) if batches % n == 0)
+            out.sizes.require(batches, multiple=together)
+            band = self._size("band", Size(together))
             out.bind_flat(nest.batch, number // (band * down) * band + number % band)
             number = number // band % down
         elif nest.batch:
