@@ -1,5 +1,5 @@
 // Intel AMX.
-static inline void tile_multiply_int8_in_simd(
+static inline __attribute__((unused)) void tile_multiply_int8_in_simd(
     const signed char* a, const unsigned* b, int* sums, long a_pitch, long b_pitch, long pitch, long k, int adds) {
   for (int panel = 0; panel < 2; panel++) {
     for (int row = 0; row < 32; row++) {
@@ -68,12 +68,12 @@ static inline __attribute__((always_inline)) void amx_multiply(int is_int8,
   AMX_MOVE("tilestored %%tmm3, (%0,%1)", lower + 16, 4 * pitch);
 }
 
-static inline void tile_multiply_bfloat16(
+static inline __attribute__((unused)) void tile_multiply_bfloat16(
     const unsigned short* a, const unsigned* b, float* sums, long a_pitch, long b_pitch, long pitch, long k, int adds) {
   amx_multiply(0, (const char*)a, b, (unsigned*)sums, 2 * a_pitch, b_pitch, pitch, 2 * k, adds);
 }
 
-static inline void tile_multiply_int8(
+static inline __attribute__((unused)) void tile_multiply_int8(
     const signed char* a, const unsigned* b, int* sums, long a_pitch, long b_pitch, long pitch, long k, int adds) {
   amx_multiply(1, (const char*)a, b, (unsigned*)sums, a_pitch, b_pitch, pitch, k, adds);
 }
