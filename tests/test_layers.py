@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LIBRARIES = ("linalg", "fft", "nn", "bk", "quasim", "pbit", "einops", "distributed")
 LAYERS = [
-    "errors plugins files",
+    "errors plugins files host",
     "ir",
     "mathlib registry",
     "settings",
@@ -105,13 +105,13 @@ def test_only_the_facade_names_the_plug_ins(crossings):
 def test_libraries_and_examples_use_only_public_names(uses):
     """But `distributed` spreads the samplers from within, and so knows the parts of `pbit`; and it shards graphs.
 
-    `files` knows nothing of the compiler.
+    `files` and `host` know nothing of the compiler.
     """
     private = set()
     for user, names in uses.items():
         if user.startswith("examples.") or part_of(user) in LIBRARIES:
             own = {"distributed", "pbit"} if part_of(user) == "distributed" else {part_of(user)} - {None}
-            own |= {"files"} if own else set()
+            own |= {"files", "host"} if own else set()
             names = names - {"tensorc.transforms.sharding.Sharded"} if "distributed" in own else names
             private |= {f"{user} uses {name}" for name in names - PUBLIC if part_of(name) not in own}
     assert "tensorc.asarray" in uses["tensorc.nn.operands"] and private == set()

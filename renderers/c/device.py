@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorc import host
 from tensorc.ir.dtypes import DType
 from tensorc.ir.index import Shape
 from tensorc.ir.launch import Launch
@@ -24,6 +25,7 @@ from tensorc.runtime.kernel_device import KernelDevice, Launcher
 from tensorc.runtime.pool import Block, Pool, format_bytes
 
 from . import toolchain
+from .library import Library
 from .simd import SimdPrinter
 from .target import target
 
@@ -46,9 +48,10 @@ class CpuDevice(KernelDevice):
         self.description = toolchain.processor().get("model name", platform.machine())
         self.target = target("c")
         self.threads = _thread_count()
-        memory = self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        self._pool = Pool(self, _aligned_block, capacity=memory, idle_limit=min(_IDLE_LIMIT, memory // 8))
-        self._kernels = KernelCache(toolchain.identity, toolchain.compile_library, toolchain.load_library)
+        self._memory = host.Memory()
+        memory = self.memory_bytes = self._memory.total
+        self._pool = Pool(self, self._new_block, capacity=memory, idle_limit=min(_IDLE_LIMIT, memory // 8))
+        self._kernels = KernelCache(toolchain.identity, toolchain.compile_library, Library)
         self._thread_pool_source = Path(__file__).with_name("threads.c").read_text()
 
     @property
@@ -93,26 +96,35 @@ class CpuDevice(KernelDevice):
             return []
         sources = [launch.source for launch in launches]
         *libraries, thread_pool = self._kernels.fetch(sources, helpers=[self._thread_pool_source])
-        return [self._bind(launch, library, thread_pool) for launch, library in zip(launches, libraries)]
+        return [self._bind(launch, library, thread_pool.lasting) for launch, library in zip(launches, libraries)]
 
     def load_strided(self, operation: strided.Operation, rank: int) -> Launcher:
         vector_bytes = self.capabilities.vector_bytes
         procedure = strided.lower(operation, rank, vector_bytes)
         return self.load([SimdPrinter(procedure.index_dtype, vector_bytes).launch(procedure)])[0]
 
-    def _bind(self, launch: Launch, library: ctypes.CDLL, thread_pool: ctypes.CDLL) -> Launcher:
-        function = ctypes.cast(library[f"{launch.name}_tasks"], ctypes.c_void_p).value
-        kernel = struct.pack("Plll", function, launch.blocks, launch.scratch_bytes, self.threads)
+    def _bind(self, launch: Launch, library: Library, thread_pool: ctypes.CDLL) -> Launcher:
+        function, shape = f"{launch.name}_tasks", struct.pack("lll", launch.blocks, launch.scratch_bytes, self.threads)
+        (library.mapping or library.map())[function]  # or the first launch would pay for it, and may be timed
         scalars = "".join(f"{dtype.dtype.char}{8 - dtype.itemsize}x" for dtype in launch.scalars)
         pack = struct.Struct(f"{launch.arrays}P{scalars}").pack
         sizes = struct.pack(f"{len(launch.sizes)}q", *launch.sizes)
         run = functools.partial(_launch_stoppably, thread_pool) if launch.may_run_long else thread_pool.tensorc_launch
 
         def launcher(*arguments: Any) -> None:
-            if run(kernel, pack(*arguments) + sizes):
+            mapping = library.mapping or library.map()
+            if run(mapping[function] + shape, pack(*arguments) + sizes):
                 raise MemoryError(f"cannot allocate {format_bytes(launch.scratch_bytes)} of scratch for {launch.name}")
 
         return launcher
+
+    def _new_block(self, size: int) -> Block:
+        """Memory from NumPy, which asks the system for huge pages."""
+        self._memory.require(size)
+        padded = np.empty(size + _ALIGNMENT, np.uint8)
+        address = padded.ctypes.data
+        skipped = -address % _ALIGNMENT
+        return Block(size, address + skipped, padded[skipped:])
 
 
 def _launch_stoppably(thread_pool: ctypes.CDLL, kernel: bytes, arguments: bytes) -> int:
@@ -130,18 +142,10 @@ def _launch_stoppably(thread_pool: ctypes.CDLL, kernel: bytes, arguments: bytes)
 def _thread_count() -> int:
     setting = os.environ.get("TENSORC_THREADS", "").strip()
     if not setting:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(host.cores(), _MAX_THREADS)
     if not (setting.isdecimal() and 1 <= int(setting) <= _MAX_THREADS):
         raise ValueError(f"TENSORC_THREADS must be a whole number from 1 to {_MAX_THREADS}, not {setting!r}")
     return int(setting)
-
-
-def _aligned_block(size: int) -> Block:
-    """Memory from NumPy, which asks the system for huge pages."""
-    padded = np.empty(size + _ALIGNMENT, np.uint8)
-    address = padded.ctypes.data
-    skipped = -address % _ALIGNMENT
-    return Block(size, address + skipped, padded[skipped:])
 
 
 def _view(buffer: Buffer, shape: Shape, dtype: DType, writable: bool) -> Array:

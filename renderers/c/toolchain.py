@@ -17,14 +17,17 @@ from pathlib import Path
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found, unused-ignore]
 
-from tensorc.errors import CompileError, DeviceError, TensorcError
+from tensorc.errors import CompileError, TensorcError
 from tensorc.runtime.cache import KernelCache, compile_error
 
+from .library import load_library
+
 # None of these changes a result: NumPy's answers rule out fast math, and fusing a multiply with an add.
-_FLAGS = "-O2 -march=native -ffp-contract=off -fno-math-errno -fno-trapping-math -fPIC -shared -pipe -pthread"
+_FLAGS = "-O2 -ffp-contract=off -fno-math-errno -fno-trapping-math -fPIC -shared -pipe -pthread"
 _COMPILERS = ("cc", "gcc", "clang")
+_APPLE_STUBS = Path("/usr/bin")
 _PROCESSOR_FIELDS = ("model name", "model", "flags", "CPU implementer", "CPU part", "Features")
-_USUAL_NAMES = {"FMA3": "fma"}
+_USUAL_NAMES = {"FMA3": "fma", "NEON_VFPV4": "fma"}
 _ASK_FOR_TILES = 158, 0x1023, 18  # arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)
 _AMX_PROBE = """\
 #if defined(__AMX_BF16__) || defined(__AMXBF16__)
@@ -45,6 +48,11 @@ void tensorc_vnni(void) {}
 
 def compiler() -> list[str]:
     """The command that `CC` names; or else the system's compiler; or else that of the `compiler` extra."""
+    if sys.platform == "win32":
+        raise CompileError(
+            'device "cpu" cannot run kernels on Windows, since they use POSIX threads. Use WSL, or set TENSORC_DEVICE '
+            'to another of the devices that `tensorc devices` lists. tc.source(y, target="c") works without it.'
+        )
     setting = os.environ.get("CC", "").strip()
     if not setting:
         return _default_compiler()
@@ -58,13 +66,33 @@ def compiler() -> list[str]:
 
 
 def _default_compiler() -> list[str]:
-    for name in _COMPILERS:
-        if shutil.which(name):
+    present = {name: path for name in _COMPILERS if (path := shutil.which(name))}
+    for name, path in present.items():
+        if _works(path):
             return [name]
     package = importlib.util.find_spec("ziglang")
     if package and package.origin:
         return [str(Path(package.origin).with_name("zig")), "cc"]
-    raise _no_compiler(f"none of {', '.join(_COMPILERS)} is on the PATH", "or run `pip install ziglang`")
+    _works.cache_clear()  # the user may mend one, and try again
+    cause = f"none of {', '.join(_COMPILERS)} is on the PATH"
+    if present:
+        cause = f"none of those on the PATH ({', '.join(present.values())}) runs and finds the C library's headers"
+    raise _no_compiler(cause, "or run `pip install ziglang`")
+
+
+@functools.cache
+def _works(path: str) -> bool:
+    """A Mac without developer tools has stubs in /usr/bin, and running one would open a dialogue to install them."""
+    if sys.platform == "darwin" and Path(path).parent == _APPLE_STUBS and not _succeeds("xcode-select", "--print-path"):
+        return False
+    return _succeeds(path, "-E", "-include", "fenv.h", "-xc", os.devnull)
+
+
+def _succeeds(*words: str) -> bool:
+    try:
+        return subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True).returncode == 0
+    except OSError:
+        return False
 
 
 def _no_compiler(cause: str, remedy: str) -> CompileError:
@@ -75,9 +103,13 @@ def _no_compiler(cause: str, remedy: str) -> CompileError:
 
 
 def command() -> list[str]:
-    """The compiler, and its flags."""
+    """The compiler, and its flags.
+
+    Only on x86-64 do all compilers take -march=native. Every 64-bit Arm has the vectors and multiply-adds that we use.
+    """
+    native = ["-march=native"] if platform.machine().lower() in ("x86_64", "amd64") else []
     wide = ["-mprefer-vector-width=512"] if "avx512f" in features() else []
-    return [*compiler(), *_FLAGS.split(), *wide]
+    return [*compiler(), *_FLAGS.split(), *native, *wide]
 
 
 def identity() -> str:
@@ -154,17 +186,3 @@ def compile_library(source: str) -> bytes:
     except OSError as error:
         log = str(error)
     raise compile_error(f"`{shlex.join(words)}`", log, source, ".c")
-
-
-def load_library(binary: bytes) -> ctypes.CDLL:
-    """Map a private copy, so that nothing done to the cache later can reach running code."""
-    try:
-        with tempfile.NamedTemporaryFile(prefix="tensorc-", suffix=".so") as file:
-            file.write(binary)
-            file.flush()
-            return ctypes.CDLL(file.name)
-    except OSError as error:
-        raise DeviceError(
-            f'device "cpu" cannot load a compiled kernel: {error}. If the temporary folder is full, or programs may '
-            "not run from it, set TMPDIR to another."
-        ) from None

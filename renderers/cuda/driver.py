@@ -6,6 +6,7 @@ They are therefore ordered, and memory that was freed can be used by the next ke
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -115,7 +116,8 @@ class Driver(ABC):
 
 
 def no_library(kind: str) -> DeviceError:
-    return DeviceError(f'device "{kind}" needs NVIDIA\'s driver, and libcuda.so.1 was not found. {WITHOUT_IT}')
+    library = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+    return DeviceError(f'device "{kind}" needs NVIDIA\'s driver, and {library} was not found. {WITHOUT_IT}')
 
 
 def no_gpu(kind: str) -> DeviceError:

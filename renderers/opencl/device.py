@@ -6,13 +6,13 @@ import atexit
 import collections
 import contextlib
 import functools
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from tensorc import host
 from tensorc.errors import DeviceError
 from tensorc.ir.dtypes import DType
 from tensorc.ir.index import Shape
@@ -64,7 +64,7 @@ class _Driver:
                 'device "opencl" needs an OpenCL driver, and none with a device was found. Install your GPU\'s, or '
                 f'pip install "pyopencl[pocl]" for one that runs on the processor. {_WITHOUT_IT}'
             )
-        os.register_at_fork(after_in_child=lambda: setattr(self, "forked", True))
+        host.after_fork(lambda: setattr(self, "forked", True))
 
     def _find_devices(self) -> Iterator[Any]:
         # OpenCL reports an empty list, of platforms or of devices, as an error.
@@ -124,7 +124,10 @@ class OpenCLDevice(KernelDevice):
         self.is_accelerator = not device.type & _CPU_TYPE
         self.target = _describe(device, is_gpu)
         self._options = b"-w -cl-fp32-correctly-rounded-divide-sqrt" if exact else b"-w"
-        memory = self.memory_bytes = device.global_mem_size
+        self._host_memory = None if self.is_accelerator else host.Memory()
+        memory = self.memory_bytes = min(
+            device.global_mem_size, self._host_memory.total if self._host_memory else 2**63
+        )
         idle_limit = memory // 4 if is_gpu else min(memory // 8, _IDLE_LIMIT_ON_HOST)
         self._pool = Pool(self, self._new_block, capacity=memory, idle_limit=idle_limit)
         self._kernels = KernelCache(self._identity, self._compile, self._load_binary)
@@ -184,6 +187,8 @@ class OpenCLDevice(KernelDevice):
         return launcher
 
     def _new_block(self, size: int) -> Block:
+        if self._host_memory:
+            self._host_memory.require(size)
         with self._driver:
             return Block(size, self._allocator(size))
 

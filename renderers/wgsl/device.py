@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import collections
 import contextlib
 from collections.abc import Sequence
 from typing import Any
@@ -32,6 +33,7 @@ from .target import FUSED_FMA, SHORT_LOOPS, describe
 
 _UNITS = {"DiscreteGPU": 64, "CPU": 8}
 """WebGPU does not tell how many multiprocessors there are, nor how much memory."""
+_MOST_PIPELINES = 2048
 _IDLE_LIMIT = 1 << 30
 _FMA_PROBE = """
 @group(0) @binding(0) var<uniform> arguments: vec4f;
@@ -60,7 +62,7 @@ class WebGPUDevice(KernelDevice):
         self._queue = Queue(self._device, self.allocate)
         self.memory_bytes = self.largest_buffer
         self._pool = Pool(self, self._new_block, capacity=self.largest_buffer, idle_limit=_IDLE_LIMIT)
-        self._pipelines: dict[str, Pipeline] = {}
+        self._pipelines: collections.OrderedDict[str, Pipeline] = collections.OrderedDict()
         self.target = self._describe(adapter.info, limits)
         atexit.register(self._finish_before_exit)
 
@@ -117,12 +119,15 @@ class WebGPUDevice(KernelDevice):
         launchers = []
         for launch in launches:
             assert isinstance(launch, Dispatch)
-            if launch.source in self._pipelines:
+            if pipeline := self._pipelines.pop(launch.source, None):
                 counters.cache_hits += 1
             else:
-                self._pipelines[launch.source] = self._compile(launch)
+                pipeline = self._compile(launch)
                 counters.compiles += 1
-            launchers.append(bind(self._queue, self._pipelines[launch.source], launch))
+            self._pipelines[launch.source] = pipeline
+            if len(self._pipelines) > _MOST_PIPELINES:
+                self._pipelines.popitem(last=False)
+            launchers.append(bind(self._queue, pipeline, launch))
         return launchers
 
     def _compile(self, launch: Dispatch) -> Pipeline:

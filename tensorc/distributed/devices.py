@@ -10,6 +10,7 @@ from typing import Any
 
 import tensorc as tc
 
+from .. import host
 from .world import MPI, ranks
 
 
@@ -61,9 +62,9 @@ def _own(kind: str, place: int) -> str:
 def _settle_in() -> int:
     """Returns this rank's place on its machine."""
     machine = ranks.Split_type(MPI.COMM_TYPE_SHARED)
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    cores = host.affinity()
     sharing = sum(not cores.isdisjoint(other) for other in machine.allgather(cores))
-    os.environ.setdefault("TENSORC_THREADS", str(max(len(cores) // sharing, 1)))
+    os.environ.setdefault("TENSORC_THREADS", str(host.cores(machine.size, sharing)))
     return int(machine.rank)
 
 

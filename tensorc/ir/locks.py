@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import threading
+
+from .. import host
 
 
 def lasting_lock() -> threading.RLock:
     """A re-entrant lock that lives as long as the process."""
     lock = threading.RLock()
-    os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
+    host.after_fork(lambda: lock._at_fork_reinit())  # type: ignore[attr-defined]
     return lock

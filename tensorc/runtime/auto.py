@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import collections
 import functools
-import os
 import time
 import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from .. import registry
+from .. import host, registry
 from ..errors import CompileError, DeviceError, TensorcError
 from ..ir.builders import beneath_reshapes
 from ..ir.dtypes import DType, uint8
@@ -46,7 +45,7 @@ class AutoDevice(Device):
 
     def __init__(self, resolve: Callable[[str], Device]) -> None:
         self.cpu, self._resolve = resolve("cpu"), resolve
-        self.threads = getattr(self.cpu, "threads", os.cpu_count() or 1)
+        self.threads = getattr(self.cpu, "threads", None) or host.cores()
         self.memory_bytes = self.cpu.memory_bytes
         self.spent = 0.0
         self.gpu_runs = self._awaited_runs = 0
@@ -54,7 +53,7 @@ class AutoDevice(Device):
         self._gpu: Device | None = None
         self._failures: dict[str, str] = {}
         self._warned: set[str] = set()
-        os.register_at_fork(after_in_child=self._leave_gpu)
+        host.after_fork(self._leave_gpu)
 
     def _leave_gpu(self) -> None:
         """One that has started stays with the parent of a fork."""

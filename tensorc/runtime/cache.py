@@ -12,13 +12,14 @@ import os
 import stat
 import tempfile
 import threading
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Generic, TypeVar
 
 import platformdirs
 
+from .. import host
 from ..errors import CompileError, TensorcError
 from .counters import totals
 
@@ -26,6 +27,8 @@ Loaded = TypeVar("Loaded")
 
 SIZE_LIMIT = 256 << 20
 """Bytes on disk, past which the entries unused for longest are deleted."""
+MOST_LOADED = 2048
+"""Kernels that one cache holds in memory. Those unused for longest are dropped, and die with their last launcher."""
 _SHELVES = 16  # one subfolder for each first digit of a key, so that a write need not look at every entry
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
@@ -42,18 +45,27 @@ class KernelCache(Generic[Loaded]):
         self._identity = identity
         self._build = build
         self._load = load
-        self._loaded: dict[str, Loaded] = {}
+        self._kernels: OrderedDict[str, Loaded] = OrderedDict()
+        self._helpers: dict[str, Loaded] = {}
 
     def fetch(self, kernels: Sequence[str], helpers: Sequence[str] = ()) -> list[Loaded]:
-        """Each source loaded, the `kernels` and then the `helpers`, which the counters leave out."""
+        """Each source loaded, the `kernels` and then the `helpers`, which stay loaded and are not counted."""
         sources = [*kernels, *helpers]
-        missing = [source for source in dict.fromkeys(sources) if source not in self._loaded]
-        compiles = len(self._load_missing(missing).difference(helpers)) if missing else 0
+        found = {x: loaded for x in sources if (loaded := self._kernels.get(x, self._helpers.get(x))) is not None}
+        missing = [source for source in dict.fromkeys(sources) if source not in found]
+        compiles = len(self._load_missing(missing, found).difference(helpers)) if missing else 0
         totals.compiles += compiles
         totals.cache_hits += len(kernels) - compiles
-        return [self._loaded[source] for source in sources]
+        for source in helpers:  # another thread may have loaded it meanwhile, and be running that copy
+            found[source] = self._helpers.setdefault(source, found[source])
+        for source in kernels:
+            self._kernels.pop(source, None)
+            self._kernels[source] = found[source]
+        while len(self._kernels) > MOST_LOADED:
+            self._kernels.popitem(last=False)
+        return [found[source] for source in sources]
 
-    def _load_missing(self, sources: list[str]) -> set[str]:
+    def _load_missing(self, sources: list[str], loaded: dict[str, Loaded]) -> set[str]:
         """Load each source from disk or else from the compiler, and return those that had to be built."""
         folder, identity = private_folder(), self._identity()
         paths = {source: _entry_path(folder, identity, source) for source in sources}
@@ -65,9 +77,7 @@ class KernelCache(Generic[Loaded]):
             write_entry(paths[source], binaries[source])
 
         _side_by_side(build, unbuilt)
-        for source in sources:
-            # Another thread may have loaded it meanwhile, and be running that copy.
-            self._loaded.setdefault(source, self._load(binaries[source]))
+        loaded.update({source: self._load(binaries[source]) for source in sources})
         return set(unbuilt)
 
 
@@ -96,6 +106,8 @@ def private_folder() -> Path:
 
 
 def _is_private(status: os.stat_result) -> bool:
+    if not hasattr(os, "geteuid"):  # Windows keeps its permissions elsewhere, and reports that all may write
+        return True
     return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
@@ -162,7 +174,7 @@ def _side_by_side(build: Callable[[str], None], sources: list[str]) -> None:
                 except Exception as error:
                     errors.append(error)
 
-    threads = [threading.Thread(target=work, daemon=True) for _ in sources[: os.cpu_count()]]
+    threads = [threading.Thread(target=work, daemon=True) for _ in sources[: host.cores()]]
     try:
         for thread in threads:
             thread.start()

@@ -6,7 +6,7 @@ import contextlib
 import os
 from abc import abstractmethod
 
-from .. import registry, settings
+from .. import host, registry, settings
 from ..errors import DeviceError, TensorcError
 from ..ir.locks import lasting_lock
 from .device import Device
@@ -18,7 +18,7 @@ _in_contexts: dict[str, Device] = {}
 _inherited: set[Device] = set()
 """Those that had started before a fork. This process has launched nothing on them that is still running."""
 _lock = lasting_lock()
-os.register_at_fork(after_in_child=lambda: _inherited.update(_started.values(), _in_contexts.values()))
+host.after_fork(lambda: _inherited.update(_started.values(), _in_contexts.values()))
 
 
 class ContextRenderer(registry.Renderer):

@@ -26,11 +26,18 @@ def keep_ctrl_c() -> None:
         modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(lost.exc_traceback))
         is_ours = lost.exc_type is KeyboardInterrupt and any(name.partition(".")[0] in _OURS for name in modules)
         if is_ours and not sys.is_finalizing():
-            _thread.start_new_thread(os.kill, (os.getpid(), signal.SIGINT))  # from this thread, it would land here
+            _thread.start_new_thread(_press_ctrl_c, ())  # from this thread, it would land here
         else:
             previous(lost)
 
     sys.unraisablehook = hook
+
+
+def _press_ctrl_c() -> None:
+    if sys.platform == "win32":  # where `os.kill` ends the process
+        _thread.interrupt_main()
+    else:
+        os.kill(os.getpid(), signal.SIGINT)
 
 
 @contextlib.contextmanager

@@ -1,16 +1,21 @@
 """The CPU's own concerns: host memory, the thread pool and the C compiler."""
 
+import collections
+import re
 import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from runtime_kernels import c_launch, check_scale, shared_device
+from runtime_kernels import c_launch, check_scale, output_of, run_scale, scale_launch, shared_device, start_python
 
 import tensorc as tc
 from tensorc.errors import CompileError
 from tensorc.ir.dtypes import float32, int32, int64
-from tensorc.renderers.c import toolchain
+from tensorc.renderers.c import library, toolchain
 from tensorc.renderers.c.device import CpuDevice
+from tensorc.runtime import cache
 
 
 @pytest.fixture
@@ -157,3 +162,43 @@ def test_every_thread_keeps_subnormals_whatever_mode_the_caller_is_in(five_threa
         torch.set_flush_denormal(False)
     assert still_flushes
     assert all((result.view(np.int32) == 8).all() for result in (*results, (x * 2).numpy()))
+
+
+def mapped_kernels():
+    return set(re.findall(r"tensorc-\w+\.so", Path("/proc/self/maps").read_text()))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_few_kernels_stay_mapped_and_every_launcher_still_works(monkeypatch):
+    monkeypatch.setattr(library, "MOST_MAPPED", 2)
+    monkeypatch.setattr(library, "_mapped", collections.deque())
+    device, values = CpuDevice(), np.ones(1000, np.float32)
+    check_scale(device, shift=0)
+    before = mapped_kernels()
+    launchers = device.load([scale_launch(device, 1000, shift) for shift in range(1, 5)])
+    for shift, launcher in [*enumerate(launchers, 1)] * 2:
+        assert (run_scale(device, launcher, values, 2.0) == 2 + shift).all()
+        assert len(mapped_kernels() - before) == 2
+    monkeypatch.setattr(cache, "MOST_LOADED", 0)
+    del launchers, launcher
+    check_scale(device, shift=0)
+    assert mapped_kernels() - before == set()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_process_that_has_run_out_of_mappings_is_told_so():
+    if int(Path("/proc/sys/vm/max_map_count").read_text()) > 1 << 17:
+        pytest.skip("this system allows too many")
+    code = """
+import contextlib, mmap
+from tensorc.renderers.c import library, toolchain
+binary, held = toolchain.compile_library("int one;"), [None] * (1 << 17)
+with contextlib.suppress(OSError, MemoryError):
+    for place in range(len(held)):
+        held[place] = mmap.mmap(-1, 1)
+held[:2] = None, None
+with pytest.raises(DeviceError, match="vm.max_map_count") as caught:
+    library.load_library(binary)
+print("TMPDIR" in str(caught.value))
+"""
+    assert output_of(start_python(code)) == "False"

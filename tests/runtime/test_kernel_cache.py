@@ -4,11 +4,14 @@ import errno
 import os
 import signal
 import stat
+import subprocess
+import sys
 import threading
 
 import pytest
 from runtime_kernels import check_scale, output_of, start_python
 
+from tensorc import host
 from tensorc.errors import TensorcError
 from tensorc.renderers.c import toolchain
 from tensorc.renderers.c.device import CpuDevice
@@ -52,7 +55,7 @@ def test_another_compiler_has_its_own_entries():
 
 
 def test_missing_sources_are_built_side_by_side(monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 3)
+    monkeypatch.setattr(host, "cores", lambda: 3)
     together = threading.Barrier(3, timeout=10)
 
     def build(source):
@@ -75,6 +78,23 @@ def test_ctrl_c_does_not_wait_for_the_compiler():
         toy_cache(build=build).fetch(["a"])
     assert not finished.is_set()
     released.set()
+
+
+@pytest.mark.slow
+def test_ctrl_c_is_tested_in_a_background_job_too():
+    """A shell starts one with SIGINT ignored."""
+    tests = [sys.executable, "-m", "pytest", f"{__file__}::test_ctrl_c_does_not_wait_for_the_compiler"]
+    job = subprocess.run(["sh", "-c", 'trap "" INT; exec "$@"', "sh", *tests], capture_output=True, text=True)
+    assert "1 passed" in job.stdout, job.stdout
+
+
+def test_only_the_kernels_used_last_stay_in_memory_and_helpers_always_do(monkeypatch):
+    monkeypatch.setattr(cache, "MOST_LOADED", 2)
+    loads = []
+    kernels = KernelCache(str, str.encode, lambda binary: loads.append(binary.decode()) or binary)
+    for sources in ("a", "b", "a", "c", "a", "b", "defg"):
+        assert kernels.fetch(sources, ["helper"]) == [x.encode() for x in (*sources, "helper")]
+    assert loads == ["a", "helper", *"bcbdefg"]
 
 
 @pytest.mark.parametrize(
