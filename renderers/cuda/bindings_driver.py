@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import ctypes
 import functools
@@ -19,7 +20,7 @@ from tensorc.ir.launch import Launch, TensorMap
 from tensorc.runtime.kernel_device import Launcher
 from tensorc.runtime.pool import Block
 
-from .driver import WITHOUT_IT, Driver, after_fork, no_gpu, no_library
+from .driver import WITHOUT_IT, Driver, after_fork, drained, no_gpu, no_library
 from .target import DRIVER_FEATURES
 
 TENSOR_MAP_BYTES = 128
@@ -34,7 +35,9 @@ class BindingsDriver(Driver):
     features = DRIVER_FEATURES
 
     def __init__(self, number: int) -> None:
+        super().__init__(number)
         self._cuda = cuda = _bindings()
+        self._unused_graphs: collections.deque[Any] = collections.deque()
         self._device = _checked(cuda.cuDeviceGet(number))
         self._context = _checked(cuda.cuDevicePrimaryCtxRetain(self._device))
         self._stream, self._recording = cuda.CUstream(0), threading.local()
@@ -58,8 +61,14 @@ class BindingsDriver(Driver):
         return Block(nbytes, int(self._call(self._cuda.cuMemAlloc, nbytes)))
 
     def free(self, block: Block) -> None:
+        """In a thread's usual mode, it would invalidate a capture such as PyTorch's."""
+        exchange_mode = functools.partial(self._call, self._cuda.cuThreadExchangeStreamCaptureMode)
         with contextlib.suppress(DeviceError):
-            self._call(self._cuda.cuMemFree, block.handle)
+            usual = exchange_mode(self._cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+            try:
+                self._call(self._cuda.cuMemFree, block.handle)
+            finally:
+                exchange_mode(usual)
 
     def clear(self, address: int, nbytes: int) -> None:
         self._call(self._cuda.cuMemsetD8Async, address, 0, nbytes, self._work_stream())
@@ -98,8 +107,11 @@ class BindingsDriver(Driver):
     def synchronize(self) -> None:
         self._call(self._cuda.cuStreamSynchronize, self._stream)
 
-    def load_module(self, cubin: bytes) -> Any:
+    def _load_module(self, cubin: bytes) -> Any:
         return self._call(self._cuda.cuModuleLoadData, cubin)
+
+    def _unload_module(self, module: Any) -> None:
+        self._call(self._cuda.cuModuleUnload, module)
 
     def _work_stream(self) -> Any:
         return self._recording.__dict__.get("stream", self._stream)
@@ -107,6 +119,8 @@ class BindingsDriver(Driver):
     def record(self, work: Callable[[], None], counter: int | None) -> Callable[[int], None]:
         """The default stream cannot be captured, so this thread's work goes to another one meanwhile."""
         cuda = self._cuda
+        for unused in drained(self._unused_graphs):
+            self._call(cuda.cuGraphExecDestroy, unused)  # the driver waits for its launches to end
         stream = self._call(cuda.cuStreamCreate, cuda.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self._call, cuda.cuStreamDestroy, stream)
@@ -126,7 +140,7 @@ class BindingsDriver(Driver):
                     self._call(cuda.cuMemsetD32Async, counter + 4 * place, word, 1, self._stream)
             self._call(cuda.cuGraphLaunch, executable, self._stream)
 
-        weakref.finalize(replay, cuda.cuGraphExecDestroy, executable)  # the driver waits for its launches to end
+        weakref.finalize(replay, self._unused_graphs.append, executable)
         return replay
 
     def _function(self, module: Any, name: str) -> Any:

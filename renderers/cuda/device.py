@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -21,7 +23,7 @@ from tensorc.runtime.pool import Pool
 
 from . import nvrtc
 from .bindings_driver import BindingsDriver
-from .driver import Driver
+from .driver import Driver, drained
 from .target import OLDEST, describe
 
 _ALIGNMENT = 16  # of the widest load
@@ -61,13 +63,18 @@ class CudaDevice(KernelDevice):
         self._pool = Pool(
             self, gpu.allocate, capacity=gpu.memory_bytes, idle_limit=gpu.memory_bytes // 4, free=gpu.free
         )
+        self._returned: collections.deque[Callable[[], None]] = collections.deque()
+        """Each gives the pool a buffer that has died, and that a borrower's kernels may still be reading."""
+        self._capturing = threading.Lock()
         self._kernels = KernelCache(
             lambda: nvrtc.identity(self.target),
             lambda source: nvrtc.compile_cubin(source, self.target),
-            gpu.load_module,
+            gpu.load,
         )
 
     def allocate(self, nbytes: int) -> Buffer:
+        if self._returned:
+            self._reclaim()
         return self._pool.allocate(nbytes)
 
     def clear(self, buffer: Buffer) -> None:
@@ -75,7 +82,7 @@ class CudaDevice(KernelDevice):
             self._driver.clear(buffer.handle, buffer.nbytes)
 
     def upload(self, array: Array) -> Buffer:
-        buffer = self._pool.allocate(array.nbytes)
+        buffer = self.allocate(array.nbytes)
         if array.size:
             dense = np.ascontiguousarray(array)
             self._driver.copy_to_device(buffer.handle, dense.ctypes.data, dense.nbytes)
@@ -90,7 +97,7 @@ class CudaDevice(KernelDevice):
         return array
 
     def duplicate(self, buffer: Buffer, shape: Shape, dtype: DType) -> Buffer:
-        fresh = self._pool.allocate(buffer.nbytes)
+        fresh = self.allocate(buffer.nbytes)
         self.copy(fresh, buffer)
         fresh.faults = buffer.faults
         self.synchronize()  # the owner may write again at once, on any stream
@@ -99,7 +106,7 @@ class CudaDevice(KernelDevice):
     def adopt(self, address: int, nbytes: int, owner: object) -> Buffer:
         if address % _ALIGNMENT == 0:
             return Buffer(self, nbytes, address, owner, borrowed=True)
-        buffer = self._pool.allocate(nbytes)
+        buffer = self.allocate(nbytes)
         self._driver.copy_on_device(buffer.handle, address, nbytes)
         return buffer
 
@@ -113,15 +120,26 @@ class CudaDevice(KernelDevice):
             if stream != dlpack.UNKNOWN_STREAM:
                 self._driver.order(dlpack.LEGACY_STREAM, stream)
             if buffer.release is not None and not isinstance(buffer.release, functools.partial):
-                buffer.release = functools.partial(self._release_after_all_streams, buffer.release)
+                buffer.release = functools.partial(self._release_later, buffer.release)
         return int(buffer.handle)
 
-    def _release_after_all_streams(self, release: Callable[[Any], None], memory: Any) -> None:
-        """A borrower may let go while its kernels still read the memory, on a stream that may be gone by then."""
-        self._driver.wait_for_all_streams()
-        release(memory)
+    def _release_later(self, release: Callable[[Any], None], memory: Any) -> None:
+        """A buffer may die at any time, as during another library's capture, and so must not call the driver."""
+        self._returned.append(functools.partial(release, memory))
+
+    def _reclaim(self) -> None:
+        """A borrower's stream may be gone by now, so wait for all of them. That would invalidate a capture."""
+        if self._capturing.locked():
+            return
+        with self._capturing:
+            if releases := drained(self._returned):
+                self._driver.wait_for_all_streams()
+            for release in releases:
+                release()
 
     def synchronize(self) -> None:
+        if self._returned:
+            self._reclaim()
         self._driver.synchronize()
 
     def copy(self, target: Buffer, source: Buffer) -> None:
@@ -129,7 +147,8 @@ class CudaDevice(KernelDevice):
             self._driver.copy_on_device(target.handle, source.handle, source.nbytes)
 
     def record(self, work: Callable[[], None], counter: Buffer | None) -> Callable[[int], None]:
-        return self._driver.record(work, counter.handle if counter else None)
+        with self._capturing:
+            return self._driver.record(work, counter.handle if counter else None)
 
     def load(self, launches: Sequence[Launch]) -> list[Launcher]:
         modules = self._kernels.fetch([launch.source for launch in launches])

@@ -6,10 +6,14 @@ They are therefore ordered, and memory that was freed can be used by the next ke
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import sys
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
 
 from tensorc.errors import DeviceError
 from tensorc.ir.launch import Launch
@@ -18,13 +22,23 @@ from tensorc.runtime.pool import Block
 
 from .target import SHARED_BYTES
 
+Item = TypeVar("Item")
+
 WITHOUT_IT = 'tc.source(y, target="cuda:sm_90") works without it.'
+
+
+@dataclass(eq=False)
+class Module:
+    """Kernels that stay loaded for as long as this object lives."""
+
+    handle: Any
 
 
 class Driver(ABC):
     """One context on one GPU. Addresses, on the host and on the device, are plain integers.
 
     A call may come from any thread, and leaves it with the context that it had: other libraries rely on theirs.
+    A finaliser may run while some stream is being captured, so the only call that one may make is `free`.
     """
 
     features: ClassVar[frozenset[str]]
@@ -32,8 +46,8 @@ class Driver(ABC):
     name: str
     memory_bytes: int
 
-    @abstractmethod
-    def __init__(self, number: int) -> None: ...
+    def __init__(self, number: int) -> None:
+        self._unused_modules: collections.deque[Any] = collections.deque()
 
     @staticmethod
     @abstractmethod
@@ -74,23 +88,34 @@ class Driver(ABC):
 
     @abstractmethod
     def wait_for_all_streams(self) -> None:
-        """Hold back our work from now on, until that of every stream so far is done. Like `free`, it never raises."""
+        """Hold back our work from now on, until that of every stream so far is done.
+
+        Like `free`, it never raises. It invalidates every capture in the context.
+        """
 
     @abstractmethod
     def synchronize(self) -> None: ...
 
-    @abstractmethod
-    def load_module(self, cubin: bytes) -> Any: ...
+    def load(self, cubin: bytes) -> Module:
+        """It first unloads the modules that have died, once their last launches are done."""
+        for handle in drained(self._unused_modules):
+            self.synchronize()
+            self._unload_module(handle)
+        module = Module(self._load_module(cubin))
+        weakref.finalize(module, self._unused_modules.append, module.handle)
+        return module
 
     def record(self, work: Callable[[], None], counter: int | None) -> Callable[[int], None]:
         """See `KernelDevice.record`. Only a driver with the "graphs" feature has it."""
         raise NotImplementedError
 
-    def bind(self, module: Any, launch: Launch) -> Launcher:
-        function = self._function(module, launch.name)
+    def bind(self, module: Module, launch: Launch) -> Launcher:
+        function = self._function(module.handle, launch.name)
         if launch.scratch_bytes:
             self._allow_shared_memory(function, launch.scratch_bytes)
-        return self._launcher(function, launch)
+        launcher = self._launcher(function, launch)
+        vars(launcher)["module"] = module
+        return launcher
 
     def _allow_shared_memory(self, function: Any, nbytes: int) -> None:
         """Raise the function's limit all the way, since launches of other sizes share it."""
@@ -103,6 +128,12 @@ class Driver(ABC):
         self._set_shared_limit(function, limit)
 
     @abstractmethod
+    def _load_module(self, cubin: bytes) -> Any: ...
+
+    @abstractmethod
+    def _unload_module(self, module: Any) -> None: ...
+
+    @abstractmethod
     def _function(self, module: Any, name: str) -> Any: ...
 
     @abstractmethod
@@ -113,6 +144,15 @@ class Driver(ABC):
 
     @abstractmethod
     def _launcher(self, function: Any, launch: Launch) -> Launcher: ...
+
+
+def drained(waiting: collections.deque[Item]) -> list[Item]:
+    """Take all of a queue that other threads may add to, or take from."""
+    items = []
+    with contextlib.suppress(IndexError):
+        while True:
+            items.append(waiting.popleft())
+    return items
 
 
 def no_library(kind: str) -> DeviceError:

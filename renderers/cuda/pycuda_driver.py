@@ -29,6 +29,7 @@ class PyCudaDriver(Driver):
     features = frozenset[str]()
 
     def __init__(self, number: int) -> None:
+        super().__init__(number)
         self._cuda = cuda = _module()
         self._device = _checked(cuda.Device, number)
         context, place = current_context()
@@ -82,8 +83,11 @@ class PyCudaDriver(Driver):
         with contextlib.suppress(DetachedError):  # which leaves nothing to wait for
             self._call(self._cuda.Context.synchronize)
 
-    def load_module(self, cubin: bytes) -> Any:
+    def _load_module(self, cubin: bytes) -> Any:
         return self._call(self._cuda.module_from_buffer, cubin)
+
+    def _unload_module(self, module: Any) -> None:
+        """PyCUDA does that as the object dies."""
 
     def is_detached(self) -> bool:
         try:

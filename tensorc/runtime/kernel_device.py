@@ -41,6 +41,7 @@ class KernelDevice(Device):
         """With the "graphs" feature: note what `work` launches, without running it.
 
         Returns a function that puts its argument in any int64 `counter`, and then starts all of those launches.
+        If it raises `DeviceError` or `MemoryError`, the work is launched plainly instead.
         """
         raise NotImplementedError
 

@@ -12,7 +12,7 @@ from ..ir.dtypes import bool_, int32
 from ..planning.commands import Steps
 from .counters import totals
 from .device import Allocate, Buffer
-from .recording import Arena, Recording
+from .recording import Arena, Recording, record
 
 if TYPE_CHECKING:
     from .kernel_device import KernelDevice, Launcher
@@ -112,9 +112,10 @@ class Replay:
                 pace.note(steps, started)
 
     def _advance(self, count: int) -> None:
-        if self._may_record and not self._recording and count >= 4 * _RECORDED_STEPS:
+        if self._may_record and count >= 4 * _RECORDED_STEPS:
             self._home, self._arena = self.states, Arena(self._device, [])
-            self._recording = Recording(self._device, self._take_recorded_steps, self._base[0])
+            self._recording = record(self._device, self._take_recorded_steps, self._base[0])
+            self.states, self._may_record = self._home, False
         while self._recording and count >= _RECORDED_STEPS:
             self._go_home()
             self._recording.replay(self._taken)

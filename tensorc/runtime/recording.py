@@ -6,6 +6,7 @@ import collections
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..errors import DeviceError
 from ..planning.commands import LaunchCommand, Plan
 from .counters import totals
 from .device import Allocate, Buffer
@@ -29,15 +30,24 @@ _Outputs = list[tuple[int, list[int]]]
 class Recording:
     """What `work` launches, noted and not run. It holds addresses and numbers, and owns no memory."""
 
-    def __init__(self, device: KernelDevice, work: Callable[[], None], counter: Buffer | None = None) -> None:
-        launched = totals.launches
-        self._start = device.record(work, counter)
-        self._launches, totals.launches = totals.launches - launched, launched
+    def __init__(self, start: Callable[[int], None], launches: int) -> None:
+        self._start, self._launches = start, launches
 
     def replay(self, count: int = 0) -> None:
         """Put `count` in the counter, if there is one, and start the launches."""
         self._start(count)
         totals.launches += self._launches
+
+
+def record(device: KernelDevice, work: Callable[[], None], counter: Buffer | None = None) -> Recording | None:
+    """None if the device fails to, as when another thread invalidates its capture. Nothing has then been launched."""
+    launched = totals.launches
+    try:
+        return Recording(device.record(work, counter), totals.launches - launched)
+    except (DeviceError, MemoryError):
+        return None
+    finally:
+        totals.launches = launched
 
 
 class Arena:
@@ -112,8 +122,13 @@ class Recordings:
         if len(self._kept) >= _MOST_KEPT:
             self._kept.clear()
         outputs: _Outputs = []
-        recording = Recording(self._device, lambda: outputs.extend(self._run_in(slots, run, values)))
+        recording = record(self._device, lambda: outputs.extend(self._run_in(slots, run, values)))
         self._credit -= _REPLAYS_A_RECORDING
+        if recording is None:
+            for value in values:  # one that was donated has taken on the flags of kernels that never ran
+                if type(value) is Buffer:
+                    value.faults = ()
+            return None
         self._kept[key] = recording, outputs
         return recording, outputs
 

@@ -16,9 +16,10 @@ class MockDriver(Driver):
     version = staticmethod(lambda: (99, 0))
     device_count = staticmethod(lambda: 1)
     copy_to_device = copy_to_host = copy_on_device = staticmethod(ctypes.memmove)
-    clear = load_module = _function = _declared_shared_bytes = _set_shared_limit = _launcher = None
+    clear = _load_module = _unload_module = _function = _declared_shared_bytes = _set_shared_limit = _launcher = None
 
     def __init__(self, number):
+        super().__init__(number)
         self.waits = []
 
     def attribute(self, name):

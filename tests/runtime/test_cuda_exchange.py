@@ -103,6 +103,8 @@ def test_a_copy_is_finished_before_the_owner_may_write(gpu):
 )
 def test_a_borrowers_stream_waits_for_us_and_the_pool_for_it(gpu, stream, waits):
     tc.ones(4, device=gpu).__dlpack__(stream=stream)
+    assert "all streams" not in gpu.waits
+    gpu.allocate(32)
     assert gpu.waits == waits
 
 
@@ -114,6 +116,7 @@ def test_described_memory_lives_as_long_as_its_tensor(gpu):
     tc.realize(x * 5)
     assert seen.tolist() == [2] * 4 and "all streams" not in gpu.waits
     del x
+    gpu.allocate(32)
     assert gpu.waits[-1] == "all streams"
 
 

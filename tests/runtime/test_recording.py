@@ -9,6 +9,7 @@ import pytest
 
 import tensorc as tc
 from tensorc.renderers.c.device import CpuDevice
+from tensorc.runtime.recording import Arena
 
 
 class NotingCpu(CpuDevice):
@@ -32,8 +33,10 @@ class NotingCpu(CpuDevice):
 
     def record(self, work, counter):
         self._noted = noted = []
-        work()
-        self._noted = None
+        try:
+            work()
+        finally:
+            self._noted = None
         address = counter and counter.handle
 
         def replay(value):
@@ -129,3 +132,52 @@ def test_recorded_steps_of_a_loop_count_on_and_keep_states_that_change_places(re
     np.testing.assert_array_equal([x.numpy() for x in found], expected)
     assert replays == list(range(0, 144, 16))
     assert costs[2] == costs[0] + 149 * (costs[1] - costs[0])
+
+
+@pytest.fixture(params=["during the work", "at its end"])
+def failures(request, replays, monkeypatch):
+    """Every recording fails. It has an entry for each."""
+    device, seen = tc.zeros(()).device, []
+    record, allocate = device.record, Arena.allocate
+
+    def fail(*arguments):
+        seen.append(request.param)
+        raise tc.DeviceError("the capture was invalidated")
+
+    def spoilt(work, counter):
+        room = iter(range(3 if request.param == "during the work" else 10**6))
+        with monkeypatch.context() as patch:
+            patch.setattr(Arena, "allocate", lambda *x: fail() if next(room, None) is None else allocate(*x))
+            record(work, counter)
+        fail()
+
+    monkeypatch.setattr(device, "record", spoilt)
+    return seen
+
+
+def test_a_plan_that_cannot_be_recorded_is_launched_plainly(failures):
+    @tc.jit
+    def step(state, rows):
+        state[0] = tc.tanh(state[rows] @ state)[0] @ state / 999
+        return state.sum()
+
+    state, expected, launches = tc.asarray(np.eye(200) + 1), np.eye(200) + 1, set()
+    for _ in range(30):
+        expected[0] = np.tanh(expected[[2, 1]] @ expected)[0] @ expected / 999
+        before = tc.stats().launches
+        assert step(state, tc.asarray(np.array([2, 1]))).item() == pytest.approx(expected.sum())
+        launches.add(tc.stats().launches - before)
+    assert 1 <= len(failures) <= 8 and len(launches) == 1
+
+
+def test_a_loop_that_cannot_be_recorded_is_launched_plainly(failures):
+    def step(xp, i, state):
+        return state[1], (state[0] + xp.roll(state[1], 1) * i) % 101
+
+    expected = start = np.arange(40), np.arange(40) ** 2
+    for i in range(150):
+        expected = step(np, i, expected)
+    with tc.options(disable=["resident_loops"]):
+        found = tc.realize(tc.fori_loop(0, 150, functools.partial(step, tc), tuple(map(tc.asarray, start))))
+    np.testing.assert_array_equal([x.numpy() for x in found], expected)
+    assert len(failures) == 1
