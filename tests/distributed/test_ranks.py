@@ -130,3 +130,35 @@ assert 1 <= int(os.environ["TENSORC_THREADS"]) <= max(os.cpu_count() // 3, 1)
 """
     job = launch(3, "-c", script, TENSORC_DEVICE="pair")
     assert job.returncode == 0, job.stdout
+
+
+def test_no_message_has_more_bytes_than_mpi_can_count():
+    """Here it counts to 100."""
+    script = """
+from tensorc.distributed import messages, world
+
+class Narrow:
+    def __getattr__(self, name):
+        found = getattr(world.ranks, name)
+        def checked(*given, **named):
+            assert all(len(x[0] if type(x) is list else x) <= 100 for x in given if type(x) is not int), name
+            return found(*given, **named)
+        return checked if name.startswith("I") else found
+
+messages.ranks, messages._MOST_BYTES = Narrow(), 100
+whole, before, after = np.arange(300.0).reshape(100, 3), (rank - 1) % 3, (rank + 1) % 3
+for cuts in ([70, 70, 100], [1, 3, 4], [3, 6, 9]):
+    assert distributed.gather(np.split(whole, cuts)[rank]).tolist() == whole[: cuts[-1]].tolist()
+with world.together("messages"):
+    halos = messages.across_ring(np.stack([whole + rank, -whole - rank]), before, after)
+    assert (halos == [-whole - before, whole + after]).all()
+    messages.from_first(mine := [whole + rank, whole[:0]])
+    assert (mine[0] == whole).all()
+    if rank == 1:
+        messages.send([whole.T, whole[:0], whole + 1], 2)
+    if rank == 2:
+        first, _, last = messages.received([whole.T, whole[:0], whole], 1)
+        assert (first == whole.T).all() and (last == whole + 1).all()
+"""
+    job = launch(3, "-c", START + script, TENSORC_DEVICE="reference")
+    assert job.returncode == 0, job.stdout
