@@ -44,6 +44,12 @@ def from_dlpack(x: Any, /, *, device: Device | str | None = None, copy: bool | N
     if not hasattr(x, "__dlpack__"):
         raise AttributeError(f"from_dlpack: this {type(x).__name__} has no __dlpack__; try tc.asarray(x, copy=False)")
     refuse_masks(x)
+    if _has_pending_signs(x):
+        if copy is False:
+            raise CopyNeededError(
+                "copy=False: this tensor has PyTorch's negative or conjugate bit, so it must be copied"
+            )
+        x = _with_signs(x)
     kind, number = map(int, x.__dlpack_device__())
     if kind in _ON_HOST:
         return _tensor(_request(x, None, copy), target or resolve("cpu"), copy, on_host=True)
@@ -81,6 +87,15 @@ def refuse_masks(obj: Any) -> None:
         level = [item for items in level if isinstance(items, (list, tuple)) for item in items]
 
 
+def _has_pending_signs(x: Any) -> bool:
+    """PyTorch may negate or conjugate a view by a flag, which neither protocol exports."""
+    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())) and bool(x.is_neg() or x.is_conj())
+
+
+def _with_signs(x: Any) -> Any:
+    return x.resolve_conj().resolve_neg()
+
+
 def _request(x: Any, stream: int | None, copy: bool | None) -> dlpack.Foreign:
     promise = {"copy": False} if copy is False else {}
     try:
@@ -95,7 +110,7 @@ def is_foreign(obj: Any) -> bool:
     if isinstance(obj, np.ndarray):
         return False
     if hasattr(obj, "__dlpack_device__") and hasattr(obj, "__dlpack__"):
-        return not hasattr(obj, "__array__") or _dlpack_kind(obj) in _ON_GPU
+        return not hasattr(obj, "__array__") or _dlpack_kind(obj) in _ON_GPU or _has_pending_signs(obj)
     return hasattr(obj, "__cuda_array_interface__")
 
 
@@ -106,12 +121,19 @@ def has_memory(obj: Any) -> bool:
 
 def in_place(obj: Any) -> Array | Tensor:
     """What `has_memory`, as NumPy's view of it or as a tensor on its GPU. One that had to be copied is read-only."""
+    if _has_pending_signs(obj):
+        copied = in_place(_with_signs(obj))
+        return _read_only(copied) if isinstance(copied, Tensor) else np.broadcast_to(copied, copied.shape)
     if hasattr(obj, "__dlpack__") and _dlpack_kind(obj) in _ON_HOST:
         return _request(obj, None, None).on_host()
     if hasattr(obj, "__dlpack__") and _dlpack_kind(obj) not in _ON_GPU:
         return np.broadcast_to(obj, obj.shape)
     x = from_dlpack(obj) if hasattr(obj, "__dlpack__") else _from_cuda_interface(obj)
-    return x if x._cell.shared else view(x, x._cell.layout._replace(writeable=False), lambda same: same)
+    return x if x._cell.shared else _read_only(x)
+
+
+def _read_only(x: Tensor) -> Tensor:
+    return view(x, x._cell.layout._replace(writeable=False), lambda same: same)
 
 
 def _dlpack_kind(obj: Any) -> int | None:

@@ -133,3 +133,23 @@ def test_what_cannot_be_exported():
         np.from_dlpack(x[x + 1])
     with pytest.raises(tc.TraceError):
         tc.jit(np.from_dlpack)(x)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (2, 3)])
+def test_pytorchs_negative_and_conjugate_bits_are_applied(shape, device):
+    torch = pytest.importorskip("torch")
+    place = "cuda" if device == "cuda" and torch.cuda.is_available() else "cpu"
+    z = torch.full(shape, 1 + 2j, device=place)
+    for view, value in ((z.conj().imag, -2), (z.conj(), 1 - 2j)):
+        closing = tc.jit(lambda x, view=view: x * view)
+        takers = tc.from_dlpack, tc.asarray, tc.array, tc.jit(lambda x: x * 1), lambda _, f=closing: f(tc.asarray(1))
+        for take in takers:
+            assert take(view).tolist() == np.full(shape, value).tolist()
+        z *= 2
+        assert closing(tc.asarray(1)).tolist() == np.full(shape, 2 * value).tolist()
+        z /= 2
+        for borrow in (tc.from_dlpack, tc.asarray):
+            with pytest.raises(BufferError, match="negative or conjugate bit"):
+                borrow(view, copy=False)
+        with pytest.raises(ValueError, match="read-only"):
+            tc.jit(lambda x: x.__setitem__(..., 0))(view)
