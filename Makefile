@@ -9,7 +9,7 @@ EXTRAS_test := [test,opencl,webgpu,mpi,examples$(shell [ "$$(uname -s)" = Darwin
 OPENCL_STARTS := $(BIN)/python -c "from tensorc.renderers.opencl.device import count; count()"
 WEBGPU_STARTS := $(BIN)/python -c "from tensorc.renderers.wgsl.adapters import count; count()"
 
-.PHONY: demo test test-slow lint opencl webgpu
+.PHONY: demo test test-slow test-tint lint opencl webgpu
 
 demo: $(VENV)/installed-demo
 	$(BIN)/tensorc demo
@@ -23,6 +23,10 @@ test: $(VENV)/installed-test
 # The benchmarks' harness, several ranks, sanitisers, very long programs and pretrained models.
 test-slow: $(VENV)/installed-test
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m slow $(PYTEST_FLAGS)
+
+# Chrome's compiler of WGSL is stricter than wgpu's. It needs Node.js and npm.
+test-tint: $(VENV)/installed-test $(VENV)/tint/node_modules/webgpu
+	TENSORC_TEST_TINT=$(VENV)/tint $(BIN)/python -m pytest tests/wgsl/test_wgsl_source.py -k chrome $(PYTEST_FLAGS)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .
@@ -44,6 +48,9 @@ webgpu: $(VENV)/installed-test
 	    apt-get update -qq && apt-get install -qq --no-install-recommends mesa-vulkan-drivers >/dev/null; \
 	fi
 	@$(WEBGPU_STARTS)
+
+$(VENV)/tint/node_modules/webgpu: | $(BIN)/pip
+	npm install --prefix $(VENV)/tint --no-save --no-package-lock --no-audit --no-fund webgpu@0.6.2
 
 $(VENV)/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".$(EXTRAS_$*)"

@@ -39,6 +39,7 @@ _OWN_ROUTINES = {"multiply_high": "multiply_high", "fmod": "exact_fmod"}
 _APPROXIMATIONS = {f"fast_{name}": name for name in ("exp", "log", "sin", "cos")}
 _SIGNLESS = ("add", "subtract", "multiply", "negative", "equal", "shift_left")
 _BY_SIGN = ("less", "quotient", "modulo", "shift_right")
+_LARGEST = float.fromhex("0x1.fffffep+127")
 _SYMBOLS = {"shift_left": "<<", "shift_right": ">>"}
 
 
@@ -169,6 +170,8 @@ class ScalarPrinter(Printer):
         if dtype is dt.float32 and (not math.isfinite(value) or value == 0 > math.copysign(1, value)):
             size = self.applied("nan" if math.isnan(value) else "infinity") if value else Text("0.0f")
             return self.applied("negative", size) if math.copysign(1, value) < 0 else size
+        if dtype is dt.float32 and abs(value) == _LARGEST:  # Tint refuses its shortest decimal, which is larger
+            return Text("0x1.fffffep+127f") if value > 0 else Text("-0x1.fffffep+127f", UNARY)
         if dtype is dt.int32:
             return Text("-2147483647i - 1i", SUM) if value == -(2**31) else _suffixed(super().spell_constant(x), "i")
         return super().spell_constant(x)

@@ -1,4 +1,4 @@
-"""The words that a generated variable may not be called: WGSL's own, and those of the functions that kernels call."""
+"""The words that a generated variable may not be called: WGSL's own, and those of what kernels call and share."""
 
 _KEYWORDS = """
 alias break case const const_assert continue continuing default diagnostic discard else enable false fn for if let loop
@@ -17,6 +17,6 @@ subroutine super target template this thread_local throw trait try type typedef 
 unorm unsafe unsized use using varying virtual volatile wgsl where with writeonly yield
 """
 _BUILT_IN = """
-abs array bitcast bool ceil cos exp f32 floor fma i32 log min round select sin sqrt trunc u32
+abs agreed array bitcast bool ceil cos exp f32 floor fma i32 log min round select sin sqrt trunc u32
 """
 TAKEN = frozenset(f"{_KEYWORDS} {_RESERVED} {_BUILT_IN}".split())

@@ -6,6 +6,7 @@ Bindings live at module scope, so each carries its kernel's name, and several ke
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tensorc.rendering import (
@@ -30,6 +31,10 @@ from tensorc.rendering import dtypes as dt
 from . import pausing
 from .memory import GATHERED, MemoryPrinter
 from .target import SHORT_LOOPS
+from .uniformity import unproven_loops
+
+_AGREED = "agreed"
+"""The workgroup variable through which threads share a loop's test."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Dispatch(Launch):
 
 
 class WGSLPrinter(MemoryPrinter):
+    _unproven: Sequence[For] = ()
+
     def dispatch(self, procedure: Procedure) -> Dispatch:
         own = procedure.arrays
         printed, together = procedure, 0
@@ -55,6 +62,8 @@ class WGSLPrinter(MemoryPrinter):
             printed, together = pausing.with_pauses(procedure)
         if (surplus := len(printed.arrays) - self.device.max_buffers) > 0:
             self.gathered = sorted(own, key=_nbytes)[: surplus + 1]
+        if not together:  # only wgpu runs a kernel that pauses, and it asks for no proof
+            self._unproven = unproven_loops(procedure, self.gathered)
         launch = self.launch(procedure, "\n".join(self.kernel(printed)) + "\n")
         return Dispatch(
             **{field.name: getattr(launch, field.name) for field in dataclasses.fields(launch)},
@@ -96,6 +105,8 @@ class WGSLPrinter(MemoryPrinter):
         }
         for array in (x.array for x in procedure.body if isinstance(x, Declare) and x.array.space == "shared"):
             found[self.name(array)] = f"var<workgroup> {procedure.name}_{self.name(array)}: {self.array_type(array)};"
+        if self._unproven:
+            found[_AGREED] = f"var<workgroup> {procedure.name}_{_AGREED}: u32;"
         return found
 
     def _tell_apart(self, procedure: Procedure) -> None:
@@ -125,8 +136,12 @@ class WGSLPrinter(MemoryPrinter):
         step = f"{name} = {self.code(following)}"
         if not self.is_wide(loop.name.dtype):
             step = f"{name} {'-' if loop.descending else '+'}= {self.code(loop.step)}"
+        body = self.lines(loop.body)
+        if any(loop is each for each in self._unproven):
+            share = f"if (in_group == 0u) {{ *{_AGREED} = u32({self.code(test)}); }}"
+            test, body = TRUE, [share, f"if (workgroupUniformLoad({_AGREED}) == 0u) {{ break; }}", *body]
         head = f"for (var {name} = {self.code(loop.start)}; {'' if test is TRUE else self.code(test)}; {step})"
-        return self.braced(head, self.lines(loop.body))
+        return self.braced(head, body)
 
     def braced(self, head: str, body: list[str]) -> list[str]:
         if len(body) == 1 and len(head) + len(body[0]) < 100 and not body[0].startswith(("if", "for", "//")):

@@ -76,6 +76,9 @@ def test_loops_on_an_adapter_that_never_pauses(altered):
     with altered(features=frozenset()):
         check_loop("collatz_rows")
         check_loop("power_iteration")
+        start = tc.asarray(np.repeat([[1], [3], [100]], 200, axis=1), tc.float32)
+        spread = tc.vmap(lambda row: tc.while_loop(lambda v: tc.sum(v) < 1e4, lambda v: v + tc.roll(v, 1), row))(start)
+        assert "workgroupUniformLoad" in tc.source(spread) and (spread.numpy().T == [64, 96, 100]).all()
 
 
 def test_replayed_loops():
