@@ -1,10 +1,12 @@
 """Generated source compiles alone, says where it came from, and changes as little as it can."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,9 @@ from random_programs import Program
 
 import tensorc as tc
 from tensorc import registry
+from tensorc.ir.target import Target
+from tensorc.renderers.c import toolchain
+from tensorc.renderers.c.target import _capabilities
 
 
 def ones(*shape, dtype=tc.float32):
@@ -49,8 +54,25 @@ def test_c_compiles_alone_without_warnings(compiler, tmp_path):
         pytest.skip(f"{compiler} is not installed")
     results = [*several_kernels(), *(pair.tensor for seed in range(9) for pair in Program(seed).outputs)]
     (tmp_path / "kernels.c").write_text(tc.source(results, loop_of_several_states(), target="c"))
-    flags = ["-march=native", "-Wall", "-Werror"]
+    flags = [*{"-march=native"}.intersection(toolchain.command()), "-Wall", "-Werror"]
     subprocess.run([compiler, *flags, "-c", "kernels.c"], cwd=tmp_path, check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["aarch64-linux-gnu-gcc", "clang --target=aarch64-linux-gnu"])
+def test_c_and_the_thread_pool_compile_for_arm(compiler, monkeypatch):
+    if not (shutil.which(compiler.split()[0]) and shutil.which("aarch64-linux-gnu-gcc")):
+        pytest.skip("it needs that compiler, and Debian's gcc-aarch64-linux-gnu")
+    arm = Target("c", _capabilities(frozenset({"asimd", "fma"}), ()))
+    monkeypatch.setattr(sys.modules[_capabilities.__module__], "_host", lambda: arm)
+    monkeypatch.setattr(toolchain, "features", frozenset)
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    monkeypatch.setenv("CC", f"{compiler} -Wall -Werror")
+    short = ones(40, 64, dtype=tc.int8)
+    results = several_kernels(tc.bfloat16), tc.matmul(short, short.T, dtype=tc.int32), tc.sin(ones(99))
+    pool = Path(toolchain.__file__).with_name("threads.c").read_text()
+    for source in (tc.source(results, target="c"), pool):
+        assert toolchain.compile_library(source)[18:20] == b"\xb7\0"  # ELF's number for the machine
 
 
 def test_opencl_compiles_alone():
