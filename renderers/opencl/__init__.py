@@ -20,7 +20,7 @@ class OpenCLRenderer(Renderer):
 
     def render(self, kernel: Kernel, target: Target) -> Launch:
         procedure = lower(kernel, target)
-        return OpenCLPrinter(procedure.index_dtype).launch(procedure)
+        return OpenCLPrinter(procedure.index_dtype, target.capabilities).launch(procedure)
 
     def device_count(self) -> int:
         return count()

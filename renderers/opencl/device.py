@@ -7,6 +7,7 @@ import collections
 import contextlib
 import functools
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,19 +15,22 @@ import numpy as np
 
 from tensorc import host
 from tensorc.errors import DeviceError
-from tensorc.ir.dtypes import DType
+from tensorc.ir.dtypes import DType, float32
+from tensorc.ir.graph import Graph, Node
 from tensorc.ir.index import Shape
 from tensorc.ir.launch import Launch
-from tensorc.ir.target import Target
+from tensorc.ir.target import DeviceCapabilities, Target
+from tensorc.ir.walk import walk
 from tensorc.runtime.cache import KernelCache, compile_error
 from tensorc.runtime.counters import totals
-from tensorc.runtime.device import Array, Buffer
+from tensorc.runtime.device import Array, Buffer, Runner
 from tensorc.runtime.kernel_device import KernelDevice, Launcher
 from tensorc.runtime.pool import Block, Pool
 
 from .target import describe
 
 _CPU_TYPE = 2
+_DENORM, _CORRECTLY_ROUNDED_DIVIDE_SQRT = 1 << 0, 1 << 7  # bits of cl_device_fp_config
 _WITHOUT_IT = 'tc.source(y, target="opencl") works without it.'
 _OUT_OF_MEMORY = ("MEM_OBJECT_ALLOCATION_FAILURE", "OUT_OF_RESOURCES", "OUT_OF_HOST_MEMORY", "INVALID_BUFFER_SIZE")
 _PROCESSOR_UNITS = 8  # fixed, so that no sum's grouping depends on the number of cores
@@ -119,11 +123,11 @@ class OpenCLDevice(KernelDevice):
             flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR * bool(device.type & _CPU_TYPE)
             self._allocator = cl._cl.ImmediateAllocator(self._queue, flags)
             is_gpu = bool(device.type & cl.device_type.GPU)
-            exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self.description = f"{device.name.strip()} ({device.platform.name})"
         self.is_accelerator = not device.type & _CPU_TYPE
         self.target = _describe(device, is_gpu)
-        self._options = b"-w -cl-fp32-correctly-rounded-divide-sqrt" if exact else b"-w"
+        self._options = b"-w" + b" -cl-fp32-correctly-rounded-divide-sqrt" * self.capabilities.exact_division
+        self._caveats = list(_caveats(self.capabilities))
         self._host_memory = None if self.is_accelerator else host.Memory()
         memory = self.memory_bytes = min(
             device.global_mem_size, self._host_memory.total if self._host_memory else 2**63
@@ -163,6 +167,12 @@ class OpenCLDevice(KernelDevice):
         """One by one, since Ctrl-C is not heard during a wait."""
         while self._launched:
             self._launched.popleft().wait()
+
+    def prepare(self, graph: Graph, parameters: Sequence[Node]) -> Runner:
+        if self._caveats and any(node.dtype.real.register is float32 for node in walk(graph.outputs)):
+            caveats, self._caveats = " and ".join(self._caveats), []
+            warnings.warn(f'on device "{self}", {self.description}, {caveats}', RuntimeWarning, stacklevel=2)
+        return super().prepare(graph, parameters)
 
     def load(self, launches: Sequence[Launch]) -> list[Launcher]:
         with self._driver as cl:
@@ -232,5 +242,15 @@ def _describe(device: Any, is_gpu: bool) -> Target:
         max_threads=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         shared_bytes=device.local_mem_size - _RESERVED_SHARED_BYTES,
         float64="cl_khr_fp64" in device.extensions.split(),
+        subnormals=bool(device.single_fp_config & _DENORM),
+        exact_division=bool(device.single_fp_config & _CORRECTLY_ROUNDED_DIVIDE_SQRT),
         atomics="cl_khr_int64_base_atomics" in device.extensions.split(),
     )
+
+
+def _caveats(able: DeviceCapabilities) -> Iterator[str]:
+    """Where its numbers are not NumPy's."""
+    if not able.subnormals:
+        yield "float32 and bfloat16 subnormals are flushed to zero"
+    if not able.exact_division and not able.float64:
+        yield "float32 division and square roots may be 3 ulp off, and math functions more than 4"

@@ -10,9 +10,15 @@ from tensorc.ir.dtypes import DType
 from tensorc.ir.nest import Store
 from tensorc.ir.scalar import Expr
 from tensorc.ir.statements import BLOCK, Barrier, Copy, For, Procedure, has_barrier
+from tensorc.ir.target import DeviceCapabilities
 
 from ..expressions import Text
 from ..printer import Printer, indented, wrapped
+
+_THROUGH_FLOAT64 = {
+    "divide": ("float a, float b", "return (double)a / b;"),
+    "sqrt": ("float a", "return sqrt((double)a);"),
+}
 
 
 class OpenCLPrinter(Printer):
@@ -25,8 +31,9 @@ class OpenCLPrinter(Printer):
     global_space = "__global "
     shared_space = "__local "
 
-    def __init__(self, index_dtype: DType) -> None:
+    def __init__(self, index_dtype: DType, device: DeviceCapabilities) -> None:
         super().__init__(index_dtype)
+        self._divides_in_float64 = device.float64 and not device.exact_division
         self.helper("FP_CONTRACT", lambda: "#pragma OPENCL FP_CONTRACT OFF")
 
     def kernel(self, procedure: Procedure) -> list[str]:
@@ -56,6 +63,12 @@ class OpenCLPrinter(Printer):
             return f"atomic_{name}({arguments})"
         self.helper("atom_add", lambda: "#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable")
         return f"atom_add({arguments})"
+
+    def text(self, x: Expr) -> Text:
+        """OpenCL rounds these correctly in float64, which has so many bits that rounding again does no harm."""
+        if self._divides_in_float64 and x.op in _THROUGH_FLOAT64 and x.dtype is dt.float32:
+            return self.called(self.function(f"exact_{x.op}", "float", *_THROUGH_FLOAT64[x.op]), x.args)
+        return super().text(x)
 
     def spell_call(self, x: Expr) -> Text:
         return self.called("mul_hi", x.args) if x.attr.name == "multiply_high" else super().spell_call(x)

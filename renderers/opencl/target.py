@@ -15,7 +15,16 @@ def target(name: str) -> Target:
     return describe(units=32, max_threads=MAX_THREADS, shared_bytes=32 << 10, float64=True)
 
 
-def describe(*, units: int, max_threads: int, shared_bytes: int, float64: bool, atomics: bool = False) -> Target:
+def describe(
+    *,
+    units: int,
+    max_threads: int,
+    shared_bytes: int,
+    float64: bool,
+    atomics: bool = False,
+    subnormals: bool = True,
+    exact_division: bool = True,
+) -> Target:
     """The target with these limits. Even a processor is described as a GPU, so that it runs a GPU's schedules."""
     capabilities = DeviceCapabilities(
         gpu=True,
@@ -26,6 +35,8 @@ def describe(*, units: int, max_threads: int, shared_bytes: int, float64: bool, 
         max_threads=min(max_threads, MAX_THREADS),
         shared_bytes=min(shared_bytes, MAX_SHARED_BYTES),
         float64=float64,
+        subnormals=subnormals,
+        exact_division=exact_division,
         features=frozenset(["atomics"] * atomics),
     )
     return Target("opencl", capabilities)

@@ -30,6 +30,8 @@ def describe(
         shared_bytes=min(shared_bytes, 48 << 10),
         max_buffers=min(max_buffers, 48),
         float64=False,
+        subnormals=False,
+        exact_division=False,
         features=features,
     )
     return Target("wgsl", capabilities)

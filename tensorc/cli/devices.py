@@ -40,7 +40,11 @@ def _abilities(device: Device) -> Iterator[str]:
     if able.gpu:
         limits += [f"{able.max_threads} threads and {format_bytes(able.shared_bytes)} of shared memory a block"]
     yield f"limits: {', '.join(limits)}"
-    yield f"float64: {'yes' if able.float64 else 'no'}; float16 arithmetic: {'yes' if able.half_precision else 'no'}"
+    for numbers in (
+        {"float64": able.float64, "float16 arithmetic": able.half_precision},
+        {"float32 subnormals": able.subnormals, "correctly rounded division": able.exact_division},
+    ):
+        yield "; ".join(f"{name}: {'yes' if has_it else 'no'}" for name, has_it in numbers.items())
     if able.compute_capability:
         yield "compute capability: {}.{}, with {} multiprocessors".format(*able.compute_capability, able.units)
     if able.matrix_instructions:
