@@ -9,6 +9,7 @@ import functools
 import struct
 import tempfile
 import weakref
+from collections.abc import Callable
 
 from tensorc.errors import DeviceError
 
@@ -51,7 +52,7 @@ class Mapping(dict[str, bytes]):
 
 
 @functools.cache
-def _dlclose() -> ctypes._CFuncPtr:
+def _dlclose() -> Callable[[int], int]:
     return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(("dlclose", ctypes.CDLL(None)))
 
 

@@ -89,7 +89,7 @@ def refuse_masks(obj: Any) -> None:
 
 def _has_pending_signs(x: Any) -> bool:
     """PyTorch may negate or conjugate a view by a flag, which neither protocol exports."""
-    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())) and bool(x.is_neg() or x.is_conj())
+    return hasattr(x, "resolve_neg") and bool(x.is_neg() or x.is_conj())
 
 
 def _with_signs(x: Any) -> Any:
