@@ -3,6 +3,7 @@
 import copy
 import pickle
 import pickletools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -45,6 +46,29 @@ def test_a_stored_pickle_from_a_missing_gpu(monkeypatch):
     monkeypatch.delenv("TENSORC_DEVICE", raising=False)
     with tc.options(device=None), pytest.raises(tc.DeviceError, match=r'"cuda:99".*tc.options\(device="cpu"\)'):
         pickle.loads(STORED)
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_the_pickles_that_0_1_0_wrote_load(protocol):
+    found = pickle.loads((Path(__file__).parent / "pickles" / f"0.1.0-protocol{protocol}.pickle").read_bytes())
+    grid = np.arange(6).reshape(2, 3)
+    assert len(found["dtypes"]) == 16
+    for name, (dtype, x) in found["dtypes"].items():
+        assert dtype is x.dtype is getattr(tc, name) and x.tolist() == grid.astype(dtype.dtype).tolist()
+    expected = {
+        "transposed": grid.T,
+        "0-d": np.array(2.5),
+        "empty": np.zeros((0, 3), np.int16),
+        "lazy": grid * (1 - 2j),
+    }
+    for name, array in (expected | {"special": np.float32([-0.0, np.inf, np.nan, 1e-45])}).items():
+        x = found[name].numpy()
+        assert (x.dtype, x.shape, x.tobytes()) == (array.dtype, array.shape, array.tobytes()), name
+    assert [found[name].device for name in ("lazy", "on reference", "on auto")] == ["cpu", "reference", "auto"]
+    assert found["device"] is found["lazy"].device
+    assert tc.random.uniform(found["key"], (3,)).tolist() == found["its bits"]
+    found["twice"][0][0] = 9
+    assert found["twice"][1].tolist() == [[9, 9, 9], [3, 4, 5]] and found["transposed"][0, 0] == 0
 
 
 def test_a_deep_copy_is_its_own_value():
