@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from ..ir.dtypes import as_dtype
 from .manifest import ALIGNMENT, Entry
@@ -24,34 +25,47 @@ def entry_point(name: str) -> str:
 
 def c_files(manifest: Entry, kernels: str, constants: bytes) -> dict[str, str]:
     """The texts of program.h and program.c."""
-    is_embedded = len(constants) <= EMBEDDED_BYTES
-    described = {"const void* constants": f"the {len(constants):,} bytes of constants.bin"} if not is_embedded else {}
-    described |= {f"const {_type(x['dtype'])}* {x['name']}": _array(x) for x in manifest["inputs"]}
-    described |= {f"{_type(x['type'])} {x['name']}": _quoted(x["label"]) for x in manifest["numbers"] if not x["fixed"]}
-    described |= {f"{_type(x['dtype'])}* {x['name']}": _array(x) for x in manifest["outputs"]}
-    offsets, total = {}, 0
-    for buffer in manifest["buffers"]:
-        offsets[buffer["name"]], total = total, total + _padded(buffer["bytes"])
-    launches = list(_launches(manifest["steps"]))
-    facts = {
-        "manifest": manifest,
-        "title": _quoted(manifest["name"]),
-        "described": {declaration.split()[-1]: text for declaration, text in described.items()},
-        "fixed": {_quoted(x["label"]): x["value"] for x in manifest["numbers"] if x["fixed"]},
-        "signature": "\n".join(_wrapped(f"int {manifest['entry']}(", list(described) or ["void"], ")")),
+    offsets, total = placed(manifest["buffers"], ALIGNMENT)
+    scratch = max((step.get("scratch_bytes", 0) for step in every_step(manifest["steps"])), default=0)
+    facts = common_facts(manifest, constants) | {
         "kernels": kernels,
-        "embedded": _literal_lines(constants) if is_embedded and manifest["constants"] else None,
         "offsets": offsets,
         "memory": total + ALIGNMENT,
-        "scratch": _padded(max((step["scratch_bytes"] for step in launches), default=0)),
+        "scratch": scratch + -scratch % ALIGNMENT,
         "statements": list(_statements(manifest["steps"], "  ")),
     }
     return {name: render(f"{name}.j2", **facts) for name in ("program.h", "program.c")}
 
 
-def _launches(steps: Sequence[Entry]) -> Iterator[Entry]:
+def common_facts(manifest: Entry, constants: bytes, last: Mapping[str, str] = {}) -> dict[str, Any]:
+    """What the templates of an entry point need. Its `last` parameters come with what the header says of them."""
+    is_embedded = len(constants) <= EMBEDDED_BYTES
+    described = {"const void* constants": f"the {len(constants):,} bytes of constants.bin"} if not is_embedded else {}
+    described |= {f"const {_type(x['dtype'])}* {x['name']}": _array(x) for x in manifest["inputs"]}
+    described |= {f"{_type(x['type'])} {x['name']}": _quoted(x["label"]) for x in manifest["numbers"] if not x["fixed"]}
+    described |= {f"{_type(x['dtype'])}* {x['name']}": _array(x) for x in manifest["outputs"]} | dict(last)
+    return {
+        "manifest": manifest,
+        "title": _quoted(manifest["name"]),
+        "described": {declaration.split()[-1]: text for declaration, text in described.items()},
+        "fixed": {_quoted(x["label"]): x["value"] for x in manifest["numbers"] if x["fixed"]},
+        "signature": "\n".join(wrapped(f"int {manifest['entry']}(", list(described) or ["void"], ")")),
+        "embedded": _literal_lines(constants) if is_embedded and manifest["constants"] else None,
+    }
+
+
+def placed(buffers: Sequence[Entry], alignment: int) -> tuple[dict[str, int], int]:
+    """The offset of each in one allocation, and its size."""
+    offsets, total = {}, 0
+    for buffer in buffers:
+        offsets[buffer["name"]], total = total, total + buffer["bytes"] + -buffer["bytes"] % alignment
+    return offsets, total
+
+
+def every_step(steps: Sequence[Entry]) -> Iterator[Entry]:
     for step in steps:
-        yield from [step] if step["do"] == "launch" else _launches(step.get("steps", ()))
+        yield step
+        yield from every_step(step.get("steps", ()))
 
 
 def _statements(steps: Sequence[Entry], indent: str) -> Iterator[str]:
@@ -59,10 +73,10 @@ def _statements(steps: Sequence[Entry], indent: str) -> Iterator[str]:
         match step:
             case {"do": "launch"}:
                 arguments = [f"{{.pointer = (void*){name}}}" for name in step["buffers"]]
-                arguments += [f"{{.{_field(x['type'])} = {_value(x)}}}" for x in step["scalars"]]
+                arguments += [f"{{.{_field(x['type'])} = {scalar_text(x)}}}" for x in step["scalars"]]
                 arguments += [f"{{.i64 = {size}}}" for size in step["sizes"]]
                 opening = f"launch({step['kernel']}_tasks, {step['blocks']}, scratch, (const union argument[]){{"
-                yield from _wrapped(opening, arguments, "});", indent)
+                yield from wrapped(opening, arguments, "});", indent)
             case {"do": "clear"}:
                 yield f"{indent}memset({step['buffer']}, 0, {step['bytes']});"
             case {"do": "copy", "bytes": nbytes} if nbytes:
@@ -70,13 +84,13 @@ def _statements(steps: Sequence[Entry], indent: str) -> Iterator[str]:
             case {"do": "swap", "buffers": [first, second]}:
                 yield f"{indent}{{ void* const old = {first}; {first} = {second}; {second} = old; }}"
             case {"do": "loop", "counter": counter}:
-                test = f"{counter} < {_value(step['count'])}" if step["count"] else f"*(uint8_t*){step['while']}"
+                test = f"{counter} < {scalar_text(step['count'])}" if step["count"] else f"*(uint8_t*){step['while']}"
                 yield f"{indent}for (int64_t {counter} = 0; {test}; {counter}++) {{"
                 yield from _statements(step["steps"], indent + "  ")
                 yield f"{indent}}}"
 
 
-def _wrapped(opening: str, items: Sequence[str], closing: str, indent: str = "") -> list[str]:
+def wrapped(opening: str, items: Sequence[str], closing: str, indent: str = "") -> list[str]:
     line = f"{indent}{opening}{', '.join(items)}{closing}"
     whole = ", ".join(item.replace(" ", "\0") for item in items) + closing
     lines = textwrap.wrap(whole, _WIDTH - 5 - len(indent), break_long_words=False, break_on_hyphens=False)
@@ -84,7 +98,7 @@ def _wrapped(opening: str, items: Sequence[str], closing: str, indent: str = "")
     return [line] if len(line) < _WIDTH else [indent + opening, *lines]
 
 
-def _value(scalar: Entry) -> str:
+def scalar_text(scalar: Entry) -> str:
     value = scalar.get("value")
     if isinstance(value, int):
         return "INT64_MIN" if value == -(2**63) else f"{value}{'u' * (value >= 2**63)}"
@@ -107,10 +121,6 @@ def _array(port: Entry) -> str:
 def _quoted(text: str) -> str:
     """In ASCII, on one line, and with no backslash last."""
     return json.dumps(text).replace("??", "?\\u003f")
-
-
-def _padded(nbytes: int) -> int:
-    return nbytes + -nbytes % ALIGNMENT
 
 
 def _literal_lines(data: bytes) -> list[str]:

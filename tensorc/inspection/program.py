@@ -83,7 +83,7 @@ class Program:
         return explain(self._shown, self._disabled, self._interface.loops)
 
     def save(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
-        """Write the source and a manifest, and for C a header with the entry point `<name>_run`. Returns the folder.
+        """Write the source and a manifest, and for C and CUDA the function `<name>_run`. Returns the folder.
 
         A file that an earlier `save` did not write, or that has been changed since, is a `FileExistsError`.
         """

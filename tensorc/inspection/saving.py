@@ -13,10 +13,12 @@ from ..files import keep_permissions
 from ..planning.commands import Plan
 from .entry import c_files, entry_point
 from .interface import Interface
+from .launcher import cuda_files
 from .manifest import FORMAT, Entry, describe
 from .sources import dump, locate, suffix
 
 MANIFEST = "manifest.json"
+_HOST_FILES = {"c": c_files, "cu": cuda_files}
 
 
 def save(plan: Plan, interface: Interface, folder: Path, name: str) -> Path:
@@ -24,9 +26,9 @@ def save(plan: Plan, interface: Interface, folder: Path, name: str) -> Path:
     manifest, constants = describe(plan, interface, kernels, name)
     manifest["source"] = f"program.{suffix(plan)}"
     texts = {manifest["source"]: dump(kernels)}
-    if plan.target.renderer == "c":
+    if host_files := _HOST_FILES.get(suffix(plan)):
         manifest["entry"] = entry_point(name)
-        texts = c_files(manifest, texts[manifest["source"]], constants)
+        texts |= host_files(manifest, texts[manifest["source"]], constants)
     files = {file: text.encode() for file, text in texts.items()}
     files |= {"constants.bin": constants} if manifest["constants"] else {}
     manifest["files"] = {file: _checksum(data) for file, data in files.items()}
