@@ -6,6 +6,7 @@ import math
 import platform
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -134,6 +135,30 @@ def test_the_manifest_is_enough_to_run_opencl(tmp_path):
     for i in range(5):
         a, b = b, a * 0.5 + X[4] + i
     np.testing.assert_array_equal(got, [a, b])
+
+
+def keys_of(entry):
+    """Each key at any depth, as a path, with the kind of step that has it."""
+    if isinstance(entry, list):
+        return {path for each in entry for path in keys_of(each)}
+    items = entry.items() if isinstance(entry, dict) else ()
+    return {(entry.get("do"), key, *path) for key, value in items for path in {(), *keys_of(value)}}
+
+
+def test_a_manifest_of_the_first_release_is_still_valid(tmp_path):
+    folder = shutil.copytree(Path(__file__).with_name("version1"), tmp_path / "saved")
+    old, shift = read_manifest(folder), tc.asarray(np.arange(40, dtype=np.float32))
+
+    def drift(a, b, steps):
+        return tc.fori_loop(0, steps, lambda i, s: (s[1], s[0] * 0.5 + shift + i), (a, b))
+
+    if "opencl" in tc.devices():
+        got = run_in_opencl(folder, list(X[:2]), {"in_steps": 2}, tc.asarray(0, device="opencl").device._device)
+        np.testing.assert_array_equal(got, [X[0] * 0.5 + shift, X[1] * 0.5 + shift + 1])
+    with tc.options(disable=["resident_loops"]):
+        new = read_manifest(tc.compile(drift, X[0], X[1], 2, target="opencl").save(folder))
+    assert keys_of(old) <= keys_of(new)
+    assert all(old[key] == new[key] for key in ("format", "version", "inputs", "numbers", "constants", "outputs"))
 
 
 def test_tensors_are_inputs_in_the_order_that_they_were_made(tmp_path):
