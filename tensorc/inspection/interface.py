@@ -198,11 +198,11 @@ def _held(graph: Graph, values: Mapping[Node, Any], *scopes: Mapping[str, Any]) 
 
 def _closure(function: Callable[..., Any]) -> dict[str, Any]:
     """What its code reaches by name."""
-    function = inspect.unwrap(function)
-    if not inspect.isfunction(function) and not inspect.ismethod(function):
-        return {"self": function}
-    found = {"self": function.__self__} if inspect.ismethod(function) else {}
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):  # type: ignore[union-attr]
+    found: dict[str, Any] = {"self": function.__self__} if inspect.ismethod(function) else {}
+    function = inspect.unwrap(function.__func__ if inspect.ismethod(function) else function)
+    if not inspect.isfunction(function):
+        return found or {"self": function}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
         with contextlib.suppress(ValueError):  # it has no value yet
             found[name] = cell.cell_contents
     scope = function.__globals__

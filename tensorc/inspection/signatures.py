@@ -108,7 +108,10 @@ def signature(kernel: Kernel, launch: Launch, target: Target) -> Signature:
 def _names(free: list[Expr], sizes: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
     """For the symbol of each free extent: the size that is just that, or else a new variable."""
     own = {variable(extent_name(var)) for var in free}
-    names = {sizes[x]: x for x in sorted(list(sizes)[::-1], key=own.__contains__) if sizes[x] in map(symbol, free)}
+    names: dict[Expr, Expr] = {}
+    for name in sorted(sizes, key=lambda name: name not in own):
+        if sizes[name] in map(symbol, free):
+            names.setdefault(sizes[name], name)
     others = [var for var in free if symbol(var) not in names]
     new = distinct([*(name.attr[0] for name in sizes), *map(extent_name, others)])[len(sizes) :]
     return names | {symbol(var): variable(name) for var, name in zip(others, new)}
