@@ -197,6 +197,7 @@ from .ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_va
 from .ops.sorting import argsort, sort, top_k
 from .registry import Renderer, Suggester, Suggestion, register_renderer, register_suggester, unregister_suggester
 from .rewriting.callbacks import callback
+from .rewriting.custom_kernels import custom_kernel
 from .rewriting.graph_passes import Operation, map_graph
 from .rewriting.patterns import rewrite
 from .runtime.counters import stats
@@ -240,7 +241,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "grad", "value_and_grad", "vjp", "jvp", "jacobian", "hessian", "checkpoint", "custom_vjp", "stop_gradient", "vmap",
     # Reading and extending the compiler
     "compile", "source", "Program", "CompiledKernel", "rewrite", "Graph", "Partition", "Kernel", "Schedule", "Target",
-    "Operation", "map_graph", "callback", "roofline", "Renderer",
+    "Operation", "map_graph", "callback", "custom_kernel", "roofline", "Renderer",
     "Suggester", "Suggestion", "register_renderer", "register_suggester", "unregister_suggester", "DeviceCapabilities",
     # Errors
     "CompileError", "DeviceError", "SuggesterError", "TensorcError", "TraceError", "VerificationError",

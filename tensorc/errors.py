@@ -13,6 +13,10 @@ class CompileError(TensorcError):
     """A target's compiler is missing or refused the generated source."""
 
 
+class CustomSourceError(CompileError):
+    """The fault is in a custom kernel, and not in the device or its compiler."""
+
+
 class SuggesterError(TensorcError):
     """A pass raised, broke the program, or never settled."""
 

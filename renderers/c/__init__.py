@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tensorc.ir.dtypes import int64
+from tensorc.ir.handwritten import Handwritten
 from tensorc.ir.jamming import jammed
 from tensorc.ir.launch import Launch
 from tensorc.ir.narrowing import narrowed
@@ -11,8 +13,10 @@ from tensorc.lowering import lower
 from tensorc.registry import Renderer
 from tensorc.runtime.device import Device
 
+from ..handwritten import CWrapper
 from .device import CpuDevice, count
 from .narrow import NarrowPrinter
+from .printer import CPrinter
 from .simd import SimdPrinter
 from .target import target as named_target
 from .tiles import TilePrinter
@@ -23,6 +27,8 @@ class CRenderer(Renderer):
         return named_target(name)
 
     def render(self, kernel: Kernel, target: Target) -> Launch:
+        if isinstance(kernel, Handwritten):
+            return CWrapper(kernel, CPrinter(int64)).launch()
         lanes, vector_bytes = kernel.schedule.lanes, target.capabilities.vector_bytes
         if 4 * lanes > vector_bytes and (narrow := narrowed(jammed(kernel), lanes)):
             procedure = lower(narrow[0], target)

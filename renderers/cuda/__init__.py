@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tensorc.ir.dtypes import int64
+from tensorc.ir.handwritten import Handwritten
 from tensorc.ir.instructions import MatrixInstruction
 from tensorc.ir.launch import Launch
 from tensorc.ir.nest import Kernel
@@ -13,10 +15,11 @@ from tensorc.runtime.device import Device
 from tensorc.runtime.devices import ContextRenderer
 from tensorc.schedule.product_cost import register_words
 
+from ..handwritten import CudaWrapper
 from . import bindings_driver, pycuda_device, warpgroups, wgmma
 from .device import CudaDevice, count
 from .fragments import FragmentPrinter
-from .printer import blocks_to_fit
+from .printer import CudaPrinter, blocks_to_fit
 from .pycuda_driver import PyCudaDriver
 from .target import target as named_target
 
@@ -32,6 +35,8 @@ class CudaRenderer(Renderer):
         return named_target(name)
 
     def render(self, kernel: Kernel, target: Target) -> Launch:
+        if isinstance(kernel, Handwritten):
+            return CudaWrapper(kernel, CudaPrinter(int64, target.capabilities)).launch()
         device, name = target.capabilities, kernel.schedule.instruction
         instruction = device.matrix_instruction(name, kernel.dots[0].attr.dtype) if kernel.dots else None
         if instruction and instruction.needs_tensor_maps:

@@ -83,6 +83,4 @@ def origin_of(site: Site) -> Origin:
 
 def may_go_on(error: BaseException) -> bool:
     """Whether Python might not have ended with this error from a run, so that the loops are worth running."""
-    if getattr(error, "is_from_callback", False):
-        return False
     return getattr(error, "is_doubtful", False) or isinstance(error, (OverflowError, TypeError, BeyondTrace))

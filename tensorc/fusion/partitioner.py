@@ -128,6 +128,9 @@ class Partitioner:
         for value in map(beneath_reshapes, node.args):
             if value.kind != "constant":
                 self.awaited.setdefault(value, []).append(group)
+        if node.kind == "external":
+            sources = [x.args[0] if x.kind == "pick" else x for x in map(beneath_reshapes, node.args)]
+            self.reasons |= dict.fromkeys([node, *sources], f"{node.attr.name} is opaque, and fuses with nothing")
 
     def discard(self, group: Group) -> None:
         self.groups.remove(group)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ..ir.graph import Node, Origin
 from ..ir.partition import Partition
 from ..passes.manager import Decision
-from ..planning.commands import CallCommand, Command, LaunchCommand, LoopCommand, Plan, inner_plans
+from ..planning.commands import CallCommand, Command, HostCommand, LaunchCommand, LoopCommand, Plan, inner_plans
 from ..runtime.debug import quantity
 from .sources import locate, operation, operations
 from .text import counted, printable
@@ -68,7 +68,7 @@ def boundaries(plan: Plan) -> dict[int, list[str]]:
                     lines.append(f"{what}: a segment of the graph ends here")
                 elif readers := [part.commands[later] for later in reading[node] if later > place]:
                     why = reasons.get(source) or _plain_reason(source, node in part.outputs, readers, bool(partitions))
-                    names = [x.kernel.name if isinstance(x, LaunchCommand) else "a replayed loop" for x in readers]
+                    names = [x.kernel.name if isinstance(x, LaunchCommand) else _other(x) for x in readers]
                     lines.append(f"{what} for {', '.join(names)}: {why}")
 
     visit(plan)
@@ -83,6 +83,10 @@ def _plain_reason(node: Node, is_result: bool, readers: list[Command], has_fused
     if any(node in reader.binding.writes for reader in readers):
         return "it is updated in place"
     return "it is a result too" if is_result else "a pass chose to" if has_fused else "no pass fused it"
+
+
+def _other(command: Command) -> str:
+    return f"the callback {printable(command.callback.name)}" if isinstance(command, HostCommand) else "a replayed loop"
 
 
 def work(command: LaunchCommand) -> str:

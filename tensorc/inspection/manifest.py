@@ -133,6 +133,7 @@ class _Writer:
             buffers.append("fault")
         workspaces = [self._take(nbytes) for nbytes, _ in launch.workspaces]
         steps += [_clear(name, nbytes) for name, (nbytes, zeroed) in zip(workspaces, launch.workspaces) if zeroed]
+        steps += [_clear(places[node], node.nbytes) for node in command.cleared]
         self._release(workspaces)
         scalars = [part for node in command.binding.scalars for part in places[node]]
         if command.steps:

@@ -45,6 +45,8 @@ UNMEASURED = Timings("Times were not asked for.")
 
 
 def measured(plan: Plan, interface: Interface) -> Timings:
+    for command in plan.host_commands():
+        return Timings(f"Nothing was measured, since that would call the callback {command.callback.name}.")
     counters = dataclasses.replace(totals)
     try:
         device = _device_for(plan, interface)

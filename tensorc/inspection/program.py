@@ -71,6 +71,10 @@ class Program:
         notes = [
             f"// {printable(port.label)} is donated, and so updated in place.\n" for port in self._interface.donated
         ]
+        names = dict.fromkeys(printable(x.callback.name) for x in self._shown.host_commands())
+        notes += [
+            f"// Between kernels, the host calls the callback {name}, which has no source here.\n" for name in names
+        ]
         return "".join(notes) + dump(self._located)
 
     @property

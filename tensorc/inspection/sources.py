@@ -58,7 +58,8 @@ class Located:
         kernel = self.command.kernel
         found = signature(kernel, self.command.launch, self.target)
         others = [*re.findall(r"(\w+)\(", "".join(found.launch.helpers)), *(x.attr[0] for x in found.extents)]
-        body, names = with_names(found.launch.body.lstrip("\n"), kernel.name, self.names, others)
+        body = found.launch.body.lstrip("\n")
+        body, names = (body, {}) if kernel.form == "custom" else with_names(body, kernel.name, self.names, others)
         opening = f"{kernel.name}: {operations(self.command)}".replace(" x ", "\0x\0")
         lines = [x.replace("\0", " ") for x in textwrap.wrap(opening, max(WIDTH - 6 - len(self.place), 60))]
         lines[-1] += f"      {self.place}".rstrip()

@@ -5,8 +5,6 @@ Passes cannot see into one. Its operands and results are stored, as a loop's are
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +15,6 @@ from . import graph
 from .builders import expand
 from .extents import both
 from .graph import External, Graph, Node
-from .walk import walk
 
 Array = np.ndarray[Any, Any]
 
@@ -61,18 +58,6 @@ def rewritten(roots: Sequence[Node], rule: Callable[[Node], Node | None]) -> tup
         return rule(node)
 
     return Graph(tuple(roots)).rewrite(visit).outputs
-
-
-def counted_from_zero(roots: Sequence[Node]) -> tuple[Node, ...]:
-    """The same graph with its callbacks' turns as 0, 1, 2 and so on, so that a repeat of it finds the same plan."""
-    turns = sorted({x.turn for node in walk(roots) for x in externals(node) if isinstance(x, Callback)})
-    return rewritten(roots, functools.partial(_with_turn, {turn: place for place, turn in enumerate(turns)}))
-
-
-def _with_turn(turns: dict[int, int], node: Node) -> Node | None:
-    if not isinstance(node.attr, Callback):
-        return None
-    return graph.external(dataclasses.replace(node.attr, turn=turns[node.attr.turn]), node.args[0], node.args[1:])
 
 
 def by_rows(call: External, function: Callable[[list[Array]], list[Array]], arrays: Sequence[Array]) -> list[Array]:

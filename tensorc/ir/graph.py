@@ -294,7 +294,7 @@ class Loop:
 
 @dataclass(frozen=True, kw_only=True)
 class External:
-    """Code of the user's own, of a kind in `ir/external.py`. The results of a row that does not run mean nothing."""
+    """Code of the user's own, a `Callback` or a `CustomKernel`. The results of a row that does not run mean nothing."""
 
     name: str
     results: tuple[Node, ...]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import DeviceError
 from . import external, graph, index, views
 from .dtypes import DType, round_to
 from .graph import Function, Node
@@ -240,8 +241,13 @@ def _loop(node: Node, args: list[Array]) -> list[Array]:
 
 
 def _external(node: Node, args: list[Array]) -> list[Array]:
-    with np.errstate(**_NUMPYS_DEFAULTS):
-        return external.by_rows(node.attr, node.attr.function, [np.array(x) for x in args])
+    call = node.attr
+    if isinstance(call, external.Callback):
+        with np.errstate(**_NUMPYS_DEFAULTS):
+            return external.by_rows(call, call.function, [np.array(x) for x in args])
+    if call.plain is None:
+        raise DeviceError(call.lack("reference"))
+    return external.by_rows(call, lambda row: evaluate(call.plain.results, dict(zip(call.plain.parameters, row))), args)
 
 
 _RULES: dict[str, Callable[[Node, list[Any]], Any]] = {

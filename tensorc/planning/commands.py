@@ -14,6 +14,7 @@ from typing import Any
 from ..fusion.kernels import Binding
 from ..ir.external import Callback
 from ..ir.graph import Node
+from ..ir.handwritten import Handwritten
 from ..ir.index import Shape
 from ..ir.launch import Launch
 from ..ir.nest import Kernel
@@ -44,6 +45,11 @@ class LaunchCommand:
     launch: Launch
     steps: Steps | None = None
     """If it is a resident loop, the kernel's last two scalars are the first step of a slice and its end."""
+
+    @property
+    def cleared(self) -> tuple[Node, ...]:
+        """The results that must be zeros when it starts."""
+        return self.binding.writes if isinstance(self.kernel, Handwritten) and self.kernel.call.zeroed else ()
 
     @property
     def checks_indices(self) -> bool:

@@ -16,6 +16,7 @@ from ..ir.target import Target
 from ..passes.manager import PassManager
 from .bufferize import Dispatch, in_launches, in_place, kernel_dispatch
 from .chains import in_chains
+from .handwritten import with_arrays_stored
 from .loop_simplification import trim_loops, with_early_reads
 
 
@@ -27,7 +28,7 @@ def make_dispatches(
     if (decomposed := manager.run("decompose", trim_loops(graph))) != graph:
         graph = manager.optimise(decomposed)
     _require_decomposed(graph, manager.target)
-    graph = graph.rewrite(_in_order)
+    graph = graph.rewrite(lambda node: _in_order(node) or with_arrays_stored(node))
     graph = Graph(tuple(map(_as_result, (with_early_reads(graph) if owned or _has_run(graph) else graph).outputs)))
     partition = manager.run("fuse", Partition(graph))
     partition = Partitioner(partition, manager.target).run() if partition.groups is None else partition

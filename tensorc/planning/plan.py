@@ -12,17 +12,19 @@ from ..fusion.kernels import Binding
 from ..ir.builders import beneath_reshapes
 from ..ir.dtypes import float64
 from ..ir.graph import Donated, Graph, Node
+from ..ir.handwritten import CustomKernel, Handwritten
 from ..ir.launch import Launch
 from ..ir.legality import verify_launch, verify_schedule
 from ..ir.nest import Kernel
 from ..ir.target import Target
-from ..passes.manager import PassManager
+from ..passes.manager import Decision, PassManager
 from ..schedule.cost import roofline
 from ..schedule.in_loop import InLoopScheduler
 from ..schedule.loop_cost import most_work
 from ..schedule.search import Search, phase_of
 from .bufferize import Dispatch
 from .commands import Command, HostCommand, LaunchCommand, LoopCommand, Plan, Steps
+from .handwritten import for_target, handwritten
 from .loop_simplification import replayed_body
 from .pipeline import make_dispatches
 from .resident import resident_dispatch
@@ -51,7 +53,8 @@ class Planner:
 
     def program(self, graph: Graph, parameters: Sequence[Node]) -> Plan:
         donated = {node for node in graph.nodes() if type(node.attr) is Donated}
-        return self.plan(self.manager.run("program", self.manager.run("canonicalise", graph)), parameters, donated)
+        graph = self.manager.run("program", self.manager.run("canonicalise", graph))
+        return self.plan(for_target(self.manager, graph), parameters, donated)
 
     def plan(self, graph: Graph, parameters: Sequence[Node], owned: Collection[Node] = ()) -> Plan:
         dispatches, outputs = make_dispatches(self.manager, graph, owned, self._loop_dispatch)
@@ -67,6 +70,10 @@ class Planner:
         held = [renamed.get(x, x) for x in map(beneath_reshapes, node.args)]
         if node.kind == "loop":
             return self._loop(node, dispatch.binding, tuple(held[1:]))
+        if isinstance(node.attr, CustomKernel):
+            return self._launch(Dispatch(*handwritten(node, held, dispatch.binding.writes, self.target)))
+        note = f"{node.attr.name} is called on the host, which waits for its operands; the program cannot be saved"
+        self.manager.decisions.append(Decision("callback", note, False))
         return HostCommand(dispatch.binding, node.attr, tuple(zip(held, (x.shape for x in node.args))))
 
     def _loop_dispatch(self, node: Node) -> Dispatch:
@@ -94,6 +101,8 @@ class Planner:
     def _scheduled(self, kernel: Kernel, number: int) -> tuple[Kernel, Launch]:
         """Only the rendering that is kept records the decisions within a loop."""
         manager = self.manager
+        if isinstance(kernel, Handwritten):
+            return kernel, render(kernel, self.target)
         if kernel.repeat is None:
             best = Search(manager).schedule(kernel, number)
             return best, self._render(best)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import TraceError
 from ..ir import graph
 from ..ir.dtypes import as_dtype, bool_
 from ..ir.extents import ALWAYS
@@ -22,6 +23,7 @@ from ..tensor.checks import checking
 from ..tensor.promotion import NUMBERS
 from ..tensor.tensor import Tensor, wrap
 from ..tracing import pytree
+from ..tracing.closures import Closure
 from ..transforms import markers
 
 
@@ -43,8 +45,9 @@ def callback(function: Callable[..., Any], like: Any, /, *tensors: Any) -> Any:
     (given, arguments), (wanted, structure) = pytree.flatten(tensors), pytree.flatten(like)
     label, device = f"callback: {name}", common_device("callback", [*given, *wanted])
     results = layouts(label, wanted)
+    count, closure = len(given), Closure(function, given)
     operands = [operand(label, x, device).node for x in given]
-    host = _Host(label, context.user_line(), pytree.Fixed(function), arguments, structure, results)
+    host = _Host(label, context.user_line(), closure, count, arguments, structure, results)
     call = Callback(name=name, results=results or (graph.argument(0, bool_),), function=host, turn=graph.next_serial())
     picks = applied(call, operands)
     if not results:
@@ -89,23 +92,27 @@ def _keep_for_effects(label: str, never: Node, device: Device) -> None:
         checks.add(never, RuntimeError, f"{label} failed")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Host:
     """The user's function, between flat lists of arrays."""
 
     label: str
     origin: Origin
-    function: pytree.Fixed
+    function: Closure
+    count: int
+    """Of its arguments' leaves. The other operands are traced numbers that it closes over."""
     arguments: pytree.Structure
     structure: pytree.Structure
     results: tuple[Node, ...]
 
     def __call__(self, arrays: list[Array]) -> list[Array]:
+        args, numbers = pytree.unflatten(self.arguments, arrays), [x.item() for x in arrays[self.count :]]
         try:
-            return self._flattened(self.function.value(*pytree.unflatten(self.arguments, arrays)))
+            return self._flattened(self.function(numbers, args))
         except Exception as error:
             error.add_note(f"It comes from the callback at {self.origin.file}:{self.origin.line}.")
-            vars(error)["is_from_callback"] = True  # or jit might make the call again, with its loops run
+            if isinstance(error, TraceError):
+                error.add_note("It runs after the trace has ended, so give it traced values as its arguments.")
             raise
 
     def _flattened(self, returned: Any) -> list[Array]:

@@ -11,10 +11,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .. import host, registry
-from ..errors import CompileError, DeviceError, TensorcError
+from ..errors import CompileError, CustomSourceError, DeviceError, TensorcError
 from ..ir.builders import beneath_reshapes
 from ..ir.dtypes import DType, uint8
+from ..ir.external import externals
 from ..ir.graph import Graph, Node
+from ..ir.handwritten import CustomKernel
 from ..ir.index import Shape
 from ..ir.target import Target
 from ..schedule.work import Work, work
@@ -146,6 +148,8 @@ class _Chooser:
         counts = {beneath_reshapes(x.args[0]) for x in graph.nodes() if x.kind == "loop" and not x.attr.conditional}
         self._counts = {x: place for place, x in enumerate(parameters) if x in counts}
         self._work = functools.lru_cache(16)(self._measure_work)
+        custom = [each for x in graph.nodes() for each in externals(x) if isinstance(each, CustomKernel)]
+        self._needs_gpu = any(not (each.plain or each.source_for("c")) for each in custom)
         self._result_bytes = sum(x.nbytes for x in graph.outputs)
         self._runners: dict[Device, Runner | None] = {}
         self._timed: dict[Device, float] = {}
@@ -226,7 +230,7 @@ class _Chooser:
         return self._runners[device]
 
     def _rule_out(self, device: Device, error: Exception) -> None:
-        if device is self._auto.cpu:
+        if device is self._auto.cpu or isinstance(error, CustomSourceError):
             raise error
         self._runners[device] = None
         if isinstance(error, CompileError):
@@ -235,6 +239,8 @@ class _Chooser:
 
     def _choose(self, work: Work, buffers: list[Buffer]) -> Device:
         auto, cpu, calls = self._auto, self._auto.cpu, _CALLS_A_CHOICE if self._calls > _FIRST_CHOICES else 1
+        if self._needs_gpu and (gpu := auto.gpu()) and self._runners.get(gpu, True) is not None:
+            return self._noting(gpu, "it has a custom kernel for no other")
         on_cpu = self._guess(cpu, work) * self._timed.get(cpu, 1)
         if all(buffer.device is cpu for buffer in buffers):
             auto.spent += calls * on_cpu * (on_cpu > 1.5 * _CALL_SECONDS)

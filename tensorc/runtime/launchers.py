@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ..errors import CompileError, CustomSourceError
+from ..ir.handwritten import Handwritten
 from ..planning.commands import LaunchCommand, Plan
+from ..planning.plan import render
 from . import debug
 from .counters import totals
 from .debug import quantity
@@ -25,6 +29,25 @@ class Launchers(NamedTuple):
 
 
 def load(device: KernelDevice, plan: Plan) -> Launchers:
+    try:
+        return _load(device, plan)
+    except CompileError as error:
+        failure = error
+    for kernel in (x.kernel for x in plan.launches() if isinstance(x.kernel, Handwritten)):
+        _blame_if_broken(device, kernel)
+    raise failure
+
+
+def _blame_if_broken(device: KernelDevice, kernel: Handwritten) -> None:
+    """Compile it alone, and with the user's own files and lines for the compiler's log."""
+    try:
+        device.load([render(dataclasses.replace(kernel, has_lines=True), device.target)])
+    except CompileError as error:
+        what = f"the {kernel.source.renderer} source of the custom kernel {kernel.call.name}"
+        raise CustomSourceError(f"{what} does not compile: {error}") from None
+
+
+def _load(device: KernelDevice, plan: Plan) -> Launchers:
     """Under `TENSORC_DEBUG` they are timed, and compiled one at a time so that each compile has its own time."""
     commands = list(dict.fromkeys(plan.launches()))
     if not debug.is_on():

@@ -147,6 +147,7 @@ class _Binder:
         fresh = [node for node in writes if node not in self.places]
         arrays, checks_indices, workspaces = self.at(reads + writes), command.checks_indices, command.launch.workspaces
         numbers = [(self.places[node], _as_arguments(node.dtype)) for node in scalars]
+        cleared = self.at(command.cleared)
         pace = Pace(device, command.steps) if command.steps else None
         count, may_wait = self._counter(command.steps), not (self._in_loop and device.capabilities.gpu)
         is_conditional = command.steps is not None and command.steps.count is None
@@ -158,6 +159,8 @@ class _Binder:
                 arguments.append(table[place].handle)
             if flag and checks_indices:
                 arguments.append(flag.handle)
+            for place in cleared:
+                device.clear(table[place])
             for nbytes, zeroed in workspaces:
                 own.append(_workspace(device, allocate, nbytes, zeroed))
                 arguments.append(own[-1].handle)

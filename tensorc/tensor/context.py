@@ -39,6 +39,8 @@ class Scope:
     """Its own, unless it is captured."""
     aliases: Any = None
     """The cells that are the same array if some branch was taken."""
+    original: Callable[[Any], Any] | None = None
+    """If it works on copies of its caller's containers: from each of those to the caller's own."""
 
     def __init__(self, on_outer_write: Callable[[Cell], None]) -> None:
         self.first_serial, self.outer, self._on_outer_write = graph.next_serial(), tracing.get(), on_outer_write

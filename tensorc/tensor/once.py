@@ -3,18 +3,35 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 
 from ..ir import external, graph
+from ..ir.external import Callback
 from ..ir.graph import Node
 from ..ir.walk import walk
 from ..planning import segments
-from ..runtime.device import Buffer, Device
+from ..runtime.device import Array, Buffer, Device
 from ..runtime.execute import execute
 
 _stored: dict[Device, weakref.WeakKeyDictionary[Node, list[Node]]] = collections.defaultdict(weakref.WeakKeyDictionary)
 """The results of those that have run, and of the loops that hold callbacks, while any tensor still leads to them."""
+
+
+_functions: ContextVar[Sequence[Callable[[list[Array]], list[Array]]]] = ContextVar("tensorc_callbacks")
+"""Those of the run, in turn."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Placed:
+    """Stands in a plan for a callback's function."""
+
+    place: int
+
+    def __call__(self, arrays: list[Array]) -> list[Array]:
+        return _functions.get()[self.place](arrays)
 
 
 def has_externals(outputs: Sequence[Node]) -> bool:
@@ -30,8 +47,26 @@ def computed(outputs: Sequence[Node], device: Device) -> dict[Node, Buffer]:
     known = {pick: y for x in calls for pick, y in zip(picks[x], stored.get(x, ()))}
     wanted = list(dict.fromkeys([*outputs, *(pick for x in calls if x not in stored for pick in picks[x])]))
     done = segments.rebuilt(wanted, known.get)
-    buffers = dict(zip(wanted, execute(external.counted_from_zero([done[x] for x in wanted]), device)))
+    buffers = dict(zip(wanted, _execute([done[x] for x in wanted], device)))
     for call in calls:
         if call not in stored:
             stored[call] = [graph.input_(buffers[x], x.shape, x.dtype) for x in picks[call]]
     return {pick: x.attr for pick, x in known.items()} | buffers
+
+
+def _execute(outputs: Sequence[Node], device: Device) -> list[Buffer]:
+    """The plan knows callbacks only by their order. So it serves other functions too, and keeps none alive."""
+    calls = {x.turn: x.function for node in walk(outputs) for x in external.externals(node) if isinstance(x, Callback)}
+    places = {turn: place for place, turn in enumerate(sorted(calls))}
+
+    def placed(node: Node) -> Node | None:
+        if not isinstance(call := node.attr, Callback):
+            return None
+        own = dataclasses.replace(call, turn=places[call.turn], function=_Placed(places[call.turn]))
+        return graph.external(own, node.args[0], node.args[1:])
+
+    token = _functions.set([calls[turn] for turn in places])
+    try:
+        return execute(external.rewritten(outputs, placed), device)
+    finally:
+        _functions.reset(token)

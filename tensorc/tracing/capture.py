@@ -88,6 +88,7 @@ class Traced:
             pairs = zip((*leaves, *objects), (*inputs.leaves, *flat.objects))
             self._originals = {id(x): (place, id(y)) for place, (x, y) in enumerate(pairs) if not is_number(x)}
             with watch, self._true_identities(), tracing(inputs.device, self._before_write) as checks:
+                self._offer_originals(objects, flat.objects)
                 with capturing(session):
                     returned = callee(function, packages=True)(*args, **dict(zip(names, named)))
                 if self._failure is not None:  # the function has caught it
@@ -137,6 +138,19 @@ class Traced:
         finally:
             for scope in scopes:
                 del scope["id"]
+
+    def _offer_originals(self, copies: Sequence[Any], originals: Sequence[Any]) -> None:
+        """A callback runs on the caller's own containers, and the trace then holds for those alone."""
+        scope, own = context.tracing.get(), {id(x): y for x, y in zip(copies, originals)}
+
+        def original(x: Any) -> Any:
+            if id(x) in own:
+                place, identity = self._originals[id(x)]
+                self.identities[place] = identity
+            return own.get(id(x), x)
+
+        assert scope is not None
+        scope.original = original
 
     def _stand_in(self, source: Any) -> Tensor:
         x = Tensor(context.placeholder(source.shape, as_dtype(source.dtype)), self._inputs.device)

@@ -40,8 +40,8 @@ class _Nodes(dict[int, Node]):
 
 class Variant:
     def __init__(self, traced: Traced, environment: Environment, inputs: Inputs, has_loops: bool) -> None:
-        """If it `has_loops`, some that it has captured could be run instead."""
-        self.has_loops, self._log = has_loops, traced.log
+        """If it `has_loops`, some that it has captured could be run instead. That would repeat its callbacks."""
+        self.has_loops, self._log = has_loops and not host_calls(walk(traced.outputs)), traced.log
         self.environment, self.holds = environment, environment.guard()
         self.device, self.steps, self.errors, self.layouts = traced.device, traced.steps, traced.errors, traced.layouts
         self.outline, self.edits_outline, self.edits = traced.outline, traced.edits_outline, traced.edits

@@ -83,6 +83,11 @@ def differentiating(mode: Mode) -> contextlib.AbstractContextManager[None]:
     return _under((*_modes.get(), mode))
 
 
+def undifferentiated() -> contextlib.AbstractContextManager[None]:
+    """For code whose graph is only ever run."""
+    return _under(())
+
+
 def in_rule(is_backward: bool) -> contextlib.AbstractContextManager[None]:
     """For a pass of a user's rule, which takes the place of the innermost derivative."""
     *outer, own = _modes.get()

@@ -94,6 +94,50 @@ def test_one_from_before_a_trace_is_called_once(host, spy):
     assert [add(tc.ones(2)).tolist() for _ in range(2)] == [[3, 3]] * 2 and len(spy.seen) == 1
 
 
+def test_it_sees_variables_as_they_were_at_its_line(host):
+    def shifted(x, scale, rounds):
+        for i in range(rounds):
+            x = tc.callback(lambda a: np.float32(a * scale + i), x, x)  # noqa: B023
+        return x
+
+    x, compiled = tc.asarray(1, tc.float32), tc.jit(shifted)
+    found = [shifted(x, 2.0, 3), compiled(x, 2.0, 3), compiled(x, 3.0, 3), compiled(x, 1.0, 70)]
+    assert [y.item() for y in found] == [12, 12, 32, 1 + 35 * 69]
+
+
+def test_it_sees_what_other_callbacks_have_assigned(host):
+    total = 0
+
+    def add(x):
+        nonlocal total
+        total += x.item()
+
+    @tc.jit
+    def run(x):
+        tc.callback(add, None, x)
+        return tc.callback(lambda: total, x)
+
+    assert [run(tc.asarray(5)).item() for _ in range(3)] == [5, 10, 15]
+
+
+def test_it_reaches_the_objects_that_jit_was_given(host):
+    @tc.jit
+    def run(spy, log, x):
+        tc.callback(lambda a: log.append(a.item()), None, x)
+        return spy(x)
+
+    spies, logs = [Spy(), Spy()], [[], []]
+    for turn in range(4):
+        run(spies[turn % 2], logs[turn % 2], tc.asarray(turn))
+    assert [spy.seen for spy in spies] == logs == [[0, 2], [1, 3]]
+
+
+def test_a_traced_tensor_must_be_an_argument():
+    with pytest.raises(tc.TraceError) as caught:
+        tc.jit(lambda x: tc.callback(lambda: np.asarray(x), x))(tc.asarray(X, device="reference"))
+    assert "as its arguments" in caught.value.__notes__[-1]
+
+
 def captured_for(step, x):
     for _ in range(70):
         x = step(x)
@@ -143,6 +187,9 @@ def test_independent_rounds_call_it_in_turn(host, spy):
     assert last(tc.arange(100.0), tc.asarray(3)).item() == 4 and spy.seen == [0, 1, 2]
 
 
+@pytest.mark.parametrize(
+    "device", ["reference", "cpu", pytest.param("opencl", marks=pytest.mark.slow), "cuda"], indirect=True
+)
 def test_branches_and_rows_that_are_not_taken_call_nothing(device, spy):
     def either(x):
         return spy(x) if x > 0 else -x
@@ -267,6 +314,14 @@ def test_an_error_frees_the_buffers_of_its_run(monkeypatch):
     assert not buffers
 
 
+def test_a_plan_serves_other_functions_and_keeps_none_alive():
+    x, spies = tc.asarray(X, device="cpu"), [Spy(), Spy()]
+    assert [spy(x + 1).tolist() for spy in spies] == [(2 * X + 2).tolist()] * 2 and spies[0].seen == spies[1].seen
+    first = weakref.ref(spies.pop(0))
+    gc.collect()
+    assert first() is None
+
+
 def test_a_bad_index_is_raised_before_it_sees_the_values(spy):
     x, at = tc.asarray(X[0], device="cpu"), tc.asarray([7], device="cpu")
     for run in (lambda: spy(x[at]), lambda: tc.fori_loop(0, 2, lambda i, y: spy(x[at + i]), x[:1])):
@@ -286,7 +341,9 @@ def test_bad_arguments_are_refused(arguments, message):
 
 def test_dumps_show_it_and_a_saved_program_refuses_it(spy, tmp_path):
     program = tc.compile(spy(tc.asarray(X) + 1) + 1, target="c")
+    assert "double is called on the host" in program.explain() and "the callback double" in program.source
+    assert "would call the callback double" in program.report(tmp_path / "report.html").read_text()
     assert len(program.kernels) == 2 and spy.seen == []
     with pytest.raises(tc.TensorcError, match="cannot call the callback double"):
         program.save(tmp_path / "saved")
-    assert list(tmp_path.iterdir()) == []
+    assert not (tmp_path / "saved").exists()

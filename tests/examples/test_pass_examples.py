@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensorc as tc
-from examples import slow_lookups, stable_logarithm
+from examples import own_kernel, slow_lookups, stable_logarithm
 
 PLUGIN = Path(__file__).parents[2] / "examples" / "plugin"
 USER = """
@@ -59,6 +59,12 @@ def test_the_stability_rule_gives_the_exact_column(capsys):
     _, plain, stable, exact = np.loadtxt(capsys.readouterr().out.splitlines()[1:]).T
     np.testing.assert_allclose(stable, exact, rtol=1e-6)
     assert plain[-1] == 0 < exact[-1]
+
+
+def test_the_own_kernel_takes_the_place_of_the_norm(capsys):
+    own_kernel.main([])
+    written, swapped, difference = capsys.readouterr().out.splitlines()
+    assert "rms_norm_custom" in swapped and "custom" not in written and float(difference.split()[-1]) < 1e-5
 
 
 def test_only_lookups_are_shared_among_threads(capsys):

@@ -274,3 +274,12 @@ def test_an_int_that_does_not_fit_is_refused(tmp_path):
     x = np.int8([1, 2])
     tc.compile(lambda x, k: x + k, x, 3, target="c").save(tmp_path)
     assert [run_in_c(tmp_path, [x], [k])[0] for k in (-128, 128)] == [0, 3]
+
+
+def test_a_custom_kernel_is_saved_with_its_rows_numbers_and_zeros(tmp_path):
+    total = tc.custom_kernel(
+        like=lambda x, a: x[0], c="for (long j = 0; j < x_size; j++) *out += a * x[j];", zeroed=True
+    )
+    tc.compile(tc.vmap(total, (0, None)), X, 0.5, target="c").save(tmp_path)
+    _, (found,) = run_in_c(tmp_path, [X], [2.0])
+    np.testing.assert_allclose(found, 2 * X.sum(1), atol=1e-5)

@@ -198,3 +198,13 @@ def test_compiling_starts_no_gpu(gpus):
     with tc.options(tune=True):
         tc.compile(chain(tc.asarray(LARGE)))
     assert renderer.device is None
+
+
+def test_a_custom_kernel_for_the_gpu_alone_goes_there_and_a_broken_one_costs_no_gpu(gpus, monkeypatch):
+    (gpu,) = gpus(first=None)
+    monkeypatch.setattr(Pretend, "prepare", lambda self, *_: lambda values: [self.upload(np.float32(7))])
+    assert tc.custom_kernel(like=lambda x: x, cuda="")(np.float32(1)).item() == 7
+    monkeypatch.setattr(Pretend, "prepare", CpuDevice.prepare)
+    with pytest.raises(tc.CompileError, match="does not compile"):
+        tc.realize(chain(tc.custom_kernel(lambda x: x, c="nonsense")(LARGE)))
+    assert devices.resolve("auto").gpu() is gpu.device

@@ -181,3 +181,16 @@ def test_a_loop_that_cannot_be_recorded_is_launched_plainly(failures):
         found = tc.realize(tc.fori_loop(0, 150, functools.partial(step, tc), tuple(map(tc.asarray, start))))
     np.testing.assert_array_equal([x.numpy() for x in found], expected)
     assert len(failures) == 1
+
+
+def test_custom_kernels_are_recorded_and_callbacks_are_not(replays):
+    counted = tc.custom_kernel(like=lambda x: x, c="*out += *x + 1;", cuda="*out += *x + 1;", threads=1, zeroed=True)
+    x, seen = tc.asarray(0), []
+
+    def noted(x):
+        return tc.callback(lambda a: seen.append(a.item()) or a, x, counted(x))
+
+    run = tc.jit(lambda x: noted(counted(counted(x))))
+    assert [run(x).item() for _ in range(6)] == [3] * 6 and tc.fori_loop(0, 70, lambda i, y: noted(y), x).item() == 70
+    assert seen == [3] * 6 + list(range(1, 71)) and not replays
+    assert tc.fori_loop(0, 70, lambda i, y: counted(y), x).item() == 70 and replays

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from ...errors import VerificationError
 from ...ir import index
+from ...ir.handwritten import Handwritten
 from ...ir.legality import verify_schedule
 from ...ir.nest import Kernel
 from ...passes.manager import Decision
@@ -48,6 +49,8 @@ class Records:
         self._context = (VERSION, device.description, device.target.name, device.capabilities.units, passes)
 
     def find(self, kernel: Kernel) -> Record | None:
+        if isinstance(kernel, Handwritten):  # it has no other schedule
+            return Record(kernel, 0, 0.0, 0.0)
         path = self._path(kernel)
         try:
             saved = json.loads(cache.read_entry(path) or _unsaved[path])
