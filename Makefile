@@ -9,7 +9,7 @@ EXTRAS_test := [test,opencl,webgpu,mpi,examples$(shell [ "$$(uname -s)" = Darwin
 OPENCL_STARTS := $(BIN)/python -c "from tensorc.renderers.opencl.device import count; count()"
 WEBGPU_STARTS := $(BIN)/python -c "from tensorc.renderers.wgsl.adapters import count; count()"
 
-.PHONY: demo test test-slow test-tint lint opencl webgpu
+.PHONY: demo test test-slow test-tint test-torch lint opencl webgpu
 
 demo: $(VENV)/installed-demo
 	$(BIN)/tensorc demo
@@ -18,7 +18,7 @@ demo: $(VENV)/installed-demo
 test: $(VENV)/installed-test
 	-@$(MAKE) --no-print-directory opencl
 	-@$(MAKE) --no-print-directory webgpu
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "not slow" $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "not slow" --ignore tests/pytorch $(PYTEST_FLAGS)
 
 # The benchmarks' harness, several ranks, sanitisers, very long programs and pretrained models.
 test-slow: $(VENV)/installed-test
@@ -27,6 +27,11 @@ test-slow: $(VENV)/installed-test
 # Chrome's compiler of WGSL is stricter than wgpu's. It needs Node.js and npm.
 test-tint: $(VENV)/installed-test $(VENV)/tint/node_modules/webgpu
 	TENSORC_TEST_TINT=$(VENV)/tint $(BIN)/python -m pytest tests/wgsl/test_wgsl_source.py -k chrome $(PYTEST_FLAGS)
+
+# The PyTorch backend, its pretrained models, and whatever else names torch. Any build serves, and the CPU's is the smallest.
+test-torch: $(VENV)/installed-test
+	$(BIN)/python -c "import torch, transformers" 2>/dev/null || $(BIN)/pip install --quiet torch==2.13.0 "transformers>=5"
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -p no:logging -k torch $(PYTEST_FLAGS)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

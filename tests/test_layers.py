@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LIBRARIES = ("linalg", "fft", "nn", "bk", "quasim", "pbit", "einops", "distributed")
+LIBRARIES = ("linalg", "fft", "nn", "bk", "quasim", "pbit", "einops", "distributed", "torch")
 LAYERS = [
     "errors plugins files host",
     "ir",
@@ -28,7 +28,7 @@ LAYERS = [
     "rewriting",
     "random inspection",
     "renderers.expressions renderers.layout renderers.printer",
-    "rendering testing",
+    "rendering testing torch",
     "suggesters renderers linalg fft nn bk quasim pbit einops",
     "distributed",
     "cli",
@@ -105,7 +105,7 @@ def test_only_the_facade_names_the_plug_ins(crossings):
 def test_libraries_and_examples_use_only_public_names(uses):
     """But `distributed` spreads the samplers from within, and so knows the parts of `pbit`; and it shards graphs.
 
-    `files` and `host` know nothing of the compiler.
+    `torch` takes pytrees apart as `jit` does. `files` and `host` know nothing of the compiler.
     """
     private = set()
     for user, names in uses.items():
@@ -113,6 +113,7 @@ def test_libraries_and_examples_use_only_public_names(uses):
             own = {"distributed", "pbit"} if part_of(user) == "distributed" else {part_of(user)} - {None}
             own |= {"files", "host"} if own else set()
             names = names - {"tensorc.transforms.sharding.Sharded"} if "distributed" in own else names
+            names = {x for x in names if not ("torch" in own and x.startswith("tensorc.tracing.arguments."))}
             private |= {f"{user} uses {name}" for name in names - PUBLIC if part_of(name) not in own}
     assert "tensorc.asarray" in uses["tensorc.nn.operands"] and private == set()
 

@@ -72,6 +72,8 @@ def test_every_built_in_pass_is_listed_once():
 @pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_docstrings(path):
     name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    if ".torch" in name:
+        pytest.importorskip("torch")
     names = vars(importlib.import_module(name))
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):

@@ -25,6 +25,7 @@ MODULES = (
     "tensorc",
     *(f"tensorc.{name}" for name in tc.__all__ if inspect.ismodule(getattr(tc, name))),
     "tensorc.distributed",
+    "tensorc.torch",
     "tensorc.bk.torch",
     "tensorc.pbit.dimod",
 )

@@ -18,6 +18,7 @@ from ..runtime.devices import resolve
 from ..tensor.limits import MOST_AXES
 from ..tensor.sharing import SharedMemory
 from ..tensor.tensor import Tensor, as_array, view
+from . import pytorch
 
 _ON_HOST = (dlpack.CPU, dlpack.CUDA_HOST)
 _ON_GPU = (dlpack.CUDA, dlpack.CUDA_MANAGED)
@@ -97,6 +98,7 @@ def _with_signs(x: Any) -> Any:
 
 
 def _request(x: Any, stream: int | None, copy: bool | None) -> dlpack.Foreign:
+    pytorch.refuse_gradient(x)
     promise = {"copy": False} if copy is False else {}
     try:
         capsule = x.__dlpack__(stream=stream, max_version=dlpack.VERSION, **promise)

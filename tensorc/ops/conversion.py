@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..interop import borrowing
+from ..interop import borrowing, pytorch
 from ..ir import graph, views
 from ..ir.builders import any_of, compare
 from ..ir.dtypes import DType, as_dtype, bool_, round_to, tfloat32
@@ -199,7 +199,7 @@ def _stack(items: list[Any] | tuple[Any, ...], dtype: DType | None, device: Devi
 
 def _numpy_view(obj: Any) -> Array:
     borrowing.refuse_masks(obj)
-    found = np.asarray(obj)
+    found = np.asarray(borrowing.in_place(obj) if pytorch.is_tensor(obj) else obj)  # DLPack also knows bfloat16
     if found.dtype.kind in "OSUT":
         what = "object" if found.dtype.kind == "O" else "string"
         raise TypeError(

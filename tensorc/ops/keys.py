@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..interop import pytorch
 from ..ir import graph, index, views
 from ..ir.builders import size_node
 from ..ir.dtypes import int64, uint64
@@ -227,6 +228,8 @@ def _as_part(part: Any) -> Any:
 def as_index_array(part: Any) -> Tensor | np.ndarray[Any, Any]:
     if isinstance(part, Tensor):
         return part
+    if pytorch.is_tensor(part):
+        raise pytorch.mixed("indexing")
     if not isinstance(part, (list, tuple, range, np.ndarray, np.generic, int)):
         raise IndexError(f"an index is made of integers, slices, None, ... and arrays, not {type(part).__name__}")
     if isinstance(part, (list, tuple)) and type(first_lazy(part)) is Tensor:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..interop import borrowing, lending, pickling, scipy_sparse
+from ..interop import borrowing, lending, pickling, pytorch, scipy_sparse
 from ..runtime.device import Array
 from ..tensor import context, promotion
 from ..tensor.tensor import Axes, Tensor, as_array, realize_all
@@ -70,6 +70,8 @@ def _with_foreign(name: str, function: Callable[..., Tensor], x: Tensor, other: 
             return other * x.numpy()[()]
         if name == "matmul" or (name == "multiply" and scipy_sparse.multiplies_as_matrix(other)):
             return sparse.sparse_matmul(other, x, on_the_left=reflected)
+    if pytorch.is_tensor(other):
+        raise pytorch.mixed(name)
     if isinstance(other, np.matrix):
         raise TypeError(f"{name}: * and ** mean products to a numpy.matrix and not to a tensor; use np.asarray(matrix)")
     if other is None and name in ("equal", "not_equal"):
@@ -185,6 +187,10 @@ class Methods:
     ) -> Any:
         """NumPy's other functions. For a traced tensor, tensorc's of the same name takes their place."""
         return dispatch.array_function(function, types, args, keywords)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
+        raise pytorch.refused_by(function)
 
     def __array_namespace__(self: Tensor, /, *, api_version: str | None = None) -> Any:
         if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"):

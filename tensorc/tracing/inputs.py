@@ -170,11 +170,11 @@ def stored(args: Sequence[Any]) -> tuple[list[Any], list[Buffer]] | None:
         if type(x) is not Tensor or x.device is not args[0].device:
             return None
         cell = x._cell
-        if not cell.shape or (buffer := cell.result or cell.buffer) is None or buffer in buffers:
+        if not cell.shape or (buffer := cell.result or cell.buffer) is None:
             return None
         signature += cell.shape, cell.dtype.name
         buffers.append(buffer)
-    return ([args[0].device.name, *signature], buffers) if args else None
+    return ([args[0].device.name, *signature], buffers) if args and len(set(map(id, buffers))) == len(args) else None
 
 
 def _is_large_part(source: Source) -> bool:

@@ -7,8 +7,8 @@ import tensorc as tc
 
 torch = pytest.importorskip("torch")
 
-from tensorc.bk import torch as bk_torch  # noqa: E402
 from tensorc.bk.torch import BKCoreFunction  # noqa: E402
+from tensorc.torch import running  # noqa: E402
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no GPU here")
 on_each = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -79,19 +79,28 @@ DERIVATIVES = {
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 @pytest.mark.parametrize("name", DERIVATIVES)
 def test_higher_and_forward_derivatives(name, monkeypatch):
-    def interpreted(values, place):  # compiling these for the CPU would take most of a minute
-        return [x.to_device("reference") if isinstance(x, tc.Tensor) else x for x in borrowed(values, place)]
-
-    borrowed = bk_torch._borrowed
-    monkeypatch.setattr(bk_torch, "_borrowed", interpreted)
+    run = running.Runner.__call__  # compiling these for the CPU would take most of a minute
+    monkeypatch.setattr(running.Runner, "__call__", lambda self, inputs, home: run(self, inputs, home, "reference"))
     inputs = *map(torch.tensor, diagonals((2,), 4)), torch.tensor(Z, dtype=torch.complex128)
     assert_close(DERIVATIVES[name](BKCoreFunction.apply, inputs), DERIVATIVES[name](dense, inputs), 1e-10)
 
 
-def test_a_device_that_tensorc_cannot_use_warns_once():
-    with pytest.warns(UserWarning, match="computes on the CPU") as seen:
-        assert [bk_torch._place(torch.device("meta")).type for _ in range(2)] == ["cpu", "cpu"]
-    assert len(seen) == 1
+@on_each
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_narrow_floats_and_autocast(place, dtype):
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(5, 1).to(place), torch.randn(3, 40, 5, device=place)
+    hopping = torch.ones(39, device=place).expand(3, 39)
+
+    def results(function):
+        with torch.autocast(place, getattr(torch, dtype)):
+            diagonal = layer(x)[..., 0]
+            green = function(diagonal, hopping.to(diagonal.dtype), hopping, 1j).float()
+        (gradient,) = torch.autograd.grad(green.sin().sum(), diagonal)
+        assert gradient.dtype == diagonal.dtype == getattr(torch, dtype)
+        return green, gradient.float()
+
+    assert_close(results(BKCoreFunction.apply), results(dense), 1e-2)
 
 
 @on_each

@@ -150,11 +150,7 @@ class HasDLPack:
         return 1, 0
 
 
-def in_torch():
-    return pytest.importorskip("torch").tensor([1.0, 5.0])
-
-
-@pytest.mark.parametrize("make", [HasArray, HasDLPack, in_torch, lambda: collections.deque([1, 5])])
+@pytest.mark.parametrize("make", [HasArray, HasDLPack, lambda: collections.deque([1, 5])])
 def test_another_librarys_array_is_an_operand(make):
     x, other = tc.asarray([1.0, 2.0]), make()
     assert (x == other).tolist() == (other == x).tolist() == [True, False]

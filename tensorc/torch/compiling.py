@@ -1,0 +1,69 @@
+"""From a graph that Dynamo has captured to forward and backward graphs of core ATen operations."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from functorch.compile import min_cut_rematerialization_partition
+from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._dynamo.backends.common import aot_autograd
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import tensorc as tc
+
+from .attention import keep_attention_whole
+from .partition import partition
+from .translation import rule_of
+
+_DECOMPOSED = """_batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
+_native_batch_norm_legit _native_batch_norm_legit_functional addmv batch_norm_backward dist grid_sampler_2d lerp
+native_batch_norm native_group_norm unfold upsample_nearest2d_backward"""
+"""PyTorch has decompositions of these too, and leaves them out of its core."""
+
+
+@functools.cache
+def decompositions() -> dict[Any, Any]:
+    more = get_decompositions([getattr(torch.ops.aten, name) for name in _DECOMPOSED.split()])
+    return {op: rule for op, rule in {**core_aten_decompositions(), **more}.items() if rule_of(op) is None}
+
+
+def compile_graph(module: Any, example_inputs: Sequence[Any], options: dict[str, Any]) -> Any:
+    with tc.options(**options):  # refuses a wrong one
+        labels = [_plain(node.name) for node in module.graph.find_nodes(op="placeholder")]
+    names: dict[str, str] = {}
+    forward_variables = contextvars.copy_context()
+
+    def compiled(graph: Any, is_forward: bool) -> Callable[[list[Any]], Any]:
+        inputs = graph.graph.find_nodes(op="placeholder")
+        if is_forward and len(inputs) == len(labels):
+            names.update(zip([node.name for node in inputs], labels))
+        run = partition(graph, names, options)
+
+        def call(args: list[Any]) -> Any:
+            """The backward pass has its forward pass's `tc.options`, though it may have another thread."""
+            nonlocal forward_variables
+            if is_forward:
+                forward_variables = contextvars.copy_context()
+            return forward_variables.copy().run(run, args)
+
+        call._boxed_call = True  # type: ignore[attr-defined]
+        return call
+
+    keep_attention_whole(module)
+    with sdpa_kernel(SDPBackend.MATH):
+        return aot_autograd(
+            fw_compiler=lambda graph, _: compiled(graph, is_forward=True),
+            bw_compiler=lambda graph, _: compiled(graph, is_forward=False),
+            partition_fn=min_cut_rematerialization_partition,
+            decompositions=decompositions(),
+        )(module, example_inputs)
+
+
+def _plain(name: str) -> str:
+    """Dynamo's l_self_modules_head_parameters_bias_ is head_bias."""
+    return re.sub(r"^[lg]_(self_)?|(?<![a-z])(modules|parameters|buffers)_|_$", "", name, flags=re.IGNORECASE)

@@ -1,0 +1,249 @@
+"""`torch.compile(backend="tensorc")` against eager PyTorch."""
+
+import copy
+import importlib.metadata
+import math
+import warnings
+
+import pytest
+
+import tensorc as tc
+
+torch = pytest.importorskip("torch")
+
+from torch import nn  # noqa: E402
+from torch.nn import functional  # noqa: E402
+
+from tensorc.torch import backend, partition, programs  # noqa: E402
+
+PLACES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+INTERPRETED = {"device": "reference"}
+
+
+@pytest.fixture(autouse=True)
+def afresh(monkeypatch):
+    """Anything that is left to PyTorch is an error, unless a test expects it."""
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    monkeypatch.setattr(partition, "_reported", set())
+    with warnings.catch_warnings(), torch.backends.cudnn.flags(allow_tf32=False):
+        warnings.simplefilter("error", tc.PerformanceWarning)
+        yield
+
+
+def compiled(function, **how):
+    return torch.compile(function, backend=backend, fullgraph=True, **how)
+
+
+def with_gradients(function, inputs, parameters=()):
+    results = function(*inputs)
+    results = results if isinstance(results, (tuple, list)) else [results]
+    leaves = [x for x in (*inputs, *parameters) if x.requires_grad]
+    loss = sum((x.double() + 1).nan_to_num().sin().sum() for x in results if x.requires_grad)
+    return *results, *(torch.autograd.grad(loss, leaves, allow_unused=True) if leaves else ())
+
+
+def check(function, *inputs, tolerance=1e-4, **how):
+    got, want = (with_gradients(f, inputs) for f in (compiled(function, **how), function))
+    torch.testing.assert_close(got, want, rtol=tolerance, atol=tolerance, equal_nan=True)
+
+
+def random(*shape, **how):
+    return torch.randn(shape, requires_grad=True, **how)
+
+
+def test_the_name_is_an_entry_point():
+    if not importlib.metadata.entry_points(group="console_scripts", name="tensorc"):
+        pytest.skip("tensorc is not installed")
+    with programs() as found:
+        assert torch.compile(lambda x: x.exp().sum(), backend="tensorc")(torch.zeros(3)) == 3
+    assert len(found) == 1
+
+
+ROWS = torch.tensor([[2, 0, 2], [1, 1, 3]])
+OPERATIONS = {
+    "arithmetic": lambda x, y: (
+        x**3 + x.sub(y, alpha=2),
+        x.abs().rsqrt(),
+        x % 0.7,
+        x.clamp(-1, 0.5),
+        y.sign() * x.erf(),
+    ),
+    "activations": lambda x, y: [f(x) for f in (functional.gelu, functional.silu, functional.elu, functional.softplus)],
+    "views": lambda x, y: (
+        x.T[1:, ::2] * 2,
+        x.diagonal(1) + 1,
+        x[None].expand(2, 4, 5).flip(1),
+        x.split(3, 1)[1].exp(),
+    ),
+    "strides": lambda x, y: ((x.T * 2).as_strided((3, 2), (1, 5), 2) + 1, y.unfold(1, 3, 2).sum(-1)),
+    "joins": lambda x, y: (
+        torch.cat([x, y.double()]),
+        functional.pad(x, (-1, 2, 1, 0), value=3),
+        x.tril(1).repeat(2, 1),
+    ),
+    "gathers": lambda x, y: (
+        functional.embedding(ROWS, x),
+        x.gather(0, ROWS),
+        x[ROWS, -ROWS],
+        y.index_select(1, ROWS[0]),
+    ),
+    "scatters": lambda x, y: (
+        x.scatter_add(1, ROWS, y[:2, :3]),
+        x.scatter(0, ROWS, 7),
+        x.index_put([ROWS[0]], y[:3], True),
+    ),
+    "reductions": lambda x, y: (x.sum(), x.var(0), *x.max(1), y.amin(0), x.cumsum(1), x.logsumexp(1), (x > y).any(0)),
+    "sorts": lambda x, y: (*x.round().sort(stable=True, descending=True), *y.topk(2), *y.topk(2, 0, largest=False)),
+    "losses": lambda x, y: (functional.cross_entropy(x, torch.tensor([1, -100, 4, 0])), functional.mse_loss(x, y)),
+    "complex": lambda x, y: [torch.view_as_real(torch.fft.rfft(x) * torch.polar(x, y)[:, :3].conj())],
+    "products": lambda x, y: (torch.addmm(x[:, 0], x, y.T, beta=2, alpha=3), torch.einsum("ij,kj->ki", x, y), x @ y[0]),
+}
+
+
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_operations_and_their_gradients(name):
+    check(OPERATIONS[name], random(4, 5), random(4, 5), options=INTERPRETED)
+
+
+def test_promotion_and_special_values_are_pytorchs():
+    def function(n, x, h):
+        quotients = n / 2, n.div(-2, rounding_mode="trunc"), n // -2, n * 0.5, n + torch.tensor(1), (n > 0).sum()
+        return *quotients, x * n, x.sign(), *x.sort(descending=True), x.relu(), h * x[0].double(), h == 0.1, h.mean()
+
+    n, x = torch.tensor([-3, 0, 5], dtype=torch.int8), torch.tensor([2, math.nan, -math.inf])
+    check(function, n, x, torch.tensor([0.1, 2, 300], dtype=torch.float16), options=INTERPRETED)
+
+
+def convolutional():
+    first = nn.Conv2d(4, 6, 3, 2, 1, groups=2), nn.BatchNorm2d(6), nn.ReLU(True), nn.MaxPool2d(3, 2, 1, ceil_mode=True)
+    second = nn.ConvTranspose2d(6, 4, 3, 2, 1, 1), nn.GroupNorm(2, 4), nn.AvgPool2d(2), nn.Upsample(scale_factor=2)
+    return nn.Sequential(*first, *second, nn.AdaptiveAvgPool2d(3), nn.Flatten(2), nn.Conv1d(4, 2, 2)), (2, 4, 10, 10)
+
+
+def transformer():
+    return nn.TransformerEncoderLayer(16, 2, 32, dropout=0, batch_first=True), (2, 6, 16)
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("make", [convolutional, transformer])
+def test_training_follows_eager_pytorch(make, place, monkeypatch):
+    model, shape = make()
+    models, x = (model.to(place), copy.deepcopy(model)), torch.randn(shape, device=place)
+    for each, run in zip(models, (compiled(models[0]), models[1])):
+        optimiser = torch.optim.SGD(each.parameters(), 0.1)
+        for _ in range(3):
+            optimiser.zero_grad()
+            run(x).sin().mean().backward()
+            optimiser.step()
+    torch.testing.assert_close(*(each.state_dict() for each in models), rtol=1e-4, atol=1e-4)
+    monkeypatch.setattr(torch.backends.mha, "_is_fastpath_enabled", False)
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(models[0].eval())(x), models[1].eval()(x), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_attention_stores_no_scores(place):
+    def attend(q, k, v):
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+    with programs() as found:
+        check(attend, *(random(1, heads, 512, 32, device=place) for heads in (4, 2, 2)), tolerance=1e-3)
+    assert len(found) == 2 and max(kernel.bytes for x in found for kernel in x.kernels) < 4 * 512 * 512 * 4
+
+
+def test_masks_of_attention_and_autocast():
+    def attend(q, bias, mask):
+        with torch.autocast("cpu", torch.bfloat16):
+            narrow = functional.scaled_dot_product_attention(q, q, q, scale=0.1)
+        return narrow, *(functional.scaled_dot_product_attention(q, q, q, x) for x in (bias, mask))
+
+    check(attend, random(2, 2, 4, 8), random(4, 4), torch.ones(4, 4).tril(-1) > 0, tolerance=0.05, options=INTERPRETED)
+
+
+def test_results_have_pytorchs_strides_and_aliases():
+    def function(x, state):
+        state[1] += 1
+        y = x.T * 2
+        return y, y[1], y.clone(), x[1:], x.clone()
+
+    x, state = torch.ones(3, 4), torch.zeros(2)
+    got = compiled(function)(x, state)
+    assert [y.stride() for y in got] == [y.stride() for y in function(x, state)] and state.tolist() == [0, 2]
+    got[0].zero_(), got[3].zero_()
+    assert [y.sum().item() for y in (*got[1:], x)] == [0, 24, 0, 12, 4]
+
+
+def test_sizes_that_change():
+    def function(x, n):
+        return (x.reshape(-1, 2).sum(0) * x.shape[0] + n).sin(), x[: n // 2] + torch.arange(x.shape[1])
+
+    run = compiled(function, dynamic=True, options=INTERPRETED)
+    for rows, n in [(4, 4), (6, 7), (9, 4)]:
+        x = random(rows, 6, dtype=torch.float64)
+        torch.testing.assert_close(*(with_gradients(lambda x, f=f, n=n: f(x, n), [x]) for f in (run, function)))
+
+
+def test_what_has_no_rule_runs_in_pytorch_and_is_reported_once():
+    def function(x):
+        y = torch.lgamma((x * x + 1).T) * 2
+        return torch.lgamma(y.exp()).sum() + x.sin().sum()
+
+    with pytest.warns(tc.PerformanceWarning) as seen, programs() as found:
+        check(function, random(3, 4, dtype=torch.float64), options=INTERPRETED)
+    names = sorted(str(x.message).split()[2] for x in seen if x.category is tc.PerformanceWarning)
+    assert names == ["aten.digamma", "aten.lgamma"] and len(found) >= 4
+
+
+def test_a_size_that_depends_on_data():
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True), pytest.warns(tc.PerformanceWarning):
+        check(lambda x: (x.exp()[x > 0] * 2).sum() + x.cos(), random(9), options=INTERPRETED)
+
+
+def test_dropout_follows_pytorchs_seed():
+    run, x = (
+        compiled(lambda x: functional.dropout(x, 0.25) + 0 * functional.dropout(x)),
+        torch.ones(4000).requires_grad_(),
+    )
+    first, second = (torch.manual_seed(1), run(x))[1], run(x)
+    assert torch.equal(first, (torch.manual_seed(1), run(x))[1]) and not torch.equal(first, second)
+    assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first) and abs((first == 0).float().mean() - 0.25) < 0.03
+
+
+@pytest.mark.parametrize("row", [-1, 3])
+def test_a_bad_index_is_an_error(row):
+    with pytest.raises(IndexError):
+        compiled(functional.embedding)(torch.tensor([0, row]), torch.ones(3, 2))
+
+
+def test_a_pass_applies_to_both_directions():
+    x, wrong = random(5), tc.rewrite(lambda x: tc.exp(x), lambda x: x * 0 + 7)
+    with tc.options(suggesters=[wrong]):
+        y = compiled(lambda x: torch.expm1(x.detach().exp() * 0 + x) + x.detach().exp())(x)
+    torch.testing.assert_close(y, torch.expm1(x) + 7)
+    with tc.options(suggesters=[tc.rewrite(lambda x: tc.cos(x), lambda x: x * 0 + 7)]):
+        y = compiled(torch.sin)(x)
+    assert torch.autograd.grad(y.sum(), x)[0].tolist() == [7] * 5
+
+
+MODELS = {
+    "distilbert/distilgpt2": lambda: {"input_ids": torch.randint(50000, (2, 24)), "use_cache": False},
+    "sentence-transformers/all-MiniLM-L6-v2": lambda: {
+        "input_ids": torch.randint(30000, (2, 24)),
+        "attention_mask": (torch.arange(24) < torch.tensor([[24], [17]])).long(),
+    },
+    "microsoft/resnet-50": lambda: {"pixel_values": torch.randn(1, 3, 64, 64)},
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_pretrained_models(name):
+    transformers = pytest.importorskip("transformers")
+    try:
+        model = transformers.AutoModel.from_pretrained(name).eval()
+    except OSError as error:
+        pytest.skip(f"{name} cannot be had: {error}")
+    inputs, parameters = MODELS[name](), list(model.parameters())
+    got, want = (with_gradients(lambda f=f: f(**inputs)[0], (), parameters) for f in (compiled(model), model))
+    largest = max(x.norm() for x in want[1:] if x is not None)  # the gradient of a key's bias is only rounding
+    assert all(x is y or (x - y).norm() <= 1e-3 * y.norm() + 1e-6 * largest for x, y in zip(got, want, strict=True))
