@@ -20,7 +20,7 @@ import tensorc as tc
 
 from .memory import inverse, order_of
 from .running import Code, Runner
-from .translation import draws, evaluate, example, hint, is_number, name_of, obstacle, tensors_in
+from .translation import draws, evaluate, example, from_line_of, hint, is_number, name_of, obstacle, tensors_in
 
 _reported: set[str] = set()
 
@@ -144,7 +144,8 @@ class _Segment:
             known: dict[Any, Any] = {x: next(given[is_size]) for x, is_size in zip(self.inputs, self._is_size)}
             key = tc.random.key(values[-1]) if self._draws else None
             for place, node in enumerate(self._nodes):
-                known[node] = evaluate(node, known, tc.random.fold_in(key, place) if draws(node) else None)
+                own_key = tc.random.fold_in(key, place) if draws(node) else None
+                known[node] = from_line_of(node)(evaluate, node, known, own_key)
             results = [known[x] for x in self.outputs]
             return [
                 tc.permute_dims(x, order).copy() if order else x.copy() for x, order in zip(results, self._orders)

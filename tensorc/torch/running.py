@@ -61,7 +61,9 @@ class Runner:
     """`code` under `jit`, with a trace for each layout of its inputs."""
 
     def __init__(self, code: Code, names: Sequence[str]) -> None:
-        self._code, self._names = code, names
+        self._code, self._names = code, ["target"]  # `tc.compile` has that keyword for itself
+        for name in names:
+            self._names.append(f"{name}{len(self._names)}" if name in self._names else name)
         self._jitted: dict[Hashable, Callable[..., Any]] = {}
 
     def __call__(self, inputs: Sequence[Any], home: Any, device: str | None = None) -> tuple[list[Any], Any]:
@@ -73,7 +75,7 @@ class Runner:
             if (jitted := self._jitted.get((device, layouts))) is None:
                 jitted = self._jitted[device, layouts] = tc.jit(_laid_out(self._code, layouts, device))
             for listener in _listeners:
-                listener(jitted, dict(zip(self._names, values)))
+                listener(jitted, dict(zip(self._names[1:], values)))
             results, description = jitted(*values)
             return [lend(x, home) for x in results], description
 

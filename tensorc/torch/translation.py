@@ -5,6 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+import os
+import re
+import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -23,6 +26,8 @@ _DTYPES = {getattr(torch, name): getattr(tc, name) for name in _NAMES.split()}
 _IMPLIED = frozenset(("dtype", "device", "layout", "memory_format", "pin_memory", "non_blocking"))
 """Keywords that only say what the traced result is like."""
 _SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
+_PYTORCH = os.path.dirname(torch.__file__) + os.sep
+_CALLER = (lambda function, *args: function(*args)).__code__
 
 _probed: dict[str, str | None] = {}
 
@@ -89,6 +94,13 @@ def evaluate(node: Any, known: Mapping[Any, Any], key: tc.Tensor | None) -> Any:
     if isinstance(like, torch.Tensor):
         return _like(result, like)
     return [_like(x, y) for x, y in zip(result, like)] if len(result) == len(like) else list(result)
+
+
+def from_line_of(node: Any) -> Callable[..., Any]:
+    """Calls a function as if from the model's line that made the node, which dumps and tracebacks then name."""
+    frames = re.findall(r'File "(.*)", line (\d+), in (.*)', node.meta.get("stack_trace") or "")
+    file, line, name = ([x for x in frames if not x[0].startswith(_PYTORCH)] or frames or [(__file__, 1, "")])[-1]
+    return types.FunctionType(_CALLER.replace(co_filename=file, co_firstlineno=int(line), co_name=name), {})
 
 
 def _dense_order(x: Any) -> tuple[int, ...] | None:
