@@ -54,7 +54,8 @@ class Wrapper:
         lines = [*self._constants(), *(line for port in kernel.ports for line in self._port(port))]
         lines += self.around(self._lines(source.body, "source"))
         lines[:0] = self._row(needs_block=any(re.search(r"\btc_block\b", line) for line in lines))
-        sizes = {variable(name): value for name, value in self._sizes.items()}
+        used = self.words.union(re.findall(r"\w+", " ".join(lines)))
+        sizes = {variable(name): value for name, value in self._sizes.items() if name in used}
         counts = kernel.blocks, kernel.schedule.threads, source.scratch_bytes
         procedure = Procedure(kernel.name, kernel.arrays, kernel.scalars, sizes, int64, (), *counts)
         procedure = kernel.after_lowering(procedure) if kernel.after_lowering else procedure

@@ -77,7 +77,7 @@ class Planner:
         return HostCommand(dispatch.binding, node.attr, tuple(zip(held, (x.shape for x in node.args))))
 
     def _loop_dispatch(self, node: Node) -> Dispatch:
-        if node.kind == "loop" and node.attr.resident:
+        if node.kind == "loop" and node.attr.resident and not node.attr.externals:
             return resident_dispatch(self.manager, node, sliced=True)
         return Dispatch.of_loop(node)
 

@@ -189,6 +189,14 @@ def test_check_suggester_compares_its_source_with_the_pattern():
         tc.testing.check_suggester(tc.rewrite(lambda x: x * x, marked), device="cpu", trials=1)
 
 
+def test_a_late_pass_may_bring_one_into_a_loop():
+    rule = tc.rewrite(lambda x: x * x, marked)
+    rule.phase, x = "optimise", tc.asarray(X, device="cpu")
+    y = tc.vmap(lambda x: tc.fori_loop(0, 2, lambda i, y: y * y, x))(x)
+    with tc.options(suggesters=[rule]):
+        assert "marked" not in tc.source(y, target="wgsl") and y.tolist() == (X + 200).tolist()
+
+
 def test_dumps_show_it_like_any_other(tmp_path):
     program = tc.compile(histogram(tc.asarray([1, 1], tc.int32, device="cpu"), bins=2))
     assert [kernel.name for kernel in program.kernels] == ["histogram_custom"] and "out[x[i]]++;" in program.source
