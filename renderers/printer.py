@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import inspect
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -11,7 +12,7 @@ from tensorc.ir import index
 from tensorc.ir.dtypes import DType, int32
 from tensorc.ir.launch import Launch, TensorMap
 from tensorc.ir.nest import Array, Store
-from tensorc.ir.scalar import TRUE, Expr, Routine
+from tensorc.ir.scalar import TRUE, Expr, Routine, Spelling, variable
 from tensorc.ir.statements import (
     Assign,
     Barrier,
@@ -55,6 +56,8 @@ def wrapped(opening: str, items: Sequence[str], closing: str) -> list[str]:
 class Printer(ExpressionPrinter):
     """Spells a `Procedure` in C. A subclass gives `kernel`, and overrides `write_<statement>` and `spell_<op>`."""
 
+    language = ""
+    """The name of its renderer, by which an operation of the user's may have a spelling."""
     never_inline = ""
     """What takes the place of `inline` in a routine that is to stay a call, if the language has a word for that."""
     restrict = "restrict"
@@ -224,6 +227,9 @@ class Printer(ExpressionPrinter):
     def routine(self, routine: Routine, dtypes: tuple[DType, ...], lanes: int = 1) -> str:
         """The name of a helper that computes `routine`, on vectors if there are several `lanes`."""
         name = "_".join([routine.name, *dict.fromkeys(map(self.short_name, dtypes))]) + f"x{lanes}" * (lanes > 1)
+        for spelling in routine.spellings:
+            if spelling.renderer == self.language:
+                return self.spelled_routine(name, routine, spelling, dtypes, lanes)
 
         def define() -> str:
             parameters, result = routine.body(dtypes)
@@ -241,3 +247,13 @@ class Printer(ExpressionPrinter):
 
         self._routine_sizes[name] = 0 if routine.shares_work else routine_operations(routine, dtypes)
         return self.helper(name, define)
+
+    def spelled_routine(
+        self, name: str, routine: Routine, spelling: Spelling, dtypes: tuple[DType, ...], lanes: int
+    ) -> str:
+        """The name of a helper whose body is the user's own text."""
+        text, result = inspect.cleandoc(spelling.text), routine.body(dtypes)[1].dtype
+        body = text if re.search(r"\breturn\b", text) else f"return {text.rstrip(';')};"
+        parameters = ", ".join(self.typed(variable(*pair)) for pair in zip(spelling.parameters, dtypes))
+        head = self.signature(name, self.type_name(result), parameters)
+        return self.helper(name, lambda: "\n".join([f"{head} {{", *indented(body.splitlines()), "}"]))

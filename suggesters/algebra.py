@@ -44,7 +44,7 @@ def _simplify(node: Node) -> Node | None:
 
 def _fold(node: Node) -> Node | None:
     inexact = OPS[node.op].libm is not None or (node.args[-1].dtype.kind == "c" and node.op != "cast")
-    if inexact or node.op == "fma" or any(arg.kind != "constant" for arg in node.args):
+    if inexact or node.op == "fma" or not OPS[node.op].folds or any(arg.kind != "constant" for arg in node.args):
         return None
     return graph.constant(evaluate_map(node, [arg.value for arg in node.args]), node.dtype, node.shape)
 

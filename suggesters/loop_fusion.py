@@ -48,6 +48,7 @@ _CHEAP, _MOST_EPILOGUE, _MOST_WRITTEN_OUT = 4, 32, 1200
 """Instructions of an unrolled group: in an operation that each copy takes, before it is unrolled, and in all."""
 _FEW_ROWS = 256
 """With no more, storing weights that are packed in bytes takes longer than multiplying them."""
+_NO_ROOM = "its reader has no room for more operations or buffers"
 
 
 class LoopFusion(Suggester):
@@ -88,7 +89,7 @@ class _Fuser(Partitioner):
 
     def visit(self, node: Node, is_output: bool) -> None:
         readers = list(self.readers[node])
-        if not stacks.is_stack(node) or node in self.recomputed:
+        if not stacks.is_stack(node) or node in self.recomputed or node in self.partition.fused:
             return super().visit(node, is_output)
         mixes, may_fuse = stacks.mixes(node), len(readers) == 1 and not is_output and node not in self.stored
         if may_fuse and (mixes or readers[0].copies > 1) and self._unrolls(readers[0], node):
@@ -124,8 +125,10 @@ class _Fuser(Partitioner):
         readers = list(self.readers[node])
         if node in self.stored and not is_output:
             self._store(node, readers, "a pass asked for it")
+        elif node in self.partition.fused and node.kind not in ("contract", *SWEPT):
+            self._force(node, readers, is_output)
         elif is_output or not all(self._has_room(group, node) for group in readers):
-            self._store(node, readers, None if is_output else "its reader has no room for more operations or buffers")
+            self._store(node, readers, None if is_output else _NO_ROOM)
         elif node.kind == "reduce":
             self._place_reduction(node, readers)
         elif node.kind in SWEPT:
@@ -137,6 +140,22 @@ class _Fuser(Partitioner):
                 self.compute(node, group)
         else:
             self._store(node, readers, self._why_not_repeated(node, readers))
+
+    def _force(self, node: Node, readers: list[Group], is_output: bool) -> None:
+        """Every reader computes a map or a reduction, unless one cannot. A reduction is a stage wherever it can be."""
+        if node.op == "materialise" or not all(self._has_room(group, node) for group in readers):
+            why = "it is a copy that is always stored" if node.op == "materialise" else _NO_ROOM
+            return self._store(node, readers, why)
+        if node.kind == "reduce" and reduced_length(node) > SHORT and any(x.product or x.awaits for x in readers):
+            return self._store(node, readers, "its reader is a matrix product, whose tiles hold no long reduction")
+        for group in readers:
+            if node.kind == "reduce" and (reduced_length(node) <= SHORT or not _has_its_rows(node, group)):
+                self.serial.add((node, group))
+            elif node in self.ends and self._fits_epilogue(node, readers):
+                group.awaits = self.ends[node]
+            self.compute(node, group)
+        if is_output:
+            self.store(node, self.start(node))
 
     def finish(self) -> None:
         for node in self.nodes:
@@ -261,10 +280,9 @@ class _Fuser(Partitioner):
 
     def _can_be_stage(self, node: Node, group: Group) -> bool:
         """Whether the group's rows can be the reduction's, without leaving most of the device idle."""
-        (at, *others), device = group.reads[node], self.target.capabilities
-        rows = variables(at)
-        if others or trips(rows) > node.size or not can_have_rows(group, rows):
+        if not _has_its_rows(node, group):
             return False
+        rows, device = variables(next(iter(group.reads[node]))), self.target.capabilities
         widest = max(trips(variables(root.at)) for root in group.roots) // trips(rows)
         strip = min(trips(rows), 32) if device.gpu and set(group.axes[-1:]) & rows else 1  # adjacent rows share a block
         return fills(trips(rows) // strip, device) or widest * strip <= LONG_ROW
@@ -293,15 +311,18 @@ class _Fuser(Partitioner):
     def _place_product(self, node: Node, readers: list[Group]) -> None:
         """Go on with the reader as the product's epilogue if it can be one; otherwise the epilogue ends here."""
         product, group = self.ends.get(node, node), readers[0]
-        order = counting_order(group, node)
-        fits = len(readers) == 1 and order is not None and set(order) == set(group.axes)
-        if fits and self._can_be_epilogue(group, product):
+        if self._fits_epilogue(node, readers):
             group.awaits = product
             self.compute(node, group)
         else:
+            fits = _takes_once(node, group)
             why = "has a reduction or a product of its own" if fits else "does not take each element just once"
             why = f"{len(readers)} kernels read it" if len(readers) > 1 else f"its reader {why}"
             self._store(node, readers, f"the product's epilogue ends here, since {why}")
+
+    def _fits_epilogue(self, node: Node, readers: list[Group]) -> bool:
+        group, *others = readers
+        return not others and _takes_once(node, group) and self._can_be_epilogue(group, self.ends.get(node, node))
 
     def _can_be_epilogue(self, group: Group, product: Node) -> bool:
         is_free = group.is_open or (group.awaits is product and group.product is None)
@@ -367,6 +388,16 @@ class _Fuser(Partitioner):
                 del group.needs[second]
                 group.needs[first] = None
         return True
+
+
+def _has_its_rows(reduction: Node, group: Group) -> bool:
+    at, *others = group.reads[reduction]
+    return not others and trips(variables(at)) <= reduction.size and can_have_rows(group, variables(at))
+
+
+def _takes_once(node: Node, group: Group) -> bool:
+    order = counting_order(group, node)
+    return order is not None and set(order) == set(group.axes)
 
 
 def _can_sort(group: Group, rows: frozenset[Expr], length: int) -> bool:

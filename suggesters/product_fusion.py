@@ -44,7 +44,8 @@ class ProductFusion(Suggester):
                 if any(group in taken for taken in chains.values() for group in chain):
                     continue
                 nest = as_one_pass(whole := joined(chain), target.capabilities)
-                if nest is None or not _gains(nest):
+                is_asked = any(not subject.fused.isdisjoint(group.computed) for group in chain[:-1])
+                if nest is None or not (is_asked or _gains(nest)):
                     continue
                 if reason := objection(nest, target.capabilities):
                     shape = " x ".join(map(str, _products(source)[0].shape))

@@ -200,6 +200,7 @@ from .rewriting.callbacks import callback
 from .rewriting.custom_kernels import custom_kernel
 from .rewriting.graph_passes import Operation, map_graph
 from .rewriting.patterns import rewrite
+from .rewriting.primitives import elementwise
 from .runtime.counters import stats
 from .runtime.devices import devices, synchronize
 from .schedule.cost import roofline
@@ -269,7 +270,7 @@ __all__ = [  # noqa: RUF022 - grouped by subject
     "split", "tile", "repeat", "pad", "take", "take_along_axis", "sliding_window_view", "diff",
     # Reductions and products
     "sum", "prod", "any", "all", "count_nonzero", "allclose", "max", "min", "mean", "var", "std", "argmax", "argmin",
-    "matmul", "tensordot", "vecdot", "dot", "outer", "einsum",
+    "matmul", "tensordot", "vecdot", "dot", "outer", "einsum", "elementwise",
     # Scans
     "associative_scan", "reduce", "cumulative_sum", "cumulative_prod", "cumsum", "cumprod",
     # Loops

@@ -68,10 +68,12 @@ class Suggester(ABC):
     subjects: tuple[type, ...] = (Graph, Kernel)
     """The types that `suggest` is called with, unless it declares a `phase`."""
     phase: str | tuple[str, ...] | None = None
-    """When it runs: one or several of "canonicalise", "program", "optimise", "decompose", "fuse", "schedule" and
-    "schedule_in_loop". With None it sees the program as it was written, and every kernel."""
+    """When it runs: one or several of "canonicalise", "program", "optimise", "decompose", "fuse", "schedule",
+    "schedule_in_loop" and "schedule_sort". With None it sees the program as it was written, and every kernel."""
     order: float = 1000
     """Its place in a phase, lowest first. Equals run as they were registered."""
+    once: bool = False
+    """It leaves alone what it builds: `tc.map_graph` does not visit that, and once taken it is not asked again."""
     trusted: bool = False
     """It reads no tensor, and what it returns is verified only under `verify=True`. No subclass inherits this."""
 

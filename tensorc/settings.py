@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from . import registry
+from .ir.graph import Graph
 from .ir.nest import Kernel
 from .ir.target import DeviceCapabilities
 
@@ -48,13 +49,26 @@ class Options:
 
     def passes(self, phase: str) -> list[registry.Suggester]:
         if phase not in self._passes or self._passes[phase][0] != registry.version:
-            disabled = self.disable | _BY_THE_BATCH if self.batch_invariant else self.disable
+            disabled = self.disable.union(self.ruled_out)
             self._passes[phase] = registry.version, registry.suggesters(phase, disabled, self.suggesters)
         return self._passes[phase][1]
 
+    @property
+    def ruled_out(self) -> list[str]:
+        """The passes that are not disabled by name, and yet do not run."""
+        return sorted(_BY_THE_BATCH - self.disable) if self.batch_invariant else []
+
+    def rewrites(self) -> list[registry.Suggester]:
+        """The user's graph passes. They may change a program's values, so nothing runs without a plan."""
+        if "" not in self._passes or self._passes[""][0] != registry.version:
+            phases = [phase for phase, subject in registry.PHASES.items() if subject is Graph]
+            found = [x for phase in phases for x in self.passes(phase) if phase == "program" or not x.trusted]
+            self._passes[""] = registry.version, found
+        return self._passes[""][1]
+
     @functools.cached_property
     def _passes(self) -> dict[str, tuple[int, list[registry.Suggester]]]:
-        """Those of each phase, as of a version of the registry."""
+        """Those of each phase, and under "" the `rewrites`, as of a version of the registry."""
         return {}
 
     @functools.lru_cache(64)  # noqa: B019 - every read asks, and each block makes new options

@@ -12,7 +12,6 @@ import numpy as np
 from . import registry, settings
 from .inspection import compile
 from .ir.dtypes import DType, as_dtype
-from .ir.graph import Graph
 from .ops.conversion import asarray
 from .ops.operands import as_shape
 from .registry import Suggester
@@ -67,9 +66,7 @@ def check_suggester(
     if function is None and not isinstance(suggester, Rule):
         raise TypeError("check_suggester needs a function for this pass to change, and the shape of each argument")
     function, random = function or suggester.pattern, np.random.default_rng(seed)  # type: ignore[attr-defined]
-    phases = [phase for phase, subject in registry.PHASES.items() if subject is Graph]
-    known = [each for phase in phases for each in settings.current().passes(phase)]
-    others = [each.name for each in known if not each.trusted and each.name != suggester.name]
+    others = [each.name for each in settings.current().rewrites() if not each.trusted and each.name != suggester.name]
     with settings.options(suggesters=[suggester], disable=others, tune=False):
         groups = _cases(suggester, function, shapes, dtype)
         fitting = ([case for case in group if _applies(suggester, function, case, chosen)] for group in groups)

@@ -20,6 +20,7 @@ union argument { void* pointer; float f32; double f64; int i32; unsigned u32; lo
 
 class CPrinter(Printer):
     types: ClassVar[dict[DType, str]] = Printer.types | {bool_: "int"}
+    language = "c"
     inline = "INLINE"
     never_inline = "static __attribute__((noinline))"
     scratch_restrict = "restrict "

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from tensorc.ir import index
 from tensorc.ir.dtypes import DType, as_dtype, bool_, float32, int32, int64, uint32
-from tensorc.ir.scalar import TRUE, Expr
+from tensorc.ir.scalar import TRUE, Expr, Routine, Spelling
 from tensorc.ir.statements import Jump, Label, Procedure, Scope
 
 from ..expressions import ATOM, BITS, CHOICE, INFIX, UNARY, Text, infix
@@ -217,6 +217,20 @@ class VectorPrinter(CPrinter):
         if x.attr.name in _X86_ORDERING:
             return self._on_vectors(self._ordering(x), x.args)
         return self._on_vectors(self.routine(x.attr, tuple(arg.dtype for arg in x.args), self.lanes), x.args)
+
+    def spelled_routine(
+        self, name: str, routine: Routine, spelling: Spelling, dtypes: tuple[DType, ...], lanes: int
+    ) -> str:
+        """The user's text may call the math library, and is run on one lane after another."""
+        self.helper("math.h", lambda: "#include <math.h>")
+        if lanes == 1:
+            return super().spelled_routine(name, routine, spelling, dtypes, lanes)
+        parameters, result = routine.body(dtypes)
+        vector, sign = self.vector(result.dtype), "-!!" * (result.dtype is bool_)
+        each = ", ".join(f"{'-' * (x.dtype is bool_)}{x.attr[0]}[lane]" for x in parameters)
+        loop = f"{self.each_lane} result[lane] = {sign}{self.routine(routine, dtypes)}({each});"
+        typed = ", ".join(f"{self.vector(x.dtype)} {x.attr[0]}" for x in parameters)
+        return self.function(name, vector, typed, f"{vector} result = {{0}};", loop, "return result;")
 
     def _ordering(self, x: Expr) -> str:
         """The lesser or the greater of unsigned lanes. GCC does not find that in a comparison and a choice."""

@@ -81,6 +81,7 @@ def blocks_to_fit(threads: int, words: int) -> int:
 
 
 class CudaPrinter(Printer):
+    language = "cuda"
     inline = "__device__ __forceinline__"
     never_inline = "__device__ __noinline__"
     restrict = "__restrict__"

@@ -22,6 +22,7 @@ _THROUGH_FLOAT64 = {
 
 
 class OpenCLPrinter(Printer):
+    language = "opencl"
     types: ClassVar[dict[DType, str]] = Printer.types | {
         **{dt.int8: "char", dt.int64: "long"},
         **{dt.uint8: "uchar", dt.uint16: "ushort", dt.uint32: "uint", dt.uint64: "ulong"},

@@ -44,6 +44,7 @@ _SYMBOLS = {"shift_left": "<<", "shift_right": ">>"}
 
 
 class ScalarPrinter(Printer):
+    language = "wgsl"
     types: ClassVar[dict[DType, str]] = {dt.bool_: "bool", dt.int32: "i32", dt.uint32: "u32", dt.float32: "f32"}
 
     def __init__(self, index_dtype: DType, device: DeviceCapabilities) -> None:

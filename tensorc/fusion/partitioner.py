@@ -69,12 +69,12 @@ class Partitioner:
         return dataclasses.replace(self.partition, groups=tuple(groups), reasons=self.reasons)
 
     def visit(self, node: Node, is_output: bool) -> None:
-        if node.kind in FREE or node.op == "after":
+        if (node.kind in FREE or node.op == "after") and node not in self.stored:
             if is_output:
                 self.start(node)
             for group in list(self.readers[node]):
                 self.compute(node, group)
-        elif node.kind == "concat" and len(node.args) > SHORT:
+        elif node.kind == "concat" and len(node.args) > SHORT and node not in self.partition.fused:
             self.store_pieces(node)
         elif node.kind == "scatter":
             self.store_scatter(node)

@@ -46,4 +46,5 @@ def _in_segments(planner: Planner, graph: Graph, donated: Collection[Node]) -> P
     plan = segments.plan(planner.target, graph.nodes(), graph.outputs, donated, shared_plan)
     calls = sum(isinstance(command, CallCommand) for command in plan.commands)
     note = f"the graph is long, so it runs as {counted(calls, 'segment')} that share {counted(len(plans), 'plan')}"
-    return dataclasses.replace(plan, decisions=(Decision("segments", note, False), *planner.manager.decisions))
+    decisions = Decision("segments", note, False), *planner.manager.decisions, *planner.manager.silences()
+    return dataclasses.replace(plan, decisions=decisions)

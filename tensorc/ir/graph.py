@@ -32,6 +32,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import os
 import weakref
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
@@ -55,6 +56,9 @@ class Origin(NamedTuple):
 
     file: str
     line: int
+
+    def __str__(self) -> str:
+        return f"{os.path.basename(self.file)}:{self.line}"
 
 
 class Node:
@@ -84,7 +88,15 @@ class Node:
     @property
     def op(self) -> str:
         """A map's operation, the name of a reduction or a scan, or else the kind."""
-        return str(self.attr.name) if self.kind in ("map", "reduce", "scan") else self.kind
+        name: str = self.attr.name if self.kind in ("map", "reduce", "scan") else self.kind
+        return name
+
+    @property
+    def label(self) -> str:
+        """Its operation, as a user would call it."""
+        if self.kind == "pick":
+            return self.args[0].label
+        return str(self.attr.name) if self.kind == "external" else "matmul" if self.kind == "contract" else self.op
 
     @property
     def value(self) -> Any:
@@ -93,6 +105,11 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{self.op} {self.dtype}{list(self.shape)}>"
+
+
+def describe(node: Node, placed: bool = True) -> str:
+    """For messages, as in "exp float32[8] at model.py:3"."""
+    return f"{node.label} {node.dtype}{list(node.shape)}" + f" at {node.origin}" * bool(placed and node.origin)
 
 
 class Parameter:

@@ -143,6 +143,7 @@ class _Narrowing:
             return x
         _require(all(arg.dtype is bool_ or _is_integer(arg) for arg in x.args))
         if x.op == "call":
+            _require(not x.attr.spellings)
             parameters, result = x.attr.body(tuple(arg.dtype for arg in x.args))
             return self._rewrite(*index.substitute([result], dict(zip(parameters, x.args))))
         if x.op in COMPARISONS:

@@ -69,6 +69,8 @@ class Op:
     """Its results are values of their dtype already, however narrow that is."""
     analytic: bool = True
     """On complex numbers, each partial derivative is one complex factor."""
+    folds: bool = True
+    """Unless it is in `libm`, NumPy gives the bits that every device does, so constants may be folded."""
 
     @functools.cached_property
     def kinds(self) -> str:

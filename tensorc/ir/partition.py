@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from . import index
 from .dtypes import INDEX
-from .graph import OPAQUE, Graph, Node
+from .graph import OPAQUE, Graph, Node, describe
 from .index import Index
 from .nest import trips
 from .scalar import Expr, Role, variable
@@ -109,25 +110,62 @@ class Partition:
     """One for each kernel, in an order that they can run in. None, until a pass fuses, is one for each operation."""
     stored: frozenset[Node] = frozenset()
     """The values that a pass has asked not to fuse with their readers."""
+    fused: frozenset[Node] = frozenset()
+    """Those that a pass has asked each reader to compute, whatever that costs."""
     recomputed: frozenset[Node] | None = None
     """Products, and what is made of them, that each reader computes for itself. None, until a pass has chosen."""
     reasons: Mapping[Node, str] = field(default_factory=dict, compare=False)
     """Why each node that was not fused with its readers is stored."""
 
     def nodes(self) -> list[Node]:
-        """The graph's values, arguments first. Each has an `op` as in `print(graph)`, a `shape` and a `dtype`."""
+        """The graph's values, arguments first. Each has an `op` as in `print(graph)`, `args`, `shape` and `dtype`."""
         return self.graph.nodes()
+
+    def readers(self, value: Node) -> list[Node]:
+        """Those of its `nodes()` that have this one among their `args`."""
+        return list(self._readers.get(value, ()))
+
+    @functools.cached_property
+    def _readers(self) -> dict[Node, list[Node]]:
+        found: dict[Node, list[Node]] = {}
+        for node in self.nodes():
+            for arg in dict.fromkeys(node.args):
+                found.setdefault(arg, []).append(node)
+        return found
 
     def storing(self, values: Iterable[Node]) -> Partition:
         """The partition that also stores these of its `nodes()`. If that is news, it has yet to be fused."""
-        stored = self.stored.union(values)
-        if not stored.issubset(self.nodes()):
-            raise ValueError("storing takes some of the partition's own nodes()")
-        return self if stored == self.stored else Partition(self.graph, stored=stored)
+        return self._asking(self.stored | self._own("storing", values), self.fused)
+
+    def fusing(self, values: Iterable[Node]) -> Partition:
+        """The partition whose kernels compute these of its `nodes()` where they read them, whatever that costs.
+
+        If one must be stored all the same, planning ends in a `SuggesterError` that says why.
+        """
+        return self._asking(self.stored, self.fused | self._own("fusing", values))
+
+    def _own(self, name: str, values: Iterable[Node]) -> set[Node]:
+        """The results of a reduction, a scan or a loop are stored or fused together."""
+        values = list(values) if isinstance(values, Iterable) else [values]
+        if not all(isinstance(x, Node) for x in values) or not set(values).issubset(self.nodes()):
+            raise ValueError(f"{name} takes some of the partition's own nodes()")
+        return {x.args[0] if x.kind == "pick" else x for x in values}
+
+    def _asking(self, stored: frozenset[Node], fused: frozenset[Node]) -> Partition:
+        for node in stored & fused:
+            raise ValueError(f"the {describe(node)} cannot be both stored and fused")
+        is_news = (stored, fused) != (self.stored, self.fused)
+        return Partition(self.graph, stored=stored, fused=fused) if is_news else self
 
     def recomputing(self, values: Iterable[Node]) -> Partition:
         """The partition that recomputes just these, and has yet to be fused."""
-        return Partition(self.graph, stored=self.stored, recomputed=frozenset(values))
+        return Partition(self.graph, stored=self.stored, fused=self.fused, recomputed=frozenset(values))
+
+    def unfused(self) -> list[Node]:
+        """The values that were to be `fused`, and that some kernel or loop takes from memory."""
+        loaded = [x for group in self.groups or () for x in (group.loop.args[1:] if group.loop else group.reads)]
+        sources = (x.args[0] if x.kind == "pick" else x for x in loaded) if self.fused else ()
+        return [x for x in sources if x in self.fused and x.args]
 
 
 def split_point(exprs: Sequence[Expr], axes: Sequence[Expr], uneven: bool = False) -> tuple[Expr, Index, Expr] | None:

@@ -29,7 +29,7 @@ import struct
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from .dtypes import INDEX, DType, bool_, float32, round_to, uint64
 from .walk import Interned, walk
@@ -260,6 +260,14 @@ def libm(name: str, *operands: Expr, needed: Expr = TRUE, otherwise: Operand = m
     return make("libm", (needed, operands[0].lift(otherwise), *operands), operands[0].dtype, name)
 
 
+class Spelling(NamedTuple):
+    """A routine in one renderer's language: an expression of its `parameters`, or statements that return."""
+
+    renderer: str
+    parameters: tuple[str, ...]
+    text: str
+
+
 @dataclass(frozen=True)
 class Routine:
     """A function in the scalar language, which the source shows as a helper of the same name.
@@ -273,6 +281,9 @@ class Routine:
     """Its calls have most of their work in common, which a compiler sees only where they are inlined."""
     decodes: DType | None = field(default=None, repr=False)
     """It gives the value of an element of this dtype from its stored bits."""
+    parameters: tuple[str, ...] = field(default=(), repr=False)
+    """Their names, if those are not the ones in the code of `build`."""
+    spellings: tuple[Spelling, ...] = field(default=(), repr=False)
 
     def __call__(self, *args: Expr) -> Expr:
         return make("call", args, self.body(tuple(arg.dtype for arg in args))[1].dtype, self)
@@ -280,7 +291,7 @@ class Routine:
     @functools.cache  # noqa: B019 - routines live as long as their modules
     def body(self, dtypes: tuple[DType, ...]) -> tuple[tuple[Expr, ...], Expr]:
         """The parameters and the result, for arguments of these dtypes."""
-        names = self.build.__code__.co_varnames
+        names = self.parameters or self.build.__code__.co_varnames
         parameters = tuple(variable(name, dtype) for name, dtype in zip(names, dtypes))
         return parameters, self.build(*parameters)
 

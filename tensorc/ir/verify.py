@@ -176,3 +176,4 @@ _CHECKS = {
     **{"update": _update, "put": _put, "scan": _scan, "scatter": _scatter, "loop": _loop},
     **{"sort": _sort, "select": _select, "external": _external},
 }
+KINDS = _CHECKS.keys()

@@ -62,6 +62,8 @@ class Ufunc:
     """An elementwise function. Where `where` is false, the result has the elements of `out`, or else zeros."""
 
     __name__: str
+    pickled: tuple[Any, ...] | None = None
+    """What makes it again, if it is not found by its name."""
 
     def __init__(self, function: Callable[..., Tensor]) -> None:
         functools.update_wrapper(self, function)
@@ -70,8 +72,8 @@ class Ufunc:
     def __repr__(self) -> str:
         return f"<elementwise function {self.__name__}>"
 
-    def __reduce__(self) -> str:
-        return self.__name__
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self.pickled or self.__name__
 
     def __call__(self, *operands: Any, out: Any = None, where: Any = True, dtype: Any = None) -> Tensor:
         if len(operands) == self.nin and out is None and where is True and dtype is None:

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import itertools
 from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -19,11 +20,12 @@ from ..ir.target import Target
 from ..ir.verify import verify_graph
 from ..registry import Suggester, Suggestion
 from ..settings import Options
-from . import invariance
+from . import invariance, nearby
 
 _PROGRAM_ROUNDS, _ROUNDS, _SPARE_NODES = 5, 50, 10_000
 """Passes reach no fixed point if they are not done after so many rounds over the graph, and so many nodes more."""
 _MOST_SUGGESTIONS = 20_000
+ONCE = "; a pass with once=True leaves alone what it has built"
 Subject = TypeVar("Subject", Graph, Partition, Kernel)
 Whole = TypeVar("Whole", Graph, Partition)
 
@@ -41,11 +43,50 @@ class Decision:
     """The graph or the partition, before and after."""
 
 
+_earlier: ContextVar[tuple[Decision, ...]] = ContextVar("tensorc_earlier_decisions", default=())
+_asked: ContextVar[tuple[Suggester, list[str]] | None] = ContextVar("tensorc_asked", default=None)
+"""The pass that is being asked about a graph, and its remarks."""
+
+
+def remark(text: str) -> None:
+    """From within a graph's rewrite: tell `explain()` why it leaves something as it is."""
+    if asked := _asked.get():
+        asked[1].append(text)
+
+
+def is_asked_once() -> bool:
+    """From within a graph's rewrite: whether its pass is to leave alone what it builds."""
+    return (asked := _asked.get()) is not None and asked[0].once
+
+
+@contextlib.contextmanager
+def _holding(variable: ContextVar[Any], value: Any) -> Iterator[Any]:
+    token = variable.set(value)
+    try:
+        yield value
+    finally:
+        variable.reset(token)
+
+
 class PassManager:
     def __init__(self, target: Target, options: Options, decisions: list[Decision] | None = None) -> None:
         self.target, self.options = target, options
-        self.decisions = [] if decisions is None else decisions
+        self.decisions = list(_earlier.get()) if decisions is None else decisions
         self.passes = options.passes
+
+    def continued(self) -> contextlib.AbstractContextManager[Any]:
+        """The plans that are made in this block go on from its decisions."""
+        return _holding(_earlier, tuple(dataclasses.replace(each, change=None) for each in self.decisions))
+
+    def silences(self) -> Iterator[Decision]:
+        """A note for each pass of the user's that has left no decision, and each that an option has ruled out."""
+        heard = {each.suggester for each in self.decisions}
+        for name in self.options.ruled_out:
+            yield Decision(name, "it is left out under batch_invariant", False)
+        for name, each in {x.name: x for phase in registry.PHASES for x in self.passes(phase)}.items():
+            if not each.trusted and name not in heard:
+                phases = " or ".join(map(repr, registry.phases_of(each))) or "that takes one of its subjects"
+                yield Decision(name, f"it changes nothing in the phase {phases}", False)
 
     def optimise(self, graph: Graph) -> Graph:
         if self.options.batch_invariant:
@@ -60,7 +101,7 @@ class PassManager:
         while True:
             changes = []
             for suggester in self.passes(phase):
-                subject, changed = self._take_first(phase, suggester, subject)
+                subject, changed = self._ask(phase, suggester, subject)
                 changes += [suggester] * changed
             if not changes:
                 return subject
@@ -68,21 +109,38 @@ class PassManager:
             allowance = (rounds * size + _SPARE_NODES if allowance is None else allowance) - size
             if subject in seen or allowance < 0:
                 names = " and ".join(repr(each.name) for each in changes)
-                raise SuggesterError(f"{names} kept changing the graph, and never settled")
+                raise SuggesterError(f"{names} kept changing the graph, and never settled{ONCE}")
             seen.add(subject)
 
-    def _take_first(self, phase: str, suggester: Suggester, subject: Whole) -> tuple[Whole, bool]:
+    def _ask(self, phase: str, suggester: Suggester, subject: Whole) -> tuple[Whole, bool]:
+        """After a pass has been taken, its remarks would be about its own work."""
+        is_watched = suggester.once or not suggester.trusted
+        was_taken = is_watched and any(x.taken and x.suggester == suggester.name for x in self.decisions)
+        if was_taken and suggester.once:
+            return subject, False
+        with _holding(_asked, (suggester, [])) as (_, remarks):
+            changed = self._take_first(phase, suggester, subject)
+        for text in () if was_taken else remarks:
+            self._note(suggester, text)
+        return changed, changed is not subject
+
+    def _take_first(self, phase: str, suggester: Suggester, subject: Whole) -> Whole:
         """Take the first suggestion that changes anything; the others were made for a subject that is gone."""
         for suggestion in self.suggestions(suggester, subject):
-            changed = subject if suggestion.rewrite is None else self.rewrite(suggester, suggestion, subject)
-            if phase == "optimise" and changed != subject and self._undoes_fixed_order(changed):
-                changed = subject
-            decision = Decision(suggester.name, suggestion.description, changed != subject, change=(subject, changed))
-            if decision.taken or (suggestion.rewrite is None and decision not in self.decisions):
-                self.decisions.append(decision)
-            if decision.taken:
-                return changed, True
-        return subject, False
+            if suggestion.rewrite is None:
+                self._note(suggester, suggestion.description)
+            elif (changed := self.rewrite(suggester, suggestion, subject)) == subject:
+                continue
+            elif phase != "optimise" or not self._undoes_fixed_order(changed):
+                self.decisions.append(Decision(suggester.name, suggestion.description, True, change=(subject, changed)))
+                return changed
+            elif not suggester.trusted:
+                self._note(suggester, f"{suggestion.description}: batch_invariant rules that out")
+        return subject
+
+    def _note(self, suggester: Suggester, text: str) -> None:
+        if (decision := Decision(suggester.name, text, False)) not in self.decisions:
+            self.decisions.append(decision)
 
     def _undoes_fixed_order(self, changed: Any) -> bool:
         device = self.target.capabilities
@@ -118,10 +176,23 @@ class PassManager:
         elif changed != subject.scheduled(**vars(changed.schedule)):
             raise VerificationError(f"it changes more of {subject.name} than its schedule; use kernel.scheduled")
         elif self.target.scope == "device":  # within a loop, a schedule that cannot run is passed over
-            verify_schedule(changed, self.target)
-            if not suggester.trusted:  # one that the target cannot print or hold fails here, where its pass is known
-                launch = registry.renderer(self.target.renderer).render(changed, self.target)
-                verify_launch(changed, launch, self.target)
+            try:
+                self._verify_kernel(changed, renders=not suggester.trusted)
+            except VerificationError as error:
+                near = nearby.advice(changed, subject.schedule, self.target, self._is_legal)
+                raise VerificationError(f"{error}. {near}") from None
+
+    def _verify_kernel(self, kernel: Kernel, renders: bool) -> None:
+        verify_schedule(kernel, self.target)
+        if renders:  # one that the target cannot print or hold fails here, where its pass is known
+            verify_launch(kernel, registry.renderer(self.target.renderer).render(kernel, self.target), self.target)
+
+    def _is_legal(self, kernel: Kernel) -> bool:
+        try:
+            self._verify_kernel(kernel, renders=self.target.capabilities.gpu)
+        except VerificationError:
+            return False
+        return True
 
 
 def running(suggester: Suggester) -> contextlib.AbstractContextManager[None]:
@@ -131,7 +202,7 @@ def running(suggester: Suggester) -> contextlib.AbstractContextManager[None]:
 @contextlib.contextmanager
 def _running_untrusted(suggester: Suggester) -> Iterator[None]:
     """It may compute with tensors itself. Those are planned without it, or there would be no end."""
-    with settings.without(suggester.name), blaming(f"the suggester {suggester.name!r}"):
+    with settings.without(suggester.name), _holding(_earlier, ()), blaming(f"the suggester {suggester.name!r}"):
         yield
 
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from ..errors import SuggesterError
 from ..fusion.partitioner import Partitioner
 from ..ir import graph as graphs
 from ..ir import scans
 from ..ir.builders import beneath_reshapes
-from ..ir.graph import Graph, Node
+from ..ir.graph import OPAQUE, Graph, Node, describe
 from ..ir.networks import longest_row
 from ..ir.partition import SHORT, Partition, reduced_length
 from ..ir.target import Target
-from ..passes.manager import PassManager
+from ..ir.walk import post_order
+from ..passes.manager import Decision, PassManager
 from .bufferize import Dispatch, in_launches, in_place, kernel_dispatch
 from .chains import in_chains
 from .handwritten import for_target, with_arrays_stored
@@ -34,6 +35,7 @@ def make_dispatches(
     graph = Graph(tuple(map(_as_result, (with_early_reads(graph) if owned or _has_run(graph) else graph).outputs)))
     partition = manager.run("fuse", Partition(graph))
     partition = Partitioner(partition, manager.target).run() if partition.groups is None else partition
+    _require_fused(partition, manager.decisions)
     dispatches = {
         group: of_loop(group.loop) if group.loop else kernel_dispatch(group) for group in partition.groups or ()
     }
@@ -56,6 +58,16 @@ def _require_decomposed(graph: Graph, target: Target) -> None:
                 f"no kernel for {target.name} runs this {node.kind}, and no pass of the phase {phase!r} has replaced "
                 "it; is one disabled?"
             )
+
+
+def _require_fused(partition: Partition, decisions: Sequence[Decision]) -> None:
+    for node in partition.unfused():
+        changes = ((each.suggester, each.change[1]) for each in decisions if each.change)
+        name = next(name for name, after in changes if isinstance(after, Partition) and node in after.fused)
+        usual = "it is always stored" if node.kind in ("scatter", *OPAQUE) else "its reader takes it from memory"
+        origin = next(filter(None, (x.origin for x in post_order([node], partition.readers)[::-1])), None)
+        what = describe(node, placed=False) + f" at {origin}" * bool(origin)
+        raise SuggesterError(f"{name!r} cannot fuse the {what}: {partition.reasons.get(node, usual)}")
 
 
 def _has_run(graph: Graph) -> bool:

@@ -54,7 +54,8 @@ class Planner:
     def program(self, graph: Graph, parameters: Sequence[Node]) -> Plan:
         donated = {node for node in graph.nodes() if type(node.attr) is Donated}
         graph = self.manager.run("program", self.manager.run("canonicalise", graph))
-        return self.plan(for_target(self.manager, graph), parameters, donated)
+        plan = self.plan(for_target(self.manager, graph), parameters, donated)
+        return dataclasses.replace(plan, decisions=(*plan.decisions, *self.manager.silences()))
 
     def plan(self, graph: Graph, parameters: Sequence[Node], owned: Collection[Node] = ()) -> Plan:
         dispatches, outputs = make_dispatches(self.manager, graph, owned, self._loop_dispatch)

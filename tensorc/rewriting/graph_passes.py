@@ -1,56 +1,104 @@
-"""`map_graph`: change a graph with tensor code, inside its loops and combine functions too.
-
-A pass sees stand-ins for the graph's inputs, so it cannot come to depend on one call's data. A loop's body is shown
-with what it captured put back in its place, as it was written.
-"""
+"""`map_graph`: change a graph with tensor code, one operation or several at a time."""
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from .. import settings
 from ..errors import TraceError
 from ..ir import graph
-from ..ir.graph import AssociativeOperator, Function, Graph, Node, Number
-from ..ir.iteration import build_loop
-from ..ir.views import is_padded
-from ..ir.walk import walk
+from ..ir.graph import OPAQUE, Graph, Node, describe
 from ..ops.conversion import asarray
 from ..ops.operands import MixedDevices
+from ..passes.manager import is_asked_once, remark
 from ..runtime.devices import REFERENCE
-from ..tensor import context
+from ..tensor.context import NoValue
 from ..tensor.tensor import Tensor
 from ..tracing.trace import tracing
+from .rewriter import Replacements, Rewriter, computed_from, rewritten
 
-Rule = Callable[[Node], Node | None]
 NO_OTHER_ARRAYS = "is made of the tensors that it is given and of numbers, not of other tensors or arrays"
-_SPARE_STEPS = 300
-"""Replacements that one operation may lead to, besides one for each node beneath it."""
-_USERS_FUNCTIONS = ("reduce", "scan", "adjoint_scan")
-"""Those whose combine function is the user's, or its derivative. The addition in a sum is not."""
 
 
-class Operation(NamedTuple):
-    """One step of a graph, as `map_graph` shows it."""
+class Operation:
+    """One step of a graph, as `map_graph` shows it. Two are equal if they are the same step."""
 
-    name: str
-    """As in `print(graph)`: "exp", "add", "sum", "view", "contract"."""
-    operands: tuple[Tensor, ...]
-    result: Tensor
-    axes: tuple[int, ...]
-    """Those that a reduction or a scan runs along."""
+    def __init__(self, node: Node, visit: _Visit) -> None:
+        self._node, self._visit = node, visit
+        self._source = source = node.args[0] if node.kind == "pick" else node
+        self._args = source.args[: source.attr.count] if source.kind in ("reduce", "scan") else source.args
+        self._args = self._args[source.kind == "external" :]
+
+    def __repr__(self) -> str:
+        return f"<{describe(self._node)}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Operation) and other._node is self._node
+
+    def __hash__(self) -> int:
+        return hash(self._node)
+
+    @property
+    def name(self) -> str:
+        """As in `print(graph)`: "exp", "add", "sum", "view", "contract", "input". Your own code has its own name."""
+        return self._source.label if self._source.kind == "external" else self._source.op
+
+    @property
+    def operands(self) -> tuple[Tensor, ...]:
+        """One value is one tensor, so `is` tells whether two are the same."""
+        return tuple(map(self._visit.tensor, self._args))
+
+    @property
+    def result(self) -> Tensor:
+        """What it makes."""
+        return self._visit.tensor(self._node)
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """Those that a reduction or a scan runs along."""
+        kind, attr = self._source.kind, self._source.attr
+        return attr.axes if kind == "reduce" else (attr.axis,) if kind == "scan" else ()
+
+    @property
+    def is_output(self) -> bool:
+        """Whether the program returns its result, or the loop's body that it is in."""
+        return self._node in self._visit.rewriter.scope.roots
 
     def producer(self, place: int) -> Operation:
         """The operation that makes one of the operands. That of an input or a constant has no operands itself."""
-        return _operation(self.operands[place].node)
+        return Operation(self._args[place], self._visit)
+
+    def readers(self) -> tuple[Operation, ...]:
+        """The operations that take its result, in the program or in the loop's body that is being visited."""
+        readers = self._visit.rewriter.scope.readers
+        direct = readers.get(self._node, ())
+        shown = (y for x in direct for y in (readers[x] if x.kind in ("reduce", "scan", *OPAQUE) else [x]))
+        return tuple(Operation(node, self._visit) for node in shown)
+
+    def depends_on(self, other: Operation) -> bool:
+        """Whether it needs the result of `other`, directly or not."""
+        return computed_from(self._node.args, [other._node])
+
+
+class _Visit:
+    """What the operations of one call of `visit` share."""
+
+    def __init__(self, rewriter: Rewriter) -> None:
+        self.rewriter = rewriter
+        self._tensors: dict[Node, Tensor] = {}
+
+    def tensor(self, node: Node) -> Tensor:
+        if node not in self._tensors or self._tensors[node].node is not node:  # it may have been assigned into
+            self._tensors[node] = as_tensor(node)
+        return self._tensors[node]
 
 
 def map_graph(subject: Graph, visit: Callable[[Operation], Any]) -> Graph:
     """The graph with `visit(operation)` in the place of each operation for which that is not None.
 
-    It goes from the inputs up, and visits what `visit` builds as well. The tensors have no elements, so an operation
+    To replace several at once, `visit` returns a dict from operations to tensors. It goes from the inputs up, and
+    visits what `visit` builds as well, unless the pass has `once`. The tensors have no elements, so an operation
     stays as it is if `visit` reads one that is not a constant.
 
     >>> import tensorc as tc
@@ -68,157 +116,50 @@ def map_graph(subject: Graph, visit: Callable[[Operation], Any]) -> Graph:
     if not isinstance(subject, Graph) or not callable(visit):
         raise TypeError("map_graph takes a tc.Graph, and a function of one tc.Operation")
 
-    def rule(node: Node) -> Node | None:
+    def changes(node: Node, rewriter: Rewriter) -> dict[Node, Any]:
+        found = visit(Operation(node, _Visit(rewriter)))
+        if not isinstance(found, Mapping):
+            return {} if found is None else {node: found}
+        if not all(isinstance(key, Operation) and key._node.args for key in found):
+            raise TypeError("the keys of the dict that visit returns are operations, and no inputs or constants")
+        return {key._node: value for key, value in found.items()}
+
+    def step(node: Node, rewriter: Rewriter) -> Replacements | None:
         try:
-            built = build(lambda: visit(_operation(node)), node)
-        except TraceError:
+            built = build(lambda: changes(node, rewriter), node)
+        except TraceError as error:
+            why = "it reads the value of a tensor that is no constant" if isinstance(error, NoValue) else error
+            remark(f"it leaves the {describe(node)} as it is: {why}")
             return None
-        return built and require_alike(built, node)
+        return require_alike(built)
 
-    return rewritten(subject, rule)
-
-
-def _operation(node: Node) -> Operation:
-    source = node.args[0] if node.kind == "pick" else node
-    operands, axes = source.args, tuple[int, ...]()
-    if source.kind in ("reduce", "scan"):
-        operands = operands[: source.attr.count]
-        axes = source.attr.axes if source.kind == "reduce" else (source.attr.axis,)
-    return Operation(source.op, tuple(map(as_tensor, operands)), as_tensor(node), axes)
+    return rewritten(subject, step, is_asked_once())
 
 
 def as_tensor(node: Node) -> Tensor:
     return Tensor(node, REFERENCE)
 
 
-def build(code: Callable[[], Any], like: Node) -> Node | None:
-    """What tensor code makes to stand for `like`. A number takes its shape and dtype."""
-    is_fast = like.kind == "map" and like.attr.fast
+def build(code: Callable[[], Mapping[Node, Any]], beside: Node) -> Replacements:
+    """What tensor code makes to stand for some nodes. A number takes the shape and dtype of its node."""
+    is_fast = beside.kind == "map" and beside.attr.fast
     with tracing(REFERENCE), settings.options(math="fast" if is_fast else "exact"):
         try:
-            result = code()
+            return {old: _node_for(old, new) for old, new in code().items()}
         except MixedDevices:
             raise ValueError(f"a replacement {NO_OTHER_ARRAYS}") from None
-        if isinstance(result, (bool, int, float, complex)):
-            return graph.constant(result, like.dtype, like.shape)
-        return None if result is None else asarray(result).node
 
 
-def require_alike(built: Node, node: Node) -> Node:
-    if (built.shape, built.dtype) != (node.shape, node.dtype):
-        raise ValueError(f"it replaces a {node.dtype}{list(node.shape)} with a {built.dtype}{list(built.shape)}")
+def _node_for(old: Node, new: Any) -> Node:
+    if isinstance(new, (bool, int, float, complex)):
+        return graph.constant(new, old.dtype, old.shape)
+    if new is None or isinstance(new, tuple):
+        raise TypeError(f"it replaces the {describe(old)} with {'None' if new is None else 'a tuple'}, not a tensor")
+    return asarray(new).node
+
+
+def require_alike(built: Replacements) -> Replacements:
+    for old, new in built.items():
+        if (new.shape, new.dtype) != (old.shape, old.dtype):
+            raise ValueError(f"it replaces a {old.dtype}{list(old.shape)} with a {new.dtype}{list(new.shape)}")
     return built
-
-
-def beneath_spreads(node: Node) -> Node:
-    """The number or the constant that `node` only repeats, or else `node`."""
-    source = node
-    while source.kind == "view" and not is_padded(source):
-        source = source.args[0]
-    return source if source.kind == "constant" or not source.shape else node
-
-
-def rewritten(subject: Graph, rule: Rule) -> Graph:
-    """The graph once `rule` accepts none of its nodes."""
-    inputs = [node for node in subject.nodes() if node.kind in ("input", "scalar")]
-    return Graph(_Rewriter(rule).closed(subject.outputs, inputs, {}))
-
-
-class _Rewriter:
-    def __init__(self, rule: Rule) -> None:
-        self._rule = rule
-        self._done: dict[Node, Node] = {}
-        """The fixed point of each node."""
-        self._next: dict[Node, Node] = {}
-
-    def closed(self, roots: Sequence[Node], leaves: Sequence[Node], known: Mapping[Node, Node]) -> tuple[Node, ...]:
-        """Rewrite what is computed from `leaves` alone. Those that are `known` are seen as their constants."""
-        stand_ins = _stand_ins([leaf for leaf in leaves if leaf not in known])
-        opened = graph.replace(roots, {**stand_ins, **known})
-        final = self._fixed_points(opened)
-        if final == opened:
-            return tuple(roots)
-        own = {stand_in: leaf for leaf, stand_in in stand_ins.items()}
-        # The number of steps of a loop that the pass built is a scalar, which no call would supply.
-        numbers = [x for x in walk(final) if x.kind == "scalar" and isinstance(x.attr, Number)]
-        return graph.replace(final, own | {x: graph.constant(x.attr.value, x.dtype) for x in numbers})
-
-    def _fixed_points(self, roots: Sequence[Node]) -> tuple[Node, ...]:
-        for node in walk(roots, stop=self._done.__contains__):
-            self._follow(node)
-        return tuple([self._done[root] for root in roots])
-
-    def _follow(self, start: Node) -> None:
-        """Follow one node through all that it becomes, so that a rule with no end shows at its first match."""
-        done, pending, steps, most = self._done, [start], 0, _SPARE_STEPS
-        while pending:
-            node = pending[-1]
-            if node in done:
-                pending.pop()
-            elif waiting := [arg for arg in node.args if arg not in done]:
-                pending += waiting
-            elif (following := self._following(node)) is node or following in done:
-                done[node] = done.get(following, node)
-            else:
-                pending.append(following)
-                steps += 1
-                most += 3 * len(walk([start])) if steps == _SPARE_STEPS else 0
-                if steps > most:
-                    raise ValueError(f"it kept replacing what it had made of {start}, and never settled")
-
-    def _following(self, node: Node) -> Node:
-        if node not in self._next:
-            rebuilt = graph.rebuild(node, tuple([self._done[arg] for arg in node.args]))
-            following = rebuilt if rebuilt is not node else self._changed(node) or node
-            if following.serial > node.serial:
-                following.origin = node.origin or following.origin
-            self._next[node] = following
-        return self._next[node]
-
-    def _changed(self, node: Node) -> Node | None:
-        if node.kind == "loop":
-            return self._in_rows(node) if node.attr.batch else self._in_loop(node)
-        if node.kind in ("reduce", "scan"):
-            return self._in_functions(node) if node.op in _USERS_FUNCTIONS else None
-        return self._rule(node) if node.args else None
-
-    def _in_loop(self, node: Node) -> Node | None:
-        loop, (count, *captured) = node.attr, node.args
-        own = _stand_ins([loop.step, *loop.states])
-        opened = graph.replace(loop.roots, own | dict(zip(loop.captures, captured)))
-        if (final := self._fixed_points(opened)) == opened:
-            return None
-        (step, *states), changed = own.values(), loop.with_roots(final)
-        built = build_loop(count, step, states, changed.initial, changed.results)
-        return graph.loop(dataclasses.replace(built.attr, conditional=loop.conditional), count, built.args[1:])
-
-    def _in_rows(self, node: Node) -> Node:
-        loop, (count, *captured) = node.attr, node.args
-        roots = self.closed(loop.roots, [loop.step, *loop.states, *loop.captures], _constants(loop.captures, captured))
-        return graph.loop(loop.with_roots(roots), count, captured)
-
-    def _in_functions(self, node: Node) -> Node:
-        attr = node.attr
-        captured = node.args[2 * attr.count :] if node.kind == "reduce" else attr.split(node.args)[2]
-
-        def change(function: Function) -> Function:
-            known = _constants(function.parameters[::-1], captured[::-1])
-            results = self.closed(function.results, function.parameters, known)
-            is_elementwise = all(x.kind in ("map", "constant", "argument") and not x.shape for x in walk(results))
-            return Function(function.parameters, results) if is_elementwise else function
-
-        if node.kind == "reduce":
-            attr = dataclasses.replace(attr, combine=change(attr.combine))
-        else:
-            operator = attr.operator and AssociativeOperator(*map(change, attr.operator))
-            attr = dataclasses.replace(attr, step=change(attr.step), operator=operator)
-        return graph.make(node.kind, node.args, attr, node.shape, node.dtype)
-
-
-def _stand_ins(leaves: Sequence[Node]) -> dict[Node, Node]:
-    return {x: context.placeholder(x.shape, x.dtype, "scalar" if x.kind == "scalar" else "input") for x in leaves}
-
-
-def _constants(parameters: Sequence[Node], values: Sequence[Node]) -> dict[Node, Node]:
-    pairs = zip(parameters, map(beneath_spreads, values))
-    return {x: graph.make("constant", (), y.attr, x.shape, x.dtype) for x, y in pairs if y.kind == "constant"}

@@ -9,30 +9,33 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
-from ..errors import TraceError
-from ..ir import views
+from ..control.calls import callee
 from ..ir.dtypes import DType, bool_, complex64, float32, int32
-from ..ir.graph import Graph, Node
+from ..ir.graph import Graph
 from ..ir.index import Shape
-from ..ir.ops import OPS
 from ..ir.target import Target
-from ..ops.conversion import asarray
-from ..ops.operands import MixedDevices, as_shape
-from ..registry import Suggester, Suggestion
-from ..runtime.devices import REFERENCE
+from ..ir.walk import walk
+from ..ops.operands import MixedDevices, as_shape, common_device
+from ..passes.manager import remark
+from ..registry import PHASES, Suggester, Suggestion, phases_of, require_suggester
 from ..tensor import context
+from ..tensor.checks import report
+from ..tensor.tensor import Tensor, wrap
+from ..tracing import pytree
 from ..tracing.trace import tracing
-from .graph_passes import NO_OTHER_ARRAYS, as_tensor, beneath_spreads, build, require_alike, rewritten
+from ..transforms import printing
+from .graph_passes import NO_OTHER_ARRAYS
+from .matching import core
+from .rewriter import rewritten
+from .search import UNFIT, Outline, Parts, Search, results_of
 
-Choices = dict[Node, tuple[Node, ...]]
-"""For each of the pattern's parameters, the nodes that it may stand for."""
 _STAND_IN_SHAPES: tuple[Shape, ...] = ((6, 6), (6, 6, 6), (6, 6, 6, 6), (6,))
 _MOST_MIXTURES = 64
 _unnamed = itertools.count(1)
-_UNFIT = (TypeError, ValueError, IndexError, OverflowError, TraceError)
 
 
 def rewrite(
@@ -42,13 +45,16 @@ def rewrite(
     name: str | None = None,
     when: Callable[..., bool] | None = None,
     shapes: Sequence[Sequence[int]] | None = None,
-) -> Suggester:
+    phase: str = "program",
+    once: bool = False,
+) -> Rule:
     """A pass that computes `replacement(...)` wherever a graph has `pattern(...)`, to give to `register_suggester`.
 
     Each parameter stands for any tensor, and operands that commute match in either order. `when` takes the same
     tensors, and may refuse a match by their shapes and dtypes, or by the value of a constant; if it reads any other
-    value, there is no match. The replacement keeps the shape and the dtype. A pattern that needs certain sizes, as
-    a reshape does, is given `shapes`: one for each parameter that it can be built from. It matches at others too.
+    value, there is no match. The replacement keeps the shape and the dtype. Both may return a tuple of several
+    tensors. A pattern that needs certain sizes, as a reshape does, is given `shapes`: one for each parameter that it
+    can be built from. It matches at others too. With `once`, it does not match what its replacement has built.
 
     >>> import tensorc as tc
     >>> rule = tc.register_suggester(tc.rewrite(lambda x: tc.log(1 + x), lambda x: tc.log1p(x), name="log1p"))
@@ -63,7 +69,13 @@ def rewrite(
         name = f"rewrite {next(_unnamed)}" if name == "<lambda>" else name
     if not isinstance(name, str):
         raise TypeError(f"rewrite: a name is text, not {type(name).__name__}")
-    return Rule(pattern, replacement, name, when, shapes)
+    rule = Rule(pattern, replacement, name, when, shapes)
+    rule.phase, rule.once = phase, once
+    if any(PHASES.get(each, Graph) is not Graph for each in phases_of(rule)):
+        choices = ", ".join(each for each, subject in PHASES.items() if subject is Graph)
+        raise ValueError(f"rewrite: the phase {phase!r} changes no graph; those that do are {choices}")
+    require_suggester(rule)
+    return rule
 
 
 class Rule(Suggester):
@@ -77,81 +89,68 @@ class Rule(Suggester):
         when: Callable[..., bool] | None,
         shapes: Sequence[Sequence[int]] | None,
     ) -> None:
-        self.name, self.pattern, self._replacement, self._when = name, pattern, replacement, when
-        self.arity = _arity(pattern)
+        self.name, self.pattern, self.arity = name, pattern, len(positional(pattern))
         self.shapes = None if shapes is None else [as_shape("rewrite", shape) for shape in shapes]
         if self.shapes is not None and len(self.shapes) != self.arity:
             raise ValueError(f"rewrite: the pattern has {self.arity} parameters, and there are the shapes {shapes}")
         guesses = [[shape] * self.arity for shape in _STAND_IN_SHAPES]
-        self._outlines = _outlines(pattern, guesses if self.shapes is None else [self.shapes])
-        self.dtypes = [[x.dtype for x in parameters] for parameters, _ in self._outlines]
+        outlines = _outlines(pattern, guesses if self.shapes is None else [self.shapes])
+        self._parts = Parts(pattern, replacement, when, positional(pattern), _distinct(outlines))
+        self.dtypes = [[x.dtype for x in parameters] for parameters, _ in outlines]
         """Some that the pattern takes, for each parameter."""
 
     def __repr__(self) -> str:
         return f"<rewrite {self.name!r}>"
 
     def suggest(self, subject: Graph, target: Target) -> Iterator[Suggestion]:
-        yield Suggestion("replace its pattern", lambda: rewritten(subject, self._replace))
+        def change() -> Graph:
+            changed = rewritten(subject, search := Search(self._parts), self.once)
+            for line in search.misses.lines():
+                remark(line)
+            return changed
 
-    def _replace(self, node: Node) -> Node | None:
-        """A parameter may be a tensor or its broadcast or cast. The first for which the replacement fits is taken."""
-        built = None
-        for arguments in self._readings(node):
-            built = build(functools.partial(self._replacement, *map(as_tensor, arguments)), node)
-            if built is None:
-                raise TypeError("its replacement returned None; to refuse a match, use `when`")
-            if (built.shape, built.dtype) == (node.shape, node.dtype):
-                break
-        return built and require_alike(built, node)
+        yield Suggestion("replace its pattern", change)
 
-    def _readings(self, node: Node) -> Iterator[tuple[Node, ...]]:
-        tried = set()
-        for parameters, outline in self._outlines:
-            for choices in _match(outline, node):
-                for arguments in itertools.product(*(choices[parameter] for parameter in parameters)):
-                    if arguments not in tried and node not in arguments and self._matches(node, arguments):
-                        yield arguments
-                    tried.add(arguments)
+    def applied_to(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function` with the rule applied to its results as they are built, so `tc.grad` sees the replacement."""
 
-    def _matches(self, node: Node, arguments: Sequence[Node]) -> bool:
-        try:
-            built = _call(self.pattern, arguments)
-        except _UNFIT:
-            return False
-        if built.shape != node.shape or not _same(built, node, arguments):
-            return False
-        try:
-            with tracing(REFERENCE):
-                return self._when is None or bool(self._when(*map(as_tensor, arguments)))
-        except TraceError:
-            return False
+        @functools.wraps(function)
+        def with_rule(*args: Any, **keywords: Any) -> Any:
+            given = [x for x in pytree.reachable((args, keywords)) if type(x) is Tensor]
+            with tracing(device := common_device(self.name, given)) as checks:
+                leaves, structure = pytree.flatten(callee(function)(*args, **keywords))
+            built = Graph(tuple(x.node for x in leaves if type(x) is Tensor))
+            changed = rewritten(built, search := Search(self._parts), self.once, {x.node for x in given})
+            if changed == built:
+                lines = f"{self.name!r} changes nothing in this function", *search.misses.lines()
+                warnings.warn("; ".join(lines), RuntimeWarning, stacklevel=2)
+            nodes = iter(changed.outputs)
+            leaves = [wrap(next(nodes), x.device) if type(x) is Tensor else x for x in leaves]
+            report(checks.code(), checks.errors, device, [x for x in leaves if type(x) is Tensor])
+            printing.pass_on(printing.logged(checks), device)
+            return pytree.unflatten(structure, leaves)
+
+        return with_rule
 
 
-def _call(function: Callable[..., Any], arguments: Sequence[Node]) -> Node:
-    with tracing(REFERENCE):
-        result = function(*map(as_tensor, arguments))
-        if isinstance(result, (tuple, list)):
-            raise TypeError(f"it must return one tensor, not a {type(result).__name__}")
-        return asarray(result).node
+def positional(function: Callable[..., Any]) -> list[str]:
+    """The names of the parameters that a call must give."""
+    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return [x.name for x in inspect.signature(function).parameters.values() if x.kind in kinds and x.default is x.empty]
 
 
-def _arity(pattern: Callable[..., Any]) -> int:
-    positional = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    return sum(x.kind in positional and x.default is x.empty for x in inspect.signature(pattern).parameters.values())
-
-
-def _outlines(pattern: Callable[..., Any], guesses: list[list[Shape]]) -> list[tuple[list[Node], Node]]:
-    """The pattern's parameters and result, for each kind of dtype that it takes."""
+def _outlines(pattern: Callable[..., Any], guesses: list[list[Shape]]) -> list[Outline]:
+    """One for each kind of dtype that the pattern takes."""
     count, failures = len(guesses[0]), list[Exception]()
 
-    def traced(dtypes: Sequence[DType]) -> list[tuple[list[Node], Node]]:
+    def traced(dtypes: Sequence[DType]) -> list[Outline]:
         for shapes in guesses:
             parameters = list(map(context.placeholder, shapes, dtypes))
             try:
-                return [(parameters, _call(pattern, parameters))]
+                return [Outline(parameters, results_of(pattern, parameters))]
             except MixedDevices:
                 raise ValueError(f"rewrite: a pattern {NO_OTHER_ARRAYS}") from None
-            except _UNFIT as error:
+            except UNFIT as error:
                 failures.append(error)
         return []
 
@@ -164,80 +163,25 @@ def _outlines(pattern: Callable[..., Any], guesses: list[list[Shape]]) -> list[t
         advice = "; if it needs certain sizes, give `shapes`" * isinstance(failures[0], (ValueError, IndexError))
         raise ValueError(f"rewrite: the pattern cannot be built from tensors: {failures[0]}{advice}") from failures[0]
     usable = []
-    for parameters, outline in found:
-        inputs = {node for node in Graph((outline,)).nodes() if node.kind == "input"}
+    for parameters, results in found:
+        inputs = {node for node in walk(results) if node.kind == "input"}
         if not inputs <= set(parameters):
             raise ValueError(f"rewrite: a pattern {NO_OTHER_ARRAYS}")
-        if inputs == set(parameters) and outline not in parameters:
-            usable.append((parameters, outline))
+        computes = all(x not in parameters for x in (map(core, results) if len(results) > 1 else results))
+        if inputs == set(parameters) and computes and len(set(map(core, results))) == len(results):
+            usable.append(Outline(parameters, results))
     if not usable:
-        raise ValueError("rewrite: a pattern must compute something, and use each of its parameters")
+        raise ValueError(
+            "rewrite: a pattern must compute something else in each result, and use each of its parameters"
+        )
     return usable
 
 
-def _layers(node: Node) -> list[Node]:
-    """`node` and what lies under its views and casts, innermost first. Which it has depends on shapes and dtypes."""
-    layers = [node]
-    while layers[0].kind == "view" or layers[0].op in ("cast", "narrow"):
-        layers.insert(0, layers[0].args[0])
-    return layers
+def _distinct(outlines: Sequence[Outline]) -> list[Outline]:
+    """Those of different dtypes often have the same operations."""
 
+    def operations(outline: Outline) -> Hashable:
+        nodes = [x for x in walk([*outline.parameters, *outline.results]) if core(x) is x]
+        return tuple((x.op, *(nodes.index(core(arg)) for arg in x.args)) for x in nodes)
 
-def _orders(node: Node) -> list[tuple[Node, ...]]:
-    """`maximum` and `minimum` count, though their order decides between 0.0 and -0.0."""
-    commutes = node.kind == "map" and (OPS[node.op].commutative or node.op in ("maximum", "minimum", "hypot", "fma"))
-    return [node.args, (*node.args[1::-1], *node.args[2:])] if commutes else [node.args]
-
-
-def _match(outline: Node, node: Node) -> list[Choices]:
-    """Each way to lay the outline over `node`. A pattern may use a value many times, so each pair is tried once."""
-    known: dict[tuple[Node, Node], list[Choices]] = {}
-
-    def ways(outline: Node, node: Node, spread: Shape) -> list[Choices]:
-        """A 0-d operand of a map is also that number `spread` to the map's shape."""
-        wanted, layers = _layers(outline)[0], _layers(node)
-        if wanted.kind == "input":
-            layers += [views.broadcast(node, spread)] if spread and not node.shape else []
-            return [{wanted: tuple(layers)}]
-        found = layers[0]
-        if (wanted.op, len(wanted.args)) != (found.op, len(found.args)):
-            return []
-        key = wanted, found
-        if key not in known:
-            every: list[Choices] = []
-            for args in _orders(found):
-                so_far: list[Choices] = [{}]
-                for pair in zip(wanted.args, args):
-                    so_far = so_far and _agreed(so_far, ways(*pair, found.shape if found.kind == "map" else ()))
-                every += so_far
-            known[key] = list({frozenset(choices.items()): choices for choices in every}.values())
-        return known[key]
-
-    return ways(outline, node, ())
-
-
-def _agreed(firsts: list[Choices], seconds: list[Choices]) -> list[Choices]:
-    """The pairs that leave each parameter something to stand for."""
-    joined = [
-        first | {x: tuple(node for node in nodes if node in first.get(x, nodes)) for x, nodes in second.items()}
-        for first, second in itertools.product(firsts, seconds)
-    ]
-    return [choices for choices in joined if all(choices.values())]
-
-
-def _same(built: Node, node: Node, arguments: Sequence[Node]) -> bool:
-    """Whether the two are one expression of `arguments`, but for the order of operands that commute."""
-
-    @functools.cache
-    def same(built: Node, node: Node) -> bool:
-        if built is node:
-            return True
-        if built in arguments or (built.op, built.dtype, len(built.args)) != (node.op, node.dtype, len(node.args)):
-            return False
-        if node.kind == "map":
-            operands = [beneath_spreads(arg) for arg in built.args]
-            return any(all(map(same, operands, map(beneath_spreads, args))) for args in _orders(node))
-        is_alike = built.attr == node.attr and (built.shape == node.shape or node.kind == "constant")
-        return is_alike and all(map(same, built.args, node.args))
-
-    return same(built, node)
+    return list({operations(each): each for each in reversed(outlines)}.values())[::-1]

@@ -71,15 +71,18 @@ def prepare(outputs: Sequence[Node], device: Device, donated: Collection[Node] =
 
 def _prepare_anew(outputs: Sequence[Node], device: Device, donated: Collection[Node]) -> Prepared:
     nodes, home = walk(outputs), device.home
-    if isinstance(home, KernelDevice):
-        if _has_program_passes() and (segments.is_long(nodes) or _has_varied(nodes, outputs)):
-            # A user's rule must see the graph before it is cut, and before a constant in it becomes an argument.
-            outputs = PassManager(home.target, settings.current()).run("program", Graph(tuple(outputs))).outputs
-            nodes = walk(outputs)
-        if segments.is_long(nodes):
-            plan = segments.plan(home.target, nodes, outputs, donated, functools.partial(_prepare_whole, device))
-            return PlanRunner(home, plan), list(plan.parameters)
-    return _prepare_whole(device, nodes, outputs, donated)
+    if not isinstance(home, KernelDevice):
+        return _prepare_whole(device, nodes, outputs, donated)
+    manager = PassManager(home.target, settings.current())
+    if _has_program_passes() and (segments.is_long(nodes) or _has_varied(nodes, outputs)):
+        # A user's rule must see the graph before it is cut, and before a constant in it becomes an argument.
+        outputs = manager.run("program", Graph(tuple(outputs))).outputs
+        nodes = walk(outputs)
+    with manager.continued():
+        if not segments.is_long(nodes):
+            return _prepare_whole(device, nodes, outputs, donated)
+        plan = segments.plan(home.target, nodes, outputs, donated, functools.partial(_prepare_whole, device))
+    return PlanRunner(home, plan), list(plan.parameters)
 
 
 def _prepare_whole(device: Device, nodes: list[Node], outputs: Sequence[Node], donated: Collection[Node]) -> Prepared:

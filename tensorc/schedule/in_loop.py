@@ -11,6 +11,7 @@ from ..errors import SuggesterError
 from ..ir.legality import broken_in_loop
 from ..ir.nest import Kernel
 from ..ir.target import Target
+from ..passes import nearby
 from ..passes.manager import Decision, PassManager
 from ..registry import Suggester, Suggestion
 from ..settings import Options
@@ -57,8 +58,13 @@ class InLoopScheduler:
             elif suggester.trusted:
                 raise SuggesterError(f"{suggester.name!r} gave {kernel.name} in a loop {changed.schedule!r}: {rule}")
             else:
-                self._record(suggester, kernel, f"{suggestion.description} cannot run: {rule}")
+                near = _legal_nearby(changed, kernel, manager.target)
+                self._record(suggester, kernel, f"{suggestion.description} cannot run: {rule}. {near}")
 
     def _record(self, suggester: Suggester, kernel: Kernel, description: str, taken: bool = False) -> None:
         if self.decisions is not None:
             self.decisions.append(Decision(suggester.name, f"in its {kernel.name}, {description}", taken, self.number))
+
+
+def _legal_nearby(kernel: Kernel, before: Kernel, target: Target) -> str:
+    return nearby.advice(kernel, before.schedule, target, lambda each: broken_in_loop(each, before, target) is None)

@@ -49,7 +49,7 @@ def may_run_eagerly() -> bool:
     if context.tracing.get() or raising():
         return False
     options = settings.current()
-    return not (options.batch_invariant or options.passes("program"))
+    return not (options.batch_invariant or options.rewrites())
 
 
 class Heat:

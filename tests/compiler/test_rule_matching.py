@@ -285,7 +285,7 @@ def test_a_rule_is_not_made_of_other_arrays():
             tc.rewrite(functools.partial(tc.add, other), tc.abs)
     with pytest.raises(tc.SuggesterError, match="not of other tensors"):
         applies(tc.rewrite(tc.exp, lambda a: a + x), tc.exp(x))
-    with pytest.raises(ValueError, match="one tensor, not a tuple"):
+    with pytest.raises(ValueError, match="compute something else in each result"):
         tc.rewrite(lambda a: (a + 1, a), tc.abs)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensorc as tc
-from examples import own_kernel, slow_lookups, stable_logarithm
+from examples import force_fusion, merge_products, new_primitive, own_kernel, slow_lookups, stable_logarithm
 
 PLUGIN = Path(__file__).parents[2] / "examples" / "plugin"
 USER = """
@@ -65,6 +65,24 @@ def test_the_own_kernel_takes_the_place_of_the_norm(capsys):
     own_kernel.main([])
     written, swapped, difference = capsys.readouterr().out.splitlines()
     assert "rms_norm_custom" in swapped and "custom" not in written and float(difference.split()[-1]) < 1e-5
+
+
+def test_merged_products_take_fewer_kernels(capsys):
+    merge_products.main([])
+    rows = np.array([line.split()[-2:] for line in capsys.readouterr().out.splitlines()[1:]], float)
+    assert rows[0, 0] - 2 == rows[1, 0] == rows[2, 0] and rows[:, 1].max() < 1e-5
+
+
+def test_a_forced_fusion_leaves_one_kernel(capsys):
+    force_fusion.main([])
+    written, fused, change = capsys.readouterr().out.splitlines()
+    assert (written.count(","), fused.count(",")) == (1, 0) and float(change.split()[-1]) < 1e-4
+
+
+def test_a_new_primitive_is_trained_through_and_spelled(capsys):
+    new_primitive.main(["--device", "reference"])
+    printed = capsys.readouterr().out
+    assert "[-1.5, -0.25, 0.5, 1.25]" in printed and "fminf(fmaxf(rintf(x / step)" in printed
 
 
 def test_only_lookups_are_shared_among_threads(capsys):
