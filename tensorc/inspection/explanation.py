@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..ir.graph import Node, Origin
+from ..ir.graph import Node
 from ..ir.partition import Partition
 from ..passes.manager import Decision
 from ..planning.commands import CallCommand, Command, HostCommand, LaunchCommand, LoopCommand, Plan, inner_plans
 from ..runtime.debug import quantity
+from .interface import Interface
 from .sources import locate, operation, operations
-from .text import counted, printable
+from .summary import Alike, dearest_first, memory
+from .text import abridged, counted, printable
 
+_MOST_IN_FULL, _MOST_LISTED, _DEAREST = 16, 16, 6
+"""Of more kernels than the first, an explanation lists only so many, and explains only so many."""
 _ALWAYS_STORED = {
     "loop": "it is a loop's state",
     "scatter": "a scatter writes in place",
@@ -46,7 +51,7 @@ def boundaries(plan: Plan) -> dict[int, list[str]]:
     """For each kernel: what it stores for later ones, and why they do not compute it themselves."""
     changed = [each.change[1] for each in plan.decisions if each.taken and each.change]
     partitions = [each for each in changed if isinstance(each, Partition)]
-    reasons = {node: reason for each in partitions for node, reason in each.reasons.items()}
+    given = {node: reason for each in partitions for node, reason in each.reasons.items()}
     found: dict[int, list[str]] = {}
 
     def visit(part: Plan, cuts: Collection[Node] = ()) -> None:
@@ -67,9 +72,9 @@ def boundaries(plan: Plan) -> dict[int, list[str]]:
                 if node in cuts:
                     lines.append(f"{what}: a segment of the graph ends here")
                 elif readers := [part.commands[later] for later in reading[node] if later > place]:
-                    why = reasons.get(source) or _plain_reason(source, node in part.outputs, readers, bool(partitions))
+                    why = given.get(source) or _plain_reason(source, node in part.outputs, readers, bool(partitions))
                     names = [x.kernel.name if isinstance(x, LaunchCommand) else _other(x) for x in readers]
-                    lines.append(f"{what} for {', '.join(names)}: {why}")
+                    lines.append(f"{what} for {abridged(names)}: {why}")
 
     visit(plan)
     return found
@@ -93,19 +98,78 @@ def work(command: LaunchCommand) -> str:
     return f"{command.kernel.flops:,} flops{' a step' * bool(command.steps)}, {command.kernel.bytes:,} bytes"
 
 
-def explain(plan: Plan, disabled: frozenset[str], loops: Mapping[Origin, str] = {}) -> str:
-    kernels, stored = locate(plan), boundaries(plan)
-    lines = [f"{counted(len(kernels), 'kernel')} for {plan.target.name}", *map(_line, verdicts(plan, None))]
-    lines[1:1] = [printable(f"  loop      {Path(x.file).name}:{x.line} {loops[x]}") for x in sorted(loops)]
+def overview(plan: Plan, groups: Sequence[Alike]) -> str:
+    launches = sum(each.launches for each in groups)
+    repeats = f", in {launches:,} launches" * (launches > len(groups))
+    return f"{counted(len(groups), 'kernel')} for {plan.target.name}{repeats}"
+
+
+def reasons(group: Alike, stored: Mapping[int, list[str]]) -> list[str]:
+    """Why what its kernels store is not fused. Their readers differ in their names, so each reason is given once."""
+    lines = [line for each in group.kernels for line in stored[each.number]]
+    return list({re.sub(r"_\d+\b", "", line): line for line in reversed(lines)}.values())[::-1]
+
+
+def explain(plan: Plan, interface: Interface, disabled: frozenset[str], full: bool) -> str:
+    groups, stored = dearest_first(plan, locate(plan), interface.values, plan.target.capabilities), boundaries(plan)
+    is_brief = not full and len(groups) > _MOST_IN_FULL
+    lines, loops = [overview(plan, groups), *_summary(plan, groups, is_brief), ""], interface.loops
+    lines += [printable(f"  loop      {Path(x.file).name}:{x.line} {loops[x]}") for x in sorted(loops)]
+    lines += map(_line, verdicts(plan, None))
     lines += [f"  disabled  {printable(name)}" for name in sorted(disabled)]
-    for each in kernels:
-        command, place, number, launches = each.command, each.place, each.number, each.launches
-        lines += ["", f"{command.kernel.name}: {operations(command)}      {place}".rstrip()]
-        lines += [f"  work      {work(command)}", f"  schedule  {command.kernel.schedule}"]
-        lines += [f"  launches  {launches}"] * (launches > 1)
-        lines += [f"  not fused {line}" for line in stored[number]]
-        lines += map(_line, verdicts(plan, number))
-    return "\n".join(lines)
+    shown = groups[:_DEAREST] if is_brief else sorted(groups, key=lambda each: each.first.number)
+    for group in shown:
+        own = verdicts(plan, group.first.number)
+        lines += ["", *_section(group, reasons(group, stored), _without_losers(own) if is_brief else own)]
+    if is_brief:
+        lines += ["", f"In the other {len(groups) - _DEAREST} kernels, which explain(full=True) gives one by one:"]
+        lines += _tally([verdicts(plan, each.first.number) for each in groups[_DEAREST:]])
+    return re.sub("\n{3,}", "\n\n", "\n".join(lines)).rstrip()
+
+
+def _summary(plan: Plan, groups: Sequence[Alike], is_brief: bool) -> list[str]:
+    if not groups:
+        return []
+    total, listed = sum(each.total for each in groups), groups[:_MOST_LISTED] if is_brief else groups
+    note = ", with one step of each loop whose length is not known" * any(each.is_open_ended for each in groups)
+    lines = [f"  time      about {quantity(total, 's')} by the cost model{note}", f"  memory    {memory(plan)}"]
+    if len(groups) == 1:
+        return lines
+    width = max(len(each.first.command.kernel.name) for each in listed)
+    lines += ["", f"  share       time  launches  {'kernel':{width}}  line"]
+    for each in listed:
+        figures = f"{each.total / (total or 1):5.0%} {quantity(each.total, 's'):>10} {each.launches:9}"
+        lines.append(f"  {figures}  {each.first.command.kernel.name:{width}}  {each.first.place}".rstrip())
+    if rest := groups[len(listed) :]:
+        seconds, launches = sum(each.total for each in rest), sum(each.launches for each in rest)
+        lines.append(f"  {seconds / (total or 1):5.0%} {quantity(seconds, 's'):>10} {launches:9}  {len(rest)} others")
+    return lines
+
+
+def _section(group: Alike, stored: list[str], own: list[Verdict]) -> list[str]:
+    command, others = group.first.command, [each.command.kernel.name for each in group.kernels[1:]]
+    lines = [f"{command.kernel.name}: {operations(command)}      {group.first.place}".rstrip()]
+    lines += [f"  work      {work(command)}", f"  schedule  {command.kernel.schedule}"]
+    lines += [f"  launches  {group.launches}" + f", also as {abridged(others)}" * bool(others)] * (group.launches > 1)
+    return [*lines, *(f"  not fused {line}" for line in stored), *map(_line, own)]
+
+
+def _without_losers(own: list[Verdict]) -> list[Verdict]:
+    """A pass's rejected suggestions are left out if another of its own was taken."""
+    winners = {each.suggester for each in own if each.outcome == "taken"}
+    return [each for each in own if each.outcome != "rejected" or each.suggester not in winners]
+
+
+def _tally(kernels: Sequence[list[Verdict]]) -> list[str]:
+    """What each pass did, and in how many of these kernels."""
+    said = [{(x.outcome, x.suggester): x for x in reversed(_without_losers(own))} for own in kernels]
+    counts = collections.Counter(key for own in said for key in reversed(own))
+    lines = []
+    for (outcome, suggester), count in sorted(counts.items(), key=lambda item: item[0][1]):
+        example = next(own[outcome, suggester] for own in said if (outcome, suggester) in own)
+        note = f", such as: {example.description}" * (outcome == "note")
+        lines.append(f"  {outcome:8}  {suggester}: in {counted(count, 'kernel')}{note}")
+    return lines
 
 
 def _line(verdict: Verdict) -> str:

@@ -77,9 +77,12 @@ class Interface:
         """The same for the nodes of its plan, whose results passes have rewritten."""
         results = zip(plan.outputs, self.graph.outputs)
         found = {own: self.names[node] for own, node in results if node in self.names} | self.names
-        donated = [x for x in plan.parameters if type(x.attr) is Donated]
-        order = [x for x in self.graph.nodes() if x in {port.node for port in self.donated}] if donated else []
-        return found | {own: self.names[node] for own, node in zip(donated, order)}
+        return found | {own: self.names[node] for own, node in self.donations(plan).items()}
+
+    def donations(self, plan: Plan) -> dict[Node, Node]:
+        """The inputs that a plan has in the place of the donated ones, and those."""
+        own, donated = [x for x in plan.parameters if type(x.attr) is Donated], {port.node for port in self.donated}
+        return dict(zip(own, (x for x in self.graph.nodes() if x in donated)))
 
 
 def of_tensors(results: Any) -> Interface:

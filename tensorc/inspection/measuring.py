@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from .. import registry
 from ..errors import DeviceError, TensorcError
+from ..ir.graph import Donated
 from ..planning.commands import LaunchCommand, Plan
 from ..runtime.counters import totals
 from ..runtime.device import Buffer
 from ..runtime.devices import resolve
+from ..runtime.donation import duplicate
 from ..runtime.kernel_device import KernelDevice
 from ..runtime.launchers import timed
 from ..runtime.runner import PlanRunner
@@ -39,6 +41,8 @@ class Timings(NamedTuple):
     note: str
     """Where they were taken, or why there are none."""
     kernels: Mapping[str, Timing] = {}
+    threads: int | None = None
+    """Those of the CPU that they were taken on."""
 
 
 UNMEASURED = Timings("Times were not asked for.")
@@ -55,7 +59,8 @@ def measured(plan: Plan, interface: Interface) -> Timings:
         return Timings(f"Nothing was measured: {error}")
     finally:
         vars(totals).update(vars(counters))
-    return Timings(f"Measured on {device.name} ({device.description}), waiting for each launch.", kernels)
+    threads = getattr(device, "threads", None)
+    return Timings(f"Measured on {device.name} ({device.description}), waiting for each launch.", kernels, threads)
 
 
 def _device_for(plan: Plan, interface: Interface) -> KernelDevice:
@@ -84,12 +89,13 @@ def _best_times(plan: Plan, interface: Interface, device: KernelDevice) -> dict[
     plain = {name: renamed(command, plain_name(command), plan.target).launch for name, command in distinct.items()}
     launchers = device.load([plain[command.kernel.name] for command in commands])
     run = PlanRunner(device, plan, timed(device, dict(zip(commands, launchers)), note))
-    given = interface.values
+    given = interface.values | {own: interface.values[x] for own, x in interface.donations(plan).items()}
+    is_spent = [x in plan.donated or type(x.attr) is Donated for x in plan.parameters]
     values = [given[x] if x.kind == "scalar" else _buffer(given[x], device) for x in plan.parameters]
     started = time.perf_counter()
     for _ in range(_MOST_RUNS):
         latest.clear()
-        run(values)
+        run([duplicate(x) if spent else x for x, spent in zip(values, is_spent)])
         best = {name: min(timing, best.get(name, timing), key=lambda x: x.seconds) for name, timing in latest.items()}
         if time.perf_counter() - started > _ENOUGH_SECONDS:
             break

@@ -49,7 +49,7 @@ class Program:
     def __init__(self, interface: Interface, target: str | None) -> None:
         self._disabled, chosen = settings.current().disable, _target(interface.device, target)
         self._plan = _planned(interface, chosen, ())
-        """What is saved and measured: it leaves its inputs as they are."""
+        """What is saved: it leaves its inputs as they are."""
         donated = [port.node for port in interface.donated]
         self._shown = plan = _planned(interface, chosen, donated) if donated else self._plan
         self._interface = interface
@@ -82,9 +82,12 @@ class Program:
         """The tensors that it reads, in the order and by the names that `save` gives them."""
         return {port.name: self._interface.values[port.node].copy() for port in self._interface.inputs}
 
-    def explain(self) -> str:
-        """What was fused and scheduled, what was not and why, and what each suggestion would cost."""
-        return explain(self._shown, self._disabled, self._interface.loops)
+    def explain(self, full: bool = False) -> str:
+        """Where its time and memory go, what was fused and scheduled, what was not and why, and what each would cost.
+
+        Of more than 16 different kernels it explains only the dearest, unless it is to be `full`.
+        """
+        return explain(self._shown, self._interface, self._disabled, full)
 
     def save(self, folder: str | os.PathLike[str], name: str | None = None) -> Path:
         """Write the source and a manifest, and for C and CUDA the function `<name>_run`. Returns the folder.
@@ -106,8 +109,8 @@ class Program:
         from .report import Chapter, check_path, write_report
 
         check_path(Path(path))
-        timings = measured(self._plan, self._interface) if measure else UNMEASURED
-        chapter = Chapter(self._plan, self._interface, self._disabled, timings)
+        timings = measured(self._shown, self._interface) if measure else UNMEASURED
+        chapter = Chapter(self._shown, self._interface, self._disabled, timings)
         return write_report(Path(path), self._interface.name, [chapter])
 
 

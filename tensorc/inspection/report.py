@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,13 +19,13 @@ from ..ir.graph import Graph, Node
 from ..ir.partition import Partition
 from ..planning.commands import Plan
 from ..runtime.debug import quantity
-from ..schedule import cost
 from . import drawing, explanation, roofline, sources
 from .drawing import Mark
 from .interface import Interface
 from .measuring import Timing, Timings
+from .summary import Alike, dearest_first, memory
 from .templates import render
-from .text import counted, printable
+from .text import abridged, counted, printable
 
 _MOST_DRAWN = 24_000
 """Nodes in all the drawings of a page. They take about 200 bytes each."""
@@ -69,67 +69,62 @@ class _Page:
         """The anchor and the name of the first kernel with each source."""
 
     def program(self, anchor: str, chapter: Chapter) -> dict[str, Any]:
-        plan, timings = chapter.plan, chapter.timings
-        located, stored = sources.locate(plan, chapter.interface.labels(plan)), explanation.boundaries(plan)
-        kernels = [self._kernel(f"{anchor}-{x.number + 1}", x.number, x, chapter, stored[x.number]) for x in located]
-        device, used = plan.target.capabilities, {each.command.kernel.schedule.instruction for each in located}
+        plan, interface, timings = chapter.plan, chapter.interface, chapter.timings
+        located, stored = sources.locate(plan, interface.labels(plan)), explanation.boundaries(plan)
+        device, machine = roofline.roofs(plan.target, timings.threads)
+        groups = dearest_first(plan, located, interface.values, device)
+        measured = {each.first.number: _timing(each, timings) for each in groups}
+        totals = {x.first.number: measured[x.first.number].seconds if timings.kernels else x.total for x in groups}
+        groups.sort(key=lambda each: -totals[each.first.number])
+        seconds, kernels = sum(totals.values()), []
+        for rank, group in enumerate(groups, 1):
+            link, own = f"{anchor}-{rank}", group.first.number
+            kernels.append({"anchor": link, "number": rank, "share": totals[own] / (seconds or 1)})
+            kernels[-1] |= _figures(group, measured[own], rank, link) | self._kernel(link, group, plan, stored)
+        used = {each.command.kernel.schedule.instruction for each in located}
         peaks = {"arithmetic": device.flops} | {x.name: x.flops for x in device.matrix_instructions if x.name in used}
         points = [kernel["point"] for kernel in kernels if kernel["point"]]
-        seconds = sum(each.seconds for each in timings.kernels.values())
-        facts = [f"{counted(len(kernels), 'kernel')} for {plan.target.name}"]
-        facts += [f"from {counted(len(drawing.drawn_nodes(chapter.interface.graph)), 'node')}"]
-        facts += filter(None, [f"{quantity(seconds, 's')} in all" * bool(seconds), chapter.remark])
+        time = quantity(seconds, "s") + (" in its kernels" if timings.kernels else " by the cost model")
+        ranks = {each.command.kernel.name: rank for rank, group in enumerate(groups, 1) for each in group.kernels}
         return {
             "anchor": anchor,
-            "name": printable(chapter.interface.name),
-            "facts": ", ".join(facts),
+            "name": printable(interface.name),
+            "facts": ", ".join(filter(None, [explanation.overview(plan, groups), chapter.remark])),
+            "time": time,
+            "memory": memory(plan),
+            "nodes": counted(len(drawing.drawn_nodes(interface.graph)), "node"),
             "measuring": printable(timings.note),
+            "is_measured": bool(timings.kernels),
             "kernels": kernels,
             "is_short": len(kernels) <= _FEW_KERNELS,
             "roofline": roofline.draw(points, device.bandwidth, peaks) if points else None,
+            "machine": machine,
             "verdicts": explanation.verdicts(plan, None),
             "disabled": sorted(map(printable, chapter.disabled)),
-            "passes": list(self._passes(chapter)),
-            "helpers": _highlighted(sources.helpers(located), plan),
+            "passes": list(self._passes(chapter, ranks)),
+            "helpers": _highlighted(sources.helpers(each.first for each in groups), plan),
         }
 
-    def _kernel(
-        self, anchor: str, number: int, located: sources.Located, chapter: Chapter, stored: list[str]
-    ) -> dict[str, Any]:
-        plan, command, kernel = chapter.plan, located.command, located.command.kernel
-        costs = [each.cost for each in plan.decisions if each.kernel == number and each.taken and each.cost]
-        modelled = costs[-1] if costs else cost.roofline(kernel, plan.target.capabilities)
-        timing = chapter.timings.kernels.get(kernel.name)
-        seconds, launches, flops = timing or Timing(modelled, 1, None if command.steps else kernel.flops)
-        rates = [
-            quantity(kernel.bytes * launches / seconds, "B/s"),
-            quantity(flops / seconds, "FLOP/s") if flops else "",
-        ]
-        note = f"{kernel.name}: {quantity(seconds / launches, 's')}, {', '.join(rates)}"
-        point = flops and kernel.bytes and (flops / launches / kernel.bytes, flops / seconds, bool(timing))
-        first = self._shown.setdefault(
-            "".join(command.launch.body.replace(kernel.name, "").split()), (anchor, kernel.name)
-        )
+    def _kernel(self, anchor: str, group: Alike, plan: Plan, stored: Mapping[int, list[str]]) -> dict[str, Any]:
+        located, command, kernel = group.first, group.first.command, group.first.command.kernel
+        text = "".join(located.dumped.body.replace(kernel.name, "").split())
+        first = self._shown.setdefault(text, (anchor, kernel.name))
         body = located.dumped.body * (first[0] == anchor)
         return {
-            "anchor": anchor,
-            "number": number + 1,
             "name": kernel.name,
+            "others": abridged([each.command.kernel.name for each in group.kernels[1:]]),
             "place": located.place,
+            "shapes": "".join(f"{x.dtype}{list(x.shape)}" for x in command.binding.writes[:1]),
             "operations": sources.operations(command),
             "work": explanation.work(command),
             "schedule": str(kernel.schedule),
-            "modelled": quantity(modelled, "s") + " a step" * bool(command.steps),
-            "measured": quantity(seconds / launches, "s") + f" x {launches}" * (launches > 1) if timing else "",
-            "rates": rates if timing else ["", ""],
-            "point": point and roofline.Point(number + 1, anchor, note, *point),
-            "stored": stored,
-            "verdicts": explanation.verdicts(plan, number),
+            "stored": explanation.reasons(group, stored),
+            "verdicts": explanation.verdicts(plan, located.number),
             "twin": None if body else first,
             "source": _highlighted(located.dumped.header + body, plan),
         }
 
-    def _passes(self, chapter: Chapter) -> Iterator[dict[str, Any]]:
+    def _passes(self, chapter: Chapter, ranks: Mapping[str, int]) -> Iterator[dict[str, Any]]:
         changes = [(each, *each.change) for each in chapter.plan.decisions if each.taken and each.change]
         if not changes:
             yield {
@@ -138,7 +133,7 @@ class _Page:
             }
         for decision, before, after in changes:
             if isinstance(after, Partition):
-                marks = _by_kernel(after, chapter.plan)
+                marks = _by_kernel(after, chapter.plan, ranks)
                 sides = [self._side("Before", before.graph, {}), self._side("After, by kernel", after.graph, marks)]
             else:
                 gone = dict.fromkeys(drawing.differing(before, after), Mark("gone"))
@@ -153,9 +148,32 @@ class _Page:
         return caption, drawing.draw(graph, marks) if self._room >= 0 else None
 
 
-def _by_kernel(partition: Partition, plan: Plan) -> dict[Node, Mark]:
+def _timing(group: Alike, timings: Timings) -> Timing:
+    own = [timings.kernels.get(each.command.kernel.name, Timing()) for each in group.kernels]
+    flops = None if any(each.flops is None for each in own) else sum(each.flops or 0 for each in own)
+    return Timing(sum(each.seconds for each in own), sum(each.launches for each in own), flops)
+
+
+def _figures(group: Alike, timing: Timing, rank: int, anchor: str) -> dict[str, Any]:
+    """Its times in a whole run, its rates, and its point on the roofline."""
+    command, is_measured = group.first.command, timing.launches > 0
+    kernel = command.kernel
+    seconds, launches, flops = timing if is_measured else (group.seconds, 1, None if command.steps else kernel.flops)
+    rates = [quantity(kernel.bytes * launches / seconds, "B/s"), quantity(flops / seconds, "FLOP/s") if flops else ""]
+    note = f"{rank}. {kernel.name}: {quantity(seconds / launches, 's')}, {', '.join(rates)}"
+    point = flops and kernel.bytes and (flops / launches / kernel.bytes, flops / seconds, is_measured)
+    return {
+        "launches": f"{timing.launches or group.launches:,}",
+        "modelled": quantity(group.total, "s") + " a step" * group.is_open_ended,
+        "measured": quantity(seconds, "s") * is_measured,
+        "rates": rates if is_measured else ["", ""],
+        "point": point and roofline.Point(rank, anchor, note, *point),
+    }
+
+
+def _by_kernel(partition: Partition, plan: Plan, ranks: Mapping[str, int]) -> dict[Node, Mark]:
     """Its first kernel's colour and number for each node. Those of a loop that is one kernel have no numbers."""
-    writers = {node: (n, x.kernel.name) for n, x in enumerate(plan.launches(), 1) for node in x.binding.writes}
+    writers = {node: (ranks[x.kernel.name], x.kernel.name) for x in plan.launches() for node in x.binding.writes}
     marks: dict[Node, Mark] = {}
     for place, group in enumerate(partition.groups or ()):
         own = [group.loop, *(x for x in writers if x.args[:1] == (group.loop,))] if group.loop else []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _LONGEST_IDENTIFIER = 48
 
@@ -32,6 +32,10 @@ def distinct(names: Iterable[str]) -> list[str]:
             free = f"{name}_{number}"
         taken[free] = None
     return list(taken)
+
+
+def abridged(names: Sequence[str]) -> str:
+    return ", ".join(names) if len(names) <= 3 else f"{names[0]}, {names[1]} and {len(names) - 2} more"
 
 
 def counted(count: int, noun: str) -> str:

@@ -39,6 +39,27 @@ def test_one_operation_is_fused_with_a_view_of_it():
     assert [len(tc.compile(y).kernels) for y in (tc.exp(x).T, (x + 1)[::2])] == [1, 1]
 
 
+def test_it_opens_with_the_dearest_kernels_and_the_peak_of_memory():
+    def layers(x, w):
+        for _ in range(3):
+            x = tc.nn.softmax(x @ w, axis=0)
+        return tc.fori_loop(0, 100_000, lambda i, y: tc.sin(y), x[0, :8])
+
+    text = tc.compile(layers, ones(500, 1000), ones(1000, 1000), target="cuda:sm_90").explain()
+    rows = re.findall(r"^ +(\d+)% .* (\d+)  (\w+)", text, re.MULTILINE)
+    assert [int(share) for share, _, _ in rows] == sorted((int(share) for share, _, _ in rows), reverse=True)
+    assert "loop" in rows[0][2] and ("3", "matmul_tiles") in [row[1:] for row in rows]
+    assert text.count("\nmatmul_tiles") == 1 and "launches  3, also as matmul_tiles_2, matmul_tiles_3" in text
+    assert re.search("memory +10 MB at its peak, .*: 6 MB of inputs, and 4 MB of results", text)
+
+
+def test_a_large_program_is_explained_briefly_but_every_pass_is_named():
+    program = tc.compile([tc.sum(tc.exp(ones(n, 1000 * n)), axis=1) for n in range(2, 22)], target="cuda:sm_90")
+    brief, full = program.explain(), program.explain(full=True)
+    assert (brief.count("  schedule  "), full.count("  schedule  ")) == (6, len(program.kernels))
+    assert all(name in brief for name in program.applied) and len(brief) < len(full) / 2
+
+
 def test_a_disabled_pass_is_named():
     with tc.options(disable=["loop_fusion"]):
         program = tc.compile(tc.exp(ones(9)) + 1)

@@ -20,6 +20,7 @@ function look(page) {
   const all = (selector, root = page) => [...root.querySelectorAll(selector)];
   all("details").forEach(each => each.open = true);
   const boxes = all("rect", all(".graph").at(-1)).map(each => each.getBoundingClientRect());
+  const [labels, points] = [".label", "circle"].map(kind => all(kind).map(each => each.getBoundingClientRect()));
   return {
     text: page.body.innerText,
     foreign: all("script, img, link, iframe, [src], [onerror]").length,
@@ -31,6 +32,8 @@ function look(page) {
     overlaps: boxes.filter((box, place) => boxes.slice(0, place).some(other => overlap(box, other))).length,
     spills: all("text", all(".graph").at(-1)).filter(each => each.getBBox().x + each.getBBox().width > 112).length,
     colours: new Set(all("pre span").slice(0, 500).map(each => getComputedStyle(each).color)).size,
+    labels: labels.length,
+    clashes: labels.filter((box, place) => [...labels.slice(0, place), ...points].some(x => overlap(box, x))).length,
     measured: all("circle.measured").length,
     modelled: all("circle.modelled").length,
   };
@@ -84,12 +87,14 @@ def test_in_a_browser(pages):
     shown = subprocess.run([BROWSER, *flags, (pages / "probe.html").as_uri()], capture_output=True, timeout=120)
     softmax, large = json.loads(html.unescape(re.search("<body>(.*)</body>", shown.stdout.decode(), re.DOTALL)[1]))
     for page in (softmax, large):
-        assert [page[fault] for fault in ("foreign", "deadLinks", "isTooWide", "overlaps", "spills")] == [0] * 5
+        assert [page[fault] for fault in ("foreign", "deadLinks", "isTooWide", "overlaps", "spills", "clashes")] == [
+            0
+        ] * 6
         assert page["smallest"] >= 30 and page["colours"] >= 4
         assert all(word in page["text"] for word in ("taken", "rejected", "Before", "After", "loop_fusion"))
     assert (softmax["drawings"], softmax["measured"]) == (6, 1)
     assert "</script><img src=x onerror=alert(1)>" in softmax["text"] and "<b>\\n&.py:1" in softmax["text"]
-    assert large["nodes"] > 700 and large["modelled"] > 50 and not large["measured"]
+    assert large["nodes"] > 700 and 5 < large["modelled"] < 20 and large["labels"] > 5 and not large["measured"]
 
 
 def test_each_device_measures_loops_on_their_own_inputs(device, tmp_path):
@@ -99,6 +104,25 @@ def test_each_device_measures_loops_on_their_own_inputs(device, tmp_path):
     text = tc.compile(y).report(tmp_path / "new" / "loop.html").read_text()
     assert f"Measured on {'cpu' if device == 'reference' else device}" in text
     assert tc.stats() == before
+
+
+def test_the_roofs_are_those_of_the_threads_in_use(monkeypatch, tmp_path):
+    program, roofs = tc.compile(tc.exp(ones(1000)), target="c"), []
+    for threads in (1, 4):
+        monkeypatch.setattr(tc.asarray(0, device="cpu").device, "threads", threads)
+        text = program.report(tmp_path / "page.html", measure=False).read_text()
+        assert f"rates for {threads} thread" in text
+        roofs.append([float(x) for x in re.findall(r">(?:arithmetic|memory), ([\d.]+) G", text)])
+    assert len(roofs[0]) == 2 and roofs[1] == [4 * x for x in roofs[0]]
+
+
+def test_an_update_is_measured_in_place_on_a_copy(tmp_path):
+    def count(table, value):
+        table[3] += value
+
+    table = tc.asarray(np.zeros((4096, 8), np.float32), device="cpu")
+    text = tc.compile(count, table, 1.0).report(tmp_path / "page.html").read_text()
+    assert "Measured on cpu" in text and "copy_map" not in text and not table.any()
 
 
 def test_without_the_device_it_says_why_there_are_no_times(tmp_path):
