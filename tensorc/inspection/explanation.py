@@ -22,6 +22,7 @@ _MOST_IN_FULL, _MOST_LISTED, _DEAREST = 16, 16, 6
 """Of more kernels than the first, an explanation lists only so many, and explains only so many."""
 _ALWAYS_STORED = {
     "loop": "it is a loop's state",
+    "external": "a custom kernel's or a callback's results always are",
     "scatter": "a scatter writes in place",
     "partial": "its rows are so few that each is swept in parts",
     "concat": "it has too many pieces to choose among for each element",
@@ -85,6 +86,8 @@ def _plain_reason(node: Node, is_result: bool, readers: list[Command], has_fused
         return _ALWAYS_STORED[node.kind]
     if any(isinstance(reader, LaunchCommand | LoopCommand) and reader.steps for reader in readers):
         return "a loop takes it from memory"
+    if any(isinstance(reader, LaunchCommand) and reader.kernel.form == "custom" for reader in readers):
+        return "a custom kernel takes it from memory"
     if any(node in reader.binding.writes for reader in readers):
         return "it is updated in place"
     return "it is a result too" if is_result else "a pass chose to" if has_fused else "no pass fused it"

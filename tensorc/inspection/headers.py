@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from ..ir import index
 from ..ir.dtypes import int32
@@ -17,12 +17,13 @@ from .text import counted
 WIDTH = 116
 
 
-def calling(signature: Signature, names: Mapping[str, str], updated: Collection[str], launches: int) -> list[str]:
-    """`names` are the arrays' in the text, and the `updated` ones must hold their old values."""
+def calling(
+    signature: Signature, names: Mapping[str, str], remarks: Mapping[str, str], launches: int, unit: str
+) -> list[str]:
+    """`names` are the arrays' in the text, and `remarks` say what some must hold. Its `unit` is "block" or "task"."""
     launch, arrays = signature.launch, list(signature.shapes)
-    unit = "block" if launch.threads > 1 else "task"
     typed = [f"{names[x.name]}: {x.dtype}[{', '.join(map(spelled, shape))}]" for x, shape in signature.shapes.items()]
-    lines = _listed("arrays", [text + _remark(x, x.name in updated) for x, text in zip(arrays, typed)])
+    lines = _listed("arrays", [text + _remark(x, remarks) for x, text in zip(arrays, typed)])
     lines += _listed("needs", _needs(signature) or ["these sizes and no others"])
     lines += _listed("aligned", [f"{names[name]} to {nbytes} bytes" for name, nbytes in signature.alignments.items()])
     for window in launch.tensor_maps:
@@ -49,10 +50,11 @@ def spelled(x: Expr) -> str:
     return str(x.attr[0] if x.op == "variable" else x.attr)
 
 
-def _remark(array: Array, is_updated: bool) -> str:
+def _remark(array: Array, remarks: Mapping[str, str]) -> str:
     if array == FAULT:
         return " (set by a bad index; clear it first)"
-    return " (zeros at first)" if array.space == "signals" else " (updated in place)" * is_updated
+    remark = "zeros at first" if array.space == "signals" else remarks.get(array.name)
+    return f" ({remark})" if remark else ""
 
 
 def _needs(signature: Signature) -> list[str]:

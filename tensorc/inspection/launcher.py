@@ -29,7 +29,7 @@ def cuda_files(manifest: Entry, kernels: str, constants: bytes) -> dict[str, str
     pointers = ["constants"] * ("constants" in facts["described"]) + ports + ["workspace"]
     facts |= {
         "build": f"nvcc -std=c++17 -gencode arch=compute_{architecture},code=sm_{architecture} --fmad=false",
-        "includes": dict.fromkeys(re.findall(r"^#include <.*>", kernels, re.MULTILINE)),
+        "includes": dict.fromkeys(re.findall(r'^[ \t]*(#[ \t]*include[ \t]*[<"].*?[>"])', kernels, re.MULTILINE)),
         "has_tensor_maps": any(step.get("tensor_maps") for step in steps),
         "kinds": {step["do"] for step in steps if step.get("bytes")},
         "waits": bool(manifest["fault"]) or any(step.get("while") for step in steps),

@@ -76,7 +76,7 @@ class _Page:
         measured = {each.first.number: _timing(each, timings) for each in groups}
         totals = {x.first.number: measured[x.first.number].seconds if timings.kernels else x.total for x in groups}
         groups.sort(key=lambda each: -totals[each.first.number])
-        seconds, kernels = sum(totals.values()), []
+        seconds, kernels = sum(totals.values()), list[dict[str, Any]]()
         for rank, group in enumerate(groups, 1):
             link, own = f"{anchor}-{rank}", group.first.number
             kernels.append({"anchor": link, "number": rank, "share": totals[own] / (seconds or 1)})

@@ -71,7 +71,9 @@ def draw(points: Sequence[Point], bandwidth: float, peaks: Mapping[str, float]) 
     places = [(x(point.intensity), y(point.rate)) for point in points]
     labels = _Labels(places)
     for name, peak in peaks.items():
-        spots = [(_RIGHT - 4 - shift, y(peak) + rise) for shift in range(0, 480, 40) for rise in (-5, 14)]
+        spots: list[tuple[float, float]] = [
+            (_RIGHT - 4 - shift, y(peak) + rise) for shift in range(0, 480, 40) for rise in (-5, 14)
+        ]
         labels.add(f"{name}, {quantity(peak, 'FLOP/s')}", spots, "end")
     along = [
         (_LEFT + t * (x(top / bandwidth) - _LEFT), start + t * (y(top) - start)) for t in (0.35, 0.6, 0.75, 0.9, 1)

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..ir.graph import Node, Origin
+from ..ir.graph import External, Node, Origin
 from ..ir.launch import Launch
 from ..ir.nest import Kernel
 from ..ir.target import Target
@@ -64,7 +64,13 @@ class Located:
         lines = [x.replace("\0", " ") for x in textwrap.wrap(opening, max(WIDTH - 6 - len(self.place), 60))]
         lines[-1] += f"      {self.place}".rstrip()
         lines += textwrap.wrap(str(kernel.schedule), WIDTH)
-        lines += calling(found, {x.name: x.name for x in found.shapes} | names, self.updated, self.launches)
+        remarks = dict.fromkeys(self.updated, "updated in place")
+        remarks |= {x.name: "zeros at first" for x in kernel.arrays if x.written and self.command.cleared}
+        names = {x.name: x.name for x in found.shapes} | names
+        lines += calling(found, names, remarks, self.launches, "block" if self.target.capabilities.gpu else "task")
+        if steps := self.command.steps:
+            end = "the number of steps" if steps.count else "the most steps that it may take"
+            lines += [f"steps its last two scalars are 0 and {end}"]
         return Dumped("".join(f"// {line}\n" for line in lines), body, found.launch)
 
 
@@ -134,6 +140,8 @@ def _parameter_names(command: LaunchCommand, names: Mapping[Node, str]) -> dict[
 def operation(node: Node) -> str:
     """The one that gave it."""
     source = node.args[0] if node.kind == "pick" else node
+    if isinstance(source.attr, External):
+        return as_identifier(source.attr.name)
     return "matmul" if source.kind == "contract" else source.op
 
 

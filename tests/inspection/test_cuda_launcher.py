@@ -78,6 +78,15 @@ def halved(x):
     return halved(x / 2) if x.max() > 1 else x
 
 
+@tc.custom_kernel(
+    cuda="if (threadIdx.x < x_size) atomicAdd(&out[threadIdx.x], twice(a * x[threadIdx.x]));",
+    header="#include <cuda_fp16.h>\n__device__ float twice(float x) { return 2 * x; }",
+    zeroed=True,
+)
+def doubled(x, a: float):
+    return 2 * a * x
+
+
 SHIFT, LARGE = normal(1000), normal(300, 1000)
 HALVES, HEADS = (
     [normal(512, 512, dtype=np.float16) for _ in "ab"],
@@ -95,6 +104,7 @@ PROGRAMS = {  # the function, its arguments, NumPy's answer, and the passes that
     "resident_while": (halving, [normal(40) * 1000], halved, []),
     "replayed_while": (halving, [normal(40) * 1000], halved, REPLAYED),
     "gather": (lambda x, at: x[at], [normal(40), np.array([3, -1])], lambda x, at: x[at], []),
+    "custom": (doubled, [normal(40), 1.5], lambda x, a: 2 * a * x, []),
     "bad_index": (lambda x, at: x[at], [normal(40), np.array([3, 40])], None, []),
 }
 
@@ -178,7 +188,7 @@ class Digests:
         sizes = [x.size * x.dtype.itemsize for x in kernel.arrays] + [nbytes for nbytes, _ in command.launch.workspaces]
         seen = [ctypes.string_at(x, nbytes) for x, nbytes in zip(addresses, sizes, strict=True)]
         zeroed = [zero for _, zero in command.launch.workspaces]
-        seen = seen[:reads] + [x for x, zero in zip(seen[len(kernel.arrays) :], zeroed) if zero]
+        seen = seen[: reads + len(command.cleared)] + [x for x, zero in zip(seen[len(kernel.arrays) :], zeroed) if zero]
         facts = kernel.name, shape, [float(x) for x in scalars[: -1 if is_endless else None]], maps
         digest = hashlib.shake_128(repr(facts).encode() + b"".join(seen))
         self.launches.append((*facts, digest.hexdigest(8)))
@@ -270,7 +280,7 @@ MOCKED = PROGRAMS | {
 
 @pytest.mark.parametrize(
     "names",
-    [["everything"], pytest.param(["attention", "replayed_while", "segments", "bad_index"], marks=pytest.mark.slow)]
+    [["everything"], pytest.param(["attention", "replayed_while", "custom", "bad_index"], marks=pytest.mark.slow)]
     + [list(MOCKED)] * (os.environ.get("TENSORC_TEST_SEEDS", "1") != "1"),
     ids=lambda names: names[0],
 )
