@@ -24,6 +24,7 @@ _DECOMPOSED = """_batch_norm_no_update _batch_norm_with_update _batch_norm_with_
 _native_batch_norm_legit _native_batch_norm_legit_functional addmv batch_norm_backward dist grid_sampler_2d lerp
 native_batch_norm native_group_norm unfold upsample_nearest2d_backward"""
 """PyTorch has decompositions of these too, and leaves them out of its core."""
+_LONGEST_NAME = 32
 
 
 @functools.cache
@@ -65,5 +66,8 @@ def compile_graph(module: Any, example_inputs: Sequence[Any], options: dict[str,
 
 
 def _plain(name: str) -> str:
-    """Dynamo's l_self_modules_head_parameters_bias_ is head_bias."""
-    return re.sub(r"^[lg]_(self_)?|(?<![a-z])(modules|parameters|buffers)_|_$", "", name, flags=re.IGNORECASE)
+    """Dynamo's l_self_modules_head_parameters_bias_ is head_bias. Of a long path, the end says the most."""
+    words = re.sub(r"^[lg]_(self_)?|(?<![a-z])(modules|parameters|buffers)_|_$", "", name, flags=re.I).split("_")
+    while len(words) > 1 and (len("_".join(words)) > _LONGEST_NAME or words[0].isdigit()):
+        del words[0]
+    return "_".join(words)

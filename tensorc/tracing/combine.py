@@ -20,7 +20,7 @@ from .trace import tracing
 
 
 class Layout(NamedTuple):
-    """What a function takes or returns: a tensor, or a nest of them."""
+    """What a function takes or returns: a tensor, or a pytree of them."""
 
     structure: pytree.Structure
     dtypes: tuple[DType, ...]
@@ -139,7 +139,7 @@ def _same_nesting(one: pytree.Structure, other: pytree.Structure) -> bool:
 
 
 def in_order_of(structure: pytree.Structure, tree: Any) -> list[Any]:
-    """The leaves of a nest that is like `structure`, in the order that it has them."""
+    """The leaves of a pytree that is like `structure`, in the order that it has them."""
     if structure is None:
         return [tree]
     return pytree.align(tree, structure) or []

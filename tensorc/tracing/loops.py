@@ -39,7 +39,7 @@ class ChangedState(TypeError, ValueError):
 def fori_loop(lower: Any, upper: Any, body: Callable[[Tensor, Any], Any], state: Any) -> Any:
     """The state after `state = body(i, state)` for each `i` in `range(lower, upper)`.
 
-    The state is a tensor or a nest of them, and keeps its shapes and dtypes. The bounds are integers, or 0-d tensors
+    The state is a tensor or a pytree of them, and keeps its shapes and dtypes. The bounds are integers, or 0-d tensors
     of them. `i` is a 0-d tensor that promotes as a Python int does, so it leaves float32 as it is.
 
     >>> import tensorc as tc
@@ -94,7 +94,7 @@ def scan(
 ) -> tuple[Any, Any]:
     """Run `state, y = body(state, x)` for each `x` along the first axis of `xs`. Returns the state and the stacked ys.
 
-    Each may be a nest of tensors, or None. Without `xs`, `length` counts the steps. In `reverse` they run from the
+    Each may be a pytree of tensors, or None. Without `xs`, `length` counts the steps. In `reverse` they run from the
     last `x` to the first, and each `y` still lies beside its `x`.
 
     >>> import tensorc as tc
@@ -158,7 +158,7 @@ def _common_length(leaves: Sequence[Any], structure: pytree.Structure, length: A
             raise TypeError(f"scan: xs is made of tensors and arrays, and xs{path} is a {type(leaf).__name__}")
         if isinstance(leaf, NUMBERS) or not leaf.shape:
             raise ValueError(
-                f"scan: xs{path} is 0-d, and has no first axis to step along; a list is a nest, so for the elements "
+                f"scan: xs{path} is 0-d, and has no first axis to step along; a list is a pytree, so for the elements "
                 "of one write tc.asarray(xs)"
             )
         lengths[f"len(xs{path})"] = len(leaf)

@@ -38,7 +38,7 @@ def associative_scan(
 ) -> Any:
     """Every prefix of `xs` along an axis, joined by `combine(earlier, later)`. With `reverse`: flip, scan, flip.
 
-    `xs` is a tensor or a nest of them, which broadcast together. `combine` is elementwise and associative; it need
+    `xs` is a tensor or a pytree of them, which broadcast together. `combine` is elementwise and associative; it need
     not commute. `lift(x)` makes the elements that it joins, and `init` is an element that comes before them all.
 
     With `apply`, `init` is a state of any kind, and the result is the state after each `state = apply(state, x)`.
@@ -166,7 +166,7 @@ def _results(nodes: Sequence[Node], layout: Layout, device: Device) -> Any:
 def reduce(combine: Code, xs: Any, init: Any, axis: Axes = -1, *, keepdims: bool = False) -> Any:
     """`xs` joined in order by `combine(earlier, later)`, which is elementwise and associative, and need not commute.
 
-    `xs` is a tensor or a nest of them, and `init` the identity: a scalar, or a nest of them.
+    `xs` is a tensor or a pytree of them, and `init` the identity: a scalar, or a pytree of them.
 
     >>> import tensorc as tc
     >>> digits = tc.asarray([4, 0, 7])

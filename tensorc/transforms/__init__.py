@@ -2,7 +2,7 @@
 
 | file | job |
 |---|---|
-| `gradients`, `jacobians`, `custom`, `checkpoints`, `vmap` | what users call: nests, checks and tracing |
+| `gradients`, `jacobians`, `custom`, `checkpoints`, `vmap` | what users call: pytrees, checks and tracing |
 | `backward` | the walk from results to arguments |
 | `activity` | which values it must visit |
 | `adjoints` | its rule for each kind of node |

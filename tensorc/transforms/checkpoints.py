@@ -17,8 +17,8 @@ from ..tracing import pytree
 from . import markers
 from .backward import Rule, backpropagate
 from .gathers import is_sparse
-from .nests import name_of
 from .nodes import Cotangents, is_inexact
+from .operands import name_of
 
 Code = Callable[..., Any]
 

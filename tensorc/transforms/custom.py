@@ -22,8 +22,8 @@ from ..tracing import pytree
 from ..tracing.trace import tracing
 from . import markers, printing
 from .gradients import positions
-from .nests import as_cotangent, as_tensor, name_of
 from .nodes import closed_over, cotangent_dtype
+from .operands import as_cotangent, as_tensor, name_of
 
 Code = Callable[..., Any]
 _ARRAYS = (Tensor, np.ndarray)
@@ -137,7 +137,7 @@ def _checked(label: str, returned: Any, args: tuple[Any, ...], device: Device) -
 
 
 def stop_gradient(x: Any, /) -> Any:
-    """`x`, a tensor or a nest of them, as a constant to every gradient.
+    """`x`, a tensor or a pytree of them, as a constant to every gradient.
 
     >>> import tensorc as tc
     >>> tc.grad(lambda x: x @ tc.stop_gradient(x))(tc.asarray([3.0, 4.0])).tolist()

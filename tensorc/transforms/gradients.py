@@ -31,8 +31,8 @@ from .backward import backpropagate
 from .capacity import growing
 from .float_errors import checked_backpropagate
 from .loops import with_shared_steps
-from .nests import as_cotangent, as_results, as_tensor, name_of, objects_unchanged
 from .nodes import cotangent_dtype, exchanged, is_inexact, zeros_for
+from .operands import as_cotangent, as_results, as_tensor, name_of, objects_unchanged
 
 Code = Callable[..., Any]
 Call = tuple[tuple[Any, ...], dict[str, Any]]

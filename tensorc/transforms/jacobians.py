@@ -25,8 +25,8 @@ from .float_errors import check_derivatives
 from .forward import push_forward
 from .gradients import Trace
 from .markers import Mode
-from .nests import as_cotangent, as_tensor, name_of
 from .nodes import Tangents, along, cotangent_dtype, is_inexact, like, zeros_for
+from .operands import as_cotangent, as_tensor, name_of
 from .tangents import NotTransposable, tangents_of
 
 Code = Callable[..., Any]

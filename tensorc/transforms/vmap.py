@@ -19,7 +19,7 @@ from ..tracing import pytree
 from ..tracing.once import traced_once
 from . import markers, printing
 from .capacity import growing
-from .nests import as_results, as_tensor, name_of, objects_unchanged
+from .operands import as_results, as_tensor, name_of, objects_unchanged
 
 
 def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:

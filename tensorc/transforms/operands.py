@@ -1,4 +1,4 @@
-"""A transformation's arguments and results: nests of tensors, arrays and scalars."""
+"""A transformation's arguments and results: pytrees of tensors, arrays and scalars."""
 
 from __future__ import annotations
 
@@ -34,7 +34,9 @@ def as_tensor(what: str, leaf: Any, device: Device) -> Tensor:
     if type(leaf) is Ragged:
         leaf.refuse()
     if not isinstance(leaf, NUMERIC):
-        raise TypeError(f"{what} must be a tensor, an array or a scalar, or a nest of them, not {type(leaf).__name__}")
+        raise TypeError(
+            f"{what} must be a tensor, an array or a scalar, or a pytree of them, not {type(leaf).__name__}"
+        )
     return leaf if type(leaf) is Tensor else asarray(leaf, device=device)
 
 
