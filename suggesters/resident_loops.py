@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from tensorc.ir import graph
 from tensorc.ir.dtypes import INDEX
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.iteration import by_elements
-from tensorc.ir.nest import SMALL, Array, Kernel
+from tensorc.ir.nest import SMALL, Array, Kernel, trips
 from tensorc.ir.networks import SORTED_IN_LOOP
 from tensorc.ir.scalar import Expr
 from tensorc.ir.target import DeviceCapabilities, Target
@@ -20,8 +21,8 @@ from tensorc.ir.walk import walk
 from tensorc.registry import Suggester, Suggestion
 from tensorc.schedule.autotune.neighbours import around
 from tensorc.schedule.in_loop import SURE_GAIN
-from tensorc.schedule.instructions import power_of_two
-from tensorc.schedule.loop_cost import by_row, gathers, largest, varying
+from tensorc.schedule.instructions import instructions, power_of_two
+from tensorc.schedule.loop_cost import INNER_STEPS, by_row, gathers, largest, varying
 from tensorc.schedule.work import work
 
 _MOST_WORK = {False: 1 << 20, True: 1 << 21}
@@ -34,6 +35,8 @@ _MOST_SCRATCH = 1 << 22
 _LEAST_TASK = 1 << 17
 """The bytes of a chain that repay waking a thread."""
 _MOST_CHAIN_THREADS = 512
+_SELDOM = 32
+"""One wide instruction in so many, such as that of a float64 total, does not halve the lanes of all the others."""
 
 
 class ResidentLoops(Suggester):
@@ -148,26 +151,29 @@ def _other_widths(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[s
 def _lanes_across(kernel: Kernel, device: DeviceCapabilities) -> int:
     """How many rows of a loop one vector takes."""
     assert kernel.repeat is not None
-    return device.vector_bytes // _widest_varying(kernel, by_row(kernel.repeat))
+    counts = _instructions_by_width(kernel, by_row(kernel.repeat))
+    return device.vector_bytes // max([4, *(size for size, n in counts.items() if n * _SELDOM > counts.total())])
 
 
-def _widest_varying(kernel: Kernel, known: list[Array]) -> int:
+def _instructions_by_width(kernel: Kernel, known: list[Array]) -> Counter[int]:
+    """Those of a step that differ between rows, by the bytes of their widest operand."""
     assert kernel.repeat is not None
-    differing, found = varying(kernel.repeat, known), 4
+    differing, found = varying(kernel.repeat, known), Counter[int]()
     for call in kernel.repeat.calls:
         own = {array for array, given in zip(call.kernel.arrays, call.arrays) if given in differing}
         if inner := call.kernel.repeat:
             windows = (*inner.captures, *inner.states)
-            found = max(found, _widest_varying(call.kernel, [x.array for x in windows if x.whole in own]))
+            within = _instructions_by_width(call.kernel, [x.array for x in windows if x.whole in own])
+            found.update({size: n * call.kernel.rows * INNER_STEPS for size, n in within.items()})
             continue
         seen: set[Expr] = set()
-        for x in call.kernel.exprs:
+        for x in call.kernel.exprs if call in kernel.repeat.body else ():
             if (x.op == "load" and x.attr[0] in own) or not seen.isdisjoint(x.args):
                 seen.add(x)
         # What a step only loads, stores or converts costs little at twice the width.
-        arithmetic = [y for x in seen if x.op not in ("load", "cast") for y in (x, *x.args) if y in seen]
-        if call in kernel.repeat.body:
-            found = max([found, *(x.dtype.itemsize for x in arithmetic if x.dtype is not INDEX)])
+        for x in (x for x in seen if x.op not in ("load", "cast")):
+            size = max((y.dtype.itemsize for y in (x, *x.args) if y in seen and y.dtype is not INDEX), default=4)
+            found[size] += max(instructions([x]), 1) * trips(x.free)
     return found
 
 

@@ -14,7 +14,7 @@ from ..ir.walk import walk
 from .instructions import function_instructions, instructions
 from .team_tiles import is_worth_tiling
 
-_INNER_STEPS = 16
+INNER_STEPS = 16
 """What a loop within a loop is taken to run."""
 _CYCLE = 0.5e-9
 _WAIT = 4
@@ -66,7 +66,7 @@ def largest(kernel: Kernel) -> int:
 def _work(kernel: Kernel) -> int:
     """The instructions of one thread that does it all. A length that is data is taken to be half its bound."""
     if kernel.repeat:
-        return kernel.rows * _INNER_STEPS * (1 + sum(_work(call.kernel) for call in kernel.repeat.body))
+        return kernel.rows * INNER_STEPS * (1 + sum(_work(call.kernel) for call in kernel.repeat.body))
     steps = sum(function_instructions(scan.step) for scan in kernel.scans) + 2
     products = 2 * kernel.terms
     whole = sum(trips(x.free) * instructions([x]) for x in kernel.usual_exprs) + kernel.rows * kernel.length * steps
@@ -89,7 +89,7 @@ def _scattered(repeat: Repeat, differing: set[Array], apart: Collection[Array]) 
         if kernel.repeat:
             windows = (*kernel.repeat.captures, *kernel.repeat.states)
             inner, far = ([x.array for x in windows if given[x.whole] in group] for group in (differing, apart))
-            count += kernel.rows * _INNER_STEPS * _scattered(kernel.repeat, varying(kernel.repeat, inner), far)
+            count += kernel.rows * INNER_STEPS * _scattered(kernel.repeat, varying(kernel.repeat, inner), far)
             continue
         for array, at in kernel.accesses:
             is_data = any(x.op == "load" and given[x.attr[0]] in differing for x in walk([at]))
@@ -108,7 +108,7 @@ def gathers(kernel: Kernel) -> bool:
 def _shared_work(kernel: Kernel, width: int, gpu: bool) -> float:
     """The instructions of each of `width` lanes or threads that share a kernel."""
     if kernel.repeat and kernel.rows == 1:
-        return _INNER_STEPS * sum(_shared_work(call.kernel, width, gpu) for call in kernel.repeat.body)
+        return INNER_STEPS * sum(_shared_work(call.kernel, width, gpu) for call in kernel.repeat.body)
     elements = kernel.rows * kernel.length
     used = 1 if kernel.in_order or (gathers(kernel) and not gpu) else min(width, elements)
     waits = (_BARRIER // _WAIT if gpu else 10) * (elements > 1) * (1 + len(kernel.sweeps) + 2 * len(kernel.scans))

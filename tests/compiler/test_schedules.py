@@ -126,3 +126,17 @@ def test_a_long_body_is_unrolled_less_than_a_short_one(target):
             return tc.source(x, target=target).count("#pragma" + " GCC" * (target == "c") + " unroll")
 
     assert pragmas(1) > pragmas(30)
+
+
+def test_a_float64_total_does_not_halve_the_lanes_of_a_loop():
+    def walk(key):
+        def step(i, state):
+            place = tc.sin(state[0]) + tc.random.uniform(tc.random.fold_in(key, i))
+            return place, state[1] + place
+
+        return tc.fori_loop(0, 100, step, (tc.zeros((), dtype=tc.float32), tc.zeros((), dtype=tc.float64)))
+
+    keys = tc.realize(tc.random.split(tc.random.key(0, device="cpu"), 64))
+    assert "f64x16" in tc.compile(tc.vmap(walk), keys, target="c:amx").source
+    totals = tc.vmap(walk)(keys)[1]
+    np.testing.assert_allclose(totals[:2], [walk(key)[1] for key in keys[:2]], rtol=1e-3)
