@@ -25,7 +25,7 @@ from .ops.datatypes import finfo
 from .ops.elementwise import clip, floor, maximum, minimum, nextafter, sqrt, where
 from .ops.legacy_random import advice, refusing_legacy_calls
 from .ops.manipulation import broadcast_to, stack
-from .ops.operands import as_shape, common_device, require_broadcastable
+from .ops.operands import as_shape, broadcast, common_device, require_broadcastable
 from .runtime.device import Device
 from .runtime.devices import resolve
 from .tensor.numbers import TracedNumber, argument_node
@@ -85,9 +85,18 @@ def split(key: Any, num: Size = 2) -> Tensor:
     return derived
 
 
-def philox(key: Any, counter: Any) -> Tensor:
-    """The generator itself: the four words for each counter of four uint32, along the last axis."""
-    key = _as_key("philox", key, counter)
+def philox(key: Any, counter: Any, *rest: Any) -> Any:
+    """The generator itself: the four words for each counter of four uint32, along the last axis.
+
+    The counter may be four arguments instead, which broadcast. The words are then a tuple, with no interleaving.
+    """
+    key = _as_key("philox", key, counter, *rest)
+    if len(rest) not in (0, 3):
+        raise TypeError(f"philox: a counter is one argument or four, not {1 + len(rest)}")
+    if rest:
+        parts = [asarray(x, uint32, device=key.device) for x in (counter, *rest)]
+        shape = broadcast("philox", [x.shape for x in parts])
+        return tuple(_block(key, [broadcast_to(x, shape) if x.shape else x for x in parts]))
     counter = asarray(counter, uint32, device=key.device)
     if counter.shape[-1:] != (4,):
         raise ValueError(f"philox: a counter is 4 words along the last axis, not of shape {counter.shape}")

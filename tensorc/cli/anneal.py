@@ -12,6 +12,9 @@ from .. import pbit
 from ..files import write_atomically
 from ..pbit.checks import Array
 from ..pbit.reading import FORMATS, Instance, read_instance
+from ..pbit.tensors import started
+
+_REPLICAS, _SWEEPS = 64, 2000
 
 
 def _anneal(arguments: argparse.Namespace) -> int:
@@ -20,13 +23,18 @@ def _anneal(arguments: argparse.Namespace) -> int:
         _require_place(arguments.output, arguments.file)
     model, start = instance.model, time.perf_counter()
     run = pbit.anneal(
-        model, arguments.sweeps, replicas=arguments.replicas, seed=arguments.seed, device=arguments.device
+        model,
+        _SWEEPS if arguments.sweeps is None and arguments.seconds is None else arguments.sweeps,
+        seconds=arguments.seconds,
+        replicas=_replicas(arguments),
+        seed=arguments.seed,
+        device=arguments.device,
     )
-    energies = run.energies.numpy()
+    energies = run.best_energies.numpy()
     best, seconds = int(energies.argmin()), time.perf_counter() - start
-    state = run.states.numpy()[best]
+    state = run.best_states.numpy()[best]
     if instance.is_graph:
-        print(f"best cut: {model.cut(run.states).numpy()[best]:z.12g}")
+        print(f"best cut: {model.cut(run.best_states).numpy()[best]:z.12g}")
     else:
         sign, name = (-1, "maximum") if arguments.maximize else (1, "minimum")
         print(f"best objective ({name}): {sign * energies[best]:z.12g}")
@@ -37,6 +45,14 @@ def _anneal(arguments: argparse.Namespace) -> int:
     if arguments.output:
         write_atomically(arguments.output, _solution(instance, state).encode())
     return 0
+
+
+def _replicas(arguments: argparse.Namespace) -> int:
+    """Within a time, a longer schedule gains more than further replicas, once there is one for each lane or block."""
+    if arguments.replicas is not None or arguments.seconds is None:
+        return _REPLICAS if arguments.replicas is None else int(arguments.replicas)
+    device = started(arguments.device).capabilities
+    return int(device.units * (1 if device.gpu else max(device.vector_bytes // 4, 1)))
 
 
 def _require_place(output: Path, file: Path) -> None:
@@ -58,8 +74,14 @@ def add_parser(commands: argparse._SubParsersAction[argparse.ArgumentParser]) ->
     parser.add_argument("file", type=Path, metavar="FILE", help="a graph (gset, mtx) or a QUBO (biqmac, qubo)")
     parser.add_argument("--format", choices=FORMATS, help="by default the file's content and name tell")
     parser.add_argument("--maximize", action="store_true", help="maximise a QUBO; a cut always is")
-    parser.add_argument("--replicas", type=int, default=64, metavar="N", help="independent runs (default: %(default)s)")
-    parser.add_argument("--sweeps", type=int, default=2000, metavar="N", help="for each replica (default: %(default)s)")
+    parser.add_argument(
+        "--replicas",
+        type=int,
+        metavar="N",
+        help=f"independent runs (default: {_REPLICAS}, or with --seconds, what fills the device)",
+    )
+    parser.add_argument("--sweeps", type=int, metavar="N", help=f"for each replica (default: {_SWEEPS})")
+    parser.add_argument("--seconds", type=float, metavar="S", help="take as many sweeps as fit, up to any --sweeps")
     parser.add_argument("--seed", type=int, metavar="N", help="by default one is drawn, and printed")
     parser.add_argument("--device", help="one that `tensorc devices` lists; by default TENSORC_DEVICE, or else cpu")
     parser.add_argument(

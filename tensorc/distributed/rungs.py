@@ -2,37 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import tensorc as tc
 
-from ..pbit.chains import Held, Tempering
-from ..pbit.tensors import at
+from ..pbit.chains import Held, Ladder, Tempering
 from . import messages, rows
 
 
-class Ladder(NamedTuple):
-    """What every rank knows."""
-
-    rungs: tc.Tensor
-    """Where each state stands."""
-    states: tc.Tensor
-    """Which state stands on each rung."""
-    swaps: tc.Tensor
-
-
 class Rungs:
-    """This rank's states. Random bits belong to a rung, so the run is the one in which states are swapped."""
+    """This rank's states, and the whole ladder."""
 
     stride = 1
 
     def __init__(self, chain: Any, key: tc.Tensor, held: Held) -> None:
         states, self.chain, self.key = held["states"][0], chain, key
         self.lengths, (self.taken, self.kept) = rows.lengths(len(states)), rows.worked(len(states))
-        self.spins = tc.vmap(chain.system.sweeper.arranged)(states[self.taken])
-        order = tc.arange(len(states), device=key.device)
+        self.spins = tc.vmap(chain.sweeper.arranged)(states[self.taken])
+        order = tc.arange(len(states), dtype=tc.int32, device=key.device)
         self.ladder = Ladder(order, order, held["swaps"][0])
 
     def advance(self, first: int, last: int) -> None:
@@ -46,7 +35,7 @@ class Rungs:
         return {name: self._joined(x)[order] for name, x in _measured(self.chain, self.spins).items()}
 
     def held(self) -> Held:
-        states = self._joined(tc.vmap(self.chain.system.sweeper.restored)(self.spins))[self.ladder.states.numpy()]
+        states = self._joined(tc.vmap(self.chain.sweeper.restored)(self.spins))[self.ladder.states.numpy()]
         return {"states": tc.asarray(states[None], device=self.key.device), "swaps": self.ladder.swaps[None]}
 
     def _joined(self, own: tc.Tensor) -> messages.Array:
@@ -60,11 +49,9 @@ def _swept(chain: Tempering, key: tc.Tensor, sweep: int, spins: Any, rungs: tc.T
 
 @tc.jit
 def _exchanged(chain: Tempering, key: tc.Tensor, sweep: int, ladder: Ladder, energies: tc.Tensor) -> Ladder:
-    sources = chain.sources(at(energies, ladder.states), tc.random.fold_in(key, sweep), sweep)
-    swaps = ladder.swaps + (sources > tc.arange(len(sources)))
-    return Ladder(at(sources, ladder.rungs), at(ladder.states, sources), swaps)
+    return chain.exchanged(ladder, energies, tc.random.fold_in(key, sweep), sweep)
 
 
 @tc.jit
 def _measured(chain: Tempering, spins: Any) -> Any:
-    return tc.vmap(chain.system.measured)(spins)
+    return chain.each_measured(spins)

@@ -21,10 +21,9 @@ from ..pbit.model import Snapshot
 from ..pbit.pages import Page, joined, paged
 from ..pbit.progress import Bar
 from ..pbit.run import identity
-from ..pbit.sweeps import Checkerboard
 from . import devices, messages, nests, rows, world
 from .rungs import Rungs
-from .slabs import Slab
+from .slabs import Slab, has_slabs
 
 _SAMPLERS = (pbit.sample, pbit.anneal, pbit.temper, pbit.gillespie, pbit.resume)
 
@@ -33,7 +32,7 @@ def spread(sampler: Callable[..., pbit.Run]) -> Callable[..., pbit.Run]:
     """One of pbit's samplers, or `resume`, with its work shared among the ranks. Each of them gets the whole run.
 
     Several replicas are dealt out. Of one ladder each rank takes some states, which then trade temperatures. Of one
-    lattice with even sides each takes a slab. The bits are those of the sampler alone under `batch_invariant=True`.
+    large lattice each takes a slab. The bits are those of the sampler alone under `batch_invariant=True`.
 
     >>> from tensorc import distributed, pbit
     >>> distributed.spread(pbit.anneal)(pbit.Model.lattice(4, h=1.0), sweeps=50, replicas=2, seed=0).energies.tolist()
@@ -87,25 +86,23 @@ def _drive(
     bar, shape, key = None if world.rank() else bar, held["states"].shape, np.asarray(keys)[0]
     purpose = f"{label}, from {first} to {last}, with states of {shape}, record={every}, the key {key}"
     purpose += f" and the settings {_digest(chain, held)}"
-    is_lattice = isinstance(chain, Sweeping) and isinstance(chain.system.sweeper, Checkerboard)
-    if len(keys) > 1 or not (is_lattice or isinstance(chain, Tempering)):
+    if len(keys) > 1 or not (has_slabs(chain) or isinstance(chain, Tempering)):
         taken, kept = rows.worked(len(keys))
         own = {name: x[taken] for name, x in held.items()}
-        own, pages = driving.drive(chain, keys[taken], own, first, last, every, bar)
+        own, pages = driving.drive(driving.of_replicas(chain, taken), keys[taken], own, first, last, every, bar)
         own, logs = ({name: tc.asarray(x)[:kept] for name, x in each.items()} for each in (own, joined(pages)))
         held, logs = rows.gathered(purpose, (own, logs))
         return held, paged(logs)
     with world.together(purpose):
-        return _in_step((Slab if is_lattice else Rungs)(chain, keys[0], held), first, last, every, bar)
+        part = (Slab if has_slabs(chain) else Rungs)(driving.of_replicas(chain, 0), keys[0], held)
+        return _in_step(part, first, last, every, bar)
 
 
 def _digest(chain: Chain, held: Held) -> str:
     """Of the states and of how they move. The couplings and the fields are compared as the model."""
     own: Any = chain
-    if isinstance(chain, Sweeping | Tempering):
-        settings = own._replace(system=own.system._replace(sweeper=None, h=None, wide=None))
-    else:
-        settings = own.kinetics
+    conditions = own.conditions.clamp, own.conditions.gains.astype(tc.float32)
+    settings = own._replace(sweeper=None, conditions=conditions) if isinstance(chain, Sweeping) else conditions
     return digest(*map(np.atleast_1d, map(np.asarray, nests.leaves((settings, held["states"])))))[:8]
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import operator
+import secrets
 import weakref
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -56,6 +59,17 @@ def count(name: str, value: Any, least: int = 0) -> int:
     return number
 
 
+def seed(value: Any) -> int:
+    """For None, a new one."""
+    if value is None:
+        return secrets.randbits(63)
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"seed must be an integer, not {value!r}")
+    if not -(2**63) <= operator.index(value) < 2**64:
+        raise ValueError(f"seed must fit in 64 bits, and {value} does not")
+    return operator.index(value)
+
+
 def choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name}={value!r} is unknown; choose from {', '.join(choices)}")
@@ -71,6 +85,36 @@ def temperatures(values: Any) -> Array:
     return array.astype(np.float64)
 
 
+def one_each(temperature: Any) -> Array:
+    """A column of temperatures, with a row for each replica or one for all."""
+    found = temperatures(temperature)
+    if found.ndim > 1 or not found.size:
+        raise ValueError(f"the temperature is one number, or one for each replica, not of shape {found.shape}")
+    return found.reshape(-1, 1)
+
+
+def row_each(name: str, values: Any) -> Array:
+    found = temperatures(values)
+    if found.ndim not in (1, 2) or not found.size:
+        raise ValueError(
+            f"{name} must be a row of at least one temperature, or such a row for each replica, "
+            f"not of shape {found.shape}"
+        )
+    return np.atleast_2d(found)
+
+
+def replica_count(replicas: int | None, rows: Mapping[str, int]) -> int:
+    """The number that was asked for, or else that of the named `rows`, with which they must all agree."""
+    counts = {name: length for name, length in rows.items() if length != 1}
+    source, wanted = next(iter(counts.items()), ("", 1))
+    if replicas is not None:
+        source, wanted = "the run", count("replicas", replicas, 1)
+    for name, length in counts.items():
+        if length != wanted:
+            raise ValueError(f"{name} is given for {length} replicas, and {source} has {wanted}")
+    return wanted
+
+
 def sites(name: str, indices: Any, n: int) -> Array:
     array = np.asarray(indices)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
@@ -78,6 +122,14 @@ def sites(name: str, indices: Any, n: int) -> Array:
     if array.size and not 0 <= array.min() <= array.max() < n:
         raise ValueError(f"{name} holds {array.min() if array.min() < 0 else array.max()}, outside range({n})")
     return array.astype(np.int64, copy=False)
+
+
+def per_site(values: Array, shape: tuple[int, ...]) -> Array | None:
+    """A row with a value for each site of a model of this shape, or such a row for each replica. Otherwise None."""
+    n = math.prod(shape)
+    if values.shape in ((n,), shape):
+        return values.reshape(n)
+    return values.reshape(-1, n) if values.size and values.shape[1:] in ((n,), shape) else None
 
 
 def spins(name: str, states: Any, device: Device) -> tc.Tensor:

@@ -12,6 +12,7 @@ from .model import Snapshot
 _FREEZING = np.linspace(0.1, 1.0, 64)
 """A site freezes somewhere in this range, in units of the typical field that random neighbours give it."""
 _KNOTS, _QUENCH_KNOTS = 96, 5
+_MOST_FIELDS = 8
 _SEPARATION, _SOFT_SITES = 3.0, 5
 """Gaps have a scale of their own if all others are so many times as large, and so many sites have them."""
 _LONE_SEPARATION = 30.0
@@ -24,7 +25,13 @@ def cooling(model: Snapshot) -> Array:
     Where all sites are alike that is a straight line. Where they are not, each scale gets its share of the sweeps.
     So do the costs that are left where penalties cancel, which freeze long after the penalties.
     """
-    return model.kept("cooling", lambda: _cooling(model.J, model.h))
+    return model.kept("cooling", lambda: _common(model.J, model.replica_fields))
+
+
+def _common(J: Couplings, fields: Array) -> Array:
+    """One schedule for all replicas: of some of theirs, that which gets the coldest."""
+    tried = fields[:: -(-len(fields) // _MOST_FIELDS)]
+    return min((_cooling(J, np.asarray(h)) for h in tried), key=lambda temperatures: temperatures[-1])
 
 
 def _cooling(J: Couplings, h: Array) -> Array:
@@ -35,7 +42,7 @@ def _cooling(J: Couplings, h: Array) -> Array:
         return _quenched(falling, min(falling[-1], fields.min(initial=np.inf)) / 30)
     falling = _falling(np.sqrt(J.squares[J.squares > 0]), _KNOTS)
     coldest = max(min(falling[-1], weakest) / 30, falling[-1] * 1e-6)
-    if not fields.size and J.kept("has one scale", lambda: _has_one_scale(J)):
+    if not fields.size and J.has_one_magnitude:
         return _quenched(falling, coldest)
     minima = local_minima(J, h)
     is_soft = _are_soft(minima.gaps, falling[-1], _SEPARATION)
@@ -60,12 +67,6 @@ def _falling(scales: Array, knots: int) -> Array:
 
 def _quenched(falling: Array, coldest: float) -> Array:
     return np.concatenate([falling, np.geomspace(falling[-1], coldest, _QUENCH_KNOTS + 1)[1:]])
-
-
-def _has_one_scale(J: Couplings) -> bool:
-    """Whether all couplings have one magnitude, so that no sum of them is a smaller cost."""
-    largest = max(band.max(initial=0) for band in J.magnitudes())
-    return all(((band == 0) | (band == largest)).all() for band in J.magnitudes())
 
 
 def _are_soft(gaps: Array, frozen: float, separation: float) -> Array:

@@ -19,7 +19,7 @@ from .tensors import at, send
 T = TypeVar("T")
 _DENSE_SHARE = 1 / 3
 """A J with more of its entries set is kept as a matrix, however it was given."""
-_BAND = 256
+BAND = 256
 """The rows of a matrix that the host works on at once."""
 
 
@@ -57,15 +57,16 @@ class Rows(NamedTuple):
 
 
 class Stencil(NamedTuple):
-    """One coupling between the neighbours of a periodic lattice."""
+    """The couplings of a lattice along each axis, between each site and the next."""
 
-    strength: float
+    bonds: tuple[tc.Tensor, ...]
     shape: tuple[int, ...]
 
     def times(self, spins: tc.Tensor) -> tc.Tensor:
         grid = spins.reshape(len(spins), *self.shape)
-        around = sum(tc.roll(grid, shift, axis) for axis in range(1, grid.ndim) for shift in (1, -1))
-        return tc.reshape(around * self.strength, spins.shape)
+        along = enumerate((bonds.astype(spins.dtype) for bonds in self.bonds), 1)
+        around = sum(J * tc.roll(grid, -1, axis) + tc.roll(J * grid, 1, axis) for axis, J in along)
+        return tc.reshape(around, spins.shape)
 
 
 Operator = Matrix | Rows | Stencil
@@ -105,6 +106,15 @@ class Couplings(ABC):
     def magnitudes(self) -> Iterator[Array]:
         """Every value of |J| in float64, some at a time, and perhaps with zeros."""
 
+    @property
+    def has_one_magnitude(self) -> bool:
+        """Whether all couplings do, but for those of 0."""
+        return self.kept("has one magnitude", self._has_one_magnitude)
+
+    def _has_one_magnitude(self) -> bool:
+        largest = max(band.max(initial=0) for band in self.magnitudes())
+        return all(((band == 0) | (band == largest)).all() for band in self.magnitudes())
+
     @abstractmethod
     def total(self) -> float:
         """The sum over pairs."""
@@ -130,7 +140,7 @@ class Dense(Couplings):
         return np.concatenate([np.sum(band**2, axis=1) for band in self.magnitudes()])
 
     def magnitudes(self) -> Iterator[Array]:
-        return (np.abs(self.values[start : start + _BAND], dtype=np.float64) for start in range(0, self.n, _BAND))
+        return (np.abs(self.values[start : start + BAND], dtype=np.float64) for start in range(0, self.n, BAND))
 
     def total(self) -> float:
         return float(self.values.sum(dtype=np.float64)) / 2
@@ -178,32 +188,64 @@ class Sparse(Couplings):
 
 
 class Lattice(Couplings):
-    def __init__(self, shape: tuple[int, ...], strength: float) -> None:
+    """Its `sides` are all longer than 1. `strength` is one coupling, one an axis, or one for each axis and site."""
+
+    open_axes: tuple[int, ...] = ()
+
+    def __init__(self, sides: tuple[int, ...], strength: float | Array, open_axes: tuple[int, ...] = ()) -> None:
         super().__init__()
-        self.n, self.strength = math.prod(shape), strength
-        self.sides = tuple(side for side in shape if side > 1)
+        self.n, self.sides, self.strength, self.open_axes = math.prod(sides), sides, strength, open_axes
+
+    def bonds(self, axis: int) -> Array:
+        """The coupling of each site with the next along an axis. It is 0-d where they all agree."""
+        bonds = _narrowed(np.asarray(self.strength[axis] if isinstance(self.strength, np.ndarray) else self.strength))
+        if axis in self.open_axes:
+            bonds = np.broadcast_to(bonds, self.sides).copy()
+            np.moveaxis(bonds, axis, 0)[-1] = 0
+        return bonds
+
+    def _every_bond(self) -> Iterator[Array]:
+        return map(self.bonds, range(len(self.sides)))
+
+    def corner(self, sides: tuple[int, ...]) -> Lattice:
+        is_per_site = np.ndim(self.strength) > 1
+        strength = np.asarray(self.strength)[:, *map(slice, sides)] if is_per_site else self.strength
+        return Lattice(sides, strength, self.open_axes)
 
     @functools.cached_property
     def listed(self) -> Dense | Sparse:
         """The same J, edge by edge."""
         grid = np.arange(self.n).reshape(self.sides)
         following = np.concatenate([np.roll(grid, -1, axis).ravel() for axis in range(grid.ndim)])
-        return from_edges(self.n, np.tile(grid.ravel(), grid.ndim), following, np.full(len(following), self.strength))
+        values = np.concatenate([np.broadcast_to(bonds, self.sides).ravel() for bonds in self._every_bond()])
+        return from_edges(self.n, np.tile(grid.ravel(), grid.ndim), following, values)
 
     def operator(self, device: Device, exact: bool = False) -> Stencil:
-        return Stencil(self.strength, self.sides)
+        def sent() -> Stencil:
+            return Stencil(
+                tuple(send(x, x.dtype if exact else np.float32, device) for x in self._every_bond()), self.sides
+            )
+
+        return self.kept((device.name, exact), sent)
 
     def _square_sums(self) -> Array:
-        return np.array(sum(2 if side > 2 else 4 for side in self.sides) * self.strength**2)
+        total = np.zeros(())
+        for axis, bonds in enumerate(self._every_bond()):
+            ahead = bonds.astype(np.float64)
+            behind = np.roll(ahead, 1, axis) if ahead.ndim else ahead
+            total = total + (ahead**2 + behind**2 if self.sides[axis] > 2 else (ahead + behind) ** 2)
+        return np.asarray(total.ravel() if total.ndim else total)
 
     def magnitudes(self) -> Iterator[Array]:
-        yield np.array([abs(self.strength)])
+        return (np.abs(bonds.ravel(), dtype=np.float64) for bonds in self._every_bond())
 
     def total(self) -> float:
-        return self.strength * self.n * len(self.sides)
+        return sum(float(bonds.sum(dtype=np.float64)) * (self.n // bonds.size) for bonds in self._every_bond())
 
     def _defining(self) -> tuple[Array, ...]:
-        return (np.array([self.strength, *self.sides]),)
+        if not (np.ndim(self.strength) or self.open_axes):
+            return (np.array([self.strength, *self.sides]),)
+        return np.array(self.sides, np.int64), *self._every_bond()
 
 
 def from_edges(n: int, first: Array, second: Array, values: Array) -> Dense | Sparse:
@@ -233,32 +275,6 @@ def from_matrix(matrix: Array) -> Dense | Sparse:
     return from_edges(len(matrix), rows, columns, matrix[rows, columns])
 
 
-def symmetrised(matrix: Array) -> Array:
-    """A copy of a matrix whose halves differ by no more than rounding, with their mean in both."""
-    result, slack = np.empty(matrix.shape, matrix.dtype), _slack(matrix)
-    for start in range(0, len(matrix), _BAND):
-        band, mirror = matrix[start : start + _BAND], matrix[:, start : start + _BAND].T.copy()
-        is_apart = abs(band - mirror) > slack
-        if is_apart.any():
-            row, column = np.argwhere(is_apart)[0]
-            raise _asymmetry(start + row, column, band[row, column], mirror[row, column])
-        result[start : start + _BAND] = (band + mirror) / 2
-    return result
-
-
-def from_entries(n: int, rows: Array, columns: Array, values: Array) -> Dense | Sparse:
-    """The entries of both halves of a matrix, which must be symmetric."""
-    pairs = np.minimum(rows, columns) * n + np.maximum(rows, columns)
-    pairs, gaps = added(pairs, values * np.sign(columns - rows))
-    is_apart = abs(gaps) > _slack(values)
-    if is_apart.any():
-        row, column = divmod(pairs[is_apart][0], n)
-        above, below = (values[(rows == i) & (columns == j)].sum() for i, j in ((row, column), (column, row)))
-        raise _asymmetry(row, column, above, below)
-    del pairs, gaps
-    return from_edges(n, rows, columns, values / 2)
-
-
 def added(keys: Array, values: Array) -> tuple[Array, Array]:
     """The distinct keys in order, and the sum of each one's values."""
     order = np.argsort(keys, kind="stable")
@@ -284,14 +300,3 @@ def digest(*arrays: Array) -> str:
 def _narrowed(values: Array) -> Array:
     narrow = values.astype(np.float32, copy=False)
     return narrow if narrow is values or np.array_equal(narrow, values) else values
-
-
-def _slack(values: Array) -> float:
-    return float(4 * np.finfo(values.dtype).eps * max(values.max(initial=0), -values.min(initial=0)))
-
-
-def _asymmetry(row: int, column: int, above: float, below: float) -> ValueError:
-    return ValueError(
-        f"J must be symmetric, and J[{row}, {column}] = {above} but J[{column}, {row}] = {below}; "
-        "if it holds each pair once, pass J + J.T"
-    )

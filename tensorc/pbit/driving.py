@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorc as tc
 
-from .chains import Chain, Held
+from .chains import Chain, Conditions, Held
 from .pages import Page, extended
 from .progress import Bar
 
@@ -23,22 +23,43 @@ def replica_keys(seed: int, first_replica: int, replicas: int) -> tc.Tensor:
     return keys
 
 
+def of_replicas(chain: Chain, rows: Any) -> Chain:
+    """The chain for a slice of the replicas, or at an index, for one."""
+    shared = slice(None) if isinstance(rows, slice) else 0
+    own = (None if x is None else x[rows if len(x) > 1 else shared] for x in chain.conditions)
+    return chain._replace(conditions=Conditions(*own))  # type: ignore[arg-type]
+
+
+def _each_replica(function: Callable[..., Any], chain: Chain, *rows: Any) -> Any:
+    """`function` of each replica's own chain, and of its part of `rows`."""
+    differing = {name: x for name, x in chain.conditions._asdict().items() if x is not None and len(x) > 1}
+    shared = of_replicas(chain, 0).conditions
+    return tc.vmap(lambda own, *row: function(chain._replace(conditions=shared._replace(**own)), *row))(
+        differing, *rows
+    )
+
+
 @tc.jit
-def begun(
-    chain: Chain, keys: tc.Tensor, shape: tuple[int, ...], initial: tc.Tensor | None, clamp: tc.Tensor | None
-) -> Any:
+def begun(chain: Chain, keys: tc.Tensor, shape: tuple[int, ...], initial: tc.Tensor | None) -> Any:
     """Replicas that each hold states of this shape: `initial`, or else random ones."""
     if initial is None:
         is_up = tc.vmap(lambda key: tc.random.bernoulli(tc.random.split(key, 1)[0], shape=shape))(keys)
     else:
         is_up = tc.broadcast_to(initial > 0, (len(keys), *shape))
-    states = tc.where(is_up, 1, -1).astype(tc.int8)
-    return tc.vmap(chain.begun)(states if clamp is None else tc.where(clamp == 0, states, clamp))
+
+    def replica(chain: Chain, states: tc.Tensor) -> Held:
+        clamp = chain.conditions.clamp
+        return chain.begun(states if clamp is None else tc.where(clamp == 0, states, clamp))
+
+    return _each_replica(replica, chain, tc.where(is_up, 1, -1).astype(tc.int8))
 
 
 @tc.jit
 def _advanced(chain: Chain, keys: tc.Tensor, held: Held, first: Any, last: Any) -> Any:
-    return tc.vmap(lambda key, own: chain.packed(chain.advanced(chain.unpacked(own), key, first, last)))(keys, held)
+    def replica(chain: Chain, key: tc.Tensor, own: Held) -> Held:
+        return chain.packed(chain.advanced(chain.unpacked(own), key, first, last))
+
+    return _each_replica(replica, chain, keys, held)
 
 
 @tc.jit
@@ -49,7 +70,7 @@ def _recorded(
     first, last = span
     unit = held["clock"].dtype if getattr(chain, "timed", False) else tc.int64
 
-    def replica(key: tc.Tensor, own: Held) -> Any:
+    def replica(chain: Chain, key: tc.Tensor, own: Held) -> Any:
         def interval(number: tc.Tensor, carried: Any) -> Any:
             start, stop = (tc.clip((done + number + end).astype(unit) * every, first, last) for end in (0, 1))
             state = chain.advanced(carried[0], key, start, tc.where(number < count, stop, last))
@@ -61,7 +82,7 @@ def _recorded(
         state, logs = tc.fori_loop(0, count + 1, interval, (state, logs))
         return chain.packed(state), logs
 
-    return tc.vmap(replica)(keys, held)
+    return _each_replica(replica, chain, keys, held)
 
 
 class Interrupted(KeyboardInterrupt):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import tensorc as tc
 
-from .chains import Held
+from .chains import Conditions, Held
 from .checks import Device
 from .couplings import Couplings, Dense, Rows
 from .model import listed
@@ -37,7 +37,7 @@ class State(NamedTuple):
 
 
 class Kinetics(NamedTuple):
-    gain: float
+    gain: tc.Tensor
     free: tc.Tensor | None
 
     def rates(self, spins: tc.Tensor, fields: tc.Tensor, blocks: tc.Tensor | None = None) -> tc.Tensor:
@@ -162,10 +162,17 @@ class Gillespie(NamedTuple):
     """Its positions are counts of events, or where it is `timed`, times."""
 
     events: DenseEvents | SparseEvents
-    kinetics: Kinetics
-    h: tc.Tensor
+    conditions: Conditions
     n: int
     timed: bool
+
+    @property
+    def h(self) -> tc.Tensor:
+        return self.conditions.h
+
+    @property
+    def kinetics(self) -> Kinetics:
+        return Kinetics(self.conditions.gains[0], self.conditions.free)
 
     @property
     def blocks(self) -> tuple[int, int]:
@@ -239,8 +246,9 @@ class Gillespie(NamedTuple):
 
 def _word(key: tc.Tensor, step: tc.Tensor, number: int) -> tc.Tensor:
     """One of an event's random words."""
-    counter = [tc.asarray(x).astype(tc.uint32) for x in (step, step >> 32, _STREAM + number // 4, 0)]
-    return tc.random.philox(key, tc.stack(counter))[number % 4]
+    low, high = (x.astype(tc.uint32) for x in (step, step >> 32))
+    word: tc.Tensor = tc.random.philox(key, low, high, _STREAM + number // 4, 0)[number % 4]
+    return word
 
 
 def _flipped(spins: tc.Tensor, site: tc.Tensor) -> tuple[tc.Tensor, tc.Tensor]:

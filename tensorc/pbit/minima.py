@@ -26,7 +26,7 @@ def local_minima(J: Couplings, h: Array) -> Minima:
     if isinstance(J, Lattice):
         corner = tuple(min(side, max(round(_SPINS ** (1 / len(J.sides))), 2)) for side in J.sides)
         h = h.reshape(J.sides)[tuple(map(slice, corner))].ravel() if h.ndim else h
-        J = Lattice(corner, J.strength).listed
+        J = J.corner(corner).listed
     assert isinstance(J, Dense | Sparse)
     h, starts = np.broadcast_to(h, J.n), min(max(_SPINS // J.n, _LEAST_STARTS), _MOST_STARTS)
     spins = np.random.default_rng(0).choice([-1.0, 1.0], (starts, J.n))

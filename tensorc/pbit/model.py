@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 import tensorc as tc
 
-from . import checks, couplings, precision
+from . import bonds, checks, couplings, precision, symmetry
 from .checks import Array, Device
 from .couplings import Couplings, Dense, Lattice, Operator, Sparse, from_edges
 from .tensors import send, started, widest_float
@@ -25,7 +25,8 @@ class Model:
     """Spins of -1 or +1 with the energy E = offset - sum_i h_i s_i - sum_(i<j) J_ij s_i s_j.
 
     `J` is a symmetric array, tensor or `scipy.sparse` matrix, whose diagonal has no effect. It is copied, and goes to
-    a device once. `h` is one number or one for each spin, and may be changed between calls, as may `offset`.
+    a device once. `h` is one number, or one for each spin, or a row of those for each replica. It may be changed
+    between calls, as may `offset`.
 
     >>> from tensorc import pbit
     >>> pbit.Model([[0, 1], [1, 0]], h=[0.5, 0]).energy([[1, 1], [1, -1]]).tolist()
@@ -38,9 +39,9 @@ class Model:
 
     def __init__(self, J: Any, h: Any = None, offset: float = 0.0) -> None:
         if _is_sparse(J):
-            found = couplings.from_entries(*_entries("J", J))
+            found = symmetry.from_entries(*_entries("J", J))
         else:
-            found = couplings.from_matrix(couplings.symmetrised(_square("J", J)))
+            found = couplings.from_matrix(symmetry.symmetrised(_square("J", J)))
         self._start(found, h, offset, device=J.device.name if isinstance(J, tc.Tensor) else None)
 
     def _start(
@@ -57,14 +58,22 @@ class Model:
         return cls.__new__(cls)._start(from_edges(*_edges("couplings", n, i, j, couplings)), h, offset)
 
     @classmethod
-    def lattice(cls, shape: int | Sequence[int], J: float = 1.0, h: Any = None) -> Model:
-        """A periodic lattice, numbered row by row. Along a side of 2 a pair has two bonds, and a side of 1 has none."""
+    def lattice(cls, shape: int | Sequence[int], J: Any = 1.0, h: Any = None, *, periodic: Any = True) -> Model:
+        """A lattice, numbered row by row. Along a periodic side of 2 a pair has two bonds, and a side of 1 has none.
+
+        `J` is one number, or has an entry for each axis: a number, or an array in which `J[axis][site]` couples that
+        site to the next along the axis. `periodic` is a bool, or one for each axis. Along an open axis the last layer
+        of such an array has no effect, and may be left out.
+
+        >>> from tensorc import pbit
+        >>> pbit.Model.lattice(3, [1, -2], periodic=False).energy([1, 1, 1]).item()
+        1.0
+        """
         sides = tuple(checks.count("a lattice's side", side, 1) for side in np.atleast_1d(shape).tolist())
         if not sides:
             raise ValueError("a lattice needs at least one side")
-        n, strength = _size(math.prod(sides)), checks.real_number("a lattice's J", J)
-        found = Lattice(sides, strength) if n > 1 else couplings.from_matrix(np.zeros((1, 1)))
-        return cls.__new__(cls)._start(found, h, 0.0, sides)
+        _size(math.prod(sides))
+        return cls.__new__(cls)._start(bonds.lattice(sides, J, periodic), h, 0.0, sides)
 
     @classmethod
     def from_qubo(cls, Q: Any, maximize: bool = False) -> Model:
@@ -115,9 +124,13 @@ class Model:
         if h is not None and h is getattr(self, "_h", None):  # after `model.h += x`, it is still the same array
             return
         values = checks.real_array("h", 0.0 if h is None else h)
-        if values.shape not in ((), (self.n,), self.shape):
-            raise ValueError(f"h is one number or one for each of {self.n} spins, not of shape {values.shape}")
-        self._h = np.array(values.ravel() if values.ndim else values, np.float64)
+        fields = checks.per_site(values, self.shape) if values.ndim else values
+        if fields is None:
+            raise ValueError(
+                f"h is one number or one for each of {self.n} spins, or a row of those for each replica, "
+                f"not of shape {values.shape}"
+            )
+        self._h = np.array(fields, np.float64)
 
     @property
     def offset(self) -> float:
@@ -144,9 +157,12 @@ class Model:
         return found
 
     def energy(self, states: Any) -> tc.Tensor:
-        """The float64 energy of each state along the last axis, offset included."""
+        """The float64 energy of each state along the last axis, offset included.
+
+        Where `h` has a row for each replica, so do the states along their first axis, or one state serves them all.
+        """
         snapshot = Snapshot(self, states)
-        spins, batch = snapshot.rows("states", states)
+        spins, batch = snapshot.by_replica(states, {})
         return _shaped(snapshot.energies(spins), batch)
 
     def cut(self, states: Any) -> tc.Tensor:
@@ -183,8 +199,10 @@ class _Fields:
 
     def __init__(self, given: Array) -> None:
         self.given = checks.real_array("h", given).copy()
-        self.values = np.asarray(given.flat[0] + 0.0) if given.min() == given.max() else self.given + 0.0
-        """It is 0-d where all spins have the same."""
+        rows = np.atleast_2d(self.given) + 0.0
+        self.rows = rows[:, 0] if (rows == rows[:, :1]).all() else rows
+        """One for each replica, or one for all. Each is 0-d if the spins have the same."""
+        self.values = self.rows.reshape(self.rows.shape[1:]) if len(rows) == 1 else self.rows
         self.kept: dict[Hashable, Any] = {}
 
 
@@ -197,7 +215,8 @@ class Snapshot:
         if model._seen is None or not np.array_equal(model._seen.given, model._h):
             model._seen = _Fields(model._h)
         self._fields, self.J, self.offset = model._seen, model._couplings, model.offset
-        self.n, self.shape, self.h = model.n, model.shape, self._fields.values
+        self.n, self.shape = model.n, model.shape
+        self.h, self.replica_fields = self._fields.values, self._fields.rows
         if device is None and isinstance(states, tc.Tensor):
             self.device = states.device
         else:
@@ -213,7 +232,8 @@ class Snapshot:
         return found
 
     def fields(self, dtype: tc.DType) -> tc.Tensor:
-        return self.kept((self.device.name, dtype.name), lambda: send(self.h, dtype.name, self.device))
+        """With a first axis for the replicas."""
+        return self.kept((self.device.name, dtype.name), lambda: send(self.replica_fields, dtype.name, self.device))
 
     def field_dtype(self, temperatures: Array, is_annealing: bool = False) -> tc.DType:
         """What the fields are summed in, at these temperatures."""
@@ -228,7 +248,19 @@ class Snapshot:
                 return _shaped(spins, (spins.size // self.n, self.n)), spins.shape[: -len(shape)]
         raise ValueError(f"{name} must end in an axis of the model's {self.n} spins, and the shape is {spins.shape}")
 
+    def by_replica(self, states: Any, others: Mapping[str, int]) -> tuple[tc.Tensor, tuple[int, ...]]:
+        """`rows`, for states that are to meet each replica's fields, and `others` that are given for so many."""
+        spins, batch = self.rows("states", states)
+        replicas = checks.replica_count(None, {"h": len(self.replica_fields), **others})
+        if replicas > 1 and len(spins) == 1 and len(batch) < 2:
+            return tc.broadcast_to(spins, (replicas, self.n)), (replicas,)
+        if replicas > 1 and batch[0] != replicas:
+            name = next(iter(others)) if len(self.replica_fields) == 1 else "h"
+            raise ValueError(f"{name} is given for {replicas} replicas, and states for {batch[0]}")
+        return spins, batch
+
     def energies(self, spins: tc.Tensor) -> tc.Tensor:
+        """Of rows of states, replica after replica."""
         J = self.J.operator(self.device, exact=self.wide is tc.float64)
         found: tc.Tensor = _energies(J, self.fields(self.wide), self.offset, spins)
         return found
@@ -237,26 +269,19 @@ class Snapshot:
 def propensities(model: Model, states: Any, temperature: Any, *, rule: str = "boltzmann") -> tc.Tensor:
     """Each spin's flip rate sigmoid(-2 s f / T), where f = h + J s, in float32 and in the shape of `states`.
 
-    `rule="sigmoid"` leaves out the 2, as much p-bit code does, and so belongs to the temperature 2 T.
+    `rule="sigmoid"` leaves out the 2, as much p-bit code does, and so belongs to the temperature 2 T. The temperature
+    may be one for each replica, along the first axis of the states.
 
     >>> from tensorc import pbit
     >>> pbit.propensities(pbit.Model.lattice(4), [1, 1, -1, -1], 1.0).tolist()
     [0.5, 0.5, 0.5, 0.5]
     """
-    snapshot, temperature = Snapshot(model, states), one_temperature(temperature)
-    gain, dtype = float(gains(temperature, rule)), snapshot.field_dtype(temperature)
-    spins, _ = snapshot.rows("states", states)
-    rates = _propensities(
-        snapshot.J.operator(snapshot.device, dtype is tc.float64), snapshot.fields(dtype), spins, gain
-    )
-    return _shaped(rates, np.shape(states))
-
-
-def one_temperature(temperature: Any) -> Array:
-    found = checks.temperatures(temperature)
-    if found.ndim:
-        raise ValueError(f"the temperature is one number, not an array of shape {found.shape}")
-    return found
+    snapshot, temperatures = Snapshot(model, states), checks.one_each(temperature)
+    dtype, gain = snapshot.field_dtype(temperatures), send(gains(temperatures, rule), np.float32, snapshot.device)
+    spins, batch = snapshot.by_replica(states, {"the temperature": len(temperatures)})
+    J = snapshot.J.operator(snapshot.device, dtype is tc.float64)
+    rates, shape = _propensities(J, snapshot.fields(dtype), spins, gain), np.shape(states)
+    return _shaped(rates, shape if rates.size == math.prod(shape) else (*batch, snapshot.n))
 
 
 def gains(temperatures: Array, rule: str) -> Array:
@@ -272,21 +297,27 @@ def listed(J: Couplings) -> Dense | Sparse:
 
 
 @tc.jit
-def _propensities(J: Operator, h: tc.Tensor, states: tc.Tensor, gain: float) -> tc.Tensor:
+def _propensities(J: Operator, h: tc.Tensor, states: tc.Tensor, gains: tc.Tensor) -> tc.Tensor:
     spins = states.astype(h.dtype)
-    return tc.nn.sigmoid(-gain * spins * (h + J.times(spins))).astype(tc.float32)
+    return tc.nn.sigmoid(-_repeated(gains, spins) * spins * (_repeated(h, spins) + J.times(spins))).astype(tc.float32)
 
 
 @tc.jit
 def _energies(J: Operator, h: tc.Tensor, offset: float, states: tc.Tensor) -> tc.Tensor:
     spins = states.astype(h.dtype)
-    return -tc.sum(spins * (h + J.times(spins) / 2), axis=1) + offset
+    return -tc.sum(spins * (_repeated(h, spins) + J.times(spins) / 2), axis=1) + offset
 
 
 @tc.jit
 def _cuts(J: Operator, total: float, states: tc.Tensor, dtype: tc.DType) -> tc.Tensor:
     spins = states.astype(dtype)
     return (tc.sum(spins * J.times(spins), axis=1) / 2 - total) / 2
+
+
+def _repeated(values: tc.Tensor, spins: tc.Tensor) -> tc.Tensor:
+    """Each replica's row of values, beside each of its states."""
+    rows = values.reshape(len(values), -1)
+    return rows if len(rows) in (1, len(spins)) else tc.repeat(rows, len(spins) // len(rows), axis=0)
 
 
 def _shaped(x: tc.Tensor, shape: tuple[int, ...]) -> tc.Tensor:

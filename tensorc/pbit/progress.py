@@ -40,8 +40,10 @@ class Bar:
         seconds = max(self.reached - before, 1e-6)
         stride = min(moved * _SLICE_SECONDS / seconds, 8 * self.stride)
         self.stride = math.ceil(stride) if isinstance(self.stride, int) else max(stride, self.last * 1e-9)
-        if self.is_visible and self.reached - self.began >= _QUIET_SECONDS:
-            share, left = (position - self.first) / (self.last - self.first), (self.last - position) * seconds / moved
+        self.show((position - self.first) / (self.last - self.first), (self.last - position) * seconds / moved)
+
+    def show(self, share: float, left: float) -> None:
+        if self.is_visible and time.monotonic() - self.began >= _QUIET_SECONDS:
             line = f"{self.label} [{'#' * int(share * _WIDTH):.<{_WIDTH}}] {int(share * 100):3}%, {left:.0f} s left"
             print(f"\r{line:<{self.shown}}", end="", file=sys.stderr, flush=True)
             self.shown = max(self.shown, len(line))

@@ -28,6 +28,7 @@ class Settings:
 
     sampler: str
     temperatures: Array
+    """A row for each replica, or one for all, as for `clamp`."""
     rule: str
     seed: int
     first_replica: int
@@ -85,8 +86,34 @@ class Run:
     def _energies(self) -> tc.Tensor:
         states = self._held["states"]
         if isinstance(self._source, _Saved):
-            return self._source.energies
+            return self._source.energies["energies"]
         return self._source.energies(states.reshape(-1, states.shape[-1])).reshape(states.shape[:-1])
+
+    @property
+    def best_states(self) -> tc.Tensor:
+        """The state of the lowest energy that each replica of `anneal` has had, at its start or after any sweep."""
+        self._require("best_states", "anneal")
+        return checks.trust(self._shown(self._best[0]))
+
+    @property
+    def best_energies(self) -> tc.Tensor:
+        """The energy of each of `best_states`."""
+        self._require("best_energies", "anneal")
+        return self._best[1].copy()
+
+    @functools.cached_property
+    def _best(self) -> tuple[tc.Tensor, tc.Tensor]:
+        """A sweep's own energies are rounded, and may have passed over a last state that is lower by a hair."""
+        is_lower = self._energies < self._kept
+        states = tc.where(is_lower[:, None], self._held["states"], self._held["best"])
+        return states, tc.where(is_lower, self._energies, self._kept)
+
+    @functools.cached_property
+    def _kept(self) -> tc.Tensor:
+        """The energies of the states that the sweeps kept as the best."""
+        if isinstance(self._source, _Saved):
+            return self._source.energies["best_energies"]
+        return self._source.energies(self._held["best"])
 
     @property
     def magnetisations(self) -> tc.Tensor:
@@ -152,6 +179,8 @@ class Run:
         arrays |= {f"held.{name}": np.asarray(x) for name, x in self._held.items()}
         arrays |= {f"logs.{name}": log for name, log in joined(self._pages).items()}
         arrays |= {"held.states": storage.packed(arrays["held.states"]), "energies": np.asarray(self._energies)}
+        if "best" in self._held:
+            arrays |= {"held.best": storage.packed(arrays["held.best"]), "best_energies": np.asarray(self._kept)}
         header = {"settings": settings, "position": self._position, "model": identity(self._source)}
         return storage.encoded(header, {name: x for name, x in arrays.items() if x is not None})
 
@@ -168,7 +197,7 @@ class _Saved(NamedTuple):
     """What a loaded run knows of its model."""
 
     identity: dict[str, Any]
-    energies: tc.Tensor
+    energies: Held
 
     @property
     def offset(self) -> float:
@@ -178,7 +207,8 @@ class _Saved(NamedTuple):
 def identity(source: Snapshot | _Saved) -> dict[str, Any]:
     if isinstance(source, _Saved):
         return source.identity
-    return {"n": source.n, "J": source.J.digest, "h": digest(source.h), "offset": source.offset}
+    h = digest(source.h) if len(source.replica_fields) == 1 else digest(*map(np.asarray, source.replica_fields))
+    return {"n": source.n, "J": source.J.digest, "h": h, "offset": source.offset}
 
 
 def require_same_model(run: Run, model: Snapshot) -> None:
@@ -209,7 +239,8 @@ def load(path: str | os.PathLike[str], *, device: Device = None) -> Run:
 
 def _decoded(content: bytes, device: Device) -> Run:
     header, arrays = storage.decoded(content)
-    arrays["held.states"] = storage.unpacked(arrays["held.states"], header["model"]["n"])
+    for name in arrays.keys() & {"held.states", "held.best"}:
+        arrays[name] = storage.unpacked(arrays[name], header["model"]["n"])
 
     def group(prefix: str) -> Held:
         named = {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
@@ -217,5 +248,6 @@ def _decoded(content: bytes, device: Device) -> Run:
 
     temperatures, clamp = arrays["settings.temperatures"], arrays.get("settings.clamp")
     settings, logs = Settings(temperatures=temperatures, clamp=clamp, **header["settings"]), group("logs.")
-    source = _Saved(header["model"], tc.asarray(arrays["energies"], device=device))
+    energies = {name: tc.asarray(arrays[name], device=device) for name in arrays.keys() & {"energies", "best_energies"}}
+    source = _Saved(header["model"], energies)
     return Run(settings, group("held."), header["position"], paged(logs), source)

@@ -12,7 +12,7 @@ import numpy as np
 
 from .checks import Array
 
-VERSION = 1
+VERSION = 2
 _SIGNATURE = b"\x89PBIT\r\n\x1a"
 _LEAD = struct.Struct("<8sII")
 """The signature, the version and the header's length."""
@@ -28,14 +28,15 @@ def encoded(header: dict[str, Any], arrays: dict[str, Array]) -> bytes:
 
 
 def decoded(content: bytes) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The header and the arrays, as the present version has them."""
     body = memoryview(content)[:-_DIGEST_BYTES]
     if not _SIGNATURE.startswith(content[: len(_SIGNATURE)]):
         raise ValueError("it is no saved run, or its signature is damaged")
     if len(body) < _LEAD.size or hashlib.sha256(body).digest() != content[-_DIGEST_BYTES:]:
         raise ValueError("it is damaged or cut short: its checksum does not match")
     _, version, length = _LEAD.unpack_from(body)
-    if version != VERSION:
-        raise ValueError(f"it has format version {version}, and this tensorc reads version {VERSION}; upgrade tensorc")
+    if not 1 <= version <= VERSION:
+        raise ValueError(f"it has format version {version}, and this tensorc reads up to {VERSION}; upgrade tensorc")
     start = _LEAD.size + length
     header, arrays = json.loads(bytes(body[_LEAD.size : start])), {}
     for name, dtype, shape in header.pop("arrays"):
@@ -43,7 +44,16 @@ def decoded(content: bytes) -> tuple[dict[str, Any], dict[str, Array]]:
             raise ValueError(f"it is damaged: its array {name!r} has the dtype {dtype!r}")
         arrays[name] = np.frombuffer(body, dtype, math.prod(shape), start).reshape(shape).astype(dtype[1:])
         start += arrays[name].nbytes
-    return header, arrays
+    return header, arrays if version == VERSION else _from_first_version(header, arrays)
+
+
+def _from_first_version(header: dict[str, Any], arrays: dict[str, Array]) -> dict[str, Array]:
+    """There all replicas had the same settings, and the best state that annealing knew of was its last."""
+    arrays |= {name: arrays[name][None] for name in ("settings.temperatures", "settings.clamp") if name in arrays}
+    if header["settings"]["sampler"] == "anneal":
+        energies, offset = arrays["energies"], header["model"]["offset"]
+        arrays |= {"held.best": arrays["held.states"], "held.lowest": energies - offset, "best_energies": energies}
+    return arrays
 
 
 def packed(states: Array) -> Array:

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorc as tc
 
 from .checks import Array, Device
+
+Parts = tuple[tc.Tensor, ...]
+"""A value for each site, in the form that a sweep keeps it in."""
+
+
+class Sites(NamedTuple):
+    """What a sweep knows of each site."""
+
+    h: Parts
+    free: Parts | None
 
 
 def started(device: Device) -> Device:

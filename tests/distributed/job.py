@@ -86,8 +86,16 @@ def samplers():
     results["swap rates"] = ladder.swap_rates.numpy()
     assert results["swap rates"].min() > 0
 
-    thin = pbit.Model.lattice((4, 6), h=rng.standard_normal(24))
-    keep("thin", spread(pbit.sample)(thin, 2.5, sweeps=9, method="metropolis", clamp={0: 1, 23: -1}, record=2, seed=3))
+    thin = pbit.Model.lattice((7, 129), rng.standard_normal((2, 7, 129)), h=rng.standard_normal((7, 129)))
+    thin = spread(pbit.anneal)(thin, sweeps=9, schedule=(1, 4), clamp={0: 1, 900: -1}, record=2, seed=3)
+    keep("thin", thin)
+    results["thin best"] = thin.best_states.numpy()
+    assert (thin.best_energies < thin.energies).all()
+    own = pbit.Model(J + J.T, rng.standard_normal((3, 12)))
+    keep(
+        "own",
+        spread(pbit.sample)(own, [1, 2, 3], sweeps=4, clamp={0: [1, -1, 1]}, record=2, seed=3, device="reference"),
+    )
     keep("million", spread(pbit.sample)(pbit.Model.lattice((1000, 1024)), 2.0, sweeps=33, seed=4))
 
 

@@ -7,7 +7,7 @@ import pytest
 import scipy.integrate
 
 import tensorc as tc
-from examples import invertible_logic, ising_transition, max_cut, metropolis_walk
+from examples import boltzmann_machine, invertible_logic, ising_transition, max_cut, metropolis_walk
 
 
 def test_the_lattice_follows_onsager(capsys):
@@ -31,6 +31,16 @@ def test_the_gate_runs_both_ways():
     for name, clamp in invertible_logic.CLAMPS.items():
         wanted = np.bincount(rows[name], minlength=8) / len(rows[name])
         np.testing.assert_allclose(invertible_logic.shares(clamp, 1.0, 2000, 0, "cpu"), wanted, atol=0.05)
+
+
+def test_the_machine_learns_bars_and_stripes():
+    images, states = boltzmann_machine.bars_and_stripes(), boltzmann_machine.every_state(15)
+    with tc.options(device="cpu"):
+        *_, (J, h, _) = boltzmann_machine.trained(6, 64, 200, 0)
+    weights = np.exp(states @ h + np.sum(states @ np.triu(J, 1) * states, axis=1))
+    chances = [weights[(states[:, :9] == image).all(axis=1)].sum() / weights.sum() for image in images]
+    assert boltzmann_machine.log_likelihood(J, h, images) == pytest.approx(np.log(chances).mean())
+    assert np.log(chances).mean() > -3
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)

@@ -232,3 +232,12 @@ def test_keys_and_seeds_under_vmap():
 def test_bad_input_is_named(call, error, message):
     with pytest.raises(error, match=message):
         call(random.key(0))
+
+
+def test_a_counter_may_be_four_arguments():
+    key, (rows, columns) = tc.random.key(5, device="reference"), np.indices((2, 3), np.uint32)
+    words = tc.random.philox(key, rows[:, :1], columns[0], 7, 0)
+    wanted = tc.random.philox(key, np.stack([rows, columns, 0 * rows + 7, 0 * rows], axis=-1))
+    np.testing.assert_array_equal(tc.stack(words, axis=-1), wanted)
+    with pytest.raises(TypeError, match="one argument or four"):
+        tc.random.philox(key, 1, 2)

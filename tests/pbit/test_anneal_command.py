@@ -36,6 +36,11 @@ def test_a_qubos_solution_has_the_files_labels(anneal, tmp_path):
     assert solution(tmp_path / "best") == {2: 0, 5: 1, 8: 0}
 
 
+def test_a_time_budget_takes_no_more_sweeps_than_are_given(anneal):
+    printed = anneal(RING, "--seconds", "1000", "--replicas", "8", "--sweeps", "3")[1]
+    assert printed.startswith("best cut: 12\n") and "of 8 replicas in 3 sweeps" in printed
+
+
 def test_the_format_can_be_given(anneal):
     assert anneal("2 2\n1 1 1\n1 2 -2\n", "--format", "biqmac")[1].startswith("best objective (minimum): -3\n")
 
@@ -47,6 +52,7 @@ def test_the_format_can_be_given(anneal):
         ("2 1\n1 1 1\n", [], "--format"),
         (RING, ["--replicas", "0"], "replicas must be at least 1"),
         (RING, ["--sweeps", "-1"], "sweeps must be at least 0"),
+        (RING, ["--seconds", "0"], "seconds must be positive"),
         (RING, ["--device", "abacus"], "unknown device 'abacus'"),
         (RING, ["-o", "missing/best"], "a folder that exists"),
         (RING, ["-o", "./problem"], "would overwrite the problem"),

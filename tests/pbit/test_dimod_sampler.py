@@ -63,12 +63,33 @@ def test_the_seed_in_the_result_repeats_it():
     assert PBitSampler().sample(problem("SPIN"), seed=first.info["seed"], **options) == first
 
 
+def test_a_numpy_integer_is_a_seed():
+    options = {"initial_states": dict.fromkeys(LABELS, 1), "num_reads": 9, "num_sweeps": 1, "device": "reference"}
+    first, second = (PBitSampler().sample(problem("SPIN"), seed=seed, **options) for seed in (np.uint8(3), 3))
+    assert first == second
+
+
+def test_an_empty_model_has_its_reads():
+    found = PBitSampler().sample(dimod.BQM({}, {}, 2.5, "BINARY"), num_reads=3)
+    assert found.record.energy.tolist() == [2.5] * 3 and found.record.sample.shape == (3, 0)
+
+
+def test_a_range_from_zero_is_crossed_linearly():
+    options = {"num_reads": 50, "seed": 0, "device": "reference"}
+    wanted = PBitSampler().sample(problem("SPIN"), beta_schedule=[0, 0.5, 1, 1.5], **options)
+    for kind in (None, "linear"):
+        more = {"beta_range": (0, 1.5), "beta_schedule_type": kind, "num_sweeps": 4}
+        assert PBitSampler().sample(problem("SPIN"), **more, **options) == wanted
+
+
 def test_bad_parameters():
     for options, cause in [
         ({"num_reads": 0}, "num_reads must be at least 1"),
         ({"beta_range": (1, -1)}, "beta_range must not be negative"),
         ({"beta_range": (1, 2, 3)}, "the first and the last"),
         ({"beta_range": (1, 2), "beta_schedule": [1]}, "not both"),
+        ({"beta_range": (0, 2), "beta_schedule_type": "geometric"}, "cannot hold 0"),
+        ({"beta_schedule_type": "custom"}, "go together"),
     ]:
         with pytest.raises(ValueError, match=cause):
             PBitSampler().sample(problem("SPIN"), **options)

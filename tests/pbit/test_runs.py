@@ -8,13 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pbit_oracles import Case, case
+from pbit_oracles import Case, case, lattice_matrix
 
 import tensorc as tc
 from tensorc import pbit
 from tensorc.pbit import progress, storage, sweeps
 
 FIXTURE = Path(__file__).with_name("version1.run")
+BEST = ("best_states", "best_energies")
 STARTS = {
     "sample": lambda model, n, **more: pbit.sample(model, 1.5, n, **more),
     "anneal": lambda model, n, **more: pbit.anneal(model, 30, stop=n, **more),
@@ -31,7 +32,7 @@ def resumed(kind, model, run, done, total):
 
 
 def assert_same(first, second):
-    for name in ("states", "energies", "magnetisations", "seed", "sweeps", "steps", "times", "swap_rates"):
+    for name in ("states", "energies", "magnetisations", "seed", "sweeps", "steps", "times", "swap_rates", *BEST):
         np.testing.assert_array_equal(getattr(first, name, None), getattr(second, name, None), name)
     for pair in zip(getattr(first, "history", ()), getattr(second, "history", ()), strict=True):
         np.testing.assert_array_equal(*pair)
@@ -76,9 +77,9 @@ def test_a_drawn_seed_repeats_the_run():
 
 def test_the_width_of_a_chunk_changes_nothing(monkeypatch):
     runs = []
-    for width in (1, 3, 64):
+    for width in (4, 12, 64):
         monkeypatch.setattr(sweeps, "chunk_width", lambda *_, width=width: width)
-        runs.append(pbit.sample(pbit.Model.lattice((3, 5)), 3.0, 3, replicas=4, seed=0, device="reference"))
+        runs.append(pbit.sample(pbit.Model(lattice_matrix((3, 7))), 3.0, 3, replicas=4, seed=0, device="reference"))
         assert_same(runs[0], runs[-1])
 
 
