@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorc.ir import index
-from tensorc.ir.jamming import COMPONENTS, LEAST_TERMS, LONG_AXIS, jammed, run_length, written_out
+from tensorc.ir.jamming import COMPONENTS, LEAST_TERMS, LONG_AXIS, has_plain_dots, jammed, run_length, written_out
 from tensorc.ir.nest import Kernel, trips
 from tensorc.ir.partition import SHORT
 from tensorc.ir.scalar import Expr
@@ -27,6 +27,7 @@ _LEAST_RUN_BYTES = 1 << 20
 _LEAST_REUSE = 12
 """The bytes that a kernel loads for each that it must move. Below that it waits for memory, not for its loads."""
 _LONG_SWEEP = 64
+_LEAST_DOT_TERMS = 256
 _LEFT = 0.7
 """The most of its loads, or of its instructions, that a tile may keep."""
 _FEWER_LOADS = 3
@@ -95,6 +96,8 @@ def _in_runs(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any]:
 
 def _tile(kernel: Kernel, target: Target) -> tuple[int, int]:
     """A short axis whole if its rows share their work, and a few positions of a long one if they share their loads."""
+    if target.scope == "thread" and not target.capabilities.gpu and has_plain_dots(kernel):
+        return _of_dots(kernel, target.capabilities)
     if kernel.form not in ("map", "row") or kernel.scans or kernel.in_order:
         return 1, 1
     counts = dict.fromkeys((index.ZERO, index.ZERO, *kernel.axes)[-2:], 1)
@@ -111,6 +114,15 @@ def _tile(kernel: Kernel, target: Target) -> tuple[int, int]:
                 break
     lines, columns = (1, *counts.values())[-2:]
     return lines, columns
+
+
+def _of_dots(kernel: Kernel, device: DeviceCapabilities) -> tuple[int, int]:
+    """For a lane's own matrices. The sums fill half the registers, and hide each other's latency."""
+    if len(kernel.axes) < 2 or kernel.limits or kernel.terms < _LEAST_DOT_TERMS:
+        return 1, 1
+    sums = max(device.vector_registers // 2 // sum(x.attr.dtype.parts for x in kernel.dots), 1)
+    columns = min(sums, 4, kernel.shape[-1])
+    return min(sums // columns, 4, kernel.shape[-2]), columns
 
 
 def _packed_streams(kernel: Kernel) -> list[Expr]:

@@ -66,10 +66,10 @@ def combiner(function: Function) -> Combiner:
 def dot(position: Expr, dtype: DType) -> Dot:
     """The sum over `position` of products of this dtype."""
     register = dtype.accumulator.register
-    a, b = (tuple(variable(f"#{side}.{part}", register) for part in range(dtype.parts)) for side in range(2))
+    a, b, total = (tuple(variable(f"#{side}.{part}", register) for part in range(dtype.parts)) for side in range(3))
     add = Combiner(a + b, tuple(map(mathlib.add_terms, a, b)))
-    multiply = Combiner(a + b, mathlib.multiply_add(a, b, zero(dtype.accumulator)))
-    return Dot("dot", position, add, commutative=True, dtype=dtype, multiply=multiply)
+    multiply_add = Combiner(total + a + b, mathlib.multiply_add(a, b, total))
+    return Dot("dot", position, add, commutative=True, dtype=dtype, multiply_add=multiply_add)
 
 
 def product_heights(group: Group) -> dict[Node, int]:

@@ -6,7 +6,7 @@ import math
 
 from ..errors import VerificationError
 from .instructions import WARP, MatrixInstruction
-from .jamming import jammed
+from .jamming import has_plain_dots, jammed
 from .launch import Launch
 from .nest import Kernel, can_chain, stores_lines
 from .networks import padded
@@ -75,7 +75,7 @@ def _schedule(kernel: Kernel, target: Target) -> Checks:
     if kernel.sort is not None:
         yield from _sort(kernel, device)
         return
-    if schedule.registers != (1, 1) and not kernel.dots:
+    if schedule.registers != (1, 1) and (not kernel.dots or has_plain_dots(kernel)):
         yield from _register_tile(kernel)
         kernel = jammed(kernel)
     is_narrow = not device.gpu and kernel.form == "map" and all(x.array.dtype.itemsize < 4 for x in kernel.stores)

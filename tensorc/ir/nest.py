@@ -119,14 +119,24 @@ class Dot(Fold):
 
     dtype: DType
     """The factors'."""
-    multiply: Combiner
+    multiply_add: Combiner
+    """The next totals, from those so far and the factors."""
 
     def operands(self, args: Sequence[Expr]) -> tuple[Value, Value]:
         parts = self.dtype.parts
         return tuple(args[:parts]), tuple(args[parts : 2 * parts])
 
     def split(self, args: Sequence[Expr]) -> tuple[Index, Index, Index]:
-        return self.multiply(*args), tuple(constant(0, x.dtype) for x in self.combine.results), ()
+        zeros = tuple(constant(0, x.dtype) for x in self.combine.results)
+        return self.multiply_add(*zeros, *args), zeros, ()
+
+
+@dataclass(frozen=True)
+class JammedDots(Fold):
+    """The dots of a register tile, as one loop. Its args are all their factors, which `combine` multiplies and adds."""
+
+    def split(self, args: Sequence[Expr]) -> tuple[Index, Index, Index]:
+        return tuple(args), tuple(constant(0, x.dtype) for x in self.combine.results), ()
 
 
 def is_staged(x: Expr) -> bool:

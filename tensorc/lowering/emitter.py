@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from ..ir import index
 from ..ir.dtypes import INDEX, DType, bool_, float32, int32, int64
-from ..ir.nest import SMALL, Array, Combiner, Kernel, Store, Sweep, results
+from ..ir.nest import SMALL, Array, Combiner, JammedDots, Kernel, Store, Sweep, results
 from ..ir.scalar import FALSE, TRUE, Expr, Role, constant, make, raw, rebuild, select, variable
 from ..ir.statements import BLOCK, SHORT_STEPS, Declare, Jump, Procedure, Scope, Statement, first, permute
 from ..ir.walk import walk
@@ -397,7 +397,8 @@ class Emitter(Builder):
         count = index.extent(position)
         is_brief = self.kernel is not None and self.kernel.rows * self.kernel.length <= _BRIEF
         is_general = self.serves_any_length or (is_brief and self.sizes.literal_up_to == 1)
-        is_unrolled = count <= _UNROLLED_TERMS and not is_general and is_needed is TRUE
+        is_short = count <= _UNROLLED_TERMS and not isinstance(fold.attr, JammedDots)
+        is_unrolled = is_short and not is_general and is_needed is TRUE
         stop, unroll = (count, count) if is_unrolled else (self.extent(position), 1)
         with self.loop(position.attr[0], 0, stop, unroll=unroll, condition=is_needed) as at:
             self.bind(position, at)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..ir import index
 from ..ir.nest import SMALL, Array, Kernel, Store, Sweep
 from ..ir.scalar import TRUE, Expr
+from ..ir.walk import walk
 from .accumulators import Running, Slots, Totals
 from .allocation import Place
 from .cache import Cache, cache
@@ -18,7 +19,7 @@ from .scanner import Scanner
 from .sizes import size_of
 from .transposing import Squares
 
-_UNROLLED = 16
+_UNROLLED, _UNROLLED_VECTORS = 16, 8
 _LEAST_TRANSPOSED = 4
 """Steps of a loop so few that it is unrolled, so that the arrays it indexes can stay in registers."""
 
@@ -105,9 +106,15 @@ class Row:
         is_far = any(array.written and array.space != "private" for array in kernel.arrays)
         is_ragged = var in kernel.limits and (is_far or self.out.lane is not None)
         is_large = is_far and kernel.rows * max(kernel.length / 2, 1) > SMALL
+        is_large |= self.out.lane is not None and (count > _UNROLLED_VECTORS or self._gathers())
         if count > self.most_unrolled or not (is_ragged or is_large):
             return count if count <= self.most_unrolled else 1
         return 0 if var in kernel.axes[: None if kernel.sweeps else -1] else 1  # a GPU's compiler would unroll both
+
+    def _gathers(self) -> bool:
+        """Whether lanes read or write at places that follow from data of their own."""
+        places = (x.args[0] for x in walk(at for _, at in self.kernel.accesses) if x.op == "load")
+        return any(self.out.lane in at.free for at in places)
 
     def once(self, stores: Sequence[Store]) -> None:
         self.out.write(stores)

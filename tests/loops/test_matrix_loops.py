@@ -1,6 +1,7 @@
 """Loops that update shrinking parts of a matrix, as factorisations do."""
 
 import numpy as np
+import pytest
 
 import tensorc as tc
 
@@ -43,3 +44,20 @@ def test_lanes_and_threads_each_take_a_small_matrix(device):
         source = tc.source(found)
         assert "zip_low" in source and "load_by" not in source and "fault" not in source
     np.testing.assert_allclose(found.numpy()[-3:], [repeated(by_rank_one, 7, x) for x in a[-3:]], atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["complex128", "float32", "int32"])
+def test_lanes_that_each_multiply_their_own_matrices_take_register_tiles(dtype):
+    """No tile divides these sides, and the product's epilogue writes over the state that it reads."""
+    x, y = (np.random.default_rng(n).integers(-2, 3, (37, side, 7)).astype(dtype) for n, side in enumerate((9, 7)))
+    y = y * (1 + 1j) if dtype == "complex128" else y
+
+    def run(x, y):
+        return tc.fori_loop(0, 3, lambda i, s: (s[0] @ y, s[1] + x @ s[0][:7]), (x, x))
+
+    with tc.options(device="cpu"):
+        found = tc.vmap(run)(x, y)
+        assert "register_tiling" in tc.compile(*found).applied
+    wanted = x @ y @ y @ y, x + x @ (x + x @ y + x @ y @ y)[:, :7]
+    for got, want in zip(tc.realize(*found), wanted):
+        np.testing.assert_array_equal(got, want)
