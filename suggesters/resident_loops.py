@@ -37,6 +37,8 @@ _LEAST_TASK = 1 << 17
 _MOST_CHAIN_THREADS = 512
 _SELDOM = 32
 """One wide instruction in so many, such as that of a float64 total, does not halve the lanes of all the others."""
+_LONG_BRANCH = 400
+"""Operations that take a compiler about a second."""
 
 
 class ResidentLoops(Suggester):
@@ -93,6 +95,8 @@ def _objection(node: Node, device: DeviceCapabilities) -> str | None:
         return f"it needs more than {device.max_buffers} buffers"
     if any(x.kind in ("sort", "select") and x.args[0].shape[1] > SORTED_IN_LOOP for x in walk(loop.results)):
         return "it sorts long rows, which a kernel of their own does faster"
+    if loop.most == 1 and rows == 1 and _operations(node) > _LONG_BRANCH:
+        return "it is a long branch, which is then compiled only if it is taken"
     products = [x for x in walk(loop.results) if x.kind == "contract"]
     for product in products:
         terms, side = product.size * product.args[0].shape[2], min(product.shape[1:])
@@ -105,6 +109,11 @@ def _objection(node: Node, device: DeviceCapabilities) -> str | None:
     if rows < device.units and step > _MOST_WORK[device.gpu] * max(rows // (8 if device.gpu else 2), 1):
         return f"about {step} instructions in one step are too many for each of {rows} rows"
     return None
+
+
+def _operations(node: Node) -> int:
+    """With those of the loops within it."""
+    return sum(map(_operations, walk(node.attr.results))) if node.kind == "loop" else int(node.kind != "view")
 
 
 def _schedules(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:

@@ -132,6 +132,13 @@ class Plan:
             for plan in inner_plans(command).values():
                 yield from plan.launches()
 
+    def branches(self) -> Iterator[Plan]:
+        """The plans that run only where a condition holds, but for those within another such."""
+        for command in self.commands:
+            for plan in inner_plans(command).values():
+                is_branch = isinstance(command, LoopCommand) and command.body.is_branch and plan is command.advance
+                yield from [plan] if is_branch else plan.branches()
+
     def host_commands(self) -> Iterator[HostCommand]:
         """Every callback, those of loops and calls too."""
         for command in self.commands:

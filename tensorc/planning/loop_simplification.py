@@ -28,6 +28,8 @@ class Body(NamedTuple):
     results: tuple[Node, ...]
     base: Node | None = None
     """An input that is added to `step`, so that launches which were recorded once can take other steps."""
+    is_branch: bool = False
+    """It takes one step or none."""
 
 
 def body_of(loop: Loop, captured: tuple[Node, ...], has_base: bool = False) -> Body:
@@ -41,13 +43,13 @@ def body_of(loop: Loop, captured: tuple[Node, ...], has_base: bool = False) -> B
     shaped[loop.step] = graphs.elementwise("add", base, step) if base else step
     bound = loop.with_roots(graphs.replace(loop.roots, shaped))
     states, captures = (tuple(own[x] for x in group) for group in (loop.states, loop.captures))
-    return Body(step, states, captures, bound.initial, bound.results, base)
+    return Body(step, states, captures, bound.initial, bound.results, base, loop.most == 1)
 
 
 def replayed_body(node: Node, device: DeviceCapabilities) -> Body:
-    """One that steps all the rows, and keeps each state in a buffer of its own. A GPU may step it past its end."""
+    """One that steps all the rows, and keeps each state in a buffer of its own. A GPU may overrun any but a branch."""
     loop = in_lockstep(node.attr, tuple(x.shape for x in node.args[1:]))
-    is_guarded = not loop.conditional or not device.gpu or node.attr.batch
+    is_guarded = not loop.conditional or not device.gpu or node.attr.batch or loop.most == 1
     body = body_of(loop if is_guarded else predicated(loop), node.args[1:], "graphs" in device.features)
     taken, results = set(body.captures), list[Node]()
     for result in body.results:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -51,7 +52,9 @@ def _load(device: KernelDevice, plan: Plan) -> Launchers:
     """Under `TENSORC_DEBUG` they are timed, and compiled one at a time so that each compile has its own time."""
     commands = list(dict.fromkeys(plan.launches()))
     if not debug.is_on():
-        return Launchers(dict(zip(commands, device.load([command.launch for command in commands]))))
+        later = {x: launcher for branch in plan.branches() for x, launcher in _on_demand(device, branch).items()}
+        now = [command for command in commands if command not in later]
+        return Launchers(later | dict(zip(now, device.load([command.launch for command in now]))))
     log, launchers = debug.logger(), {}
     for command in commands:
         compiles, started = totals.compiles, time.perf_counter()
@@ -65,6 +68,16 @@ def _load(device: KernelDevice, plan: Plan) -> Launchers:
         log.debug(f"launch  {command.launch.name} on {device.name}: {quantity(seconds, 's')}, {', '.join(rates)}")
 
     return timed(device, launchers, tell)
+
+
+def _on_demand(device: KernelDevice, branch: Plan) -> dict[LaunchCommand, Launcher]:
+    """A branch is compiled when it is first taken."""
+    loaded = functools.cache(lambda: load(device, branch).of)
+
+    def launch(command: LaunchCommand, *arguments: Any) -> None:
+        loaded()[command](*arguments)
+
+    return {command: functools.partial(launch, command) for command in branch.launches()}
 
 
 def timed(device: KernelDevice, launchers: Mapping[LaunchCommand, Launcher], listener: Listener) -> Launchers:

@@ -183,7 +183,7 @@ class _Binder:
         pace, is_conditional, has_base = Pace(device, command.steps), command.steps.count is None, bool(body.base)
         is_flat = all(isinstance(x, LaunchCommand) for x in command.advance.commands)
         may_record = has_base and is_flat and not self._launchers.are_timed
-        may_overrun = device.capabilities.gpu and not any(command.advance.host_commands())
+        may_overrun = device.capabilities.gpu and not body.is_branch and not any(command.advance.host_commands())
         self.kernels += len(setup) + len(advance)
 
         def loop(table: list[Any], values: Sequence[Any], allocate: Allocate, flag: Buffer | None) -> None:

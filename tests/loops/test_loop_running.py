@@ -139,3 +139,14 @@ def test_a_state_past_the_declared_shared_memory_takes_more_at_launch(device, le
     assert "extern __shared__" in tc.source(*found, target="cuda:sm_90")
     for got, wanted in zip(tc.realize(*found), in_python(0, 5, lambda i, state: step(np, i, state), start)):
         np.testing.assert_array_equal(got.numpy(), wanted)
+
+
+def test_a_replayed_branch_is_compiled_when_it_is_first_taken_and_runs_once(device):
+    function = tc.jit(lambda x: tc.cond(x[0] > 0, lambda: tc.cumsum(x * 40_993), lambda: x))
+    x = np.arange(5000) % 3
+    with tc.options(disable=["resident_loops"]):
+        same, skipped = counted(lambda: function(x))
+        sums, taken = counted(lambda: function(x + 1))
+    np.testing.assert_array_equal(same, x)
+    np.testing.assert_array_equal(sums, np.cumsum((x + 1) * 40_993))
+    assert taken["compiles"] > 0 and 0 < taken["launches"] - skipped["launches"] <= 4
