@@ -152,6 +152,7 @@ def _linear_algebra(on_gpu: bool) -> list[Case]:
 _PLAIN = "sum_all sum_rows sum_columns transposed_add stencil"
 _SLOW = ("tinygrad",)  # its large products on a CPU
 _RAGGED = (1000, 1496, 712)
+_STRIPS = (200, 1000, 4), (200, 1000, 8), (200, 1000, 16)
 
 CPU = [
     *_rows("chain", "float32", (2**24,), (2**24 + 1,), baseline="jax.jit", aim=2),
@@ -173,6 +174,7 @@ CPU = [
     *_sorting(on_gpu=False),
     Case("bk_core", "float32", (16, 4096), baseline="numba"),
     Case("bk_gradient", "float32", (16, 4096), baseline="forward"),
+    *_rows("green_blocks", "float64", *_STRIPS, baseline="numpy", aim=5, without=("jax.jit",)),
     Case("recurrence", "float32", (64, 65536), baseline="numba"),
     Case("cumulative_sum", "float32", (2**24,), baseline="numpy"),
     *_quasim("numpy", (64, 4096)),
@@ -219,6 +221,7 @@ CUDA = [
     *_sorting(on_gpu=True),
     *_rows("bk_core", "float32", (16, 4096), (4096, 4096), baseline="triton"),
     *_rows("bk_gradient", "float32", (16, 4096), (4096, 4096), baseline="forward"),
+    *_rows("green_blocks", "float64", *_STRIPS, baseline="jax.jit", aim=3),
     Case("recurrence", "float32", (1024, 65536), baseline="jax.jit"),
     Case("cumulative_sum", "float32", (2**26,), baseline="torch"),
     *_quasim("torch", (64, 4096), (4096, 4096)),

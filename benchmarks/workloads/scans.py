@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import bk_core, recurrence
+from . import bk_core, green_blocks, recurrence
 from .arrays import passes, whole_numbers
 from .base import ARRAYS, Workload, in_numba
 
@@ -22,6 +22,15 @@ WORKLOADS = {
         peers=("forward",),
         pairs=bk_core.gradient_pairs,
         cost=passes(8),
+    ),
+    "green_blocks": Workload(
+        green_blocks.shapes,
+        green_blocks.in_numpy,
+        {"tensorc": green_blocks.in_tensorc, "jax": green_blocks.in_jax},
+        peers=("numpy", "jax.jit"),
+        prepare=green_blocks.strip,
+        slack=100,
+        tiny=lambda energies, length, side: (9, 5, 3),
     ),
     "recurrence": Workload(
         lambda *size: [size] * 2,

@@ -121,7 +121,7 @@ def _green_blocks(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor, real: 
         return green[..., None, None]
     a, b, c, z = operands.in_precision(real, a, b, c, z)
     z = z.astype(tc.result_type(a, b, c, z))
-    return blocks.each_matrix(blocks.inverse_blocks, (a, 3), (b, 3), (c, 3), (z, 0)).astype(dtype)
+    return blocks.inverse_blocks(a, b, c, z).astype(dtype)
 
 
 @tc.errstate(all="ignore")

@@ -29,6 +29,13 @@ def times(x: tc.Tensor, y: tc.Tensor) -> tc.Tensor:
     return tc.complex(real * other.real, real * other.imag)
 
 
+def product(x: tc.Tensor, y: tc.Tensor) -> tc.Tensor:
+    """x @ y, in the same way."""
+    if x.dtype.kind == y.dtype.kind:
+        return x @ y
+    return tc.complex(x.real @ y, x.imag @ y) if x.dtype.kind == "c" else tc.complex(x @ y.real, x @ y.imag)
+
+
 def multiply_add(x: tc.Tensor, y: tc.Tensor, total: tc.Tensor) -> tc.Tensor:
     """x y + total in fused multiply-adds alone. Only `x` may be real where the others are complex."""
     if total.dtype.kind != "c":

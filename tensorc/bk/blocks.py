@@ -1,25 +1,24 @@
-"""Block-tridiagonal matrices, one at a time: the diagonal blocks of the inverse, and the solution of a system.
-
-Both eliminate one site's unknowns after another. The pivots come from the equations of two sites, as in a banded LU
-factorisation, so a singular block or a singular leading part is no special case.
-"""
+"""The diagonal blocks of the inverse of block-tridiagonal matrices, by the recursion for their self-energies."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TypeVar
 
 import tensorc as tc
 
-from .arithmetic import magnitude, power_of_two, rescaled, times, unit_scale
+from . import banded
+from .arithmetic import as_gradient, magnitude, power_of_two, product, rescaled, times
 from .elimination import eliminator
 from .recurrences import Tensors
 
-_HEAD_START = 4
-"""The size of reduced equations beside the next site's. So they give the pivots unless they are nearly dependent."""
+Result = TypeVar("Result")
+
+_MOST_GROWTH = {32: 2.0**12, 64: 2.0**22}
+"""For each size of float: by how much a self-energy may exceed the couplings. Its rounding errors do so too."""
 
 
-def each_matrix(function: Callable[..., tc.Tensor], *operands: tuple[tc.Tensor, int]) -> tc.Tensor:
+def each_matrix(function: Callable[..., Result], *operands: tuple[tc.Tensor, int]) -> Result:
     """Map over batch axes that broadcast. Each operand comes with the number of its other axes, and is not copied."""
     rank = max(x.ndim - own for x, own in operands)
     arrays = [x[(None,) * (rank + own - x.ndim)] for x, own in operands]
@@ -29,88 +28,81 @@ def each_matrix(function: Callable[..., tc.Tensor], *operands: tuple[tc.Tensor, 
     return function(*(x.squeeze(tuple(i for i in range(rank) if x.shape[i] != batch[i])) for x in arrays))
 
 
-class Reduced(NamedTuple):
-    """The equations up to a site, combined so that no unknown before it is left.
-
-    For 1 x 1 blocks these are the two minors, and `inv(before) @ through` is the site's block less its self-energy.
-    """
-
-    before: tc.Tensor
-    """The weights of the site's own equations."""
-    through: tc.Tensor
-    """The coefficients of its unknowns."""
-    is_regular: tc.Tensor
-
-
-def _reduce(previous: Reduced, d: tc.Tensor, b: tc.Tensor, c: tc.Tensor) -> tuple[Reduced, tc.Tensor]:
-    """Take in one more site. It also returns the part of `through` that the earlier ones give."""
-    m = len(d)
-    operations, is_regular = eliminator(tc.concat([previous.through, c.astype(d.dtype)]))
-    earlier, before = operations[m:, :m] @ previous.before, operations[m:, m:]
-    size = tc.maximum(magnitude(earlier), magnitude(before)).max(axis=1, keepdims=True)
-    scale = _HEAD_START * unit_scale(tc.where(size == 0, 1, size))
-    before, coupled = times(before, scale), times(earlier, scale) @ b
-    return Reduced(before, before @ d + coupled, previous.is_regular & is_regular), coupled
-
-
 def inverse_blocks(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor) -> tc.Tensor:
-    """At each site, the leading equations meet those of the transpose from the far end. `z` has the work's dtype."""
-    identity = tc.eye(a.shape[-1], dtype=z.dtype, device=a.device)
-    shift = tc.where(identity == 1, z, 0)
-
-    def down(previous: Reduced, site: Tensors) -> tuple[Reduced, Tensors]:
-        a, b, c = site
-        leading, _ = _reduce(previous, a - shift, b, c)
-        return leading, (leading.before, leading.through)
-
-    def up(previous: Reduced, site: Tensors) -> tuple[Reduced, tc.Tensor]:
-        a, b, c, before, through = site
-        trailing, coupled = _reduce(previous, a.T - shift, b.T, c.T)
-        inverse, is_regular = eliminator(through @ trailing.before.T + before @ coupled.T)
-        return trailing, _or_nan(trailing.before.T @ (inverse @ before), is_regular & trailing.is_regular)
-
-    b, c = (tc.pad(x, ((1, 1), (0, 0), (0, 0))) for x in _balanced(b, c))
-    start = Reduced(identity, identity, tc.ones((), dtype=tc.bool, device=a.device))
-    last, leading = tc.scan(down, start, (a, b[:-1], c[:-1]))
-    start = start._replace(is_regular=last.is_regular)
-    green: tc.Tensor = tc.scan(up, start, (a, b[1:], c[1:], *leading), reverse=True)[1]
+    """`z` has the dtype of the work."""
+    green: tc.Tensor = _inverse_blocks(a, *_balanced(b, c), z)
     return green
 
 
 def _balanced(b: tc.Tensor, c: tc.Tensor) -> Tensors:
     """Of like size, by a similarity that leaves the diagonal blocks as they are.
 
-    If every pivot came from `c`, the elimination would multiply transfer matrices, and lose all but their largest mode.
+    If every pivot came from `c`, banded elimination would multiply transfer matrices, and keep only their largest mode.
     """
-    above, below = (rescaled([magnitude(x).max(axis=(-2, -1), keepdims=True)])[1] for x in (b, c))
-    half = (below - above) // 2
+    above, below = (rescaled([_largest(x)[..., None, None]])[1] for x in (b, c))
+    most = 3 * b.dtype.real.bits // 4
+    half = tc.clip((below - above) // 2, -most, most)
     return times(b, power_of_two(half, b.dtype)), times(c, power_of_two(-half, c.dtype))
 
 
-def _or_nan(x: tc.Tensor, is_regular: tc.Tensor) -> tc.Tensor:
-    """As a factor, so that the gradient is NaN if it is used, and zero if not."""
-    return times(x, tc.where(is_regular, 1, tc.nan).astype(x.dtype.real))
+@tc.custom_vjp
+def _inverse_blocks(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor) -> tc.Tensor:
+    """Where the recursion loses too much, banded elimination takes its place."""
+    operands = (a, 3), (b, 3), (c, 3), (z, 0)
+    green, is_stable = each_matrix(_by_self_energies, *operands)
+
+    def mended() -> tc.Tensor:
+        return tc.where(is_stable[..., None, None, None], green, each_matrix(banded.inverse_blocks, *operands))
+
+    found: tc.Tensor = tc.cond(tc.any(~is_stable), mended, lambda: green)
+    return found
 
 
-def solution(d: tc.Tensor, b: tc.Tensor, c: tc.Tensor, right: tc.Tensor) -> tc.Tensor:
-    """Elimination, and back substitution. An equation is a row: its coefficients at three sites, and its right side."""
-    m, nothing = d.shape[-1], tc.zeros_like(d[:1])
-    equations = tc.concat([tc.concat([nothing, c]), d, tc.concat([b, nothing]), right[..., None]], axis=-1)
+def _backward(inputs: Tensors, cotangent: tc.Tensor) -> Tensors:
+    """dG is -G dT G. The recursion's own gradient would lose the square of its growth, so it is not used."""
+    a, b, c, z = inputs
+    sandwich = each_matrix(banded.sandwich, (a, 3), (b, 3), (c, 3), (z, 0), (cotangent.conj().mT, 3))
+    on, above, below = (-x.conj().mT for x in sandwich)
+    gradients = on, below, above, -tc.sum(on.diagonal(0, -2, -1), axis=(-2, -1))
+    return tuple(_summed(as_gradient(gradient, x), x) for gradient, x in zip(gradients, inputs))
 
-    def moved_on(rows: tc.Tensor) -> tc.Tensor:
-        return tc.concat([rows[:, : 2 * m], tc.zeros_like(rows[:, :m]), rows[:, 2 * m :]], axis=1)
 
-    def eliminate(state: Tensors, following: tc.Tensor) -> tuple[Tensors, tc.Tensor]:
-        rows = tc.concat([moved_on(state[0]), following])
-        operations, is_regular = eliminator(rows[:, :m])
-        rows = operations @ rows[:, m:]
-        return (rows[m:], state[1] & is_regular), rows[:m]
+def _summed(gradient: tc.Tensor, of: tc.Tensor) -> tc.Tensor:
+    """Over the axes along which that was broadcast."""
+    shape = (1,) * (gradient.ndim - of.ndim) + of.shape
+    return tc.sum(gradient, axis=tuple(axis for axis, n in enumerate(shape) if n == 1)).reshape(of.shape)
 
-    def substitute(later: tc.Tensor, rows: tc.Tensor) -> tuple[tc.Tensor, tc.Tensor]:
-        x = rows[:, -1] - rows[:, :-1] @ later
-        return tc.concat([x, later[:m]]), x
 
-    start = equations[0, :, m:], tc.ones((), dtype=tc.bool, device=d.device)
-    (_, is_regular), solved = tc.scan(eliminate, start, tc.pad(equations[1:], ((0, 1), (0, 0), (0, 0))))
-    _, x = tc.scan(substitute, tc.zeros(2 * m, dtype=solved.dtype, device=d.device), solved, reverse=True)
-    return _or_nan(x, is_regular)
+_inverse_blocks.defvjp(lambda *inputs: (_inverse_blocks(*inputs), inputs), _backward)
+
+
+def _by_self_energies(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor) -> Tensors:
+    """G[i] = inv(d[i] - left[i] - right[i]); and whether no part that was cut off on the way was nearly singular."""
+    a, b, c, shift = banded.Matrix.of(a, b, c, z)
+    coupling = tc.sqrt(_largest(b)) * tc.sqrt(_largest(c))
+
+    def passed_on(pivot: tc.Tensor, inward: tc.Tensor, outward: tc.Tensor, coupling: tc.Tensor) -> Tensors:
+        surface, is_regular = eliminator(pivot)
+        is_stable = is_regular & (_largest(surface) * coupling < _MOST_GROWTH[z.dtype.real.bits])
+        return product(inward, product(surface, outward)), is_stable
+
+    def down(state: Tensors, site: Tensors) -> tuple[Tensors, tc.Tensor]:
+        (left, was_stable), (a, b, c, coupling) = state, site
+        following, is_stable = passed_on(a - shift - left, c, b, coupling)
+        return (following, was_stable & is_stable), left
+
+    def up(state: Tensors, site: Tensors) -> tuple[Tensors, tc.Tensor]:
+        (right, was_stable), (a, b, c, coupling, left) = state, site
+        pivot = a - shift - right
+        following, is_stable = passed_on(pivot, b, c, coupling)
+        green, is_regular = eliminator(pivot - left)
+        return (following, was_stable & is_stable & is_regular), green
+
+    start = tc.zeros_like(shift), tc.ones((), dtype=tc.bool, device=a.device)
+    (_, is_stable), left = tc.scan(down, start, (a, b[1:], c[1:], coupling[1:]))
+    (_, is_stable), green = tc.scan(up, (start[0], is_stable), (a, b[:-1], c[:-1], coupling[:-1], left), reverse=True)
+    return green, is_stable
+
+
+def _largest(x: tc.Tensor) -> tc.Tensor:
+    return magnitude(tc.stop_gradient(x)).max(axis=(-2, -1))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorc as tc
 
-from .arithmetic import magnitude, reciprocal
+from .arithmetic import magnitude, multiply_add, reciprocal
 from .recurrences import Tensors
 
 
@@ -15,27 +15,29 @@ def eliminator(panel: tc.Tensor) -> Tensors:
     Of a square matrix that is the inverse. It is finite either way, so it puts no NaN in a gradient.
     """
     height, width = panel.shape
-    rows, columns = (tc.arange(n, dtype=tc.int32, device=panel.device) for n in panel.shape)
+    rows = tc.arange(height, dtype=tc.int32, device=panel.device)
 
     def clear_column(j: tc.Tensor, state: Tensors) -> Tensors:
-        """In place: a column that has been cleared holds one of E."""
+        """In place: a cleared column holds one of E. No row moves, and `places` says which pivot each one gave."""
         work, places, is_regular = state
-        p = tc.clip(tc.where(rows < j, -1, magnitude(work[:, j])).argmax(), 0, height - 1).astype(tc.int32)
-        row = tc.materialize(work[p].copy())
-        work[p] = work[j]
-        places = tc.where(places == p, j, tc.where(places == j, p, places))
-        pivot = row[j]
-        row = tc.materialize(tc.where(columns == j, 1, row) * reciprocal(tc.where(pivot == 0, 1, pivot)))
-        column = tc.materialize(work[:, j].copy())
-        work[:, j] = 0
-        work -= column[:, None] * row
-        work[j] = row
-        return work, places, is_regular & (pivot != 0)
+        j, column = j.astype(tc.int32), tc.materialize(work[:, j].copy())
+        sizes = tc.where(places < j, -1, magnitude(column))
+        p, is_regular = sizes.argmax().astype(tc.int32), is_regular & (sizes.max() > 0)
+        work[:, j] = is_pivot = tc.materialize(rows == p)
+        pivot, row = (tc.take(x, p, axis=0, mode="clip") for x in (column, work))
+        row = tc.materialize(row * reciprocal(tc.where(pivot == 0, 1, pivot)))
+        work = tc.where(is_pivot[:, None], row, multiply_add(-column[:, None], row, work))
+        return work, tc.where(is_pivot, j, places), is_regular
 
-    start = panel, rows, tc.ones((), dtype=tc.bool, device=panel.device)
+    start = panel, tc.full_like(rows, height), tc.ones((), dtype=tc.bool, device=panel.device)
     work, places, is_regular = tc.fori_loop(0, width, clear_column, start)
-    untouched = tc.eye(height, dtype=panel.dtype, device=panel.device)[:, width:]
-    return tc.take(tc.concat([work, untouched], axis=1), places, axis=1, mode="clip"), is_regular
+    if height > width:
+        places = tc.where(places < width, places, width - 1 + tc.cumsum(places == height, dtype=tc.int32))
+    order = tc.sum(tc.where(places == rows[:, None], rows, 0), axis=1, dtype=tc.int32)
+    found = tc.take(work.ravel(), tc.materialize(order)[:, None] * width + places, mode="clip")
+    if height > width:
+        found = tc.where(places < width, found, order[:, None] == rows)
+    return tc.materialize(found), is_regular
 
 
 def _forward(panel: tc.Tensor) -> tuple[Tensors, Tensors]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tensorc as tc
 
-from . import blocks, tridiagonal
+from . import banded, blocks, tridiagonal
 from .arithmetic import as_gradient, times
 from .recurrences import Tensors
 
@@ -14,7 +14,7 @@ def solution(d: tc.Tensor, b: tc.Tensor, c: tc.Tensor, right: tc.Tensor) -> tc.T
     """For `right` of shape (..., N, m), and operands with the same batch axes."""
     if right.shape[-1] == 1:
         return tridiagonal.solution(d[..., 0, 0], b[..., 0, 0], c[..., 0, 0], right[..., 0])[..., None]
-    return blocks.each_matrix(blocks.solution, (d, 3), (b, 3), (c, 3), (right, 2))
+    return blocks.each_matrix(banded.solution, (d, 3), (b, 3), (c, 3), (right, 2))
 
 
 def _forward(d: tc.Tensor, b: tc.Tensor, c: tc.Tensor, right: tc.Tensor) -> tuple[tc.Tensor, Tensors]:

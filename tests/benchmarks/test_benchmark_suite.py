@@ -44,10 +44,10 @@ def test_every_answer_agrees_with_a_peer(device, groups, tmp_path, capsys, monke
 
 def test_jax_agrees_on_the_scans_and_on_the_spin_rows_of_a_gpu():
     pytest.importorskip("jax")
-    names = ["bk_core", "recurrence", "gillespie", "sparse_events", "ising", "propensities"]
+    names = ["bk_core", "green_blocks", "recurrence", "gillespie", "sparse_events", "ising", "propensities"]
     with Arena("cpu", timeout=90, tiny=True, keep_caches=True) as arena:
         for case in {case.name: case for case in cases.select("cuda", names, tiny=True)}.values():
-            case = Case(case.workload, case.dtype, (3, 9)) if case.name in cases.GROUPS["scans"] else case
+            case = Case(case.workload, case.dtype, (3, 9)) if case.name in ("bk_core", "recurrence") else case
             row = suite.measure(case, ["jax.jit"], arena)
             assert row.ratio("jax.jit"), row
 

@@ -1,0 +1,164 @@
+"""Banded elimination of one block-tridiagonal matrix: its inverse's diagonal blocks, their gradient, and solutions.
+
+It takes one site's unknowns after another. The pivots come from the equations of two sites, so a singular block or a
+singular leading part is no special case.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import tensorc as tc
+
+from .arithmetic import magnitude, product, times, unit_scale
+from .elimination import eliminator
+from .recurrences import Tensors
+
+_HEAD_START = 4
+"""The size of reduced equations beside the next site's. So they give the pivots unless they are nearly dependent."""
+
+
+class Matrix(NamedTuple):
+    """T - zI. Site i lies between the bonds i and i + 1, so `b` and `c` have a block of zeros at each end."""
+
+    a: tc.Tensor
+    b: tc.Tensor
+    c: tc.Tensor
+    shift: tc.Tensor
+    """zI for one block, in the dtype of the work."""
+
+    @staticmethod
+    def of(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor) -> Matrix:
+        b, c = (tc.materialize(tc.pad(x, ((1, 1), (0, 0), (0, 0)))) for x in (b, c))
+        return Matrix(a, b, c, tc.where(tc.eye(a.shape[-1], dtype=tc.bool, device=a.device), z, 0))
+
+    def transposed(self) -> Matrix:
+        return Matrix(self.a.mT, self.c.mT, self.b.mT, self.shift)
+
+    def reversed(self) -> Matrix:
+        return Matrix(self.a[::-1], self.c[::-1], self.b[::-1], self.shift)
+
+
+class Reduced(NamedTuple):
+    """For each site, the equations up to it, combined so that no unknown before it is left."""
+
+    before: tc.Tensor
+    """The weights of the site's own equations. For 1 x 1 blocks it is the minor before the site."""
+    through: tc.Tensor
+    """The coefficients of its unknowns, or the minor that takes it in."""
+    carried: tc.Tensor
+    """The weights of the previous site's reduced equations."""
+    earlier: tc.Tensor
+    """The weights of that site's own equations."""
+    is_regular: tc.Tensor
+
+
+def _reduced(matrix: Matrix) -> Reduced:
+    m, (a, b, c, shift) = len(matrix.shift), map(tc.materialize, matrix)
+
+    def step(previous: Tensors, site: Tensors) -> tuple[Tensors, Reduced]:
+        (before, through), (a, b, c) = previous, site
+        operations, is_regular = eliminator(tc.concat([through, c.astype(shift.dtype)]))
+        earlier = operations[m:, :m] @ before
+        size = tc.maximum(magnitude(earlier), magnitude(operations[m:, m:])).max(axis=1, keepdims=True)
+        scale = _HEAD_START * unit_scale(tc.where(size == 0, 1, size))
+        carried, before, earlier = (times(x, scale) for x in (operations[m:, :m], operations[m:, m:], earlier))
+        through = before @ (a - shift) + product(earlier, b)
+        return (before, through), Reduced(before, through, carried, earlier, is_regular)
+
+    identity = tc.eye(m, dtype=shift.dtype, device=a.device)
+    found: Reduced = tc.scan(step, (identity, identity), (a, b[:-1], c[:-1]))[1]
+    return found
+
+
+class Response(NamedTuple):
+    """To a unit source in a site's reduced equations: the unknowns of that site, and those of the next."""
+
+    own: tc.Tensor
+    following: tc.Tensor
+    is_regular: tc.Tensor
+
+
+def _response(matrix: Matrix, leading: Reduced, opposite: Reduced) -> Response:
+    """The weights of the `opposite`, which is transposed and reversed, solve all the equations after a site."""
+
+    def step(_: None, site: Tensors) -> tuple[None, Response]:
+        before, through, b, own, following = site
+        inverse, is_regular = eliminator(through @ own.T + product(before, b) @ following.T)
+        return None, Response(own.T @ inverse, following.T @ inverse, is_regular)
+
+    sites = leading.before, leading.through, matrix.b[1:], opposite.before[::-1], opposite.earlier[::-1]
+    found: Response = tc.scan(step, None, sites)[1]
+    return found._replace(is_regular=tc.all(found.is_regular & leading.is_regular & opposite.is_regular))
+
+
+def inverse_blocks(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor) -> tc.Tensor:
+    matrix = Matrix.of(a, b, c, z)
+    leading = _reduced(matrix)
+    response = _response(matrix, leading, _reduced(matrix.transposed().reversed()))
+    return _or_nan(response.own @ leading.before, response.is_regular)
+
+
+def sandwich(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor, sources: tc.Tensor) -> Tensors:
+    """The blocks on, above and below the diagonal of G S G, where S has the diagonal blocks `sources`.
+
+    It is zero if they are, even for a singular matrix.
+    """
+    forward = Matrix.of(a, b, c, z)
+    matrices = [forward, forward.transposed(), forward.reversed(), forward.transposed().reversed()]
+    reduced = [_reduced(x) for x in matrices]
+    sides = [(x, _response(matrix, x, opposite)) for matrix, x, opposite in zip(matrices, reduced, reduced[::-1])]
+    on, above, below, own = _from_earlier_sources(sources, *sides[0], *sides[1])
+    later = [x[::-1] for x in _from_earlier_sources(sources[::-1], *sides[2], *sides[3])]
+    is_regular = sides[0][1].is_regular | tc.all(sources == 0)
+    blocks = on + later[0] - own, above[:-1] + later[2][1:], below[:-1] + later[1][1:]
+    return tuple(_or_nan(x, is_regular) for x in blocks)
+
+
+def _from_earlier_sources(
+    sources: tc.Tensor, rows: Reduced, left: Response, columns: Reduced, right: Response
+) -> Tensors:
+    """What the sources up to i give the blocks (i, i), (i, i + 1) and (i + 1, i); and what source i gives the first.
+
+    `columns` and `right` are those of the transpose.
+    """
+
+    def step(total: tc.Tensor, site: tuple[Tensors, ...]) -> tuple[tc.Tensor, Tensors]:
+        (source,), (before, carried, own, following), transposed = site
+        before_t, carried_t, own_t, following_t = (x.T for x in transposed)
+        added = before @ source @ before_t
+        total = carried @ total @ carried_t + added
+        here = own @ total
+        return total, (here @ own_t, here @ following_t, following @ total @ own_t, own @ added @ own_t)
+
+    sites = (sources,), *((x.before, x.carried, y.own, y.following) for x, y in ((rows, left), (columns, right)))
+    found: Tensors = tc.scan(step, tc.zeros_like(rows.before[0]), sites)[1]
+    return found
+
+
+def _or_nan(x: tc.Tensor, is_regular: tc.Tensor) -> tc.Tensor:
+    return times(x, tc.where(is_regular, 1, tc.nan).astype(x.dtype.real))
+
+
+def solution(d: tc.Tensor, b: tc.Tensor, c: tc.Tensor, right: tc.Tensor) -> tc.Tensor:
+    """Elimination, and back substitution. An equation is a row: its coefficients at three sites, and its right side."""
+    m, nothing = d.shape[-1], tc.zeros_like(d[:1])
+    equations = tc.concat([tc.concat([nothing, c]), d, tc.concat([b, nothing]), right[..., None]], axis=-1)
+
+    def moved_on(rows: tc.Tensor) -> tc.Tensor:
+        return tc.concat([rows[:, : 2 * m], tc.zeros_like(rows[:, :m]), rows[:, 2 * m :]], axis=1)
+
+    def eliminate(state: Tensors, following: tc.Tensor) -> tuple[Tensors, tc.Tensor]:
+        rows = tc.concat([moved_on(state[0]), following])
+        operations, is_regular = eliminator(rows[:, :m])
+        rows = operations @ rows[:, m:]
+        return (rows[m:], state[1] & is_regular), rows[:m]
+
+    def substitute(later: tc.Tensor, rows: tc.Tensor) -> tuple[tc.Tensor, tc.Tensor]:
+        x = rows[:, -1] - rows[:, :-1] @ later
+        return tc.concat([x, later[:m]]), x
+
+    start = equations[0, :, m:], tc.ones((), dtype=tc.bool, device=d.device)
+    (_, is_regular), solved = tc.scan(eliminate, start, tc.pad(equations[1:], ((0, 1), (0, 0), (0, 0))))
+    _, x = tc.scan(substitute, tc.zeros(2 * m, dtype=solved.dtype, device=d.device), solved, reverse=True)
+    return _or_nan(x, is_regular)
