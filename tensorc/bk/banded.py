@@ -29,14 +29,19 @@ class Matrix(NamedTuple):
 
     @staticmethod
     def of(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor) -> Matrix:
-        b, c = (tc.materialize(tc.pad(x, ((1, 1), (0, 0), (0, 0)))) for x in (b, c))
-        return Matrix(a, b, c, tc.where(tc.eye(a.shape[-1], dtype=tc.bool, device=a.device), z, 0))
+        b, c = (tc.pad(x, ((1, 1), (0, 0), (0, 0))) for x in (b, c))
+        return Matrix(*_stored(a, b, c, tc.where(tc.eye(a.shape[-1], dtype=tc.bool, device=a.device), z, 0)))
 
     def transposed(self) -> Matrix:
-        return Matrix(self.a.mT, self.c.mT, self.b.mT, self.shift)
+        return Matrix(*_stored(self.a.mT, self.c.mT, self.b.mT), self.shift)
 
     def reversed(self) -> Matrix:
-        return Matrix(self.a[::-1], self.c[::-1], self.b[::-1], self.shift)
+        return Matrix(*_stored(self.a[::-1], self.c[::-1], self.b[::-1]), self.shift)
+
+
+def _stored(*views: tc.Tensor) -> Tensors:
+    """So that the loops over each are the same kernel, which is compiled once."""
+    return tuple(map(tc.materialize, views))
 
 
 class Reduced(NamedTuple):
@@ -51,24 +56,26 @@ class Reduced(NamedTuple):
     earlier: tc.Tensor
     """The weights of that site's own equations."""
     is_regular: tc.Tensor
+    """One for all the sites."""
 
 
 def _reduced(matrix: Matrix) -> Reduced:
-    m, (a, b, c, shift) = len(matrix.shift), map(tc.materialize, matrix)
+    m, (a, b, c, shift) = len(matrix.shift), matrix
 
-    def step(previous: Tensors, site: Tensors) -> tuple[Tensors, Reduced]:
-        (before, through), (a, b, c) = previous, site
+    def step(previous: Tensors, site: Tensors) -> tuple[Tensors, Tensors]:
+        (before, through, was_regular), (a, b, c) = previous, site
         operations, is_regular = eliminator(tc.concat([through, c.astype(shift.dtype)]))
         earlier = operations[m:, :m] @ before
         size = tc.maximum(magnitude(earlier), magnitude(operations[m:, m:])).max(axis=1, keepdims=True)
         scale = _HEAD_START * unit_scale(tc.where(size == 0, 1, size))
         carried, before, earlier = (times(x, scale) for x in (operations[m:, :m], operations[m:, m:], earlier))
         through = before @ (a - shift) + product(earlier, b)
-        return (before, through), Reduced(before, through, carried, earlier, is_regular)
+        return (before, through, was_regular & is_regular), (before, through, carried, earlier)
 
     identity = tc.eye(m, dtype=shift.dtype, device=a.device)
-    found: Reduced = tc.scan(step, (identity, identity), (a, b[:-1], c[:-1]))[1]
-    return found
+    start = identity, identity, tc.ones((), dtype=tc.bool, device=a.device)
+    (_, _, is_regular), (before, through, carried, earlier) = tc.scan(step, start, (a, b[:-1], c[:-1]))
+    return Reduced(before, through, carried, earlier, is_regular)
 
 
 class Response(NamedTuple):
@@ -82,14 +89,14 @@ class Response(NamedTuple):
 def _response(matrix: Matrix, leading: Reduced, opposite: Reduced) -> Response:
     """The weights of the `opposite`, which is transposed and reversed, solve all the equations after a site."""
 
-    def step(_: None, site: Tensors) -> tuple[None, Response]:
+    def step(was_regular: tc.Tensor, site: Tensors) -> tuple[tc.Tensor, Tensors]:
         before, through, b, own, following = site
         inverse, is_regular = eliminator(through @ own.T + product(before, b) @ following.T)
-        return None, Response(own.T @ inverse, following.T @ inverse, is_regular)
+        return was_regular & is_regular, (own.T @ inverse, following.T @ inverse)
 
     sites = leading.before, leading.through, matrix.b[1:], opposite.before[::-1], opposite.earlier[::-1]
-    found: Response = tc.scan(step, None, sites)[1]
-    return found._replace(is_regular=tc.all(found.is_regular & leading.is_regular & opposite.is_regular))
+    is_regular, (own, following) = tc.scan(step, leading.is_regular & opposite.is_regular, sites)
+    return Response(own, following, is_regular)
 
 
 def inverse_blocks(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor) -> tc.Tensor:
@@ -108,19 +115,19 @@ def sandwich(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor, sources: tc
     matrices = [forward, forward.transposed(), forward.reversed(), forward.transposed().reversed()]
     reduced = [_reduced(x) for x in matrices]
     sides = [(x, _response(matrix, x, opposite)) for matrix, x, opposite in zip(matrices, reduced, reduced[::-1])]
-    on, above, below, own = _from_earlier_sources(sources, *sides[0], *sides[1])
+    on, above, below = _from_earlier_sources(sources, *sides[0], *sides[1])
     later = [x[::-1] for x in _from_earlier_sources(sources[::-1], *sides[2], *sides[3])]
-    is_regular = sides[0][1].is_regular | tc.all(sources == 0)
-    blocks = on + later[0] - own, above[:-1] + later[2][1:], below[:-1] + later[1][1:]
+    is_regular = tc.all(tc.stack([response.is_regular for _, response in sides])) | tc.all(sources == 0)
+    blocks = on + later[0], above[:-1] + later[2][1:], below[:-1] + later[1][1:]
     return tuple(_or_nan(x, is_regular) for x in blocks)
 
 
 def _from_earlier_sources(
     sources: tc.Tensor, rows: Reduced, left: Response, columns: Reduced, right: Response
 ) -> Tensors:
-    """What the sources up to i give the blocks (i, i), (i, i + 1) and (i + 1, i); and what source i gives the first.
+    """What the sources up to i give the blocks (i, i), (i, i + 1) and (i + 1, i).
 
-    `columns` and `right` are those of the transpose.
+    `columns` and `right` are those of the transpose. Source i counts half in (i, i), which both directions reach.
     """
 
     def step(total: tc.Tensor, site: tuple[Tensors, ...]) -> tuple[tc.Tensor, Tensors]:
@@ -128,10 +135,10 @@ def _from_earlier_sources(
         before_t, carried_t, own_t, following_t = (x.T for x in transposed)
         added = before @ source @ before_t
         total = carried @ total @ carried_t + added
-        here = own @ total
-        return total, (here @ own_t, here @ following_t, following @ total @ own_t, own @ added @ own_t)
+        shared = tc.materialize(total - added * 0.5)
+        return total, (own @ shared @ own_t, own @ total @ following_t, following @ total @ own_t)
 
-    sites = (sources,), *((x.before, x.carried, y.own, y.following) for x, y in ((rows, left), (columns, right)))
+    sites = _stored(sources), *((x.before, x.carried, y.own, y.following) for x, y in ((rows, left), (columns, right)))
     found: Tensors = tc.scan(step, tc.zeros_like(rows.before[0]), sites)[1]
     return found
 

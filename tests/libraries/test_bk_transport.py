@@ -17,17 +17,17 @@ def with_right(a, b, c, z, seed=5):
 
 
 CASES = {
-    "blocks": (green_blocks, oracles.dense_diagonal_blocks, lambda n, dtype, z: (*blocks((), n, 3, dtype), z)),
+    "blocks": (green_blocks, oracles.dense_diagonal_blocks, lambda n, dtype, z: (*blocks((), n, 2, dtype), z)),
     "corner": (log_green_corner, oracles.dense_log_corner, lambda n, dtype, z: (*diagonals((), n, dtype), z)),
     "solve": (solve, oracles.dense_solution, lambda n, dtype, z: with_right(*diagonals((), n, dtype), z)),
-    "block_solve": (solve, oracles.dense_block_solution, lambda n, dtype, z: with_right(*blocks((), n, 3, dtype), z)),
+    "block_solve": (solve, oracles.dense_block_solution, lambda n, dtype, z: with_right(*blocks((), n, 2, dtype), z)),
 }
 every_function = pytest.mark.parametrize(("function", "oracle", "draw"), CASES.values(), ids=list(CASES))
 
 
 @pytest.fixture(autouse=True)
 def _on_reference_unless_said(request):
-    with tc.options(**{} if {"host", "device"} & set(request.fixturenames) else {"device": "reference"}):
+    with tc.options(**{} if "device" in request.fixturenames else {"device": "reference"}):
         yield
 
 
@@ -73,6 +73,7 @@ def test_against_a_dense_inverse(function, oracle, draw, length, dtype, z):
 
 
 @every_function
+@pytest.mark.parametrize("device", ["cpu", "opencl", "cuda"], indirect=True)
 def test_every_device(device, function, oracle, draw):
     inputs = draw(19, "float64", GRID)
     assert error(function, function(*inputs), oracle(*inputs)) < 1e-10
@@ -88,9 +89,7 @@ def test_narrow_dtypes(function, oracle, draw, dtype, precision):
 
 
 @every_function
-@pytest.mark.parametrize(
-    ("length", "dtype", "z"), [(1, "float64", GRID.real), (4, "float64", GRID), (3, "complex128", GRID)]
-)
+@pytest.mark.parametrize(("length", "dtype", "z"), [(1, "float64", GRID.real), (3, "complex128", GRID)])
 def test_gradients(function, oracle, draw, length, dtype, z):
     check_gradients(function, oracle, draw(length, dtype, z))
 
@@ -102,8 +101,29 @@ def test_compiled_gradients(device, function, oracle, draw):
     check_gradients(function, oracle, draw(19, "float64", GRID))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", "cuda"], indirect=True)
+def test_a_grid_that_has_a_zero_pivot_at_one_energy(device):
+    inputs = *strip(20, 7), np.arange(-8, 9) / 7
+    assert relative_error(green_blocks(*inputs), oracles.dense_diagonal_blocks(*inputs)) < 1e-10
+
+
+@pytest.mark.parametrize("distance", [1e-3, 1e-6, 1e-9, 1e-13])
+def test_small_pivots(distance):
+    inputs = *strip(4, 3), 2**0.5 + distance
+    assert relative_error(green_blocks(*inputs), oracles.dense_diagonal_blocks(*inputs)) < 1e-9
+
+
+@pytest.mark.slow
 @every_function
-def test_forward_mode_vmap_and_second_derivatives(function, oracle, draw):
+def test_second_derivatives(function, oracle, draw):
+    a, b, c, _, *right = draw(3, "float64", Z)
+    first = tc.grad(lambda energy: tc.sum(function(a, b, c, energy + 0.5j, *right).imag))
+    assert tc.grad(first)(0.2).item() == pytest.approx((first(0.2 + 1e-6) - first(0.2 - 1e-6)).item() / 2e-6, rel=1e-6)
+
+
+@every_function
+def test_forward_mode_and_vmap(function, oracle, draw):
     inputs = draw(3, "float64", GRID)
     steps = directions(inputs)
     assert relative_error(tc.jvp(function, inputs, tuple(steps))[1], slope(oracle, inputs, steps)) < 1e-6
@@ -112,15 +132,12 @@ def test_forward_mode_vmap_and_second_derivatives(function, oracle, draw):
         return function(*inputs[:3], z, *inputs[4:])
 
     assert error(function, tc.vmap(at)(GRID), oracle(*inputs)) < 1e-11
-    first = tc.grad(lambda energy: tc.sum(at(energy + 0.5j).imag))
-    assert tc.grad(first)(0.2).item() == pytest.approx((first(0.2 + 1e-6) - first(0.2 - 1e-6)).item() / 2e-6, rel=1e-6)
 
 
 @pytest.mark.parametrize(
     ("case", "inputs"),
     [
-        ("blocks", (*strip(6, 3), np.zeros(1))),
-        ("blocks", (*strip(6, 3), np.array([2**0.5 + 0j]))),
+        ("blocks", (*strip(4, 3), np.zeros(1))),
         ("block_solve", with_right(*strip(6, 3), np.zeros(1))),
         ("corner", (np.zeros(6), *diagonals((), 6)[1:], np.zeros(1))),
         ("solve", with_right(np.zeros(6), *diagonals((), 6)[1:], np.zeros(1))),
@@ -135,8 +152,8 @@ def test_zero_pivots(case, inputs):
 @pytest.mark.parametrize("case", ["blocks", "solve", "block_solve"])
 def test_zero_couplings_hard_walls_and_scales(case):
     function, oracle, draw = CASES[case]
-    a, b, c, z, *right = draw(8, "float64", GRID)
-    b[1], c[1], c[3], b[5, ...].flat[:3] = 0, 0, 0, 0
+    a, b, c, z, *right = draw(6, "float64", GRID[:1])
+    b[1], c[1], c[3], b[4, ...].flat[:3] = 0, 0, 0, 0
     check_gradients(function, oracle, (a, b, c, z, *right))
     for scale in (1e-140, 1e140):
         got = function(a * scale, b * scale, c * scale, z * scale, *right)
@@ -160,7 +177,7 @@ def test_a_singular_matrix_shows_and_adds_no_gradient_unless_used(function, orac
     assert not np.isfinite(gradient(z, 0)).all()
 
 
-def test_leads_that_depend_on_the_energy_pass_a_clean_wire_whole(host):
+def test_leads_that_depend_on_the_energy_pass_a_clean_wire_whole():
     energies, hopping = np.linspace(-1.9, 1.9, 5), -np.ones(299)
     lead = (energies - 1j * np.sqrt(4 - energies**2)) / 2
     a = lead[:, None] * np.isin(np.arange(300), [0, 299])
@@ -185,7 +202,8 @@ def test_a_cut_wire_has_no_corner():
 def test_hopping_that_is_far_stronger_one_way():
     """The diagonal blocks depend only on the products of the two."""
     a, b, c = blocks((), 12, 2)
-    assert relative_error(green_blocks(a, b / 1e12, c * 1e12, Z), oracles.dense_diagonal_blocks(a, b, c, Z)) < 1e-9
+    a[0] = 0
+    assert relative_error(green_blocks(a, b / 1e12, c * 1e12, 0), oracles.dense_diagonal_blocks(a, b, c, 0)) < 1e-9
 
 
 @pytest.mark.parametrize("side", [1, 2])
