@@ -33,10 +33,10 @@ class Matrix(NamedTuple):
         return Matrix(*_stored(a, b, c, tc.where(tc.eye(a.shape[-1], dtype=tc.bool, device=a.device), z, 0)))
 
     def transposed(self) -> Matrix:
-        return Matrix(*_stored(self.a.mT, self.c.mT, self.b.mT), self.shift)
+        return Matrix(*_stored(self.a.mT, self.c.mT, self.b.mT, self.shift))
 
     def reversed(self) -> Matrix:
-        return Matrix(*_stored(self.a[::-1], self.c[::-1], self.b[::-1]), self.shift)
+        return Matrix(*_stored(self.a[::-1], self.c[::-1], self.b[::-1], self.shift))
 
 
 def _stored(*views: tc.Tensor) -> Tensors:
