@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 SMALL = {
+    "conductance": ["--width", "1", "--length", "2", "--sites", "9", "--energies", "4"],
     "density_of_states": ["--sites", "12", "--energies", "9"],
     "fit_potential": ["--sites", "12", "--steps", "3"],
     "gaussian_process": ["--points", "6", "--steps", "2"],

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorc as tc
-from examples import density_of_states, fit_potential, selective_scan
+from examples import conductance, density_of_states, fit_potential, selective_scan
 
 but_opencl = pytest.mark.parametrize("device", ["reference", "cpu", "cuda"], indirect=True)  # PoCL compiles slowly
 
@@ -43,6 +43,32 @@ def test_the_fit_finds_a_random_potential(device):
     fitted, losses = fit_potential.fit(tc.asarray(observed), 150)
     np.testing.assert_allclose(fitted, hidden, rtol=0, atol=1e-5)
     assert losses[0] == pytest.approx(np.sum((lorentzians(np.zeros(24), fit_potential.ENERGIES) - observed) ** 2))
+
+
+def test_a_clean_strip_conducts_one_quantum_for_each_open_mode():
+    energies, thresholds = np.linspace(-3.9, 3.9, 9), 2 * np.cos(np.pi * np.arange(1, 4) / 4)
+    with tc.options(device="reference"):
+        found = conductance.conductance(np.zeros((4, 3)), energies)
+    np.testing.assert_allclose(found, np.sum(abs(energies[:, None] - thresholds) < 2, axis=1), atol=1e-12)
+
+
+def test_a_disordered_strip_has_the_conductance_of_its_dense_corner():
+    """The leads are long clean strips with a faint absorption, added slice by slice."""
+    potential, energy, across = np.random.default_rng(0).uniform(-1, 1, (3, 2)), 0.4, -np.eye(2)[::-1]
+    lead = np.zeros((2, 2))
+    for loss in np.geomspace(1, 1e-9, 3000):
+        lead = np.linalg.inv((energy + 1j * loss) * np.eye(2) - across - lead)
+    whole = np.kron(np.eye(3), across) - np.eye(6, k=2) - np.eye(6, k=-2) + np.diag(potential.ravel())
+    corner = np.linalg.inv(energy * np.eye(6) - whole - np.kron(np.diag([1, 0, 1]), lead))[:2, -2:]
+    with tc.options(device="reference"):
+        found = conductance.conductance(potential, np.array([energy])).item()
+    assert found == pytest.approx(4 * np.trace(lead.imag @ corner @ lead.imag @ corner.conj().T).real, rel=1e-5)
+
+
+def test_a_wire_is_localised_as_the_weak_disorder_formula_says():
+    potential, energies = np.random.default_rng(0).uniform(-0.5, 0.5, 400_000), np.array([-1.3, 0.6])
+    found = conductance.localisation_length(tc.asarray(potential, device="cpu"), energies)
+    np.testing.assert_allclose(found, 24 * (4 - energies**2), rtol=0.06)
 
 
 def test_the_selective_scan_is_the_loop(device):
