@@ -48,6 +48,8 @@ _CHEAP, _MOST_EPILOGUE, _MOST_WRITTEN_OUT = 4, 32, 1200
 """Instructions of an unrolled group: in an operation that each copy takes, before it is unrolled, and in all."""
 _FEW_ROWS = 256
 """With no more, storing weights that are packed in bytes takes longer than multiplying them."""
+_MOST_COPIES = 64
+"""Of a value that a pass has asked to fuse, in one kernel."""
 _NO_ROOM = "its reader has no room for more operations or buffers"
 
 
@@ -143,11 +145,8 @@ class _Fuser(Partitioner):
 
     def _force(self, node: Node, readers: list[Group], is_output: bool) -> None:
         """Every reader computes a map or a reduction, unless one cannot. A reduction is a stage wherever it can be."""
-        if node.op == "materialise" or not all(self._has_room(group, node) for group in readers):
-            why = "it is a copy that is always stored" if node.op == "materialise" else _NO_ROOM
-            return self._store(node, readers, why)
-        if node.kind == "reduce" and reduced_length(node) > SHORT and any(x.product or x.awaits for x in readers):
-            return self._store(node, readers, "its reader is a matrix product, whose tiles hold no long reduction")
+        if obstacle := self._obstacle(node, readers):
+            return self._store(node, readers, obstacle)
         for group in readers:
             if node.kind == "reduce" and (reduced_length(node) <= SHORT or not _has_its_rows(node, group)):
                 self.serial.add((node, group))
@@ -156,6 +155,19 @@ class _Fuser(Partitioner):
             self.compute(node, group)
         if is_output:
             self.store(node, self.start(node))
+
+    def _obstacle(self, node: Node, readers: list[Group]) -> str | None:
+        if node.op == "materialise":
+            return "it is a copy that is always stored"
+        if not all(self._has_room(group, node) for group in readers):
+            return _NO_ROOM
+        if any(len(group.reads[node]) > _MOST_COPIES for group in readers):
+            return f"its reader would write it out more than {_MOST_COPIES} times"
+        if any(index.divisions(at) > _MOST_DIVISIONS for group in readers for at in group.reads[node]):
+            return f"its reader finds its elements by more than {_MOST_DIVISIONS} divisions"
+        if node.kind == "reduce" and reduced_length(node) > SHORT and any(x.product or x.awaits for x in readers):
+            return "its reader is a matrix product, whose tiles hold no long reduction"
+        return None
 
     def finish(self) -> None:
         for node in self.nodes:

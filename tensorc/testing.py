@@ -27,6 +27,7 @@ from .tracing.trace import tracing
 __all__ = ["check_suggester"]
 
 _SHAPES = ((37, 37), (261,), (5, 5, 5), (3, 3, 3, 3))
+_MOST_NOTES = 5
 _SCALES = (1.0, 0.05, 4.0)
 
 
@@ -69,10 +70,12 @@ def check_suggester(
     others = [each.name for each in settings.current().rewrites() if not each.trusted and each.name != suggester.name]
     with settings.options(suggesters=[suggester], disable=others, tune=False):
         groups = _cases(suggester, function, shapes, dtype)
-        fitting = ([case for case in group if _applies(suggester, function, case, chosen)] for group in groups)
+        notes: dict[str, None] = {}
+        fitting = ([case for case in group if _applies(suggester, function, case, chosen, notes)] for group in groups)
         cases = next(filter(None, fitting), None)
         if cases is None:
-            raise AssertionError(f"{suggester.name!r} does not apply to this function at these shapes and dtypes")
+            problem = f"{suggester.name!r} does not apply to this function at these shapes and dtypes"
+            raise AssertionError("\n".join([problem, *list(notes)[:_MOST_NOTES]]))
         for case, trial in itertools.product(cases[:2], range(trials)):
             arrays = [_random(random, *each, _SCALES[trial % len(_SCALES)], trial % 2 == 1) for each in case]
             dtypes = [each for _, each in case]
@@ -119,10 +122,15 @@ def _takes(function: Callable[..., Any], case: Case) -> bool:
     return True
 
 
-def _applies(suggester: Suggester, function: Callable[..., Any], case: Case, device: Device) -> bool:
+def _applies(
+    suggester: Suggester, function: Callable[..., Any], case: Case, device: Device, notes: dict[str, None]
+) -> bool:
+    """It adds to the `notes` what `explain()` would say of the pass."""
     with tracing(device):  # or a jitted function would run, and leave nothing to compile
         results = function(*_zeros(case, device))
-    return suggester.name in compile(results).applied
+    own = [each for each in compile(results)._shown.decisions if each.suggester == suggester.name]
+    notes.update(dict.fromkeys(each.description for each in own))
+    return any(each.taken for each in own)
 
 
 def _random(random: np.random.Generator, shape: tuple[int, ...], dtype: DType, scale: float, positive: bool) -> Any:

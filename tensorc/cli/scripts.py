@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import contextvars
 import ctypes
 import functools
 import os
@@ -91,7 +92,11 @@ def run_script(arguments: argparse.Namespace, measure: bool = False) -> tuple[li
             found.append(seen)
         return seen
 
-    with execute.watching(lambda run, *plan: _Watched(run, functools.partial(look, *plan))):
+    def watch(run: Runner, *plan: Any) -> Runner:
+        """It is planned again as it was then, when some passes may have run already."""
+        return _Watched(run, functools.partial(contextvars.copy_context().run, look, *plan))
+
+    with execute.watching(watch):
         status = _run_as_main(arguments.script, arguments.arguments)
     if not found:
         _tell(f"{printable(arguments.script)} ran no kernel; an expression runs when its result is read")

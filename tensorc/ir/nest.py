@@ -325,7 +325,10 @@ class Kernel:
         schedule, axes, places = dataclasses.replace(self.schedule, **changes), self.axes, list(range(len(self.axes)))
         if schedule.order != self.schedule.order:
             if schedule.order and sorted(schedule.order) != places:
-                raise ValueError(f"order={schedule.order} is no order of the {len(places)} loops of {self.name}")
+                legal = f"as {tuple(places[::-1])} and () are"
+                raise ValueError(
+                    f"order={schedule.order} is no order of the {len(places)} loops of {self.name}, {legal}"
+                )
             by_place = dict(zip(self.schedule.order or places, axes))
             axes = tuple(by_place[place] for place in schedule.order or places)
         changed = dataclasses.replace(self, axes=axes, schedule=schedule)

@@ -95,7 +95,20 @@ class Op:
         return {"same": operand, "bool": bool_, "real": operand.real}[self.result]
 
 
-OPS: dict[str, Op] = {}
+class OwnName(str):
+    """The name of an operation of the user's. It carries its row, which is in no table."""
+
+    row: Op
+
+
+class _Table(dict[str, Op]):
+    def __missing__(self, name: str) -> Op:
+        if isinstance(name, OwnName):
+            return name.row
+        raise KeyError(name)
+
+
+OPS = _Table()
 CONVERSIONS = ("cast", "narrow", "materialise", "bitcast")
 """The operations that take the result's dtype from their node."""
 

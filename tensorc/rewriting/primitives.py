@@ -6,7 +6,6 @@ import functools
 import hashlib
 import inspect
 import re
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ from ..fusion.inline import combiner
 from ..ir import dtypes
 from ..ir.dtypes import DType, as_dtype, bool_
 from ..ir.graph import Apply, Function
-from ..ir.ops import OPS, Op, Partial, define
+from ..ir.ops import OPS, Op, OwnName, Partial
 from ..ir.scalar import Expr, Routine, Spelling
 from ..ir.verify import KINDS
 from ..ir.walk import walk
@@ -43,7 +42,6 @@ _DTYPES = {
 """Those that a definition is traced in. Narrower floats are worked on in float32, and rounded once."""
 _KINDS = ("f", "fc", "iu", "iuf", "iufc", "biu", "biuf", "biufc")
 _IDENTIFIER = re.compile(r"[A-Za-z]\w*", re.ASCII)
-_defining = threading.RLock()
 
 
 def elementwise(
@@ -101,19 +99,19 @@ class Recipe(NamedTuple):
     spellings: dict[str, tuple[Spelling, ...]]
 
 
-class Name(str):
+class Name(OwnName):
     """It reads as the user's name and equals that text, but two differ if their recipes do.
 
     Graphs and caches know an operation by its name, so a new definition finds nothing that was made for the last.
     """
 
-    __slots__ = ("digest", "recipe")
     digest: str
     recipe: Recipe
 
     def __new__(cls, recipe: Recipe) -> Name:
         name = super().__new__(cls, recipe.name)
         name.recipe, name.digest = recipe, hashlib.sha256(repr(_with_digests(recipe)).encode()).hexdigest()
+        name.row = _row(name)
         return name
 
     def __eq__(self, other: object) -> bool:
@@ -125,7 +123,7 @@ class Name(str):
     __hash__ = str.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _defined, (self.recipe,)
+        return Name, (self.recipe,)
 
 
 def _with_digests(recipe: Recipe) -> tuple[Any, ...]:
@@ -142,7 +140,7 @@ def _name(name: str | None, definition: Callable[..., Any]) -> str:
         name = name if _IDENTIFIER.fullmatch(name) else "operation"
     if not isinstance(name, str) or not _IDENTIFIER.fullmatch(name):
         raise ValueError(f"elementwise: a name is a letter and then letters, digits or underscores, not {name!r}")
-    own = [*(x for x in OPS if not isinstance(x, Name)), *KINDS, *tc.__all__, "adjoint_scan"]
+    own = [*OPS, *KINDS, *tc.__all__, "adjoint_scan"]
     return f"own_{name}" if name in own else str(name)
 
 
@@ -197,7 +195,7 @@ def _spelled(
 
 
 def _function(recipe: Recipe) -> Ufunc:
-    name = _defined(recipe)
+    name = Name(recipe)
 
     def function(*operands: Any) -> Tensor:
         return apply(name, *operands)
@@ -208,14 +206,6 @@ def _function(recipe: Recipe) -> Ufunc:
     ufunc = Ufunc(function)
     ufunc.nin, ufunc.pickled = len(listed), (_function, (recipe,))
     return ufunc
-
-
-def _defined(recipe: Recipe) -> Name:
-    name = Name(recipe)
-    with _defining:
-        if name not in OPS:
-            define(_row(name))
-    return name
 
 
 def _row(name: Name) -> Op:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tensorc as tc
+from tensorc.ir.ops import OPS
 
 X = np.linspace(-3, 3, 38, dtype=np.float32)
 
@@ -115,7 +116,7 @@ def test_it_is_a_pattern_and_a_replacement():
 def test_a_name_of_tensorcs_own_keeps_its_meaning():
     own = tc.elementwise(lambda x: x + 1, name="exp")
     assert own(on_reference(0.0)).item() == tc.exp(on_reference(0.0)).item() == 1 != own(on_reference(2.0)).item() - 6
-    assert own.__name__ == "own_exp"
+    assert own.__name__ == "own_exp" and "own_exp" not in OPS
 
 
 def test_a_pickle_needs_none_of_the_code():

@@ -7,12 +7,20 @@ import pytest
 
 import tensorc as tc
 from examples.merge_products import MergeProducts, three_products
+from tensorc.cli import main
 from tensorc.ir.interpret import evaluate
 from tensorc.ir.walk import walk
 from tensorc.passes.manager import PassManager
 
 RANDOM = np.random.default_rng(0)
 X, A, B, C = (RANDOM.normal(0, 0.5, shape).astype(np.float32) for shape in ((9, 8), (8, 8), (8, 8), (8, 5)))
+VARIES = """
+import tensorc as tc
+
+with tc.options(suggesters=[tc.rewrite(tc.sinh, lambda x: tc.sinh(x) + x, name="doubled", once=True)]):
+    for factor in (2.5, 3.5):
+        (tc.sinh(tc.asarray([1.0, 2.0], device="cpu")) / factor).numpy()
+"""
 
 
 def tensors(*arrays, device="reference"):
@@ -206,6 +214,29 @@ def test_no_pass_is_skipped_in_silence_and_a_match_is_no_miss():
         assert "tensor_core: it is left out under batch_invariant" in tc.compile(tc.sin(x)).explain()
 
 
+def test_the_checker_and_the_command_say_what_became_of_a_rule(tmp_path, capsys):
+    with pytest.raises(AssertionError, match=r"does not apply.*\n.*constant 1.0 where"):
+        tc.testing.check_suggester(tc.rewrite(softplus, tc.abs), lambda x: tc.log(2 + tc.exp(x)), (4,))
+    (script := tmp_path / "varies.py").write_text(VARIES)
+    main(["explain", str(script)])
+    printed = capsys.readouterr().out
+    assert printed.count("doubled: replace its pattern") == 2 and "changes nothing" not in printed
+
+
+def test_a_rule_swaps_in_one_kernel_for_two_results_and_the_checker_runs_it():
+    @tc.custom_kernel(c="for (long i = 0; i < x_size; i++) out0[i] = sinf(x[i]), out1[i] = -cosf(x[i]);")
+    def both(x):
+        return tc.sin(x), tc.cos(x)
+
+    def pattern(x):
+        return tc.sin(x), tc.cos(x)
+
+    with pytest.raises(AssertionError, match="result 1 differs"):
+        tc.testing.check_suggester(tc.rewrite(pattern, both), None, (5,), device="cpu", trials=1)
+    on_host = tc.rewrite(pattern, lambda x: tc.callback(lambda x: (np.sin(x), np.cos(x)), (x, x), x))
+    tc.testing.check_suggester(on_host, None, (5,), trials=1)
+
+
 class Asking(tc.Suggester):
     name, phase = "asking", "fuse"
 
@@ -244,6 +275,11 @@ def test_an_illegal_fusion_is_refused_by_name():
         kernels(tc.cumsum(x, 1).T[::-1] + 1, Asking("fusing", "cumsum"))
     with pytest.raises(tc.SuggesterError, match="always stored"):
         kernels(tc.materialize(tc.exp(x)) + 1, Asking("fusing", "materialise"))
+    deep = x
+    for _ in range(20):
+        deep = tc.sin(tc.roll(deep, 1, 0) + tc.roll(deep, 1, 1) + deep)
+    with pytest.raises(tc.SuggesterError, match="more than 64 times"):
+        kernels(deep, Asking("fusing", "sin", "add", "concat"))
     with pytest.raises(ValueError, match="both stored and fused"):
         tc.Partition(tc.Graph((node := tc.exp(x).node,))).storing([node]).fusing([node])
 
