@@ -34,17 +34,21 @@ def plan_as_run(graph: Graph, target: Target, donated: Collection[Node] = ()) ->
 def _in_segments(planner: Planner, graph: Graph, donated: Collection[Node]) -> Plan:
     histories = collections.defaultdict[Hashable, History](History)
     plans: dict[Hashable, Plan] = {}
+    manager, whole, earlier = planner.manager, planner.manager.decisions, tuple(planner.manager.decisions)
 
     def shared_plan(nodes: list[Node], outputs: Sequence[Node], spent: Collection[Node]) -> tuple[Plan, list[Node]]:
         template = plan_cache.template(nodes, outputs, spent, histories.__getitem__)
         if (key := (template.key, template.signature)) in plans:
             planner.launches += len(list(plans[key].launches()))
         else:
+            manager.decisions = list(earlier)  # a pass that applies once does so in each segment
             plans[key] = planner.program(*template.with_parameters())
+            whole.extend(manager.decisions[len(earlier) :])
+            manager.decisions = whole
         return plans[key], template.leaves
 
     plan = segments.plan(planner.target, graph.nodes(), graph.outputs, donated, shared_plan)
     calls = sum(isinstance(command, CallCommand) for command in plan.commands)
     note = f"the graph is long, so it runs as {counted(calls, 'segment')} that share {counted(len(plans), 'plan')}"
-    decisions = Decision("segments", note, False), *planner.manager.decisions, *planner.manager.silences()
+    decisions = Decision("segments", note, False), *whole, *manager.silences()
     return dataclasses.replace(plan, decisions=decisions)

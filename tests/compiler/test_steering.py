@@ -141,6 +141,16 @@ def test_once_holds_where_a_constant_varies():
             np.testing.assert_allclose((abs(x) * factor).numpy(), (abs(X) + 1) * factor)
 
 
+def test_once_holds_in_every_segment_of_a_long_graph():
+    (y,) = tensors(X)
+    with tc.tracing.trace.tracing(y.device):
+        for _ in range(1500):
+            y = tc.sin(y) * 3
+    with tc.options(suggesters=[tc.rewrite(tc.sin, lambda x: tc.sin(tc.floor(x)), phase="optimise", once=True)]):
+        program = tc.compile(y, target="c")
+    assert "segments" in program.explain() and all("floor" in kernel.source for kernel in program.kernels)
+
+
 def test_a_rule_may_follow_the_built_in_passes_and_hot_loops_heed_it():
     x, a, b = tensors(X, A, B)
     chain = tc.rewrite(lambda a, b, c: (a @ b) @ c, lambda a, b, c: a @ (b - c), phase="optimise")
