@@ -31,7 +31,7 @@ from ..tracing.inputs import Inputs
 from ..tracing.results import Computed, Cut
 from ..tracing.variants import donated
 from .formulas import Parts, translate
-from .naming import variables
+from .naming import locals_of, variables
 from .text import distinct, identifier
 
 
@@ -99,10 +99,9 @@ def of_run(name: str, graph: Graph, parameters: Sequence[Node], values: Sequence
     """`values` are what its runner was called with."""
     inputs, given = [node for node in parameters if node.kind == "input"], dict(zip(parameters, values))
     given |= {node: Tensor(input_(given[node], node.shape, node.dtype), device) for node in inputs}
-    names = _held(graph, given)
-    return Interface(
-        name, graph, device, _numbered("in", inputs, names), _numbered("out", graph.outputs), given, names=names
-    )
+    ports = _numbered("in", inputs, held := _held(graph, given))
+    names = {port.node: port.name for port in ports} | held  # a role could be taken for one of a function's own names
+    return Interface(name, graph, device, ports, _numbered("out", graph.outputs), given, names=names)
 
 
 def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]) -> Interface:
@@ -194,7 +193,7 @@ def _own_values(graph: Graph, device: Device) -> dict[Node, Any]:
 def _held(graph: Graph, values: Mapping[Node, Any], *scopes: Mapping[str, Any]) -> dict[Node, str]:
     """The variables that hold its nodes, in these scopes or where the user's code now stands."""
     frames = context.user_frames()[:1]
-    found = variables(*scopes, *(scope for frame in frames for scope in (frame.f_locals, frame.f_globals)))
+    found = variables(*scopes, *(scope for frame in frames for scope in (locals_of(frame), frame.f_globals)))
     keys = {node: values[node].node.attr if node.kind == "input" and node in values else node for node in graph.nodes()}
     return {node: found[key] for node, key in keys.items() if key in found}
 

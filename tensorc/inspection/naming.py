@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import collections
+import inspect
 import itertools
 import re
+import sys
 import textwrap
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
-from types import FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from ..tensor.tensor import Tensor
@@ -40,6 +42,17 @@ def variables(*scopes: Mapping[str, Any]) -> dict[Hashable, str]:
             seen.add(id(value))
             queue += [(label + step, part, depth + 1) for step, part in itertools.islice(_parts(value), 1000)]
     return {key: label for key, label in (views | found).items() if key is not None}
+
+
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13 a function's frame keeps the copy that it hands out, and so all that is deleted later."""
+    kept = frame.f_locals
+    found = dict(kept)
+    is_ours = sys.getrefcount(kept) == 3  # the frame's, this function's and the argument
+    if sys.version_info < (3, 13) and frame.f_code.co_flags & inspect.CO_OPTIMIZED and is_ours:
+        for name in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars, *frame.f_code.co_freevars):
+            kept.pop(name, None)
+    return found
 
 
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -132,7 +133,7 @@ def _lowered(kernel: Kernel, target: Target, change: Any = lambda procedure: pro
 
 @functools.lru_cache(128)
 def _best_stand_in(kernel: Kernel, target: Target) -> _StandIn | None:
-    """Frees one extent after another."""
+    """Frees all the extents at once, or else one after another."""
     family, best = Family(kernel), None
     procedure, launch = _lowered(kernel, target)
     if not isinstance(procedure.blocks, Size):
@@ -140,6 +141,11 @@ def _best_stand_in(kernel: Kernel, target: Target) -> _StandIn | None:
     symbols = _symbols(family, {var: index.extent(var) for var in family.free})
     known = [x for x in procedure.conditions if isinstance(x.size, Size)]
     own = _merged((index.substitute([x.size.formula], symbols)[0], *x[1:]) for x in known)  # type: ignore[attr-defined]
+    every: dict[Expr, int] = {}
+    for var in family.free:
+        every |= {var: x for x in itertools.islice(_nearby(family, every, var, own.get(symbol(var), Bounds())), 1)}
+    if len(every) == len(family.free) > 1 and (found := _tried(family, every, procedure, launch, target)):
+        return found
     for var in family.free:
         for value in _nearby(family, best.extents if best else {}, var, own.get(symbol(var), Bounds())):
             if found := _tried(family, (best.extents if best else {}) | {var: value}, procedure, launch, target):

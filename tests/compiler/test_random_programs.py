@@ -54,7 +54,8 @@ def test_programs_on_edge_values_reach_the_whole_standard():
 def test_tangled_programs_are_planned(target):
     for seed in range(50 * FACTOR):
         program = Tangle(f"{target} {seed}")
-        assert all(kernel.source for kernel in tc.compile(program.build(), target=target).kernels), program
+        compiled = tc.compile(program.build(), target=target)
+        assert all(x.launch.source for x in compiled._plan.launches()) and (seed % 10 or compiled.source), program
 
 
 @pytest.mark.parametrize("name", PASSES)

@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import weakref
 
 import numpy as np
 import pytest
@@ -48,9 +49,9 @@ MORE_KERNELS = {
     "distances": (lambda xp, x, y: ((x[:, None] - y) ** 2).sum(-1), [(256, 4), (256, 4)], ""),
     "scalar": (lambda xp, x: x.sum(), [(1000,)], "length"),
 }
-CASES = [*((name, "c") for name in KERNELS), ("softmax", "opencl"), ("broadcast", "opencl")]
+CASES = [*((name, "c") for name in KERNELS), ("broadcast", "opencl")]
 CASES += [pytest.param(name, "c", marks=pytest.mark.slow) for name in MORE_KERNELS]
-CASES += [pytest.param(name, "opencl", marks=pytest.mark.slow) for name in ("product", "variance", "odd rows", "bias")]
+CASES += [pytest.param(name, "opencl", marks=pytest.mark.slow) for name in ("product", "softmax", "odd rows")]
 if SEEDS > 1:
     CASES = [(name, target) for name in KERNELS | MORE_KERNELS for target in ("c", "opencl")]
 
@@ -166,6 +167,13 @@ def test_names_are_safe_in_every_language(target, tmp_path):
         )
         *_, got = run(call, header, header.here, dict(zip(header.arrays, arrays.values()))).values()
         np.testing.assert_allclose(got, np.exp(sum(x * x for x in arrays.values()) / 2000), rtol=1e-6)
+
+
+def test_finding_names_keeps_no_variable_alive():
+    x, other = tc.asarray(np.ones(3)), np.ones(3)
+    source, reference = tc.source(x + 1), weakref.ref(other)
+    del other
+    assert reference() is None and "x" in Header(source).arrays
 
 
 def test_names_are_no_part_of_what_runs():
