@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -143,7 +142,8 @@ def _best_stand_in(kernel: Kernel, target: Target) -> _StandIn | None:
     own = _merged((index.substitute([x.size.formula], symbols)[0], *x[1:]) for x in known)  # type: ignore[attr-defined]
     every: dict[Expr, int] = {}
     for var in family.free:
-        every |= {var: x for x in itertools.islice(_nearby(family, every, var, own.get(symbol(var), Bounds())), 1)}
+        if nearest := next(_nearby(family, every, var, own.get(symbol(var), Bounds())), None):
+            every[var] = nearest
     if len(every) == len(family.free) > 1 and (found := _tried(family, every, procedure, launch, target)):
         return found
     for var in family.free:
