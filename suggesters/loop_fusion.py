@@ -51,6 +51,8 @@ _FEW_ROWS = 256
 _MOST_COPIES = 64
 """Of a value that a pass has asked to fuse, in one kernel."""
 _NO_ROOM = "its reader has no room for more operations or buffers"
+_WITH_MARGINS = 1.25
+"""Evaluations of each element that a pad or an update takes once."""
 
 
 class LoopFusion(Suggester):
@@ -209,6 +211,8 @@ class _Fuser(Partitioner):
         times = evaluations / node.size
         if times <= 1 and _cost(node) <= _CHEAP and all(group.copies > 1 for group in readers):
             return True  # the copies take different elements
+        if len(uses) == 1 and 1 < times <= _WITH_MARGINS:
+            return True  # in a long chain `instructions` counts the earlier steps too, which will be stored
         is_dear = instructions > 2 * _ROUND_TRIP
         if node.op == "needed" and node.size <= _FILLING and len(uses) > 1 and (is_dear or follows_reduction):
             return False  # it is stored only as far as it counts

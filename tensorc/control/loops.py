@@ -263,7 +263,7 @@ class Loop:
             raise _Short(_HOST_REASON)
         nodes = [x for x in built_since([carried.step], roots) if x.serial > carried.step.serial]
         operations = sum(x.kind not in ("constant", "iota", "view", "input", "pick") for x in nodes)
-        is_plain = is_counted and count is not None and not any(x.kind in ("loop", "put") for x in nodes)
+        is_plain = is_counted and count is not None and not any(x.kind in ("loop", "put", "update") for x in nodes)
         if is_plain and (count or 0) <= _FEW_OPERATIONS // (max(operations, 1) * self._session.copies):
             raise _Short("it is short")
 

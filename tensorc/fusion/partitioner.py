@@ -165,8 +165,10 @@ class Partitioner:
         for reader in self.readers[node]:
             reader.needs[group] = None
         if not node.attr.covers:
-            at = index.axes(node.shape)
-            group.needs[self._add([Root(node, at, target, at)], target, at)] = None
+            target = beneath_reshapes(target)  # its own axes spare it divisions
+            own = index.axes(target.shape)
+            at = index.unflatten(index.flatten(own, target.shape), node.shape)
+            group.needs[self._add([Root(node, at, target, own)], target, own)] = None
 
     def read(self, group: Group, node: Node, at: Index, count: int) -> None:
         uses = group.reads.setdefault(node, {})

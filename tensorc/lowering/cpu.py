@@ -20,6 +20,7 @@ from .cache import Cache, cache
 from .emitter import Emitter
 from .hoisting import Coarse
 from .packing import packed
+from .peeling import Interior
 from .promotion import is_costly, is_slow
 from .rows import Body, Row
 from .sizes import Size, pieces, size_of
@@ -164,7 +165,10 @@ def _across(out: Emitter, kernel: Kernel) -> int:
         else:
             out.hoist(() if kernel.in_order else kernel.stages[0].exprs)
             coarse = Coarse.find(kernel.stages[0].exprs, inner)
-            each_vector(out, inner, start, stop, write_stores, schedule.unroll, coarse=coarse)
+            if coarse is None and not out.serves_any_length and (interior := Interior.find(kernel, inner)):
+                interior.each_vector(out, start, stop, write_stores, schedule.unroll)
+            else:
+                each_vector(out, inner, start, stop, write_stores, schedule.unroll, coarse=coarse)
 
     def write_stores(_: Expr, inside: Expr) -> None:
         interleaving.write(out, kernel.stores, inner, inside)

@@ -15,6 +15,7 @@ from ...ir.extents import ALWAYS, positions_read, unmarked
 from ...ir.graph import Node
 from ...ir.index import Shape
 from ...ir.scalar import Expr
+from ...ir.updates import LEAST_SIZE
 from ...ir.walk import walk
 from ...runtime.device import Device
 from ...tensor import intervals
@@ -25,6 +26,7 @@ from ...tensor.tensor import Tensor
 from ...tensor.windows import Window
 
 ZERO = Linear()
+_LONG_LINE = 128
 
 
 def as_linear(x: Any) -> Linear:
@@ -189,8 +191,22 @@ def written(window: Window, cell: Node, value: Node) -> Node:
     """The same for `Window.written`. It costs what the window holds."""
     if not is_plain(window, cell) or window.size == cell.size:
         return window.written(cell, value)
+    if _is_stencil(window, cell, value):
+        return window.written(cell, value)
     frame, positions = located(window, cell.shape, _own(window), window.shape)
     return replaced(cell, frame, value, ALWAYS, positions)
+
+
+def _is_stencil(window: Window, cell: Node, value: Node) -> bool:
+    """Whether most of a large cell is made from its other elements.
+
+    In place that takes two passes, through a temporary. A new cell takes one, with masks at the ends of its lines.
+    """
+    if window.shifts or 2 * window.size <= cell.size or cell.size < LEAST_SIZE or window.shape[-1] < _LONG_LINE:
+        return False
+    own = window.read(cell)
+    fused = walk([value], stop=lambda x: x.serial <= cell.serial or x.kind not in ("map", "view", "concat"))
+    return any(x.kind == "view" and x.args[0] is cell and x is not own and 2 * x.size > cell.size for x in fused)
 
 
 def _own(window: Window) -> list[Node]:
