@@ -16,6 +16,8 @@ from tensorc.registry import Suggester, Suggestion
 
 _MOST_FUSED = 16
 """Each fused update costs a test for every element, so a longer run of small ones is worth storing its target."""
+_LARGE = 1 << 18
+"""Elements that take longer to pass over than a launch does."""
 
 
 class DecomposeUpdates(Suggester):
@@ -47,7 +49,7 @@ def _decomposed(graph: Graph, owned: Collection[Node]) -> Graph:
             target, value = args
             stored = beneath_reshapes(target)
             is_stored = stored in owned or stored.kind == "scatter" or is_loop_result(stored)
-            in_place = node in starts and (is_stored or node in in_long_runs)
+            in_place = node in starts and (is_stored or node in in_long_runs or _copies_within(node))
             fused = None if in_place else updates.selected(target, value, node.attr)
             new = fused or updates.scattered(target, value, index.flatten(node.attr, node.shape))
             for part in walk([new], stop=lambda x: x.origin is not None):
@@ -64,6 +66,13 @@ def _decomposed(graph: Graph, owned: Collection[Node]) -> Graph:
             new = graphs.rebuild(node, args)
         done[node] = new
     return Graph(tuple([done[x] for x in graph.outputs]))
+
+
+def _copies_within(update: Node) -> bool:
+    """Whether it reads the result of another update, as a boundary condition does. Fused, that is computed twice."""
+    target, value = update.args
+    is_large = target.kind == "update" and target.size >= _LARGE
+    return is_large and target in walk([value], stop=lambda x: x.depth <= target.depth)
 
 
 def _runs(nodes: list[Node]) -> tuple[dict[Node, Node], set[Node]]:
