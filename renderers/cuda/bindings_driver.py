@@ -111,7 +111,12 @@ class BindingsDriver(Driver):
         return self._call(self._cuda.cuModuleLoadData, cubin)
 
     def _unload_module(self, module: Any) -> None:
+        self._destroy_unused_graphs()  # they may name its kernels
         self._call(self._cuda.cuModuleUnload, module)
+
+    def _destroy_unused_graphs(self) -> None:
+        for unused in drained(self._unused_graphs):
+            self._call(self._cuda.cuGraphExecDestroy, unused)  # the driver waits for its launches to end
 
     def _work_stream(self) -> Any:
         return self._recording.__dict__.get("stream", self._stream)
@@ -119,8 +124,7 @@ class BindingsDriver(Driver):
     def record(self, work: Callable[[], None], counter: int | None) -> Callable[[int], None]:
         """The default stream cannot be captured, so this thread's work goes to another one meanwhile."""
         cuda = self._cuda
-        for unused in drained(self._unused_graphs):
-            self._call(cuda.cuGraphExecDestroy, unused)  # the driver waits for its launches to end
+        self._destroy_unused_graphs()
         stream = self._call(cuda.cuStreamCreate, cuda.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(self._call, cuda.cuStreamDestroy, stream)
