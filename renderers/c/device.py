@@ -85,7 +85,7 @@ class CpuDevice(KernelDevice):
     def borrow(self, array: Array) -> Buffer | None:
         flags = array.flags
         if flags.c_contiguous and flags.aligned and array.dtype.isnative:
-            return Buffer(self, array.nbytes, array.ctypes.data, array, None, True)
+            return Buffer(self, array.nbytes, _address(array), array, None, True)
         return None
 
     def lend(self, buffer: Buffer, stream: int | None) -> int:
@@ -146,6 +146,14 @@ def _thread_count() -> int:
     if not (setting.isdecimal() and 1 <= int(setting) <= _MAX_THREADS):
         raise ValueError(f"TENSORC_THREADS must be a whole number from 1 to {_MAX_THREADS}, not {setting!r}")
     return int(setting)
+
+
+def _address(array: Array) -> int:
+    """The buffer protocol tells it in a third of NumPy's time, but not that of a read-only, empty or bfloat16 array."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):
+        return int(array.ctypes.data)
 
 
 def _view(buffer: Buffer, shape: Shape, dtype: DType, writable: bool) -> Array:
