@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,13 @@ __all__ = ["columnar_sum", "contract", "generate"]
 _BLOCKS = (8, 512)
 """Ragged rows are padded to whole blocks of one of these lengths, so that two kernels serve every list."""
 _WORTH_A_LAUNCH = 1 << 16
-"""A tensor with this many elements is summed where it lies."""
+"""A tensor with this many elements is summed where it lies, and so are several arrays of one length."""
+_WORTH_AN_ARGUMENT = 1 << 11
+"""A shorter array is copied in less time than it is passed."""
+_SEVERAL, _IN_A_KERNEL, _IN_A_CALL = 4, 8, 64
+
+Part = tuple[Sequence[int], tc.Tensor]
+"""The places of some rows, and their sums."""
 
 
 def generate(rank: int, dimension: int, batches: int = 1) -> tc.Tensor:
@@ -47,8 +54,12 @@ def contract(tensors: Any) -> tc.Tensor:
             raise ValueError(f"contract takes a 2-D array or a list of tensors, not an array of shape {tensors.shape}")
         sums: tc.Tensor = _row_sums(tensors) if isinstance(tensors, tc.Tensor) else _borrowed_row_sums(tensors)
         return sums
-    rows = [_as_row(f"contract: tensor {place}", row) for place, row in enumerate(tensors)]
-    return _ragged_sums(rows, tc.complex128)
+    rows = list(tensors)
+    device = next((row.device for row in rows if isinstance(row, tc.Tensor)), None)
+    with tc.options(**{"device": device} if device else {}):
+        places, parts = zip(*_sums(rows, "contract: tensor {}".format)) if rows else ([[]], [tc.zeros(0)])
+    sums = tc.concat([part.astype(tc.complex128) for part in parts])
+    return sums[np.argsort(np.concatenate(places))] if len(parts) > 1 else sums
 
 
 def columnar_sum(table: Any) -> dict[Any, float | complex]:
@@ -60,10 +71,11 @@ def columnar_sum(table: Any) -> dict[Any, float | complex]:
     """
     if not hasattr(table, "items"):
         raise TypeError(f"columnar_sum takes a mapping of columns or a DataFrame, not {type(table).__name__}")
-    columns = {name: _as_row(f"columnar_sum: column {name!r}", column) for name, column in table.items()}
-    is_complex = [column.dtype.kind == "c" for column in columns.values()]
-    sums = _ragged_sums(list(columns.values()), tc.complex128 if any(is_complex) else tc.float64).tolist()
-    return {name: total if keeps else total.real for name, total, keeps in zip(columns, sums, is_complex)}
+    sums = dict(table.items())
+    names = list(sums)
+    for places, part in _sums(list(sums.values()), lambda place: f"columnar_sum: column {names[place]!r}"):
+        sums.update(zip([names[place] for place in places], part.tolist()))
+    return sums
 
 
 def _row_sums(rows: tc.Tensor) -> tc.Tensor:
@@ -73,44 +85,68 @@ def _row_sums(rows: tc.Tensor) -> tc.Tensor:
 _borrowed_row_sums = tc.jit(_row_sums)
 
 
-def _as_row(label: str, row: Any) -> Any:
-    found = row if isinstance(row, tc.Tensor) else np.asanyarray(row)
-    if hasattr(found, "mask"):
-        raise TypeError(f"{label} is a masked array, and the mask would be lost; pass array.filled(0)")
-    if found.dtype.kind not in "biufc" and not np.can_cast(found.dtype, np.complex128):
-        raise TypeError(f"{label} must hold numbers, not {found.dtype}")
-    if found.ndim != 1:
-        raise ValueError(f"{label} must have one axis, and has the shape {found.shape}")
-    return found
+def _sums(given: Sequence[Any], label: Callable[[int], str]) -> Iterator[Part]:
+    """In float64, or for complex rows complex128. Long ones that are alike are read in place, and others packed."""
+    rows = [row if type(row) is np.ndarray else _on_host(row) for row in given]
+    alike, packed = collections.defaultdict(list), collections.defaultdict(list)
+    for place, row in enumerate(rows):
+        alike[type(row), row.shape, row.dtype].append(place)
+    for places in alike.values():
+        _check(row := rows[places[0]], label, places[0])
+        if _is_read_in_place(row, len(places)):
+            for start in range(0, len(places), _IN_A_CALL):
+                own = places[start : start + _IN_A_CALL]
+                yield own, _sum_each(*[rows[place] for place in own])
+        else:
+            packed[tc.complex128 if row.dtype.kind == "c" else tc.float64] += places
+    for dtype, places in packed.items():
+        yield places, _ragged_sums([rows[place] for place in places], dtype)
 
 
-def _ragged_sums(rows: Sequence[Any], dtype: tc.DType) -> tc.Tensor:
+def _check(row: Any, label: Callable[[int], str], place: int) -> None:
+    if hasattr(row, "mask"):
+        raise TypeError(f"{label(place)} is a masked array, and the mask would be lost; pass array.filled(0)")
+    if row.dtype.kind not in "biufc" and not np.can_cast(row.dtype, np.complex128):
+        raise TypeError(f"{label(place)} must hold numbers, not {row.dtype}")
+    if row.ndim != 1:
+        raise ValueError(f"{label(place)} must have one axis, and has the shape {row.shape}")
+
+
+def _is_read_in_place(row: Any, count: int) -> bool:
+    """That takes a trace for each length, so it is not for ragged arrays. Kernels have no long doubles."""
+    if isinstance(row, tc.Tensor):
+        return True
+    is_worth_it = count >= _SEVERAL and len(row) >= max(_WORTH_AN_ARGUMENT, _WORTH_A_LAUNCH / count)
+    return is_worth_it and row.dtype.type not in (np.longdouble, np.clongdouble)
+
+
+@tc.jit
+def _sum_each(*rows: tc.Tensor) -> tc.Tensor:
+    sums = [tc.sum(row, dtype=tc.result_type(row, tc.float64)) for row in rows]
+    starts = range(0, len(sums), _IN_A_KERNEL)
+    return tc.concat([tc.materialize(tc.stack(sums[start : start + _IN_A_KERNEL])) for start in starts])
+
+
+def _ragged_sums(arrays: Sequence[Any], dtype: tc.DType) -> tc.Tensor:
     """Short rows travel together in one array, however many there are, and each is summed block by block."""
-    device = next((row.device for row in rows if isinstance(row, tc.Tensor)), None)
-    arrays = [_on_host(row) for row in rows]
-    lengths = np.array([0 if array is None else len(array) for array in arrays], np.int64)
-    block = _BLOCKS[1] if lengths.sum() >= _BLOCKS[1] * len(rows) else _BLOCKS[0]
-    counts = -(-lengths // block)
+    lengths = np.array([len(array) for array in arrays], np.int64)
+    block = _BLOCKS[1] if lengths.sum() >= _BLOCKS[1] * len(arrays) else _BLOCKS[0]
     padding = np.zeros(block, dtype)
-    pieces = [piece for array in arrays if array is not None for piece in (array, padding[: -len(array) % block])]
-    packed = np.concatenate([padding[:0], *pieces], dtype=dtype.dtype)
-    owners = np.repeat(np.arange(len(rows)), counts)
-    with tc.options(**{"device": device} if device else {}):
-        sums: tc.Tensor = _sum_blocks(packed.reshape(-1, block), owners, len(rows))
-    apart = [place for place, array in enumerate(arrays) if array is None]
-    if apart:
-        sums[apart] = tc.stack([tc.sum(rows[place], dtype=dtype) for place in apart])
+    pieces = [piece for array in arrays for piece in (array, padding[: -len(array) % block])]
+    packed = np.concatenate(pieces, dtype=dtype.dtype)
+    owners = np.repeat(np.arange(len(arrays)), -(-lengths // block))
+    sums: tc.Tensor = _sum_blocks(packed.reshape(-1, block), owners, len(arrays))
     return sums
 
 
 def _on_host(row: Any) -> Any:
-    """The row as an array, or None for a tensor that is long or traced."""
+    """The row as an array, unless it is a tensor that is long or traced."""
     if isinstance(row, tc.Tensor) and row.size >= _WORTH_A_LAUNCH:
-        return None
+        return row
     try:
-        return np.asarray(row)
+        return np.asanyarray(row)
     except tc.TraceError:
-        return None
+        return row
 
 
 @tc.jit

@@ -81,6 +81,17 @@ def test_columnar_sum(host):
     assert columnar_sum({}) == {}
 
 
+def test_long_columns_of_one_length_are_read_in_place_beside_others(host):
+    random = np.random.default_rng(0)
+    table = {"short": [1j], **dict(enumerate(random.normal(size=(70, 2100)))), "last": np.arange(5)}
+    table |= {f"strided {n}": column for n, column in enumerate(random.integers(0, 99, (20_000, 4), np.int8).T)}
+    table[3].flags.writeable = False
+    sums = columnar_sum(table)
+    assert list(sums) == list(table)
+    assert sums == pytest.approx({name: np.sum(column) for name, column in table.items()}, rel=1e-11)
+    np.testing.assert_array_equal(contract(table.values()), list(sums.values()))
+
+
 def test_bad_input():
     with pytest.raises(ValueError, match="cannot be negative"):
         generate(1, -2)
