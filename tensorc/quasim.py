@@ -57,9 +57,9 @@ def contract(tensors: Any) -> tc.Tensor:
     rows = list(tensors)
     device = next((row.device for row in rows if isinstance(row, tc.Tensor)), None)
     with tc.options(**{"device": device} if device else {}):
-        places, parts = zip(*_sums(rows, "contract: tensor {}".format)) if rows else ([[]], [tc.zeros(0)])
-    sums = tc.concat([part.astype(tc.complex128) for part in parts])
-    return sums[np.argsort(np.concatenate(places))] if len(parts) > 1 else sums
+        parts = list(_sums(rows, "contract: tensor {}".format)) or [([], tc.zeros(0))]
+    sums = tc.concat([part.astype(tc.complex128) for _, part in parts])
+    return sums[np.argsort(np.concatenate([places for places, _ in parts]))] if len(parts) > 1 else sums
 
 
 def columnar_sum(table: Any) -> dict[Any, float | complex]:
@@ -88,7 +88,7 @@ _borrowed_row_sums = tc.jit(_row_sums)
 def _sums(given: Sequence[Any], label: Callable[[int], str]) -> Iterator[Part]:
     """In float64, or for complex rows complex128. Long ones that are alike are read in place, and others packed."""
     rows = [row if type(row) is np.ndarray else _on_host(row) for row in given]
-    alike, packed = collections.defaultdict(list), collections.defaultdict(list)
+    alike, packed = collections.defaultdict(list), collections.defaultdict[tc.DType, list[int]](list)
     for place, row in enumerate(rows):
         alike[type(row), row.shape, row.dtype].append(place)
     for places in alike.values():

@@ -151,7 +151,7 @@ def _thread_count() -> int:
 def _address(array: Array) -> int:
     """The buffer protocol tells it in a third of NumPy's time, but not that of a read-only, empty or bfloat16 array."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     except (TypeError, ValueError):
         return int(array.ctypes.data)
 

@@ -58,8 +58,8 @@ def green_blocks(a: Any, b: Any, c: Any, z: Any, *, precision: str = "double") -
     `precision` are as in `green_diagonal`. Any block may be singular. If T - zI is, it gives NaN or huge values.
 
     >>> import tensorc as tc
-    >>> tc.bk.green_blocks([[[0, 1], [1, 0]]] * 2, [2 * tc.eye(2)], [tc.eye(2)], 0).real[0].round(3).tolist()
-    [[0.0, -1.0], [-1.0, 0.0]]
+    >>> tc.bk.green_blocks([[[1, 2], [2, 1]]] * 2, [2 * tc.eye(2)], [tc.eye(2)], 0).real[0].round(3).tolist()
+    [[0.714, -0.286], [-0.286, 0.714]]
     """
     real = operands.working_dtype("green_blocks", precision)
     green: tc.Tensor = _green_blocks(*operands.tensors(a, b, c, z), real)
