@@ -141,7 +141,7 @@ def test_pytorchs_negative_and_conjugate_bits_are_applied(shape, device):
     place = "cuda" if device == "cuda" and torch.cuda.is_available() else "cpu"
     z = torch.full(shape, 1 + 2j, device=place)
     for view, value in ((z.conj().imag, -2), (z.conj(), 1 - 2j)):
-        closing = tc.jit(lambda x, view=view: x * view)
+        closing = tc.jit(lambda x, view=view: x * tc.asarray(view, device=x.device))
         takers = tc.from_dlpack, tc.asarray, tc.array, tc.jit(lambda x: x * 1), lambda _, f=closing: f(tc.asarray(1))
         for take in takers:
             assert take(view).tolist() == np.full(shape, value).tolist()
