@@ -14,7 +14,7 @@ SMALL = {
     "ising_transition": ["--side", "4", "--sweeps", "2", "--temperatures", "2"],
     "max_cut": ["--nodes", "6", "--sweeps", "3"],
     "invertible_logic": ["--replicas", "2000", "--device", "cpu"],
-    "boltzmann_machine": ["--hidden", "1", "--steps", "1", "--batch", "2"],
+    "boltzmann_machine": ["--steps", "1", "--hidden", "1", "--batch", "2"],
     "metropolis_walk": ["--walkers", "50", "--steps", "3"],
     "split_step": ["--side", "8", "--steps", "1"],
 }
