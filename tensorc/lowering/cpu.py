@@ -21,7 +21,7 @@ from .emitter import Emitter
 from .hoisting import Coarse
 from .packing import packed
 from .peeling import Interior
-from .promotion import is_costly, is_slow
+from .promotion import computed_in, is_costly, is_slow
 from .rows import Body, Row
 from .sizes import Size, pieces, size_of
 from .transposing import turns
@@ -33,6 +33,10 @@ _PAGE = 1024
 _MANY_ROWS = 1024
 _LINE = 64
 """Bytes of a cache line."""
+_CACHED_ROW = 1 << 16
+"""Elements. A few such rows fit the second-level cache."""
+
+Access = tuple[Array, Expr]
 
 
 def write(out: Emitter, kernel: Kernel) -> int:
@@ -51,23 +55,25 @@ def each_vector(
     back: bool = False,
     coarse: Coarse | None = None,
     reads: Sequence[Expr] = (),
+    upcoming: Sequence[Access] = (),
 ) -> None:
     """Run `var` from `start` to `stop`, calling `body(which vector of the step, which lanes are inside)`.
 
     Given the loads that it `reads`, `start` is a multiple of a step. Those that all of a step shares are then made
-    once, and those that stream through memory are prefetched.
+    once, and those that stream through memory are prefetched, as are the `upcoming` accesses of other loops.
     """
     lanes = index.extent(out.lane) if out.lane is not None else 1
     coarse = coarse if coarse and lanes % coarse.run == 0 and unroll in (1, coarse.run) else None
     parts = coarse.run if coarse else unroll
     span, name, reads = lanes * parts, var.attr[0], reads if parts == unroll else ()
+    accesses = [*((x.attr[0], x.args[0]) for x in reads), *upcoming]
     is_even = span == 1 or (stop - start) % span is index.ZERO
     whole = stop if is_even else out.let(f"{name}_whole", stop - (stop - start) % span)
 
     def whole_vectors() -> None:
-        streams: list[tuple[Array, Expr]] = []
+        streams: list[Access] = []
         with out.loop(name, start, whole, span, back=back, streams=streams) as at:
-            streams += () if back else [*_streams(out, var, at, span, reads), *_ahead(out, var, at, span)]
+            streams += () if back else [*_streams(out, var, at, span, accesses), *_ahead(out, var, at, span)]
             shared = _shared_by_step(out, var, at, span, reads)
             spread = coarse.spread(out, at) if coarse else None
             with out.unrolled("part", parts, back) as part:
@@ -78,7 +84,7 @@ def each_vector(
                 body(part if unroll > 1 else index.ZERO, inside)
 
     def tail() -> None:
-        streams: list[tuple[Array, Expr]] = []
+        streams: list[Access] = []
         with out.loop(name, whole, stop, lanes, back=back, streams=streams) as at:
             streams += _ahead(out, var, at, index.extent(var) % span)
             body(index.ZERO, out.bind_lanes(var, at, stop))
@@ -95,11 +101,11 @@ def _shared_by_step(out: Emitter, var: Expr, start: Expr, span: int, reads: Sequ
     return {x: out.let("shared", value, numbered=True) for x, value in zip(values, out.values(values))}
 
 
-def _streams(out: Emitter, var: Expr, start: Expr, span: int, reads: Sequence[Expr]) -> list[tuple[Array, Expr]]:
-    """An element in each cache line that a step reads, of the arrays that the rows go through once and whole."""
+def _streams(out: Emitter, var: Expr, start: Expr, span: int, accesses: Sequence[Access]) -> list[Access]:
+    """An element in each cache line that a step covers, of the arrays that the rows go through once and whole."""
     assert out.kernel is not None
     found = []
-    for array, at in dict.fromkeys((x.attr[0], x.args[0]) for x in reads if not out.kernel.is_small):
+    for array, at in dict.fromkeys(() if out.kernel.is_small else accesses):
         repeats = index.repeats(at, var)
         is_whole = array.size * repeats == out.kernel.rows * index.extent(var) and array.space == "global"
         if is_whole and (repeats > 1 or index.stride(at, var) == 1):
@@ -108,7 +114,7 @@ def _streams(out: Emitter, var: Expr, start: Expr, span: int, reads: Sequence[Ex
     return found
 
 
-def _ahead(out: Emitter, var: Expr, start: Expr, span: int) -> list[tuple[Array, Expr]]:
+def _ahead(out: Emitter, var: Expr, start: Expr, span: int) -> list[Access]:
     """An element in each cache line that a step fetches for the later maps of a chain."""
     found = []
     for array, at in out.kernel.ahead if out.kernel else ():
@@ -294,6 +300,17 @@ class _Along(Row):
     def place(self, sweep: Sweep) -> Expr:
         return self.out.known[sweep.position]
 
+    def _upcoming(self, sweep: Sweep) -> list[Access]:
+        """Memory idles while a second sweep calls math functions, so that fetches the next row and later stores."""
+        sweeps, var = self.kernel.sweeps, sweep.position
+        if sweeps.index(sweep) != 1 or sweeps[0].position is not var or sweep.length > _CACHED_ROW:
+            return []
+        if not any(x.op == "call" for x in computed_in(sweep, ())):
+            return []
+        loads = _direct_loads(walk(sweeps[0].exprs, stop=lambda x: x.op == "pick"), var)
+        stores = [(x.array, x.at) for later in sweeps[2:] for x in later.stores if is_direct(x.at, x.guard)]
+        return [*((x.attr[0], x.args[0] + sweep.length) for x in loads), *(x for x in stores if var in x[1].free)]
+
     def sweep(self, sweep: Sweep) -> None:
         out, lane, lanes = self.out, self.lane, self.schedule.lanes
         unroll = self.schedule.unroll if sweep.folds and sweep.scan is None else 1
@@ -310,7 +327,9 @@ class _Along(Row):
         with (totals := body.totals).blocks(lanes * unroll) as (start, stop, running):
             coarse = None if body.given else Coarse.find(sweep.exprs, sweep.position)
             reads = _direct_loads(body.exprs, sweep.position) if sweep is self.kernel.sweeps[0] else ()
-            each_vector(out, sweep.position, start, stop, step, unroll, sweep.reverse, coarse, reads)
+            each_vector(
+                out, sweep.position, start, stop, step, unroll, sweep.reverse, coarse, reads, self._upcoming(sweep)
+            )
         if not sweep.folds:
             return
         if unroll > 1:

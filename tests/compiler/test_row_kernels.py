@@ -70,3 +70,9 @@ def test_the_columns_of_a_large_matrix_are_summed_in_bands_unless_a_stage_follow
     assert [len(tc.compile(y).kernels) for y in (alone, followed)] == [2, 1]
     np.testing.assert_array_equal(alone.numpy(), array.sum(0))
     np.testing.assert_array_equal(followed.numpy(), array - array.max(0))
+
+
+def test_a_sweep_of_exponentials_fetches_the_next_row():
+    x = tc.asarray(np.ones((2048, 2048), np.float32))
+    plain, costly = (tc.source(tc.sum(f(x - x.max(1, keepdims=True)), 1), target="c") for f in (tc.square, tc.exp))
+    assert costly.count("prefetch") > plain.count("prefetch")
