@@ -219,7 +219,7 @@ from .transforms.jacobians import hessian, jacobian, jvp
 from .transforms.printing import debug_print
 from .transforms.vmap import vmap
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __array_api_version__ = "2025.12"
 __array_namespace_info__ = _NamespaceInfo
 newaxis = None
