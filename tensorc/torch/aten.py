@@ -56,6 +56,7 @@ ELEMENTWISE: dict[str, Rule] = {name: getattr(tc, name) for name in _SAME.split(
     "sub": lambda x, y, alpha=1: x - (y if alpha == 1 else alpha * y),
     "mul": tc.multiply,
     "div": _divide,
+    "true_divide": tc.divide,
     "neg": tc.negative,
     "pow": _power,
     "eq": tc.equal,
@@ -67,7 +68,9 @@ ELEMENTWISE: dict[str, Rule] = {name: getattr(tc, name) for name in _SAME.split(
     "__lshift__": tc.left_shift,
     "__rshift__": tc.right_shift,
     "conj_physical": tc.conj,
-    "round": lambda x: tc.round(x),
+    "_conj_physical": tc.conj,
+    "prims.fma": lambda x, y, z: x * y + z,
+    "round": tc.round,
     "rsqrt": lambda x: 1 / tc.sqrt(x),
     "sign": lambda x: tc.where(tc.isnan(x), 0, tc.sign(x)),
     "clamp": _clamp,
@@ -128,7 +131,8 @@ def _fourier(transform: Rule, x: tc.Tensor, dims: Any, scaling: int, length: int
 
 def _arange(*bounds: Any, dtype: tc.DType) -> tc.Tensor:
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    return start + step * tc.arange(max(math.ceil((stop - start) / step), 0))
+    places = tc.arange(max(math.ceil((stop - start) / step), 0))
+    return start + step * places if dtype.kind == "f" else int(start) + int(step) * places
 
 
 def _dropout(x: tc.Tensor, p: float, train: bool | None, *, key: tc.Tensor) -> Any:
@@ -190,11 +194,16 @@ RULES: dict[str, Rule] = {
     "scalar_tensor": lambda value, *, dtype: tc.full((), value, dtype),
     "empty": lambda shape, *, dtype: tc.zeros(tuple(shape), dtype),
     "empty_strided": lambda shape, _, *, dtype: tc.zeros(tuple(shape), dtype),
+    "new_empty_strided": lambda x, shape, _, *, dtype: tc.zeros(tuple(shape), dtype),
     "empty_permuted": lambda shape, _, *, dtype: tc.zeros(tuple(shape), dtype),
     "rand": _uniform,
     "rand_like": lambda x, *, dtype, key: _uniform(x.shape, dtype=dtype, key=key),
     "randn": _normal,
     "randn_like": lambda x, *, dtype, key: _normal(x.shape, dtype=dtype, key=key),
+    "randint.default": lambda high, shape, *, key: tc.random.randint(key, tuple(shape), 0, high),
+    "randint.low": lambda low, high, shape, *, key: tc.random.randint(key, tuple(shape), low, high),
+    "uniform": lambda x, low=0, high=1, *, dtype, key: tc.random.uniform(key, x.shape, dtype, low, high),
+    "normal_functional": lambda x, mean=0, std=1, *, key: mean + std * _normal(x.shape, dtype=wide(x.dtype), key=key),
     "bernoulli.p": lambda x, p=0.5, *, key: tc.random.bernoulli(key, p, x.shape),
     "native_dropout": _dropout,
     # gathers and scatters

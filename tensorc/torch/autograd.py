@@ -7,6 +7,7 @@ import functools
 import inspect
 import itertools
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ import torch
 import tensorc as tc
 
 from ..tracing.arguments import Flat, Outline, build, paths
+from .memory import overlap
 from .running import Code, Runner
 
 
@@ -36,6 +38,12 @@ class _Operation:
         return self._derived[transform, *how]
 
 
+def _opaque(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`torch.compile` does not look inside it. This imports no compiler, which would take seconds."""
+    disabled = torch._disable_dynamo(function)
+    return lambda *args, **keywords: (disabled if "torch._dynamo" in sys.modules else function)(*args, **keywords)
+
+
 def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, which is tensor code, as a differentiable function of torch tensors, in any pytrees.
 
@@ -50,24 +58,22 @@ def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
     """
     if not callable(function):
         raise TypeError(f"wrap takes a function, not {type(function).__name__}")
-    name = getattr(function, "__name__", type(function).__name__)
+    name, jitted = getattr(function, "__name__", type(function).__name__), tc.jit(function)
 
     @functools.lru_cache(256)
     def operation(outline: Outline) -> _Operation:
-        return _Operation(_on_leaves(function, name, outline), _names(function, outline))
+        return _Operation(_on_leaves(jitted, name, outline), _names(function, outline))
 
     def call(*args: Any, **keywords: Any) -> Any:
         flat = Flat((args, keywords))
+        if any(isinstance(x, tc.Tensor) for x in flat.leaves) and not any(map(torch.is_tensor, flat.leaves)):
+            return jitted(*args, **keywords)
         *tensors, results = _Call.apply(operation(flat.outline), *flat.leaves)
         for place in reversed(results.written):
             flat.leaves[place][...] = tensors.pop()
         return build(results.outline, iter(tensors), [])
 
-    @functools.wraps(function)
-    def wrapped(*args: Any, **keywords: Any) -> Any:
-        return (torch.compiler.disable(call) if torch.compiler.is_compiling() else call)(*args, **keywords)
-
-    return wrapped
+    return functools.wraps(function)(_opaque(call))
 
 
 def _names(function: Callable[..., Any], outline: Outline) -> list[str]:
@@ -83,20 +89,18 @@ def _names(function: Callable[..., Any], outline: Outline) -> list[str]:
 
 
 def _on_leaves(function: Callable[..., Any], name: str, outline: Outline) -> Code:
-    inlined = tc.jit(function)
-
     def code(*leaves: Any) -> tuple[list[tc.Tensor], _Results]:
         own = [x.copy() if isinstance(x, tc.Tensor) else x for x in leaves]
         args, keywords = build(outline, iter(own), [])
         before = Flat((args, keywords))
-        results = Flat(inlined(*args, **keywords), known=())
+        results = Flat(function(*args, **keywords), known=())
         after = Flat((args, keywords))
         if after.outline != before.outline or any(map(operator.is_not, after.leaves, before.leaves)):
             raise tc.TraceError(
                 f"wrap: {name} assigns an item or an attribute of an argument; return the value instead"
             )
         written = [place for place, x in enumerate(own) if isinstance(x, tc.Tensor) and x._cell.version]
-        tensors = [tc.asarray(x) for x in results.leaves] + [own[place] for place in written]
+        tensors = [tc.asarray(x).copy() for x in results.leaves] + [own[place] for place in written]
         return tensors, _Results(results.outline, written)
 
     code.__name__ = name
@@ -109,6 +113,10 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(operation: _Operation, *inputs: Any) -> tuple[Any, ...]:
         tensors, description = operation.run(inputs, _home(inputs))
+        for place in description.written if description else ():
+            others = [x for other, x in enumerate(inputs) if other != place and torch.is_tensor(x)]
+            if torch.is_tensor(inputs[place]) and any(overlap(inputs[place], x) for x in others):
+                raise ValueError(f"wrap: {operation.names[place]} is written, and overlaps another argument; clone one")
         return *tensors, description
 
     @staticmethod
@@ -126,15 +134,17 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         ctx.save_for_forward(*tensors)
 
     @staticmethod
+    @_opaque
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
         varies, is_used = tuple(ctx.needs_input_grad[1:]), tuple(x is not None for x in cotangents[:-1])
-        found = _derivatives(ctx, _pullback, varies, is_used, "cotangent", cotangents)
-        return None, *[next(found).to(x.device) if does else None for x, does in zip(ctx.saved_tensors, varies)]
+        saved = ctx.saved_tensors  # a checkpoint gives them only once
+        found = _derivatives(ctx, saved, _pullback, varies, is_used, "cotangent", cotangents)
+        return None, *[next(found).to(x.device) if does else None for x, does in zip(saved, varies)]
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
         varies = tuple(x is not None for x in tangents)
-        found = _derivatives(ctx, _pushforward, varies, ctx.is_inexact, "tangent", tangents)
+        found = _derivatives(ctx, ctx.saved_tensors, _pushforward, varies, ctx.is_inexact, "tangent", tangents)
         return *[next(found) if is_inexact else None for is_inexact in ctx.is_inexact], None
 
     @staticmethod
@@ -145,6 +155,8 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
 
 def _home(inputs: Sequence[Any]) -> Any:
     """The tensors' device. As in PyTorch, a 0-d tensor on the CPU goes with any."""
+    if layouts := {x.layout for x in inputs if torch.is_tensor(x)} - {torch.strided}:
+        raise TypeError(f"wrap takes dense tensors, not those of {layouts.pop()}; call to_dense()")
     devices = {x.device for x in inputs if torch.is_tensor(x) and (x.ndim or not x.is_cpu)}
     if len(devices) > 1:
         raise ValueError(f"the torch tensors are on different devices: {', '.join(sorted(map(str, devices)))}")
@@ -153,13 +165,14 @@ def _home(inputs: Sequence[Any]) -> Any:
 
 def _derivatives(
     ctx: Any,
+    saved: Sequence[Any],
     transform: Callable[..., Code],
     varies: tuple[bool, ...],
     is_used: tuple[bool, ...],
     label: str,
     seeds: Sequence[Any],
 ) -> Any:
-    inputs = [number if x is None else x for x, number in zip(ctx.saved_tensors, ctx.numbers)]
+    inputs = [number if x is None else x for x, number in zip(saved, ctx.numbers)]
     seeds = [x for x in seeds if x is not None]
     names = [f"{label}{len(inputs) + place}" for place in range(len(seeds))]
     operation = ctx.operation.derived(transform, varies, is_used, extra=names)

@@ -21,8 +21,8 @@ from .partition import partition
 from .translation import rule_of
 
 _DECOMPOSED = """_batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
-_native_batch_norm_legit _native_batch_norm_legit_functional addmv batch_norm_backward dist grid_sampler_2d lerp
-native_batch_norm native_group_norm unfold upsample_nearest2d_backward"""
+_native_batch_norm_legit _native_batch_norm_legit_functional addmv batch_norm_backward dist
+grid_sampler_2d lerp native_batch_norm native_group_norm tril_indices triu_indices unfold upsample_nearest2d_backward"""
 """PyTorch has decompositions of these too, and leaves them out of its core."""
 _LONGEST_NAME = 32
 
@@ -36,6 +36,8 @@ def decompositions() -> dict[Any, Any]:
 def compile_graph(module: Any, example_inputs: Sequence[Any], options: dict[str, Any]) -> Any:
     with tc.options(**options):  # refuses a wrong one
         labels = [_plain(node.name) for node in module.graph.find_nodes(op="placeholder")]
+    if options.get("device") is not None:  # "cuda" is "cuda:0", where the tensors may already lie
+        options = options | {"device": str(tc.zeros(0, device=options["device"]).device)}
     names: dict[str, str] = {}
     forward_variables = contextvars.copy_context()
 

@@ -143,13 +143,13 @@ def layer_norm(x: tc.Tensor, shape: Sizes, weight: Any, bias: Any, eps: float) -
 
 
 def batch_norm(x: tc.Tensor, weight: Any, bias: Any, mean: Any, variance: Any, _: float, eps: float) -> Any:
-    """By the running statistics. It saves none for its gradient."""
+    """By the running statistics. A GPU's also gives the mean and the reciprocal of the deviation."""
     weight, bias, mean, variance = (
         None if part is None else widened(part).reshape(-1, *[1] * (x.ndim - 2))
         for part in (weight, bias, mean, variance)
     )
-    scale = _affine(1 / tc.sqrt(variance + eps), weight, None)
-    return _affine(widened(x) - mean, scale, bias), tc.zeros(0), tc.zeros(0)
+    scale = 1 / tc.sqrt(variance + eps)
+    return _affine(widened(x) - mean, _affine(scale, weight, None), bias), mean.ravel(), scale.ravel()
 
 
 def attention(q: tc.Tensor, k: tc.Tensor, v: tc.Tensor, mask: Any, causal: bool, scale: float | None) -> tc.Tensor:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import types
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 import tensorc as tc
@@ -41,25 +43,49 @@ def inverse(order: Sequence[int]) -> tuple[int, ...]:
     return tuple(order.index(axis) for axis in range(len(order)))
 
 
-def borrow(x: Any, device: str) -> tuple[tc.Tensor, Layout | None]:
+def share(x: Any, device: str) -> tuple[tc.Tensor, Layout | None]:
     """Its dense memory, and its layout unless that is row-major. One with gaps, or on another device, is copied."""
+    dense, layout = _without_layout(x)
+    dense = dense if device == str(x.device) else dense.cpu()
+    return tc.from_dlpack(dense.resolve_conj().resolve_neg(), device=device), layout
+
+
+def borrow(x: Any, device: str) -> tuple[tc.Tensor, Layout | None]:
+    """As `share`, for one call. It is remembered, and so must not own the memory, which `model.to` may let go."""
     key, description = id(x), (x.data_ptr(), x.shape, x.stride(), x.dtype, device)
     if (loan := _loans.get(key)) is not None and loan.description == description:
         return loan.borrowed
-    dense, layout = x.detach(), None
-    if not x.is_contiguous():
-        layout = Layout(order_of(x.stride()), tuple(x.shape))
-        dense = dense[tuple(slice(None if stride else 1) for stride in x.stride())].permute(layout.order)
-    if device == str(x.device) and dense.is_contiguous() and not (x.is_conj() or x.is_neg()):
-        try:
-            borrowed = tc.from_dlpack(dense, copy=False), layout
-        except BufferError:  # it is misaligned
-            pass
-        else:
-            _loans[key] = _Loan(weakref.ref(x, lambda _, forget=_loans.pop: forget(key, None)), description, borrowed)  # type: ignore[misc]
-            return borrowed
-    dense = dense.to(device if device.startswith("cuda:") else "cpu")
-    return tc.from_dlpack(dense.resolve_conj().resolve_neg(), device=device), layout
+    dense, layout = _without_layout(x)
+    if device != str(x.device) or not dense.is_contiguous() or x.is_conj() or x.is_neg() or not x.data_ptr():
+        return share(x, device)
+    memory = torch._C._construct_storage_from_data_pointer(x.data_ptr(), x.device, dense.nbytes)
+    try:
+        borrowed = tc.from_dlpack(dense.new_empty(0).set_(memory, 0, dense.shape), copy=False), layout
+    except BufferError:  # it is misaligned
+        return share(x, device)
+    _loans[key] = _Loan(weakref.ref(x, lambda _, forget=_loans.pop: forget(key, None)), description, borrowed)  # type: ignore[misc]
+    return borrowed
+
+
+def _without_layout(x: Any) -> tuple[Any, Layout | None]:
+    if x.is_contiguous():
+        return x.detach(), None
+    layout = Layout(order_of(x.stride()), tuple(x.shape))
+    return x.detach()[tuple(slice(None if stride else 1) for stride in x.stride())].permute(layout.order), layout
+
+
+def overlap(x: Any, y: Any) -> bool:
+    """Whether they have an element in common."""
+    if x.device != y.device or x.untyped_storage().data_ptr() != y.untyped_storage().data_ptr():
+        return False
+    return np.shares_memory(_addresses(x), _addresses(y))
+
+
+def _addresses(x: Any) -> Any:
+    """An array that is laid out as `x` is. It must never be read."""
+    strides = tuple(stride * x.itemsize for stride in x.stride())
+    where = {"data": (x.data_ptr(), True), "shape": tuple(x.shape), "strides": strides, "typestr": f"V{x.itemsize}"}
+    return np.asarray(types.SimpleNamespace(__array_interface__=where))
 
 
 def lend(x: tc.Tensor, device: Any) -> Any:

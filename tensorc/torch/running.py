@@ -12,7 +12,7 @@ import torch
 
 import tensorc as tc
 
-from .memory import Layout, borrow, lend
+from .memory import Layout, borrow, lend, share
 
 Code = Callable[..., tuple[Sequence[tc.Tensor], Any]]
 """From tensors and numbers to its results, and to something constant that describes them."""
@@ -70,7 +70,8 @@ class Runner:
         """The results are on `home`, a torch device. They are computed there, unless a tensorc `device` is named."""
         device = device or (str(home) if is_usable(home) else "cpu")
         with _in_order(home):
-            borrowed = [borrow(x, device) if isinstance(x, torch.Tensor) else (x, None) for x in inputs]
+            take = share if _listeners else borrow  # a program keeps its inputs
+            borrowed = [take(x, device) if isinstance(x, torch.Tensor) else (x, None) for x in inputs]
             values, layouts = [x for x, _ in borrowed], tuple([layout for _, layout in borrowed])
             if (jitted := self._jitted.get((device, layouts))) is None:
                 jitted = self._jitted[device, layouts] = tc.jit(_laid_out(self._code, layouts, device))
@@ -96,6 +97,8 @@ def _in_order(home: Any) -> Iterator[None]:
         yield
         return
     with torch.cuda.device(home):
+        if torch.cuda.is_current_stream_capturing():
+            raise tc.DeviceError("torch.cuda.graph cannot capture tensorc's kernels, which run on the default stream")
         current, default = torch.cuda.current_stream(), torch.cuda.default_stream()
         if current != default:
             default.wait_stream(current)

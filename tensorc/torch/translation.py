@@ -57,10 +57,12 @@ def name_of(target: Any) -> str:
 def rule_of(target: Any) -> Callable[..., Any] | None:
     if not isinstance(target, torch._ops.OpOverload) or target.namespace not in ("aten", "prims", "tensorc"):
         return None
-    name = target.overloadpacket.__name__ if target.namespace == "aten" else str(target.overloadpacket)
-    return (
-        RULES.get(target.__name__ if target.namespace == "aten" else name) or RULES.get(name) or ELEMENTWISE.get(name)
-    )
+    name = _key(target)
+    return RULES.get(f"{name}.{target._overloadname}") or RULES.get(name) or ELEMENTWISE.get(name)
+
+
+def _key(target: Any) -> str:
+    return name_of(target).removeprefix("aten.")
 
 
 @functools.cache
@@ -84,9 +86,9 @@ def evaluate(node: Any, known: Mapping[Any, Any], key: tc.Tensor | None) -> Any:
     if is_number(like):
         return rule(*args, **keywords)
     keywords = {name: value for name, value in keywords.items() if name not in _IMPLIED}
-    if rule is ELEMENTWISE.get(node.target.overloadpacket.__name__):
+    if rule is ELEMENTWISE.get(_key(node.target)):
         common = _common_dtype(node)
-        args = [x.astype(common) if isinstance(x, tc.Tensor) else x for x in args]
+        args = [_operand(x, common) for x in args]
     asked = {"dtype": _DTYPES[tensors_in(like)[0].dtype], "key": key}
     if "order" in _keywords(rule):
         asked["order"] = _dense_order(example(node.args[0]))
@@ -117,7 +119,17 @@ def _dense_order(x: Any) -> tuple[int, ...] | None:
 def _like(x: Any, like: Any) -> Any:
     if x is None or like is None:
         return None
+    if like.ndim == 1 and isinstance(like.shape[0], int) and like.shape[0] == 0 and x.size:  # only a GPU gives it
+        x = x[:0]
     return tc.asarray(x.real if like.dtype.is_floating_point else x, _DTYPES[like.dtype])
+
+
+def _operand(x: Any, dtype: tc.DType) -> Any:
+    """An integer that does not fit wraps around."""
+    if isinstance(x, tc.Tensor):
+        return x.astype(dtype)
+    is_beyond = type(x) is int and dtype.kind in "iu" and not tc.iinfo(dtype).min <= x <= tc.iinfo(dtype).max
+    return tc.asarray(x).astype(dtype) if is_beyond else x
 
 
 def _common_dtype(node: Any) -> tc.DType:

@@ -14,7 +14,7 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
 
-from tensorc.torch import backend, partition, programs  # noqa: E402
+from tensorc.torch import backend, partition, programs, translation  # noqa: E402
 
 PLACES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 INTERPRETED = {"device": "reference"}
@@ -97,6 +97,7 @@ OPERATIONS = {
     "sorts": lambda x, y: (*x.round().sort(stable=True, descending=True), *y.topk(2), *y.topk(2, 0, largest=False)),
     "losses": lambda x, y: (functional.cross_entropy(x, torch.tensor([1, -100, 4, 0])), functional.mse_loss(x, y)),
     "complex": lambda x, y: [torch.view_as_real(torch.fft.rfft(x) * torch.polar(x, y)[:, :3].conj())],
+    "small": lambda x, y: (torch.addcdiv(x, y, y.exp(), value=2), x.round(decimals=1), x.clone()[:, 1].sin_()),
     "products": lambda x, y: (torch.addmm(x[:, 0], x, y.T, beta=2, alpha=3), torch.einsum("ij,kj->ki", x, y), x @ y[0]),
 }
 
@@ -113,6 +114,23 @@ def test_promotion_and_special_values_are_pytorchs():
 
     n, x = torch.tensor([-3, 0, 5], dtype=torch.int8), torch.tensor([2, math.nan, -math.inf])
     check(function, n, x, torch.tensor([0.1, 2, 300], dtype=torch.float16), options=INTERPRETED)
+
+
+def test_numbers_that_do_not_fit_an_integer_dtype():
+    def function(n):
+        return n == -1, n + 300, torch.arange(1.5, 6, 1.5, dtype=torch.int64)
+
+    check(function, torch.tensor([0, 255], dtype=torch.uint8), options=INTERPRETED)
+
+
+def test_the_gpus_form_of_batch_norm_has_a_rule():
+    """There it also gives its statistics."""
+    graph, normalise = torch.fx.Graph(), torch.ops.aten._native_batch_norm_legit_no_training.default
+    x, row = graph.placeholder("x"), graph.placeholder("row")
+    node = graph.call_function(normalise, (x, row, row, row, row, 0.1, 1e-5))
+    x.meta["val"], row.meta["val"] = torch.empty(2, 3, 4), torch.empty(3)
+    node.meta["val"] = x.meta["val"], row.meta["val"], row.meta["val"]
+    assert translation.obstacle(node) is None
 
 
 def convolutional():
@@ -208,6 +226,19 @@ def test_dropout_follows_pytorchs_seed():
     first, second = (torch.manual_seed(1), run(x))[1], run(x)
     assert torch.equal(first, (torch.manual_seed(1), run(x))[1]) and not torch.equal(first, second)
     assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first) and abs((first == 0).float().mean() - 0.25) < 0.03
+
+
+def test_draws_have_pytorchs_distributions():
+    def draws(x):
+        return (
+            torch.randint(5, x.shape),
+            torch.randint(-3, 3, x.shape),
+            x.clone().uniform_(2, 3),
+            x.clone().normal_(1, 2),
+        )
+
+    got, want = (f(torch.ones(8000)) for f in (compiled(draws, options=INTERPRETED), draws))
+    torch.testing.assert_close(*([torch.std_mean(x.double()) for x in xs] for xs in (got, want)), rtol=0, atol=0.1)
 
 
 @pytest.mark.parametrize("row", [-1, 3])

@@ -101,6 +101,49 @@ def test_new_memory_under_the_same_tensor_is_seen():
         assert torch.equal(double(weight), data * 2)
 
 
+@pytest.mark.parametrize("place", PLACES)
+def test_a_model_that_is_converted_lets_its_old_memory_go(place):
+    model = torch.nn.Linear(4, 4, device=place)
+    wrap(tc.sum)(model.weight)
+    memory = weakref.ref(model.weight.untyped_storage())
+    model.double()
+    assert memory() is None
+
+
+def test_no_result_is_over_an_argument_or_the_closure():
+    table, x = tc.arange(3.0), torch.ones(3)
+    function = wrap(lambda x: (table, table[1:], x, x[1:], x.reshape(3, 1)))
+    for _ in range(3):
+        assert [y.add_(1).sum().item() for y in function(x)] == [6, 5, 6, 4, 6] and x.tolist() == [1] * 3
+
+
+def test_a_checkpoint_and_a_call_from_tensor_code():
+    x, sine = random(3), wrap(tc.sin)
+    y = torch.utils.checkpoint.checkpoint(wrap(lambda x: sine(x) * 2), x, use_reentrant=False)
+    torch.testing.assert_close((y, *torch.autograd.grad(y.sum(), x)), (2 * x.sin(), 2 * x.cos()))
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_write_into_memory_that_another_argument_reads_is_refused(place):
+    @wrap
+    def step(u, v):
+        u += 1
+        return v * 2
+
+    x = torch.zeros(3, 2, device=place)
+    assert step(x[:, 0], x[:, 1]).tolist() == [0] * 3
+    for u, v in [(x, x), (x[1:], x[:2]), (x[0], x[:, 1])]:
+        with pytest.raises(ValueError, match="u is written, and overlaps"):
+            step(u, v)
+    assert x.tolist() == [[1, 0]] * 3
+
+
+def test_a_compiled_training_step_leaves_its_backward_pass_alone():
+    x, sine = random(3), wrap(tc.sin)
+    torch.compile(lambda x: sine(x * 2).sum().backward(), backend="eager")(x)
+    torch.testing.assert_close(x.grad, 2 * torch.cos(2 * x))
+
+
 def smooth(u):
     u[1:] = u[1:] * u[:-1]
     return u.sum()
@@ -129,6 +172,8 @@ def test_it_runs_inside_a_compiled_function_and_shows_its_programs():
 def test_devices_that_differ_or_cannot_be_used():
     with pytest.raises(ValueError, match="different devices: cpu, meta"):
         wrap(tc.add)(torch.ones(2), torch.ones(2, device="meta"))
+    with pytest.raises(TypeError, match="dense tensors"):
+        wrap(tc.sin)(torch.eye(2).to_sparse())
     running.is_usable.cache_clear()
     with pytest.warns(tc.PerformanceWarning, match="cannot use PyTorch's device meta") as seen:
         assert not any(running.is_usable(torch.device("meta")) for _ in range(2))
