@@ -105,15 +105,16 @@ def test_only_the_facade_names_the_plug_ins(crossings):
 def test_libraries_and_examples_use_only_public_names(uses):
     """But `distributed` spreads the samplers from within, and so knows the parts of `pbit`; and it shards graphs.
 
-    `torch` takes pytrees apart as `jit` does. `files` and `host` know nothing of the compiler.
+    `torch` reads pytrees, closures and callers as `jit` does. `files` and `host` know nothing of the compiler.
     """
+    as_jit_does = "tensorc.tracing.arguments.", "tensorc.tracing.environment.", "tensorc.tensor.context"
     private = set()
     for user, names in uses.items():
         if user.startswith("examples.") or part_of(user) in LIBRARIES:
             own = {"distributed", "pbit"} if part_of(user) == "distributed" else {part_of(user)} - {None}
             own |= {"files", "host"} if own else set()
             names = names - {"tensorc.transforms.sharding.Sharded"} if "distributed" in own else names
-            names = {x for x in names if not ("torch" in own and x.startswith("tensorc.tracing.arguments."))}
+            names = {x for x in names if not ("torch" in own and x.startswith(as_jit_does))}
             private |= {f"{user} uses {name}" for name in names - PUBLIC if part_of(name) not in own}
     assert "tensorc.asarray" in uses["tensorc.nn.operands"] and private == set()
 

@@ -48,12 +48,15 @@ def test_page(page):
 
 
 @pytest.mark.parametrize("library", ["torch", "pycuda"])
-def test_code_for_another_library(library):
+def test_code_for_another_library(library, tmp_path):
     """Each block stands alone, in a process of its own, since PyCUDA's makes a context."""
     if importlib.util.find_spec(library) is None or (library == "pycuda" and "cuda" not in tc.devices()):
         pytest.skip(f"{library} does not run on this machine")
     found = [code for page in PAGES for code in blocks(page, library)]
-    assert {subprocess.run([sys.executable, "-c", code]).returncode for code in found} == {0}
+    assert found
+    for code in found:
+        (tmp_path / "block.py").write_text(code, encoding="utf-8")  # jit reads the source of loops and branches
+        subprocess.run([sys.executable, tmp_path / "block.py"], check=True)
 
 
 def test_the_readme_lists_every_page():

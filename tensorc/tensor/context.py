@@ -26,7 +26,11 @@ if TYPE_CHECKING:
     from .checks import Checks
     from .windows import Window
 
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(np.__file__) + os.sep, contextlib.__file__
+_OURS: tuple[str, ...] = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    os.path.dirname(np.__file__) + os.sep,
+    contextlib.__file__,
+)
 _placeholders: weakref.WeakSet[Node] = weakref.WeakSet()
 
 
@@ -69,6 +73,12 @@ tracing: ContextVar[Scope | None] = ContextVar("tensorc_tracing", default=None)
 
 in_loop_body: ContextVar[bool] = ContextVar("tensorc_in_loop_body", default=False)
 """Of `fori_loop` and its kin, where tensorc's functions of Python's numbers give such numbers again."""
+
+
+def pass_over(*prefixes: str) -> None:
+    """Files whose names begin so are not the user's either: they are a framework's, which calls tensorc."""
+    global _OURS
+    _OURS += prefixes
 
 
 def user_line(depth: int = 1) -> Origin:

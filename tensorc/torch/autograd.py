@@ -16,6 +16,7 @@ import torch
 import tensorc as tc
 
 from ..tracing.arguments import Flat, Outline, build, paths
+from .closure import Snapshot
 from .memory import overlap
 from .running import Code, Runner
 
@@ -28,13 +29,13 @@ class _Results:
 
 
 class _Operation:
-    def __init__(self, code: Code, names: Sequence[str]) -> None:
-        self.code, self.names, self.run = code, names, Runner(code, names)
+    def __init__(self, code: Code, names: Sequence[str], closure: Snapshot) -> None:
+        self.code, self.names, self.closure, self.run = code, names, closure, Runner(code, names)
         self._derived: dict[Any, _Operation] = {}
 
     def derived(self, transform: Callable[..., Code], *how: Any, extra: Sequence[str] = ()) -> _Operation:
         if (transform, *how) not in self._derived:
-            self._derived[transform, *how] = _Operation(transform(self.code, *how), [*self.names, *extra])
+            self._derived[transform, *how] = _Operation(transform(self.code, *how), [*self.names, *extra], self.closure)
         return self._derived[transform, *how]
 
 
@@ -62,18 +63,26 @@ def wrap(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.lru_cache(256)
     def operation(outline: Outline) -> _Operation:
-        return _Operation(_on_leaves(jitted, name, outline), _names(function, outline))
+        closure = Snapshot(name, [function, outline])
+        return _Operation(_on_leaves(jitted, name, outline), _names(function, outline), closure)
 
     def call(*args: Any, **keywords: Any) -> Any:
         flat = Flat((args, keywords))
         if any(isinstance(x, tc.Tensor) for x in flat.leaves) and not any(map(torch.is_tensor, flat.leaves)):
             return jitted(*args, **keywords)
+        _refuse_recording(name)
         *tensors, results = _Call.apply(operation(flat.outline), *flat.leaves)
         for place in reversed(results.written):
             flat.leaves[place][...] = tensors.pop()
         return build(results.outline, iter(tensors), [])
 
     return functools.wraps(function)(_opaque(call))
+
+
+def _refuse_recording(name: str) -> None:
+    """PyTorch's tracers would take the results for constants."""
+    if torch.jit.is_tracing() or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY):
+        raise tc.TraceError(f"wrap: make_fx, torch.func.linearize and torch.jit.trace cannot record {name}'s kernels")
 
 
 def _names(function: Callable[..., Any], outline: Outline) -> list[str]:
@@ -112,6 +121,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(operation: _Operation, *inputs: Any) -> tuple[Any, ...]:
+        operation.closure = operation.closure.renewed()
         tensors, description = operation.run(inputs, _home(inputs))
         for place in description.written if description else ():
             others = [x for other, x in enumerate(inputs) if other != place and torch.is_tensor(x)]
@@ -127,6 +137,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
             for place in outputs[-1].written if outputs[-1] else ():
                 tensors[place] = torch.as_tensor(inputs[place]).clone()
         ctx.operation, ctx.numbers = operation, [None if torch.is_tensor(x) else x for x in inputs]
+        ctx.closure = operation.closure
         ctx.is_inexact = tuple(x.is_floating_point() or x.is_complex() for x in outputs[:-1])
         ctx.variables = contextvars.copy_context()  # a GPU's backward pass has a thread of its own
         ctx.set_materialize_grads(False)
@@ -172,6 +183,7 @@ def _derivatives(
     label: str,
     seeds: Sequence[Any],
 ) -> Any:
+    ctx.closure.require_unchanged()
     inputs = [number if x is None else x for x, number in zip(saved, ctx.numbers)]
     seeds = [x for x in seeds if x is not None]
     names = [f"{label}{len(inputs) + place}" for place in range(len(seeds))]

@@ -46,6 +46,8 @@ def inverse(order: Sequence[int]) -> tuple[int, ...]:
 def share(x: Any, device: str) -> tuple[tc.Tensor, Layout | None]:
     """Its dense memory, and its layout unless that is row-major. One with gaps, or on another device, is copied."""
     dense, layout = _without_layout(x)
+    if dense._is_zerotensor():  # some of autograd's zeros have no memory
+        dense = torch.zeros(dense.shape, dtype=x.dtype, device=x.device)
     dense = dense if device == str(x.device) else dense.cpu()
     return tc.from_dlpack(dense.resolve_conj().resolve_neg(), device=device), layout
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -12,10 +13,15 @@ import torch
 
 import tensorc as tc
 
+from ..tensor import context
 from .memory import Layout, borrow, lend, share
 
 Code = Callable[..., tuple[Sequence[tc.Tensor], Any]]
 """From tensors and numbers to its results, and to something constant that describes them."""
+
+PYTORCH = os.path.dirname(torch.__file__) + os.sep, "<eval_with_key>"
+"""How the names of its files begin, and of those that it generates."""
+context.pass_over(*PYTORCH)
 
 _listeners: list[Callable[[Callable[..., Any], dict[str, Any]], None]] = []
 

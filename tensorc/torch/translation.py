@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-import os
 import re
 import types
 from collections.abc import Callable, Mapping
@@ -18,7 +17,7 @@ import tensorc as tc
 
 from .aten import ELEMENTWISE, RULES, wide
 from .memory import order_of
-from .running import is_usable
+from .running import PYTORCH, is_usable
 
 _NAMES = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float8_e4m3fn float8_e5m2 bfloat16 float16 float32
 float64 complex64 complex128"""
@@ -26,7 +25,6 @@ _DTYPES = {getattr(torch, name): getattr(tc, name) for name in _NAMES.split()}
 _IMPLIED = frozenset(("dtype", "device", "layout", "memory_format", "pin_memory", "non_blocking"))
 """Keywords that only say what the traced result is like."""
 _SYMBOLS = torch.SymInt, torch.SymFloat, torch.SymBool
-_PYTORCH = os.path.dirname(torch.__file__) + os.sep
 _CALLER = (lambda function, *args: function(*args)).__code__
 
 _probed: dict[str, str | None] = {}
@@ -101,7 +99,7 @@ def evaluate(node: Any, known: Mapping[Any, Any], key: tc.Tensor | None) -> Any:
 def from_line_of(node: Any) -> Callable[..., Any]:
     """Calls a function as if from the model's line that made the node, which dumps and tracebacks then name."""
     frames = re.findall(r'File "(.*)", line (\d+), in (.*)', node.meta.get("stack_trace") or "")
-    file, line, name = ([x for x in frames if not x[0].startswith(_PYTORCH)] or frames or [(__file__, 1, "")])[-1]
+    file, line, name = ([x for x in frames if not x[0].startswith(PYTORCH)] or [(__file__, 1, "")])[-1]
     return types.FunctionType(_CALLER.replace(co_filename=file, co_firstlineno=int(line), co_name=name), {})
 
 

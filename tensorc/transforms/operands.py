@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import TraceError
+from ..interop import pytorch
 from ..ir.graph import Node
 from ..ops.conversion import asarray, cast
 from ..ops.ragged.array import Ragged
@@ -33,6 +34,8 @@ def name_of(transformation: str, function: Any) -> str:
 def as_tensor(what: str, leaf: Any, device: Device) -> Tensor:
     if type(leaf) is Ragged:
         leaf.refuse()
+    if pytorch.is_tensor(leaf):
+        raise pytorch.mixed(what)
     if not isinstance(leaf, NUMERIC):
         raise TypeError(
             f"{what} must be a tensor, an array or a scalar, or a pytree of them, not {type(leaf).__name__}"

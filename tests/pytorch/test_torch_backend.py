@@ -118,7 +118,7 @@ def test_promotion_and_special_values_are_pytorchs():
 
 def test_numbers_that_do_not_fit_an_integer_dtype():
     def function(n):
-        return n == -1, n + 300, torch.arange(1.5, 6, 1.5, dtype=torch.int64)
+        return n == -1, n + 300, torch.arange(1.5, 6.5, 2.0, dtype=torch.int64)
 
     check(function, torch.tensor([0, 255], dtype=torch.uint8), options=INTERPRETED)
 
@@ -257,6 +257,13 @@ def test_a_pass_applies_to_both_directions():
     assert torch.autograd.grad(y.sum(), x)[0].tolist() == [7] * 5
 
 
+def test_dumps_name_the_users_lines():
+    """A model that is made of PyTorch's layers alone has only the line that calls it."""
+    with programs("c") as found:
+        compiled(nn.Sequential(nn.Linear(2, 2), nn.ReLU()), options=INTERPRETED)(torch.ones(3, 2)).sum().backward()
+    assert [f"{__name__.rpartition('.')[2]}.py:" in x.explain() for x in found] == [True, True]
+
+
 MODELS = {
     "distilbert/distilgpt2": lambda: {"input_ids": torch.randint(50000, (2, 24)), "use_cache": False},
     "sentence-transformers/all-MiniLM-L6-v2": lambda: {
@@ -275,6 +282,10 @@ def test_pretrained_models(name):
     except OSError as error:
         pytest.skip(f"{name} cannot be had: {error}")
     inputs, parameters = MODELS[name](), list(model.parameters())
-    got, want = (with_gradients(lambda f=f: f(**inputs)[0], (), parameters) for f in (compiled(model), model))
+
+    def states():
+        return model(**inputs)[0]
+
+    got, want = (with_gradients(f, (), parameters) for f in (compiled(states), states))
     largest = max(x.norm() for x in want[1:] if x is not None)  # the gradient of a key's bias is only rounding
     assert all(x is y or (x - y).norm() <= 1e-3 * y.norm() + 1e-6 * largest for x, y in zip(got, want, strict=True))

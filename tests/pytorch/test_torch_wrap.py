@@ -144,6 +144,67 @@ def test_a_compiled_training_step_leaves_its_backward_pass_alone():
     torch.testing.assert_close(x.grad, 2 * torch.cos(2 * x))
 
 
+def test_a_closure_that_has_changed_gives_no_wrong_gradient():
+    x, scale, state, key = random(3), 2.0, tc.ones(3), tc.random.key(0)
+
+    def noisy(x):
+        nonlocal key
+        key, own = tc.random.split(key)
+        return x * tc.random.normal(own, x.shape)
+
+    def decaying(x):
+        state[...] = state / 2
+        return x * state
+
+    def scaled(x):
+        return x * scale
+
+    table = torch.ones(3)
+    results = {"key": wrap(noisy)(x), "state": wrap(decaying)(x), "table": wrap(lambda x: x * tc.asarray(table))(x)}
+    for result in (wrap(scaled)(x), wrap(lambda x, f: f(x))(x, scaled)):
+        scale += 1
+        with pytest.raises(tc.TraceError, match="scale has changed"):
+            result.sum().backward()
+    table += 1
+    for name, result in results.items():
+        with pytest.raises(tc.TraceError, match=f"{name} has changed"):
+            result.sum().backward()
+    assert state.tolist() == [0.5] * 3 and x.grad is None
+
+
+def test_a_closure_may_change_between_steps_and_fill_a_cache():
+    x, cache, seen = random(3), {}, []
+
+    @wrap
+    def scaled(x):
+        seen.append(x.shape)
+        if x.shape not in cache:
+            cache[x.shape] = tc.ones(x.shape)
+        return x * scale * cache[x.shape]
+
+    for scale in (2.0, 3.0, 4.0):
+        assert torch.autograd.grad(scaled(x).sum(), x)[0].tolist() == [scale] * 3
+
+
+def test_a_cotangent_of_zeros_that_has_no_memory():
+    x = random(3)
+    assert torch.autograd.grad(wrap(tc.sin)(x).sgn().sum(), x)[0].tolist() == [0] * 3
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_tracers_that_would_record_constants_are_refused():
+    for record in (torch.func.linearize, torch.jit.trace):
+        with pytest.raises(tc.TraceError, match="cannot record sin"):
+            record(lambda x: wrap(tc.sin)(x), torch.ones(4)[::2])
+
+
+def test_errors_name_the_users_line_and_both_libraries():
+    with pytest.raises(tc.TraceError, match=r"test_torch_wrap\.py:\d+ needs the shape"):
+        wrap(lambda x: x[x > 0])(torch.ones(3))
+    with pytest.raises(TypeError, match=r"PyTorch tensor do not mix.*tensorc\.torch\.wrap"):
+        tc.grad(tc.sum)(torch.ones(3))
+
+
 def smooth(u):
     u[1:] = u[1:] * u[:-1]
     return u.sum()
