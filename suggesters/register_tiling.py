@@ -13,7 +13,7 @@ from tensorc.ir.nest import Kernel, trips
 from tensorc.ir.partition import SHORT
 from tensorc.ir.scalar import Expr
 from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.lowering.hoisting import Coarse
+from tensorc.lowering.hoisting import Hoisted
 from tensorc.lowering.vectors import widest_vector
 from tensorc.registry import Suggester, Suggestion
 from tensorc.schedule.autotune.neighbours import around
@@ -147,7 +147,7 @@ def _is_bound_by_loads(kernel: Kernel, device: DeviceCapabilities) -> bool:
     if not device.gpu and not kernel.limits.keys().isdisjoint(kernel.axes):
         return False  # a tile would run to the bound of an axis, and not to its true length
     if not kernel.sweeps and (
-        kernel.schedule.lanes >= 8 or any(Coarse.find(kernel.exprs, x) for x in kernel.axes[-1:])
+        kernel.schedule.lanes >= 8 or any(Hoisted.find(kernel.exprs, x) for x in kernel.axes[-1:])
     ):
         return False  # its lanes share more than a tile would: wide loads of narrow elements, or random draws
     is_enough = _loaded_bytes(kernel) >= max(_LEAST_BYTES, _LEAST_REUSE * kernel.bytes)

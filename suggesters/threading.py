@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorc.ir.nest import Kernel, can_chain, trips
 from tensorc.ir.target import DeviceCapabilities, Target
-from tensorc.lowering.hoisting import Coarse
+from tensorc.lowering.hoisting import Hoisted
 from tensorc.registry import Suggester, Suggestion
 from tensorc.schedule.autotune.neighbours import MOST_SLOTS, around
 from tensorc.schedule.cost import THREADS_TO_FILL
@@ -81,7 +81,7 @@ def _teams(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool, i
     yield False, min(team, device.max_threads)
     if kernel.rows == 1:
         return
-    if length >= 128 * _BLOCK and any(Coarse.find(kernel.exprs, sweep.position) for sweep in kernel.sweeps):
+    if length >= 128 * _BLOCK and any(Hoisted.find(kernel.exprs, sweep.position) for sweep in kernel.sweeps):
         return  # runs of elements share work, as random draws do, and only lanes along the row keep that
     wanted = power_of_two(device.units * 4 * THREADS_TO_FILL / kernel.rows)
     yield True, min(wanted, power_of_two(length / 16), max(device.max_threads // _WARP, 1))

@@ -12,7 +12,7 @@ from tensorc.ir.narrowing import narrowed
 from tensorc.ir.nest import SMALL, Kernel, stores_lines
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.walk import walk
-from tensorc.lowering.hoisting import Coarse
+from tensorc.lowering.hoisting import Hoisted
 from tensorc.lowering.vectors import is_wide, row_skew
 from tensorc.registry import Suggester, Suggestion
 from tensorc.schedule.autotune.neighbours import around
@@ -123,7 +123,7 @@ def _for_gpu(kernel: Kernel, device: DeviceCapabilities) -> Iterator[tuple[bool,
     aligned = all(stored) if stored else any(is_wide(at - skew, var, lanes) for _, at, var in moving)
     if not aligned or (kernel.sweeps and schedule.across and not has_own_row):
         lanes = 1
-    runs = [coarse.run for var in along if (coarse := Coarse.find(kernel.exprs, var))]
+    runs = [hoisted.run for var in along if (hoisted := Hoisted.find(kernel.exprs, var))]
     lanes = max([lanes, *runs]) if not (kernel.sweeps and schedule.across) else lanes
     if not kernel.sweeps:
         yield True, lanes, 4 if lanes * itemsize < 8 else 2 if (lanes, itemsize) == (2, 4) else 1
@@ -178,7 +178,7 @@ def _lanes_in_block(kernel: Kernel) -> int:
         return 1
     moving = [(at, var) for array, at in kernel.accesses for var in along & at.free if array.size > SMALL]
     if not kernel.sweeps:
-        is_worth = any(is_wide(at, var, 4) for at, var in moving) or any(Coarse.find(kernel.exprs, x) for x in along)
+        is_worth = any(is_wide(at, var, 4) for at, var in moving) or any(Hoisted.find(kernel.exprs, x) for x in along)
         return 4 if math.ceil(kernel.rows / schedule.threads) >= 4 and is_worth else 1
     each = math.ceil(kernel.length / schedule.row_threads)
     if kernel.scans:

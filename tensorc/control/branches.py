@@ -185,7 +185,7 @@ class _Meeting:
             roots = regions.substituted(roots, now | old | {self._entries[y]: x for x, y in stand_ins.items()}, since)
             loop = build_loop(graph.cast(condition, int64), step, states, initial, roots, most=1)
             loop.origin = loop.origin or context.user_line()
-            found = [graph.pick(markers.settled(loop), place) for place in range(len(roots))]
+            found = [graph.pick(markers.stripped(loop), place) for place in range(len(roots))]
             found[-1] = PASSED if outcome.code is PASSED else found[-1]
         self._cells |= zip(cells, found[len(values) :])
         with checking(self._device) as checks:

@@ -306,7 +306,7 @@ class Loop:
         most = None if counted.bound is None else max(counted.bound, 2)
         node = build_loop(count, step, placeholders, initial, results, condition, most)
         node.origin = node.origin or origin_of(self._site)
-        node = with_room(markers.settled(node), resolve())
+        node = with_room(markers.stripped(node), resolve())
         found = [graph.pick(node, place) for place in range(len(states) - (goes_on is not None))]
         return [*forwarding.last(found, given), found[-1] if code is not PASSED else PASSED]
 

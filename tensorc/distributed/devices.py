@@ -59,7 +59,7 @@ def _own(kind: str, place: int) -> str:
     return kind
 
 
-def _settle_in() -> int:
+def _join_machine() -> int:
     """Returns this rank's place on its machine."""
     machine = ranks.Split_type(MPI.COMM_TYPE_SHARED)
     cores = host.affinity()
@@ -68,6 +68,6 @@ def _settle_in() -> int:
     return int(machine.rank)
 
 
-_place = _settle_in() if MPI else 0
+_place = _join_machine() if MPI else 0
 if _place and os.environ.get("TENSORC_DEVICE", "").strip() not in ("", "cpu", "auto"):
     os.environ["TENSORC_DEVICE"] = device(os.environ["TENSORC_DEVICE"].strip()).name

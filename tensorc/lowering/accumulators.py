@@ -52,7 +52,7 @@ class Running:
         self._cache.put(slot, values)
 
 
-class Totals(Running):
+class Accumulators(Running):
     """They start as the folds' identities. The values of all the folds are passed together, in order."""
 
     def __init__(
@@ -82,7 +82,7 @@ class Totals(Running):
     @contextlib.contextmanager
     def blocks(
         self, span: int, terms: int = 1, lead: Expr = index.ZERO, is_exact: bool = True
-    ) -> Iterator[tuple[Expr, Expr, Totals]]:
+    ) -> Iterator[tuple[Expr, Expr, Accumulators]]:
         """The start and stop of each stretch of the sweep, and what to add it to.
 
         A step takes `span` positions, and gives each accumulator as many `terms`. The first starts `lead` early.
@@ -92,7 +92,7 @@ class Totals(Running):
         with self.out.shortened(position, self.out.extent(position), is_exact, self.sweep) as length:
             yield from self._stretches(length + lead, span, terms)
 
-    def _stretches(self, length: Expr, span: int, terms: int) -> Iterator[tuple[Expr, Expr, Totals]]:
+    def _stretches(self, length: Expr, span: int, terms: int) -> Iterator[tuple[Expr, Expr, Accumulators]]:
         out, slots = self.out, self._shape[0]
         steps = walk(x for fold in self.sweep.folds for x in fold.attr.combine.results)
         count = math.ceil(self.sweep.length / span) * terms
@@ -106,7 +106,7 @@ class Totals(Running):
         steps_each = math.ceil(max(math.sqrt(count), _SHORT_SUM / 2) / terms)
         stretch = out.sizes.new("stretch_length", Size(span * steps_each))
         with out.loop("stretch", 0, length, stretch, back=self.sweep.reverse) as start:
-            partial = Totals(out, self.sweep, *self._shape, role="partial")
+            partial = Accumulators(out, self.sweep, *self._shape, role="partial")
             yield start, out.let("stretch_end", smaller(start + stretch, length)), partial
             if slots is None:
                 self.add(partial.get())

@@ -15,10 +15,10 @@ from ..ir.statements import first, permute, smaller
 from ..ir.walk import walk
 from ..schedule.collapsing import joined
 from . import interleaving
-from .accumulators import Totals
+from .accumulators import Accumulators
 from .cache import Cache, cache
 from .emitter import Emitter
-from .hoisting import Coarse
+from .hoisting import Hoisted
 from .packing import packed
 from .peeling import Interior
 from .promotion import computed_in, is_costly, is_slow
@@ -53,7 +53,7 @@ def each_vector(
     body: Callable[[Expr, Expr], None],
     unroll: int = 1,
     back: bool = False,
-    coarse: Coarse | None = None,
+    hoisted: Hoisted | None = None,
     reads: Sequence[Expr] = (),
     upcoming: Sequence[Access] = (),
 ) -> None:
@@ -63,8 +63,8 @@ def each_vector(
     once, and those that stream through memory are prefetched, as are the `upcoming` accesses of other loops.
     """
     lanes = index.extent(out.lane) if out.lane is not None else 1
-    coarse = coarse if coarse and lanes % coarse.run == 0 and unroll in (1, coarse.run) else None
-    parts = coarse.run if coarse else unroll
+    hoisted = hoisted if hoisted and lanes % hoisted.run == 0 and unroll in (1, hoisted.run) else None
+    parts = hoisted.run if hoisted else unroll
     span, name, reads = lanes * parts, var.attr[0], reads if parts == unroll else ()
     accesses = [*((x.attr[0], x.args[0]) for x in reads), *upcoming]
     is_even = span == 1 or (stop - start) % span is index.ZERO
@@ -75,12 +75,12 @@ def each_vector(
         with out.loop(name, start, whole, span, back=back, streams=streams) as at:
             streams += () if back else [*_streams(out, var, at, span, accesses), *_ahead(out, var, at, span)]
             shared = _shared_by_step(out, var, at, span, reads)
-            spread = coarse.spread(out, at) if coarse else None
+            spread = hoisted.spread(out, at) if hoisted else None
             with out.unrolled("part", parts, back) as part:
                 inside = out.bind_lanes(var, at + part * lanes)
                 out.known.update(shared)
-                if coarse and spread and out.lane is not None:
-                    coarse.recall(out, spread.get(part * lanes + out.lane), out.lane & coarse.run - 1)
+                if hoisted and spread and out.lane is not None:
+                    hoisted.recall(out, spread.get(part * lanes + out.lane), out.lane & hoisted.run - 1)
                 body(part if unroll > 1 else index.ZERO, inside)
 
     def tail() -> None:
@@ -170,11 +170,11 @@ def _across(out: Emitter, kernel: Kernel) -> int:
                     Row(out, kernel, is_held, (at, end)).run()
         else:
             out.hoist(() if kernel.in_order else kernel.stages[0].exprs)
-            coarse = Coarse.find(kernel.stages[0].exprs, inner)
-            if coarse is None and not out.serves_any_length and (interior := Interior.find(kernel, inner)):
+            hoisted = Hoisted.find(kernel.stages[0].exprs, inner)
+            if hoisted is None and not out.serves_any_length and (interior := Interior.find(kernel, inner)):
                 interior.each_vector(out, start, stop, write_stores, schedule.unroll)
             else:
-                each_vector(out, inner, start, stop, write_stores, schedule.unroll, coarse=coarse)
+                each_vector(out, inner, start, stop, write_stores, schedule.unroll, hoisted=hoisted)
 
     def write_stores(_: Expr, inside: Expr) -> None:
         interleaving.write(out, kernel.stores, inner, inside)
@@ -217,7 +217,7 @@ class _Strip(Row):
             stop,
             kernel.schedule.lanes * kernel.schedule.unroll,
         )
-        self._finished: list[Totals] = []
+        self._finished: list[Accumulators] = []
         super().__init__(out, kernel)
 
     def room(self, values: list[Expr], sweep: Sweep) -> Cache:
@@ -325,10 +325,10 @@ class _Along(Row):
         out.hoist(sweep.exprs)
         body = Body(self, sweep, slots if unroll > 1 else None, unroll * lanes, lanes)
         with (totals := body.totals).blocks(lanes * unroll) as (start, stop, running):
-            coarse = None if body.given else Coarse.find(sweep.exprs, sweep.position)
+            hoisted = None if body.given else Hoisted.find(sweep.exprs, sweep.position)
             reads = _direct_loads(body.exprs, sweep.position) if sweep is self.kernel.sweeps[0] else ()
             each_vector(
-                out, sweep.position, start, stop, step, unroll, sweep.reverse, coarse, reads, self._upcoming(sweep)
+                out, sweep.position, start, stop, step, unroll, sweep.reverse, hoisted, reads, self._upcoming(sweep)
             )
         if not sweep.folds:
             return

@@ -13,7 +13,7 @@ from ..ir.statements import BLOCK, THREAD, smaller
 from ..ir.target import DeviceCapabilities
 from ..ir.walk import walk
 from . import gpu_tiles
-from .accumulators import Running, Totals
+from .accumulators import Accumulators, Running
 from .cache import Cache, cache
 from .emitter import Emitter
 from .look_back import Chain
@@ -130,7 +130,7 @@ class _TeamRow(Row):
         if sweep.folds:
             body.totals.publish(self.team.join(body.totals))
 
-    def _step(self, body: Body, base: Expr, totals: Totals) -> None:
+    def _step(self, body: Body, base: Expr, totals: Accumulators) -> None:
         out, team, lanes, sweep, scanner = self.out, self.team, self.schedule.lanes, body.sweep, body.scanner
 
         def locate(part: Expr) -> tuple[Expr, Expr]:

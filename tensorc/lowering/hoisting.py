@@ -14,7 +14,7 @@ from .cache import Cache, cache
 from .emitter import Emitter
 
 
-class Coarse(NamedTuple):
+class Hoisted(NamedTuple):
     """The `values` change with `var` only every `run` positions."""
 
     var: Expr
@@ -22,7 +22,7 @@ class Coarse(NamedTuple):
     values: tuple[Expr, ...]
 
     @classmethod
-    def find(cls, exprs: Iterable[Expr], var: Expr) -> Coarse | None:
+    def find(cls, exprs: Iterable[Expr], var: Expr) -> Hoisted | None:
         """The calls among `exprs` that depend on `var` only through one small quotient, and read nothing by it."""
         exprs = walk(exprs, stop=lambda x: var not in x.free or x.op == "pick")
         quotient = next((x for x in exprs if x.op == "div" and x.args[0] is var and x.attr in (2, 4)), None)

@@ -9,11 +9,11 @@ from ..ir import index
 from ..ir.nest import SMALL, Array, Kernel, Store, Sweep
 from ..ir.scalar import TRUE, Expr
 from ..ir.walk import walk
-from .accumulators import Running, Slots, Totals
+from .accumulators import Accumulators, Running, Slots
 from .allocation import Place
 from .cache import Cache, cache
 from .emitter import Emitter
-from .hoisting import Coarse
+from .hoisting import Hoisted
 from .promotion import computed_in, shared_values
 from .scanner import Scanner
 from .sizes import size_of
@@ -36,7 +36,7 @@ class Body:
         self.given = [x for held in self._earlier for x in held.values]
         """The values that it takes from earlier sweeps."""
         self.exprs = [x for x in computed_in(sweep, self.given) if x not in self.given]
-        self.totals, self.scanner = Totals(out, sweep, slots, size, lanes), (scanner := Scanner.of(out, sweep))
+        self.totals, self.scanner = Accumulators(out, sweep, slots, size, lanes), (scanner := Scanner.of(out, sweep))
         initial = scanner.initial if scanner else ()
         self.state = Running(out, ["carry"] * len(initial), initial, slots, size, lanes)
 
@@ -45,7 +45,12 @@ class Body:
             held.recall(place)
 
     def write(
-        self, place: Expr, totals: Totals, stores: Sequence[Store], slot: Expr = index.ZERO, inside: Expr | None = None
+        self,
+        place: Expr,
+        totals: Accumulators,
+        stores: Sequence[Store],
+        slot: Expr = index.ZERO,
+        inside: Expr | None = None,
     ) -> None:
         """Recall what is held at `place`, step the scan, keep what later sweeps need, add to `totals`, and store.
 
@@ -182,16 +187,16 @@ class Serial(Row):
         if len(axes) == 1 and exprs and (squares := self._squares(var)):
             with squares.positions(index.ZERO, out.extent(var)):
                 return None
-        coarse = Coarse.find(exprs, var) if len(axes) == 1 and count > _UNROLLED else None
-        run = coarse.run if coarse else 1
+        hoisted = Hoisted.find(exprs, var) if len(axes) == 1 and count > _UNROLLED else None
+        run = hoisted.run if hoisted else 1
         with (
             out.shortened(var, out.extent(var), is_exact=run == 1) as stop,
             out.loop(var.attr[0], 0, stop, run, self._unroll(var)) as at,
         ):
-            shared = coarse.compute(out, at >> run // 2) if coarse else ()
+            shared = hoisted.compute(out, at >> run // 2) if hoisted else ()
             with out.unrolled("part", run) as part:
                 out.bind(var, at + part)
-                if coarse:
-                    coarse.recall(out, shared, part)
+                if hoisted:
+                    hoisted.recall(out, shared, part)
                 with out.when(at + part < out.extent(var) if count % run else TRUE):
                     self.each_row(axes[1:])

@@ -12,7 +12,7 @@ from ..ir.scalar import Expr
 from ..ir.schedule import Schedule
 from ..ir.statements import THREAD, Barrier, shuffle
 from ..ir.target import DeviceCapabilities
-from .accumulators import Totals
+from .accumulators import Accumulators
 from .cache import Cache, cache
 from .emitter import Emitter
 
@@ -85,7 +85,7 @@ class Team:
         """Room for `entries` sets of such values for each team."""
         return cache(self.out, like, role, self.count * entries, "shared")
 
-    def join(self, totals: Totals) -> list[Expr]:
+    def join(self, totals: Accumulators) -> list[Expr]:
         """Combine the members' totals, and give every one the result."""
         if self._in_warp > 1:
             return self._join_across(totals)
@@ -98,7 +98,7 @@ class Team:
             self._butterfly(totals, self.warps)
         return totals.get()
 
-    def _join_across(self, totals: Totals) -> list[Expr]:
+    def _join_across(self, totals: Accumulators) -> list[Expr]:
         """Neighbouring threads have different rows, but each warp has several members of every team."""
         out, width = self.out, min(self._in_warp, self.size)
 
@@ -121,7 +121,7 @@ class Team:
             in_warp()
         return totals.get()
 
-    def _butterfly(self, totals: Totals, width: int) -> None:
+    def _butterfly(self, totals: Accumulators, width: int) -> None:
         own = THREAD if self._spacing == 1 else self.member
         if width > 1:
             with self.doubling(width) as distance:

@@ -18,7 +18,7 @@ from ..ir.runs import Run, aligned_runs
 from ..ir.scalar import TRUE, Expr, variable
 from ..ir.statements import Copy
 from .emitter import Emitter
-from .hoisting import Coarse
+from .hoisting import Hoisted
 from .sizes import size_of
 
 _MOST_PRELOADED = 96
@@ -113,8 +113,8 @@ class Vectors:
         has_rows = out.kernel is not None and bool(out.kernel.sweeps and out.kernel.axes)
         has_scans = out.kernel is not None and bool(out.kernel.scans)
         exprs = list(exprs)
-        coarse = Coarse.find([x for x in exprs if x.op == "call"], along) if skew is index.ZERO else None
-        self._coarse = coarse if coarse and lanes % coarse.run == 0 else None
+        hoisted = Hoisted.find([x for x in exprs if x.op == "call"], along) if skew is index.ZERO else None
+        self._hoisted = hoisted if hoisted and lanes % hoisted.run == 0 else None
         direct = [x for x in exprs if x.op == "load" and along in x.free and is_direct(x.args[0], x.args[1], along)]
         is_crowded = has_rows or (turns > 1 and any(x.args[0].free != {along} for x in direct))
         is_single = lanes == turns == 1 and skew is index.ZERO and not out.serves_any_length
@@ -171,11 +171,11 @@ class Vectors:
         """Visit each element of a vector that starts inside, with what was loaded for it."""
         late = {key: self.out.array(f"{key[0].name}_loaded", key[0].dtype, self.lanes) for key in self._late}
         self._load(step, late, index.ZERO)
-        coarse = self._coarse
-        runs = coarse.of_runs(self.out, step.start, self.lanes) if coarse else None
+        hoisted = self._hoisted
+        runs = hoisted.of_runs(self.out, step.start, self.lanes) if hoisted else None
         with self._lane(step) as lane:
-            if coarse and runs:
-                coarse.recall(self.out, runs.get(lane >> coarse.run // 2), lane & coarse.run - 1)
+            if hoisted and runs:
+                hoisted.recall(self.out, runs.get(lane >> hoisted.run // 2), lane & hoisted.run - 1)
             for loads, first in ((self._loads, self._first_slot(step)), (late, index.ZERO)):
                 for (array, at, guard), loaded in loads.items():
                     slot = self._slot(first, lane, self._sharers(at, guard))

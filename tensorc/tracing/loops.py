@@ -221,8 +221,8 @@ class _Loop:
             while True:
                 try:
                     with traced_once(f"the body of {self.name}", self._functions, self.device) as checks:
-                        rest, is_settled = self._trace_once(body)
-                        if is_settled:
+                        rest, is_fixed_point = self._trace_once(body)
+                        if is_fixed_point:
                             self._require_same_layout()
                             self._finish_trace(checks, condition)
                             return rest
@@ -255,7 +255,7 @@ class _Loop:
         following, rest = body(self._given())
         leaves = self._like_state(following)
         self.results = [self._converted(leaf, state.dtype) for leaf, state in zip(leaves, self.states)]
-        before, self._types = self._types, list(map(_settled, self._types, map(type_of, leaves)))
+        before, self._types = self._types, list(map(_joined, self._types, map(type_of, leaves)))
         return rest, all(map(operator.is_, before, self._types))
 
     def _converted(self, leaf: Any, kind: DType | type) -> Node:
@@ -345,10 +345,10 @@ class _Loop:
     ) -> Node:
         node = build_loop(count, self.step, states, initial, results, condition)
         node.origin = node.origin or context.user_line()
-        return with_room(markers.settled(node), self.device)
+        return with_room(markers.stripped(node), self.device)
 
 
-def _settled(kind: DType | type, following: DType | type) -> DType | type:
+def _joined(kind: DType | type, following: DType | type) -> DType | type:
     """The type of a part of the state, given the one that the body turns it into. Only a Python number's may change."""
     return following if _is_weak(kind) and promote(following, kind) is promote(following) else kind
 

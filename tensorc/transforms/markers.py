@@ -146,11 +146,11 @@ def substitute(roots: Sequence[Node], values: Mapping[Node, Node]) -> list[Node]
             if node.kind == KIND and not may_be_differentiated(done[node].args):
                 spent.add(node)
             elif node.kind == "loop":
-                done[node] = settled(done[node])
+                done[node] = stripped(done[node])
     return [done[root] for root in roots]
 
 
-def settled(loop: Node) -> Node:
+def stripped(loop: Node) -> Node:
     """A loop node, without the markers in its body if no gradient can reach it."""
     return loop if may_be_differentiated(loop.args) else _unmarked(loop) or loop
 

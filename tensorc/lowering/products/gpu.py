@@ -16,7 +16,7 @@ from ...ir.target import DeviceCapabilities
 from ...ir.tiles import Product, carried_width
 from ...mathlib.conversions import PAIRS
 from ...mathlib.recognition import unrounded
-from ..accumulators import Totals
+from ..accumulators import Accumulators
 from ..cache import Cache, cache
 from ..emitter import Emitter
 from ..sizes import size_of
@@ -140,12 +140,12 @@ class BlockTiles(Tiles):
     def room(self, values: list[Expr]) -> Cache:
         return cache(self.out, values, "held", self.layout.rows * self.schedule.tile[1] // self.layout.sharers)
 
-    def join(self, totals: Totals) -> None:
+    def join(self, totals: Accumulators) -> None:
         """By shuffles, or else with all the rows in shared memory at once, since barriers are dear."""
         out, team, threads = self.out, self.team, self.schedule.threads
 
         def by_shuffles(row: Expr) -> None:
-            joined = Totals(out, totals.sweep, role="joined")
+            joined = Accumulators(out, totals.sweep, role="joined")
             joined.set(totals.get(row))
             totals.set(team.join(joined), row)
 

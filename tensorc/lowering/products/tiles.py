@@ -20,7 +20,7 @@ from ...ir.statements import smaller
 from ...ir.target import DeviceCapabilities
 from ...ir.tiles import Product, tiled
 from ...ir.walk import walk
-from ..accumulators import Totals
+from ..accumulators import Accumulators
 from ..cache import Cache
 from ..emitter import Emitter
 from ..sizes import Size, pieces, size_of
@@ -98,7 +98,7 @@ class Tiles(ABC):
     def room(self, values: list[Expr]) -> Cache:
         """For these values in the slot of each element."""
 
-    def join(self, totals: Totals) -> None:
+    def join(self, totals: Accumulators) -> None:
         """Combine the totals of all who share a row."""
         return
 
@@ -141,8 +141,8 @@ class Tiles(ABC):
     def _may_skip(self) -> bool:
         return not self.device.gpu or "skips_barriers" in self.device.features
 
-    def _totals(self, folds: Iterable[Expr], role: str) -> Totals:
-        return Totals(self.out, Sweep(self.nest.n, tuple(folds)), self.each_row, self.row_slots, role=role)
+    def _totals(self, folds: Iterable[Expr], role: str) -> Accumulators:
+        return Accumulators(self.out, Sweep(self.nest.n, tuple(folds)), self.each_row, self.row_slots, role=role)
 
     def _in_tile(self, condition: Expr, start: Expr, role: str) -> Expr:
         """One of the masks' conditions, for the tile whose columns begin here."""
@@ -231,7 +231,7 @@ class Tiles(ABC):
         )
         with self.column_tiles() as start:
             self.multiply(start)
-            moved = Totals(out, leading.sweep, lambda _: None, self.row_slots, role="moved")
+            moved = Accumulators(out, leading.sweep, lambda _: None, self.row_slots, role="moved")
             if nest.leaders:
                 terms = _inside(leading.sweep.exprs, ())
                 self._each_row_of(start, terms, lambda row: self._lead(row, leading, moved, held))
@@ -243,10 +243,10 @@ class Tiles(ABC):
             self.join(totals)
         self.each_row(finish_row)
 
-    def _lead(self, row: Expr, leading: Totals, moved: Totals, held: Cache) -> None:
+    def _lead(self, row: Expr, leading: Accumulators, moved: Accumulators, held: Cache) -> None:
         """Move the leaders over the tile, and hold their terms for the folds that follow them."""
         out, terms = self.out, [fold.args[0] for fold in self.nest.leaders]
-        running = Totals(out, leading.sweep, role="of_tile")
+        running = Accumulators(out, leading.sweep, role="of_tile")
         with self._columns(row, terms, ()) as (slot, exists):
             for x in held.values:
                 out.known[x] = out.let("term", out.value(x))
@@ -254,7 +254,7 @@ class Tiles(ABC):
             running.add_terms(guard=exists)
         moved.set(leading.combined(leading.get(row), running.get()), row)
 
-    def _repair(self, row: Expr, leading: Totals, moved: Totals, totals: Totals) -> None:
+    def _repair(self, row: Expr, leading: Accumulators, moved: Accumulators, totals: Accumulators) -> None:
         """Scale the sums that were taken with the leaders' old results."""
         out, before = self.out, dict(zip(leading.picks, leading.get(row)))
         moved.publish(moved.get(row))
@@ -272,11 +272,11 @@ class Tiles(ABC):
             self.scale(product, row, factor(product.dot.attr.repair, product.dot.args[-1]))
         leading.set([out.known[x] for x in leading.picks], row)
 
-    def _follow(self, row: Expr, totals: Totals, held: Cache) -> None:
+    def _follow(self, row: Expr, totals: Accumulators, held: Cache) -> None:
         """A tile's terms are summed apart, so that a long row does not drift."""
         out, operands = self.out, {product: self.operand(product) for product in self.nest.carried}
         terms = [*totals.sweep.exprs, *(x for value in operands.values() for x in value)]
-        partial = Totals(out, totals.sweep, role="partial")
+        partial = Accumulators(out, totals.sweep, role="partial")
         with self._columns(row, terms, held.values) as (slot, exists):
             held.recall(slot)
             for x, value in zip(terms, out.values(terms)):

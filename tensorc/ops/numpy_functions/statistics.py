@@ -92,9 +92,9 @@ class _Ranks:
         return tc.where(has_nan, nan, low), tc.where(has_nan, nan, high)
 
 
-def _median(name: str, doc: str) -> Callable[..., Tensor]:
+def _median(name: str, doc: str, skips_nan: bool = False) -> Callable[..., Tensor]:
     def function(a: Any, axis: Axes = None, *, overwrite_input: bool = False, keepdims: bool = False) -> Tensor:
-        ranks = _Ranks(name, tc.asarray(a), axis, keepdims, name.startswith("nan"))
+        ranks = _Ranks(name, tc.asarray(a), axis, keepdims, skips_nan)
         middle = tc.concat(ranks.around(ranks.last // 2), -1)
         is_single = ranks.last % 2 == 0
         return tc.where(is_single[..., 0], middle[..., 0], tc.where(is_single, False, middle).mean(-1))
@@ -102,7 +102,7 @@ def _median(name: str, doc: str) -> Callable[..., Tensor]:
     return _named(function, name, doc)
 
 
-def _quantile(name: str, whole: int, doc: str) -> Callable[..., Tensor]:
+def _quantile(name: str, whole: int, doc: str, skips_nan: bool = False) -> Callable[..., Tensor]:
     def function(
         a: Any,
         q: Any,
@@ -121,9 +121,9 @@ def _quantile(name: str, whole: int, doc: str) -> Callable[..., Tensor]:
             )
         is_valid = tc.logical_and(levels >= 0, levels <= whole)
         refuse_if(~is_valid, ValueError(f"{name}: q must be from 0 to {whole}"))
-        ranks = _Ranks(name, x, axis, keepdims, name.startswith("nan"))
+        ranks = _Ranks(name, x, axis, keepdims, skips_nan)
         at = ranks.last * (tc.where(is_valid, levels, 0).ravel().astype(tc.float64) / whole)
-        if name in ("quantile", "percentile") and math.prod(ranks.shape) > x.size:
+        if not skips_nan and math.prod(ranks.shape) > x.size:
             raise IndexError(f"{name}: shape {x.shape} has no elements along axis {axis}")
         if method in _PICKS:
             found, _ = ranks.around(_PICKS[method](at))
@@ -150,11 +150,11 @@ def _named(function: Callable[..., Tensor], name: str, doc: str) -> Callable[...
 median = _median(
     "median", "The middle element in sorted order, or the mean of the middle two. No input is overwritten."
 )
-nanmedian = _median("nanmedian", "The `median` of what is not NaN.")
+nanmedian = _median("nanmedian", "The `median` of what is not NaN.", skips_nan=True)
 quantile = _quantile("quantile", 1, "The values that the fractions `q` of the elements lie below. Its axes come first.")
-nanquantile = _quantile("nanquantile", 1, "The `quantile` of what is not NaN.")
+nanquantile = _quantile("nanquantile", 1, "The `quantile` of what is not NaN.", skips_nan=True)
 percentile = _quantile("percentile", 100, "`quantile`, with `q` from 0 to 100.")
-nanpercentile = _quantile("nanpercentile", 100, "The `percentile` of what is not NaN.")
+nanpercentile = _quantile("nanpercentile", 100, "The `percentile` of what is not NaN.", skips_nan=True)
 
 
 def _observation_weights(name: str, given: Any, rows: Tensor) -> Tensor:
