@@ -22,7 +22,7 @@ def test_a_lead_is_shown_with_and_without_the_peers_page_faults():
     life = row("life", tensorc=[1], numpy=[2], **{"numpy+kept": [0.5]})
     assert (heat.fastest, heat.ratio(), heat.ratio_as_installed) == ("numpy+kept", 2, 8)
     assert "mean of 1.00x (4.00x as installed). The least is life, 0.50x" in report.programs([heat, life])
-    assert "| 2.00x | 8.00x |" in draw.section(Run("cpu", {}, rows=[heat]), "image")
+    assert "| 2.00x | 8.00x |" in draw.section(Run("cpu", {}, rows=[heat]))
 
 
 def test_rounds_alternate_in_order():
@@ -58,11 +58,12 @@ def test_the_page_shows_wins_and_losses_and_the_latest_of_each_row(tmp_path):
     results.save(first, [Run("cpu", {"device": "a processor"}, rows=rows)])
     results.save(second, [Run("cpu", {"device": "a processor"}, rows=[row(tensorc=[1], numpy=[3])])])
     assert results.load(first)[0].rows == rows
-    page.write_text("Before.\n<!-- cpu -->\nold\n<!-- /cpu -->\nAfter.\n")
+    page.write_text("Before.\n<!-- cpu summary -->\n<!-- /cpu summary -->\n<!-- cpu -->\nold\n<!-- /cpu -->\nAfter.\n")
     draw.main([str(first), str(second), "--page", str(page)])
     text = page.read_text()
     assert text.startswith("Before.\n") and text.endswith("After.\n") and "\nold\n" not in text
     assert "| 3.00x |" in text and "| **0.50x** |" in text and "9.00x" not in text and "in 1 of 2 rows" in text
+    assert "| arrays | 2 | 1.22x | `softmax` |" in text
     assert (tmp_path / "images" / "performance_cpu.png").read_bytes().startswith(b"\x89PNG")
 
 
