@@ -27,7 +27,7 @@ def make_dispatches(
     """The dispatches, and the nodes that hold the results. They may write over the inputs that are `owned`."""
     graph = manager.optimise(graph)
     if (decomposed := manager.run("decompose", trim_loops(graph))) != graph:
-        graph = manager.optimise(decomposed)
+        graph = trim_loops(manager.optimise(decomposed))
     if (chosen := for_target(manager, graph)) != graph:  # a pass of these phases has brought in a custom kernel
         graph = manager.run("decompose", trim_loops(chosen))
     _require_decomposed(graph, manager.target)

@@ -128,6 +128,18 @@ def test_a_large_elementwise_loop_is_one_kernel(device):
     assert cost["launches"] <= 2
 
 
+def test_a_large_elementwise_loop_may_start_from_constants(device):
+    def escape_counts(xp, c):
+        z, counts = xp.zeros_like(c), xp.zeros_like(c.real, dtype=xp.int32)
+        for _ in range(30):
+            inside = z.real**2 + z.imag**2 <= 4
+            z, counts = xp.where(inside, z * z + c, z), counts + inside
+        return counts
+
+    c = np.resize(np.complex64([0, 1, 1j, 3]), (750, 1000))
+    np.testing.assert_array_equal(tc.jit(lambda c: escape_counts(tc, c))(c).numpy(), escape_counts(np, c))
+
+
 @pytest.mark.parametrize("length", [9001, 14_000])
 def test_a_state_past_the_declared_shared_memory_takes_more_at_launch(device, length):
     def step(xp, i, state):
