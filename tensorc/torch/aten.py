@@ -14,7 +14,7 @@ from typing import Any
 
 import tensorc as tc
 
-from . import indexing, layers
+from . import encoder, indexing, layers
 from .layers import wide, widened
 
 __all__ = ["ELEMENTWISE", "RULES", "wide"]
@@ -272,6 +272,8 @@ RULES: dict[str, Rule] = {
     "_log_softmax": lambda x, dim, _: tc.nn.log_softmax(widened(x), dim),
     "native_layer_norm": layers.layer_norm,
     "_native_batch_norm_legit_no_training": layers.batch_norm,
+    "_native_multi_head_attention": encoder.multi_head_attention,
+    "_transformer_encoder_layer_fwd": encoder.encoder_layer,
     "tensorc.attention": layers.attention,
     "tensorc.attention_backward": lambda cotangent, q, k, v, *how: layers.pull_back(
         lambda *operands: layers.attention(*operands, *how), cotangent, q, k, v

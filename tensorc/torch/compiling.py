@@ -24,13 +24,31 @@ _DECOMPOSED = """_batch_norm_no_update _batch_norm_with_update _batch_norm_with_
 _native_batch_norm_legit _native_batch_norm_legit_functional addmv batch_norm_backward dist
 grid_sampler_2d lerp native_batch_norm native_group_norm tril_indices triu_indices unfold upsample_nearest2d_backward"""
 """PyTorch has decompositions of these too, and leaves them out of its core."""
+_FOR_EACH = "abs add addcdiv addcmul div lerp maximum minimum mul neg pow reciprocal sign sqrt sub"
+"""Optimisers apply these to lists of tensors."""
 _LONGEST_NAME = 32
 
 
 @functools.cache
 def decompositions() -> dict[Any, Any]:
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _DECOMPOSED.split()])
+    for name in _FOR_EACH.split():
+        packet = getattr(torch.ops.aten, f"_foreach_{name}")
+        overloads = [getattr(packet, overload) for overload in packet.overloads()]
+        more |= {op: functools.partial(_for_each, name) for op in overloads if not op._schema.is_mutable}
     return {op: rule for op, rule in {**core_aten_decompositions(), **more}.items() if rule_of(op) is None}
+
+
+def _for_each(name: str, *args: Any, **keywords: Any) -> Any:
+    """A list has an operand for each result, and anything else is shared."""
+    count = max(len(x) for x in args if isinstance(x, list | tuple))
+    rows = zip(*[x if isinstance(x, list | tuple) else [x] * count for x in args])
+    if name in ("addcdiv", "addcmul") and len(args) == 4:
+        if torch.is_tensor(args[3]):
+            return NotImplemented
+        return [getattr(torch, name)(*operands, value=value) for *operands, value in rows]
+    function = {"maximum": torch.clamp_min, "minimum": torch.clamp_max}.get(name) or getattr(torch, name)
+    return [function(*operands, **keywords) for operands in rows]
 
 
 def compile_graph(module: Any, example_inputs: Sequence[Any], options: dict[str, Any]) -> Any:

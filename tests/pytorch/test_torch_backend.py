@@ -145,7 +145,7 @@ def transformer():
 
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("make", [convolutional, transformer])
-def test_training_follows_eager_pytorch(make, place, monkeypatch):
+def test_training_follows_eager_pytorch(make, place):
     model, shape = make()
     models, x = (model.to(place), copy.deepcopy(model)), torch.randn(shape, device=place)
     for each, run in zip(models, (compiled(models[0]), models[1])):
@@ -155,9 +155,37 @@ def test_training_follows_eager_pytorch(make, place, monkeypatch):
             run(x).sin().mean().backward()
             optimiser.step()
     torch.testing.assert_close(*(each.state_dict() for each in models), rtol=1e-4, atol=1e-4)
-    monkeypatch.setattr(torch.backends.mha, "_is_fastpath_enabled", False)
     with torch.no_grad():
         torch.testing.assert_close(compiled(models[0].eval())(x), models[1].eval()(x), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("is_norm_first", "activation"), [(False, "relu"), (True, "gelu")])
+def test_pytorchs_transformer_layers_in_inference(is_norm_first, activation):
+    layer = nn.TransformerEncoderLayer(8, 2, 12, 0, activation, batch_first=True, norm_first=is_norm_first).eval()
+    future, padding = torch.ones(5, 5).triu(1) > 0, torch.arange(5) >= torch.tensor([[5], [3]])
+
+    def function(x):
+        states = [layer(x, *masks) for masks in [(), (future,), (None, padding), (future, padding)]]
+        heads = layer.self_attn(x, x, x, attn_mask=future, average_attn_weights=False)
+        return *states, *heads, *layer.self_attn(x, x, x, padding), layer.self_attn(x, x, x, need_weights=False)[0]
+
+    with torch.no_grad():
+        for parameter in layer.parameters():
+            parameter.normal_(0, 0.5)
+        check(function, torch.randn(2, 5, 8), options=INTERPRETED)
+
+
+def test_an_optimisers_step_over_lists():
+    model, x = nn.Linear(3, 2), torch.randn(4, 3)
+    models = model, copy.deepcopy(model)
+    for each in models:
+        optimiser = torch.optim.AdamW(each.parameters(), 0.1, amsgrad=True, foreach=True)
+        step = torch.compile(optimiser.step, backend=backend, options=INTERPRETED) if each is model else optimiser.step
+        for _ in range(3):
+            optimiser.zero_grad()
+            each(x).sin().sum().backward()
+            step()
+    torch.testing.assert_close(*(each.state_dict() for each in models))
 
 
 @pytest.mark.parametrize("place", PLACES)
