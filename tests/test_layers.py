@@ -107,7 +107,7 @@ def test_libraries_and_examples_use_only_public_names(uses):
 
     `torch` reads pytrees, closures and callers as `jit` does. `files` and `host` know nothing of the compiler.
     """
-    as_jit_does = "tensorc.tracing.arguments.", "tensorc.tracing.environment.", "tensorc.tensor.context"
+    as_jit_does = "tensorc.tracing.", "tensorc.tensor.context"
     private = set()
     for user, names in uses.items():
         if user.startswith("examples.") or part_of(user) in LIBRARIES:

@@ -183,12 +183,12 @@ def _derivatives(
     label: str,
     seeds: Sequence[Any],
 ) -> Any:
-    ctx.closure.require_unchanged()
     inputs = [number if x is None else x for x, number in zip(saved, ctx.numbers)]
     seeds = [x for x in seeds if x is not None]
     names = [f"{label}{len(inputs) + place}" for place in range(len(seeds))]
     operation = ctx.operation.derived(transform, varies, is_used, extra=names)
-    return iter(ctx.variables.copy().run(_Call.apply, operation, *inputs, *seeds))
+    with ctx.closure.rewound():
+        return iter(ctx.variables.copy().run(_Call.apply, operation, *inputs, *seeds))
 
 
 def _of_varying(code: Code, varies: Sequence[bool], is_used: Sequence[bool], inputs: Sequence[Any]) -> Any:

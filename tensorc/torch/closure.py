@@ -2,32 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import types
+from collections.abc import Iterator
 from typing import Any
+
+import torch
 
 import tensorc as tc
 
 from ..tracing.environment import Environment
+from ..tracing.reach import Namespace
+from ..tracing.state import Slot
+from .running import PYTORCH
 
 
-class Snapshot:
+class Snapshot(Environment):
+    """It copies no torch tensor, and of a module it takes only the parts that the function names."""
+
     def __init__(self, name: str, roots: list[Any]) -> None:
-        self._name, self._roots, self._environment = name, roots, Environment(roots)
-        self._holds: Callable[[], bool] = self._environment.guard() or (lambda: True)
+        self._name, self._roots, self._versions = name, roots, list[tuple[Any, int]]()
+        super().__init__(roots)
+        self.logs.clear()  # nothing reads them
+        self._holds = self.guard() or (lambda: True)
 
     def renewed(self) -> Snapshot:
-        return self if self._holds() else Snapshot(self._name, self._roots)
+        is_current = self._holds() and all(x._version == version for x, version in self._versions)
+        return self if is_current else Snapshot(self._name, self._roots)
 
-    def require_unchanged(self) -> None:
-        """What was missing or None may have been filled in, as a cache is."""
-        if self._holds():
+    @contextlib.contextmanager
+    def rewound(self) -> Iterator[None]:
+        """In the block, variables, attributes and items have their old values. Overwritten elements are gone."""
+        is_as_it_was = self._holds()
+        written = [x for x, version in self._versions if x._version != version]
+        if not is_as_it_was:
+            written += [x for x, version in self.tensors if (x._cell.base or x._cell).version != version]
+            written += [memory.array for memory in self.memories if not memory.is_unchanged()]
+        if written:
+            raise tc.TraceError(
+                f"wrap: the derivative of {self._name} needs {self.label_of(written[0]) or 'an array'}, which has "
+                "been written in place since the call. Pass it as an argument"
+            )
+        if is_as_it_was:
+            yield
             return
-        before, gaps = self._environment.slots, [x.holder for x in self._environment.changes() if x.fills_gap]
-        for slot in self._environment.stale_slots():
-            old = before.get(slot, slot)
-            is_equal = type(old) in (int, float, str) and type(slot.get()) is type(old) and slot.get() == old
-            if not is_equal and not any(old is gap for gap in (None, *gaps)):
-                raise tc.TraceError(
-                    f"wrap: the derivative of {self._name} runs it again, but {slot.label} has changed since it was "
-                    "called. Pass that as an argument, and return what is new"
-                )
+        changes = self.changes()
+        self.restore()
+        try:
+            yield
+        finally:
+            self.restore()
+            for change in changes:
+                change.edit.apply(change.holder, change.values)
+
+    def _enter_array(self, x: Any) -> None:
+        if not torch.is_tensor(x):
+            super()._enter_array(x)
+        elif not x.is_inference():
+            self._versions.append((x, x._version))
+
+    def _enter_function(self, function: types.FunctionType, label: str) -> None:
+        if not function.__code__.co_filename.startswith(PYTORCH):
+            super()._enter_function(function, label)
+
+    def _enter_names(self, space: Namespace) -> None:
+        super()._enter_names(space)
+        if isinstance(module := space.holder, torch.nn.Module):
+            for table in (module._parameters, module._buffers, module._modules):
+                for name in [name for name in table if self.may_read(name) or name.isdigit()]:
+                    self._follow(Slot(table, name, f"{space.label}.{name}"), table[name])

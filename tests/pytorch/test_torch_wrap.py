@@ -144,32 +144,57 @@ def test_a_compiled_training_step_leaves_its_backward_pass_alone():
     torch.testing.assert_close(x.grad, 2 * torch.cos(2 * x))
 
 
-def test_a_closure_that_has_changed_gives_no_wrong_gradient():
-    x, scale, state, key = random(3), 2.0, tc.ones(3), tc.random.key(0)
+def test_the_backward_pass_sees_the_closure_as_it_was():
+    x, scale, key = torch.ones(3, requires_grad=True), 2.0, tc.random.key(0)
 
+    @wrap
     def noisy(x):
         nonlocal key
         key, own = tc.random.split(key)
         return x * tc.random.normal(own, x.shape)
 
+    def scaled(x):
+        return x * scale
+
+    for function in (noisy, wrap(scaled), lambda x: wrap(lambda x, f: f(x))(x, scaled)):
+        first = function(x)
+        scale += 1
+        second, after = function(x), (key, scale)
+        torch.testing.assert_close([torch.autograd.grad(y.sum(), x)[0] for y in (first, second)], [first, second])
+        assert not torch.equal(first, second) and key is after[0] and scale == after[1]
+
+
+def test_a_wrapped_method_of_a_module():
+    class Scaled(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.calls, self.scale = torch.nn.BatchNorm1d(2), 0, wrap(self._scale)
+            self.register_buffer("factor", torch.tensor(2.0))
+
+        def _scale(self, x):
+            self.calls += 1
+            return x * tc.asarray(self.factor) * self.calls
+
+    model, x = Scaled(), random(3, 2)
+    y = model.scale(model.scale(x))
+    model.norm(y.float())
+    model.factor = model.factor * 5
+    assert torch.autograd.grad(y.sum(), x)[0].unique().tolist() == [2 * 4] and (model.calls, model.factor) == (2, 10)
+
+
+def test_a_closure_that_is_written_in_place_gives_no_wrong_gradient():
+    x, state, table = random(3), tc.ones(3), torch.ones(3)
+
     def decaying(x):
         state[...] = state / 2
         return x * state
 
-    def scaled(x):
-        return x * scale
-
-    table = torch.ones(3)
-    results = {"key": wrap(noisy)(x), "state": wrap(decaying)(x), "table": wrap(lambda x: x * tc.asarray(table))(x)}
-    for result in (wrap(scaled)(x), wrap(lambda x, f: f(x))(x, scaled)):
-        scale += 1
-        with pytest.raises(tc.TraceError, match="scale has changed"):
-            result.sum().backward()
+    results = {"state": wrap(decaying)(x), "table": wrap(lambda x: x * tc.asarray(table))(x)}
     table += 1
     for name, result in results.items():
-        with pytest.raises(tc.TraceError, match=f"{name} has changed"):
+        with pytest.raises(tc.TraceError, match=f"needs {name}, which has been written"):
             result.sum().backward()
-    assert state.tolist() == [0.5] * 3 and x.grad is None
+    assert state.tolist() == [0.5] * 3
 
 
 def test_a_closure_may_change_between_steps_and_fill_a_cache():
