@@ -6,11 +6,12 @@ singular leading part is no special case.
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import tensorc as tc
 
-from .arithmetic import magnitude, product, times, unit_scale
+from .arithmetic import magnitude, power_of_two, product, rescaled, times, unit_scale
 from .elimination import eliminator
 from .recurrences import Tensors
 
@@ -21,22 +22,42 @@ _HEAD_START = 4
 class Matrix(NamedTuple):
     """T - zI. Site i lies between the bonds i and i + 1, so `b` and `c` have a block of zeros at each end."""
 
-    a: tc.Tensor
+    d: tc.Tensor
     b: tc.Tensor
     c: tc.Tensor
-    shift: tc.Tensor
-    """zI for one block, in the dtype of the work."""
-
-    @staticmethod
-    def of(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor) -> Matrix:
-        b, c = (tc.pad(x, ((1, 1), (0, 0), (0, 0))) for x in (b, c))
-        return Matrix(*_stored(a, b, c, tc.where(tc.eye(a.shape[-1], dtype=tc.bool, device=a.device), z, 0)))
 
     def transposed(self) -> Matrix:
-        return Matrix(*_stored(self.a.mT, self.c.mT, self.b.mT, self.shift))
+        return Matrix(*_stored(self.d.mT, self.c.mT, self.b.mT))
 
     def reversed(self) -> Matrix:
-        return Matrix(*_stored(self.a[::-1], self.c[::-1], self.b[::-1], self.shift))
+        return Matrix(*_stored(self.d[::-1], self.c[::-1], self.b[::-1]))
+
+
+def padded(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor) -> Tensors:
+    """`a`; `b` and `c` with zeros at each end; and zI for one block, in the dtype of the work."""
+    b, c = (tc.pad(x, ((1, 1), (0, 0), (0, 0))) for x in (b, c))
+    return _stored(a, b, c, tc.where(tc.eye(a.shape[-1], dtype=tc.bool, device=a.device), z, 0))
+
+
+def _equilibrated(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor) -> tuple[Matrix, tc.Tensor]:
+    """D (T - zI) D, whose entries are at most about 1, and the powers of two on D's diagonal, for each site.
+
+    The equations of a site are mixed, so a wall of 1e12 in one of them could otherwise take 12 digits from the others.
+    """
+    a, b, c, shift = padded(a, b, c, z)
+    hops = tc.where(tc.eye(a.shape[-1], dtype=tc.bool, device=a.device), 0, a)
+    coupling = functools.reduce(tc.maximum, map(magnitude, (hops, hops.mT, b[1:], b[:-1].mT, c[:-1], c[1:].mT)))
+    sizes = tc.stop_gradient(tc.maximum(coupling.max(axis=2), magnitude(a.diagonal(0, 1, 2) - z)))
+    scale = tc.materialize(power_of_two(-rescaled([tc.where(sizes == 0, 1, sizes)])[1] // 2, sizes.dtype))
+    around = tc.pad(scale, ((1, 1), (0, 0)))
+    before, after = around[:-1], around[1:]
+    return Matrix(
+        *_stored(_scaled(a - shift, scale, scale), _scaled(b, before, after), _scaled(c, after, before))
+    ), scale
+
+
+def _scaled(blocks: tc.Tensor, rows: tc.Tensor, columns: tc.Tensor) -> tc.Tensor:
+    return times(times(blocks, rows[:, :, None]), columns[:, None, :])
 
 
 def _stored(*views: tc.Tensor) -> Tensors:
@@ -60,21 +81,21 @@ class Reduced(NamedTuple):
 
 
 def _reduced(matrix: Matrix) -> Reduced:
-    m, (a, b, c, shift) = len(matrix.shift), matrix
+    m, (d, b, c) = matrix.d.shape[-1], matrix
 
     def step(previous: Tensors, site: Tensors) -> tuple[Tensors, Tensors]:
-        (before, through, was_regular), (a, b, c) = previous, site
-        operations, is_regular = eliminator(tc.concat([through, c.astype(shift.dtype)]))
+        (before, through, was_regular), (d, b, c) = previous, site
+        operations, is_regular = eliminator(tc.concat([through, c.astype(d.dtype)]))
         earlier = operations[m:, :m] @ before
         size = tc.maximum(magnitude(earlier), magnitude(operations[m:, m:])).max(axis=1, keepdims=True)
         scale = _HEAD_START * unit_scale(tc.where(size == 0, 1, size))
         carried, before, earlier = (times(x, scale) for x in (operations[m:, :m], operations[m:, m:], earlier))
-        through = before @ (a - shift) + product(earlier, b)
+        through = before @ d + product(earlier, b)
         return (before, through, was_regular & is_regular), (before, through, carried, earlier)
 
-    identity = tc.eye(m, dtype=shift.dtype, device=a.device)
-    start = identity, identity, tc.ones((), dtype=tc.bool, device=a.device)
-    (_, _, is_regular), (before, through, carried, earlier) = tc.scan(step, start, (a, b[:-1], c[:-1]))
+    identity = tc.eye(m, dtype=d.dtype, device=d.device)
+    start = identity, identity, tc.ones((), dtype=tc.bool, device=d.device)
+    (_, _, is_regular), (before, through, carried, earlier) = tc.scan(step, start, (d, b[:-1], c[:-1]))
     return Reduced(before, through, carried, earlier, is_regular)
 
 
@@ -100,10 +121,10 @@ def _response(matrix: Matrix, leading: Reduced, opposite: Reduced) -> Response:
 
 
 def inverse_blocks(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor) -> tc.Tensor:
-    matrix = Matrix.of(a, b, c, z)
+    matrix, scale = _equilibrated(a, b, c, z)
     leading = _reduced(matrix)
     response = _response(matrix, leading, _reduced(matrix.transposed().reversed()))
-    return _or_nan(response.own @ leading.before, response.is_regular)
+    return _or_nan(_scaled(response.own @ leading.before, scale, scale), response.is_regular)
 
 
 def sandwich(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor, sources: tc.Tensor) -> Tensors:
@@ -111,7 +132,8 @@ def sandwich(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor, sources: tc
 
     It is zero if they are, even for a singular matrix.
     """
-    forward = Matrix.of(a, b, c, z)
+    forward, scale = _equilibrated(a, b, c, z)
+    sources = _scaled(sources, scale, scale)
     matrices = [forward, forward.transposed(), forward.reversed(), forward.transposed().reversed()]
     reduced = [_reduced(x) for x in matrices]
     sides = [(x, _response(matrix, x, opposite)) for matrix, x, opposite in zip(matrices, reduced, reduced[::-1])]
@@ -119,7 +141,8 @@ def sandwich(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor, sources: tc
     later = [x[::-1] for x in _from_earlier_sources(sources[::-1], *sides[2], *sides[3])]
     is_regular = tc.all(tc.stack([response.is_regular for _, response in sides])) | tc.all(sources == 0)
     blocks = on + later[0], above[:-1] + later[2][1:], below[:-1] + later[1][1:]
-    return tuple(_or_nan(x, is_regular) for x in blocks)
+    scales = (scale, scale), (scale[:-1], scale[1:]), (scale[1:], scale[:-1])
+    return tuple(_or_nan(_scaled(x, *own), is_regular) for x, own in zip(blocks, scales))
 
 
 def _from_earlier_sources(

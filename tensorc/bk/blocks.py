@@ -78,7 +78,7 @@ _inverse_blocks.defvjp(lambda *inputs: (_inverse_blocks(*inputs), inputs), _back
 
 def _by_self_energies(a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: tc.Tensor) -> Tensors:
     """G[i] = inv(d[i] - left[i] - right[i]); and whether no part that was cut off on the way was nearly singular."""
-    a, b, c, shift = banded.Matrix.of(a, b, c, z)
+    a, b, c, shift = banded.padded(a, b, c, z)
     coupling = tc.sqrt(_largest(b)) * tc.sqrt(_largest(c))
 
     def passed_on(pivot: tc.Tensor, inward: tc.Tensor, outward: tc.Tensor, coupling: tc.Tensor) -> Tensors:

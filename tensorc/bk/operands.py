@@ -42,6 +42,8 @@ def batch_of_diagonals(name: str, a: tc.Tensor, b: tc.Tensor, c: tc.Tensor, z: t
     length, wanted = a.shape[-1], max(a.shape[-1] - 1, 0)
     if b.shape[-1] != wanted or c.shape[-1] != wanted:
         advice = "; green_blocks and solve take blocks" * has_blocks(a, b)
+        if not advice and a.ndim >= 3 and a.shape[-2] == length:
+            advice = f". If a holds blocks, the shapes of b and c must end in {(a.shape[-3] - 1, length, length)}"
         raise ValueError(
             f"{name}: a has length {length}, so b and c need length {wanted}, "
             f"and they have {b.shape[-1]} and {c.shape[-1]}{advice}"

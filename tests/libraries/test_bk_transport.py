@@ -242,3 +242,17 @@ def test_bad_input():
         solve(*diagonals((), 5), GRID, np.ones((2, 5)))
     with pytest.raises(ValueError, match="solve: precision='half'"):
         solve(a, b, c, Z, a[..., 0], precision="half")
+
+
+def test_a_hard_wall_costs_the_other_sites_no_digits():
+    (a, b, c), weights = blocks((), 4, 2, seed=379), blocks((), 4, 2)[0]
+    a[1, 1, 1] = 1e12
+    green = oracles.dense_blocks(a, b, c, 0.3)
+    want = -np.einsum("ijab,jcb,jicd->ida", green, weights, green).real
+    assert relative_error(tc.grad(lambda a: tc.sum(green_blocks(a, b, c, 0.3).real * weights))(a), want) < 1e-11
+
+
+def test_solve_says_what_blocks_would_need():
+    a, b, _ = blocks((), 3, 2)
+    with pytest.raises(ValueError, match=r"If a holds blocks, the shapes of b and c must end in \(2, 2, 2\)"):
+        solve(a, b[0], b[0], Z, np.ones((3, 2)))
