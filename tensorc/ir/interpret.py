@@ -244,7 +244,8 @@ def _external(node: Node, args: list[Array]) -> list[Array]:
     call = node.attr
     if isinstance(call, external.Callback):
         with np.errstate(**_NUMPYS_DEFAULTS):
-            return external.by_rows(call, call.function, [np.array(x) for x in args])
+            results = external.by_rows(call, call.function, [np.array(x) for x in args])
+        return [np.array(x) for x in results]  # the function may write into the same arrays again
     if call.plain is None:
         raise DeviceError(call.lack("reference"))
     return external.by_rows(call, lambda row: evaluate(call.plain.results, dict(zip(call.plain.parameters, row))), args)

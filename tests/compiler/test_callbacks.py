@@ -347,3 +347,11 @@ def test_dumps_show_it_and_a_saved_program_refuses_it(spy, tmp_path):
     with pytest.raises(tc.TensorcError, match="cannot call the callback double"):
         program.save(tmp_path / "saved")
     assert not (tmp_path / "saved").exists()
+
+
+def test_it_may_return_the_same_array_each_time(host):
+    kept = np.zeros(2)
+    first, second = (tc.callback(lambda x: np.add(x, 0, out=kept), kept, np.full(2, n)) for n in (1.0, 2.0))
+    assert (first + 10 * second).tolist() == [21, 21]
+    kept[:] = 0
+    assert first.tolist() == [1, 1]
