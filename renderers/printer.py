@@ -253,7 +253,8 @@ class Printer(ExpressionPrinter):
     ) -> str:
         """The name of a helper whose body is the user's own text."""
         text, result = inspect.cleandoc(spelling.text), routine.body(dtypes)[1].dtype
-        body = text if re.search(r"\breturn\b", text) else f"return {text.rstrip(';')};"
+        code = re.sub(r"//.*|/\*[\s\S]*?\*/", " ", text).strip()
+        body = text if re.search(r"\breturn\b", code) else f"return {code.rstrip(';')};"
         parameters = ", ".join(self.typed(variable(*pair)) for pair in zip(spelling.parameters, dtypes))
         head = self.signature(name, self.type_name(result), parameters)
         return self.helper(name, lambda: "\n".join([f"{head} {{", *indented(body.splitlines()), "}"]))

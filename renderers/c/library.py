@@ -11,7 +11,7 @@ import tempfile
 import weakref
 from collections.abc import Callable
 
-from tensorc.errors import DeviceError
+from tensorc.errors import CompileError, DeviceError
 
 MOST_MAPPED = 2048
 _mapped: collections.deque[weakref.ref[Library]] = collections.deque()
@@ -64,6 +64,8 @@ def load_library(binary: bytes) -> ctypes.CDLL:
             file.flush()
             return ctypes.CDLL(file.name)
     except OSError as error:
+        if name := str(error).partition("undefined symbol: ")[2]:
+            raise CompileError(f"the source uses {name}, which neither it nor C's libraries define") from None
         raise DeviceError(f'device "cpu" cannot load a compiled kernel: {error}. {_likely_cause()}') from None
 
 

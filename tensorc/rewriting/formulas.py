@@ -11,6 +11,7 @@ import numpy as np
 from ..ir import graph
 from ..ir.dtypes import DType, as_dtype
 from ..ir.graph import Apply, Function, Node, Number
+from ..ir.index import Shape
 from ..ir.interpret import evaluate_map
 from ..ir.walk import walk
 from ..ops.conversion import asarray, cast
@@ -22,7 +23,8 @@ from ..tracing.trace import tracing
 from .graph_passes import NO_OTHER_ARRAYS, as_tensor
 from .rewriter import beneath_spreads
 
-_STAND_IN_SHAPE = (1,)
+_STAND_IN_SHAPES = (1,), (2, 3)
+"""Code that moves elements shows only at the second, and code that reads a size or a rank gives another trace there."""
 
 
 class Step(NamedTuple):
@@ -50,11 +52,14 @@ class Formula(NamedTuple):
 
 def traced(label: str, code: Callable[..., Sequence[Any]], dtype: DType, count: int) -> Formula:
     """What `code` makes of so many operands, whatever trace and options are around. A result keeps their precision."""
-    return contextvars.Context().run(_traced, label, code, dtype, count)
+    first, second = (contextvars.Context().run(_traced, label, code, dtype, count, x) for x in _STAND_IN_SHAPES)
+    if first != second:
+        raise ValueError(f"{label} must be elementwise, and it depends on its operands' shape or on the call")
+    return first
 
 
-def _traced(label: str, code: Callable[..., Sequence[Any]], dtype: DType, count: int) -> Formula:
-    parameters = [context.placeholder(_STAND_IN_SHAPE, dtype) for _ in range(count)]
+def _traced(label: str, code: Callable[..., Sequence[Any]], dtype: DType, count: int, shape: Shape) -> Formula:
+    parameters = [context.placeholder(shape, dtype) for _ in range(count)]
     with tracing(REFERENCE), np.errstate(all="ignore"):
         try:
             given = code(*map(as_tensor, parameters))
@@ -72,7 +77,7 @@ def _traced(label: str, code: Callable[..., Sequence[Any]], dtype: DType, count:
 
 
 def _only_repeats(node: Node) -> bool:
-    return node.kind == "view" and node.shape in ((), _STAND_IN_SHAPE) and beneath_spreads(node) is not node
+    return node.kind == "view" and beneath_spreads(node) is not node
 
 
 def _step(label: str, node: Node, operands: Sequence[int]) -> Step:
@@ -80,7 +85,7 @@ def _step(label: str, node: Node, operands: Sequence[int]) -> Step:
         node = graph.constant(node.attr.value, node.dtype)
     if node.kind in ("input", "scalar"):
         raise ValueError(f"{label} {NO_OTHER_ARRAYS}; make that an operand")
-    if node.kind not in ("map", "constant") or node.shape not in ((), _STAND_IN_SHAPE):
+    if node.kind not in ("map", "constant"):
         raise ValueError(f"{label} must be elementwise, and it takes a {node.label}")
     return Step(node.kind, node.attr, node.dtype.name, tuple(operands))
 

@@ -77,7 +77,7 @@ def elementwise(
     if not parameters:
         raise TypeError(f"elementwise: {name} needs a named parameter for each of its operands")
     taken = [as_dtype(each) for kind in kinds for each in _DTYPES[kind]]
-    values = {x.name: _value(name, definition, x, len(parameters)) for x in taken}
+    values = _values(name, definition, taken, len(parameters))
     if len({formula.steps[formula.results[0]].dtype == "bool" for x, formula in values.items() if x != "bool"}) > 1:
         raise TypeError(f"elementwise: {name} gives bools for some dtypes, and numbers for others")
     slopes = {x.name: _slopes(name, definition, derivative, x, len(parameters)) for x in taken if x.kind in "fc"}
@@ -144,6 +144,18 @@ def _name(name: str | None, definition: Callable[..., Any]) -> str:
     return f"own_{name}" if name in own else str(name)
 
 
+def _values(name: str, definition: Callable[..., Any], taken: Sequence[DType], count: int) -> dict[str, Formula]:
+    """But for the integers that one of its numbers does not fit, as a hash's multiplier fits few."""
+    found = {}
+    for dtype in taken:
+        try:
+            found[dtype.name] = _value(name, definition, dtype, count)
+        except OverflowError:
+            if dtype.kind not in "iu" or (dtype is dtypes.uint64 and not found):
+                raise
+    return found
+
+
 def _value(name: str, definition: Callable[..., Any], dtype: DType, count: int) -> Formula:
     formula = formulas.traced(f"elementwise: {name}", lambda *x: several(definition(*x)), dtype, count)
     if len(formula.results) != 1:
@@ -196,8 +208,11 @@ def _spelled(
 
 def _function(recipe: Recipe) -> Ufunc:
     name = Name(recipe)
+    too_narrow = {dtype for kind in recipe.kinds for dtype in _DTYPES[kind]} - recipe.values.keys()
 
     def function(*operands: Any) -> Tensor:
+        if too_narrow and (dtype := tc.result_type(*operands)).name in too_narrow:
+            raise OverflowError(f"{recipe.name} has a number that is out of bounds for {dtype}")
         return apply(name, *operands)
 
     function.__name__ = function.__qualname__ = recipe.name

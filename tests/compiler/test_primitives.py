@@ -154,3 +154,25 @@ def test_a_bad_definition_is_refused_at_once(definition, keywords, error, words)
 def test_a_spelling_that_does_not_compile_shows_the_compilers_words():
     with pytest.raises(tc.CompileError, match="no_such_name"):
         tc.elementwise(tc.exp, spellings={"c": "x + no_such_name"})(tc.asarray(X, device="cpu")).numpy()
+
+
+@pytest.mark.parametrize(
+    "definition", [lambda x: x[::-1], lambda x: x / x.size, lambda x: x - tc.roll(x, 1), tc.cumsum]
+)
+def test_what_is_elementwise_only_for_one_element_is_refused(definition):
+    with pytest.raises(ValueError, match="must be elementwise"):
+        tc.elementwise(definition)
+
+
+def test_a_number_need_fit_only_the_integers_that_it_is_used_with():
+    mixed, words = tc.elementwise(lambda x: x * 2654435761 >> 7, kinds="iu"), np.array([3, 9], np.uint32)
+    assert mixed(on_reference(words)).tolist() == (words * 2654435761 >> 7).tolist()
+    with pytest.raises(OverflowError, match="out of bounds for int32"):
+        mixed(on_reference(words, tc.int32))
+
+
+def test_a_spelling_may_have_comments_and_must_define_what_it_calls():
+    x = tc.asarray(X, device="cpu")
+    assert tc.elementwise(tc.exp, spellings={"c": "2 * x  // return twice x"})(x).tolist() == (2 * X).tolist()
+    with pytest.raises(tc.CompileError, match="no_such_function"):
+        tc.elementwise(tc.exp, spellings={"c": "no_such_function(x)"})(x).numpy()
