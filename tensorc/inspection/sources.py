@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..ir.graph import External, Node, Origin
+from ..ir.handwritten import Handwritten
 from ..ir.launch import Launch
 from ..ir.nest import Kernel
 from ..ir.target import Target
@@ -21,6 +22,7 @@ from ..planning.commands import CallCommand, Command, LaunchCommand, LoopCommand
 from ..planning.plan import render
 from .headers import WIDTH, calling
 from .naming import as_identifier, with_names
+from .own_headers import Part, without_clashes
 from .signatures import signature
 from .text import printable
 
@@ -158,12 +160,30 @@ def suffix(plan: Plan) -> str:
 
 def dump(kernels: Sequence[Located]) -> str:
     """One file of kernels whose names differ."""
-    parts = [helpers(kernels), *(each.dumped.header + each.dumped.body for each in kernels)]
+    given = [Part(_own_header(each), each.dumped.body) for each in kernels]
+    shared = [x for each, part in zip(kernels, given) for x in each.dumped.launch.helpers if x != part.header]
+    apart = without_clashes(given, "".join(dict.fromkeys(shared)))
+    parts = [
+        _joined([*shared, *(x.header for x in apart)]),
+        *(x.dumped.header + y.body for x, y in zip(kernels, apart)),
+    ]
     return "\n".join(filter(None, parts)) or "// No kernel is needed: the results are already in memory.\n"
 
 
 def helpers(kernels: Iterable[Located]) -> str:
-    text = "".join(dict.fromkeys(helper for each in kernels for helper in each.dumped.launch.helpers))
+    return _joined(helper for each in kernels for helper in each.dumped.launch.helpers)
+
+
+def _own_header(each: Located) -> str:
+    """A custom kernel's is the last of its helpers."""
+    kernel = each.command.kernel
+    return (
+        each.dumped.launch.helpers[-1] if isinstance(kernel, Handwritten) and kernel.source.header.code.strip() else ""
+    )
+
+
+def _joined(helpers: Iterable[str]) -> str:
+    text = "".join(dict.fromkeys(helpers))
     return text.replace("\n\n\n", "\n\n").strip("\n") + "\n" * bool(text)
 
 

@@ -24,6 +24,12 @@ _MOST_BLOCKS = 2**31 - 1
 
 def for_target(manager: PassManager, graph: Graph) -> Graph:
     """The graph whose custom kernels all have a source for the target, and take only the operands which that names."""
+    changed = with_plain_code(manager, graph)
+    return graph if changed == graph else with_plain_code(manager, manager.run("canonicalise", changed))
+
+
+def with_plain_code(manager: PassManager, graph: Graph) -> Graph:
+    """The same, and no pass sees it. A rule whose pattern is a kernel's plain code would bring that kernel back."""
     renderer = manager.target.renderer
 
     def chosen(node: Node) -> Node | None:
@@ -43,9 +49,7 @@ def for_target(manager: PassManager, graph: Graph) -> Graph:
         return inlined[source][int(node.attr)]
 
     inlined: dict[Node, tuple[Node, ...]] = {}
-    if not graphs.live_externals or (changed := Graph(external.rewritten(graph.outputs, chosen))) == graph:
-        return graph
-    return manager.run("canonicalise", changed)
+    return Graph(external.rewritten(graph.outputs, chosen)) if graphs.live_externals else graph
 
 
 def with_arrays_stored(node: Node) -> Node | None:

@@ -17,7 +17,7 @@ from ..ir.walk import post_order
 from ..passes.manager import Decision, PassManager
 from .bufferize import Dispatch, in_launches, in_place, kernel_dispatch
 from .chains import in_chains
-from .handwritten import for_target, with_arrays_stored
+from .handwritten import for_target, with_arrays_stored, with_plain_code
 from .loop_simplification import trim_loops, with_early_reads
 
 
@@ -29,7 +29,7 @@ def make_dispatches(
     if (decomposed := manager.run("decompose", trim_loops(graph))) != graph:
         graph = trim_loops(manager.optimise(decomposed))
     if (chosen := for_target(manager, graph)) != graph:  # a pass of these phases has brought in a custom kernel
-        graph = manager.run("decompose", trim_loops(chosen))
+        graph = with_plain_code(manager, manager.run("decompose", trim_loops(chosen)))
     _require_decomposed(graph, manager.target)
     graph = graph.rewrite(lambda node: _in_order(node) or with_arrays_stored(node))
     graph = Graph(tuple(map(_as_result, (with_early_reads(graph) if owned or _has_run(graph) else graph).outputs)))

@@ -7,9 +7,10 @@ import inspect
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -22,22 +23,20 @@ from ..ops.conversion import asarray
 from ..ops.operands import common_device, integers
 from ..runtime.device import Device
 from ..tensor import context
-from ..tensor.numbers import TracedNumber
 from ..tensor.tensor import Tensor, wrap
 from ..tracing import pytree
+from ..tracing.inlining import inlined
 from ..tracing.trace import tracing
 from ..transforms import markers
 from ..transforms.custom import stop_gradient
 from ..transforms.nodes import closed_over
 from .callbacks import applied, layouts, operand
+from .parameters import number_type, require_identifier, require_names
 
 Code = Callable[..., Any]
 Written = str | os.PathLike[str]
 _RENDERERS = ("c", "cuda", "opencl")
 _THREADS = 256
-_TAKEN = re.compile(r"tc_.*|blocks?|block_[xyz]|task|scratch")
-_DERIVED = re.compile(r"(.+)_(?:t|at|size|ndim|shape\d*)")
-_NUMBER_TYPES = {"float": float, "int": int, "bool": int}
 
 
 def custom_kernel(
@@ -134,14 +133,23 @@ class _Kernel:
         functools.update_wrapper(self, code, updated=())
         self._code, self._is_plain, self._signature = code, like is None, inspect.signature(code)
         self._texts, self._launches, self._zeroed = texts, by, bool(zeroed)
+        self._options = tuple(x for options in by.values() for x in options.values())
+        """Where `jit` finds the functions among them, to guard what those read."""
         own = name or getattr(code, "__name__", "")
         self.__name__ = own if name or (own.isidentifier() and own.isascii()) else "kernel"
         self._label = f"custom_kernel: {self.__name__}"
         self._outputs = None if outputs is None else tuple(outputs.split() if isinstance(outputs, str) else outputs)
         if any(x.kind in (x.VAR_POSITIONAL, x.VAR_KEYWORD) for x in self._signature.parameters.values()):
             raise TypeError(f"{self._label}: the source knows each argument by its name, so *args and ** have no use")
-        _require_identifier(self._label, self.__name__)
-        _require_names(self._label, [*self._signature.parameters, *(self._outputs or ())])
+        require_identifier(self._label, self.__name__)
+        require_names(self._label, [*self._signature.parameters, *(self._outputs or ())], texts)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """One that stands in its function's place in a module is pickled by name, as the function would be."""
+        name = getattr(self, "__qualname__", "")
+        return (
+            name if getattr(sys.modules.get(self.__module__), name, None) is self else super().__reduce_ex__(protocol)
+        )
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         try:
@@ -150,20 +158,25 @@ class _Kernel:
             raise TypeError(f"{self._label}: {error}") from None
         bound.apply_defaults()
         device = common_device(self._label, bound.arguments.values())
-        operands = self._operands(bound, device)
+        operands = self._operands(bound, device, is_wide=False)
         plain, closed, structure = self._traced(bound, operands, device)
+        is_narrow = any(x.is_number and node.dtype is float32 for x, node in operands.items())
+        if is_narrow and any(x.dtype.real is float64 for x in plain.results):
+            operands = self._operands(bound, device, is_wide=True)
+            plain, closed, structure = self._traced(bound, operands, device)
         if not any(x.size for x in plain.results):
             nodes = [graph.constant(0, x.dtype, x.shape) for x in plain.results]
         else:
             nodes = self._results(self._call(bound, operands, plain), bound, [*operands.values(), *closed], device)
         return pytree.unflatten(structure, [wrap(x, device) for x in nodes])
 
-    def _operands(self, bound: inspect.BoundArguments, device: Device) -> dict[Operand, Node]:
+    def _operands(self, bound: inspect.BoundArguments, device: Device, is_wide: bool) -> dict[Operand, Node]:
         """It makes a tensor of each array among the arguments."""
-        kinds = {name: self._number_type(name, x) for name, x in bound.arguments.items() if name not in bound.kwargs}
+        given = {name: x for name, x in bound.arguments.items() if name not in bound.kwargs}
+        kinds = {name: number_type(self._label, self._signature.parameters[name], x) for name, x in given.items()}
         for name in (name for name, kind in kinds.items() if kind is None):
             bound.arguments[name] = operand(self._label, bound.arguments[name], device)
-        is_wide = any(kind is None and bound.arguments[name].dtype.real is float64 for name, kind in kinds.items())
+        is_wide |= any(kind is None and bound.arguments[name].dtype.real is float64 for name, kind in kinds.items())
         found = {}
         for name, kind in kinds.items():
             x = bound.arguments[name]
@@ -175,24 +188,6 @@ class _Kernel:
             found[Operand(name, kind is not None)] = x.node
         return found
 
-    def _number_type(self, name: str, x: Any) -> type | None:
-        """Whether the source has it as an int or a float. An annotation says so for 0-d tensors too."""
-        annotation = self._signature.parameters[name].annotation
-        if kind := _NUMBER_TYPES.get(
-            annotation if isinstance(annotation, str) else getattr(annotation, "__name__", "")
-        ):
-            return kind
-        if type(x) is Tensor:
-            return {"b": int, "i": int, "f": float}.get(x.dtype.kind) if x._is_weak else None
-        x = x.value if type(x) is TracedNumber else x
-        return (
-            int
-            if isinstance(x, (int, np.integer, np.bool_))
-            else float
-            if isinstance(x, (float, np.floating))
-            else None
-        )
-
     def _traced(
         self, bound: inspect.BoundArguments, operands: Mapping[Operand, Node], device: Device
     ) -> tuple[Function, list[Node], pytree.Structure]:
@@ -201,7 +196,7 @@ class _Kernel:
         own = {x.name: Tensor(node, device) for x, node in zip(operands, stand_ins) if not x.is_number}
         given = inspect.BoundArguments(self._signature, bound.arguments | own)
         with tracing(device), markers.undifferentiated():
-            leaves, structure = pytree.flatten(self._code(*given.args, **given.kwargs))
+            leaves, structure = pytree.flatten(inlined(self._code, given.args, given.kwargs))
         if not leaves:
             raise TypeError(f"{self._label}: its function must return the results, and returns none")
         if not self._is_plain:
@@ -218,7 +213,7 @@ class _Kernel:
         outputs = self._outputs or (("out",) if count == 1 else tuple(f"out{place}" for place in range(count)))
         if len(outputs) != count:
             raise ValueError(f"{self._label}: `outputs` names {len(outputs)} results, and its function returns {count}")
-        _require_names(self._label, [*bound.arguments, *outputs])
+        require_names(self._label, [*bound.arguments, *outputs], self._texts)
         return CustomKernel(
             name=self.__name__,
             results=layouts(self._label, plain.results),
@@ -264,7 +259,7 @@ class _Kernel:
             return applied(call, operands)
         with tracing(device):
             own = [x.copy() if type(x) is Tensor else x for x in bound.args]
-            twins = [asarray(x).node for x in pytree.flatten(self._code(*own, **bound.kwargs))[0]]
+            twins = [asarray(x).node for x in pytree.flatten(inlined(self._code, tuple(own), bound.kwargs))[0]]
         return list(
             map(_with_derivative_of, twins, applied(call, [stop_gradient(Tensor(x, device)).node for x in operands]))
         )
@@ -275,16 +270,3 @@ def _with_derivative_of(twin: Node, x: Node) -> Node:
         parts = [[graph.elementwise(part, each) for each in (twin, x)] for part in ("real", "imag")]
         return graph.elementwise("complex", *(_with_derivative_of(*pair) for pair in parts))
     return graph.elementwise("surrogate", twin, x) if x.dtype.kind == "f" else x
-
-
-def _require_identifier(label: str, name: Any) -> None:
-    if not (isinstance(name, str) and name.isidentifier() and name.isascii()):
-        raise ValueError(f"{label}: {name!r} is no name in C; use ASCII letters, digits and _")
-
-
-def _require_names(label: str, names: Sequence[str]) -> None:
-    for name in names:
-        _require_identifier(label, name)
-        derived = _DERIVED.fullmatch(name)
-        if _TAKEN.fullmatch(name) or names.count(name) > 1 or (derived and derived[1] in names):
-            raise ValueError(f"{label}: the name {name} means something else in its source; choose another")

@@ -134,6 +134,8 @@ def _first_difference(built: Node, node: Node, arguments: Sequence[Node]) -> str
             return _contrast(describe(own, placed=False), describe(other, placed=False))
         if own.kind == "constant" and own.attr != other.attr:
             return _contrast(_what(own), _what(other))
+        if own is not other and own.kind in ("scalar", "loop", "external") and own not in arguments:
+            return "the pattern holds a loop or a callback, and each of those is like no other"
         if own.kind in ("reduce", "scan") and _axes(own) != _axes(other):
             return _contrast(f"a {own.op} along {_axes(own)}", f"one along {_axes(other)}")
         if not (pairs := min((_unlike(own, args, arguments) for args in orders(other)), key=_distance)):

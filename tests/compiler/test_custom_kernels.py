@@ -1,7 +1,10 @@
 """A user's own source runs on its target, its plain code elsewhere, and both wherever an operation may stand."""
 
+import ctypes
 import json
+import pickle
 import re
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -246,6 +249,7 @@ def test_a_file_and_a_computed_text_have_their_own_lines(tmp_path):
         (lambda x: None, {}, "must return the results"),
         (lambda out: out, {}, "out means something else"),
         (lambda x, x_size=1: x, {}, "x_size means something else"),
+        (lambda kernel: kernel, {"opencl": ""}, "kernel means something else"),
         (lambda *xs: xs, {}, "by its name"),
         (lambda x, y: x, {}, "missing a required argument: 'y'"),
         (lambda x, *, scale=0.5: x, {}, "scale is keyword-only"),
@@ -254,3 +258,84 @@ def test_a_file_and_a_computed_text_have_their_own_lines(tmp_path):
 def test_bad_definitions_are_refused(function, options, message):
     with pytest.raises((TypeError, ValueError, tc.DeviceError), match=message):
         tc.compile(tc.custom_kernel(function, **{"c": ""} | options)(X), target="cuda:sm_90")
+
+
+def test_a_float_is_as_wide_as_the_results_and_an_int_takes_no_float():
+    counts = tc.asarray([1, 2, 3], device="cpu")
+    assert axpy(0.1, counts, counts).tolist() == [0.1 * n + n for n in (1, 2, 3)]
+
+    @tc.custom_kernel(c="")
+    def repeated(x, n: int):
+        return x * n
+
+    for function in (repeated, tc.jit(repeated)):
+        for n in (2.5, tc.asarray(2.5, device="cpu")):
+            with pytest.raises(TypeError, match="n is annotated int, and is given a float64"):
+                function(counts, n)
+
+
+@pytest.mark.parametrize("wrapper", [lambda f: f, tc.jit])
+def test_plain_code_may_loop_and_branch_on_its_data(wrapper):
+    @tc.custom_kernel(c="")
+    def leaky(x):
+        out, level = tc.zeros_like(x), 0.0
+        for i in range(len(x)):
+            level = level / 2 + x[i]
+            if level > 2:
+                level = 0.0
+            out[i] = level
+        return out
+
+    x = tc.asarray([1.0, 1.0, 2.0, 1.0], device="reference")
+    assert wrapper(leaky)(x).tolist() == [1, 1.5, 0, 1]
+    assert tc.grad(lambda x: wrapper(leaky)(x).sum())(x).tolist() == [1.5, 1, 0, 1]
+
+
+def test_jit_guards_what_a_grid_reads():
+    blocks, x = [1], tc.asarray(X[0], device="cpu")
+    kernel = tc.custom_kernel(c="out[block] = 1;", grid=lambda x: blocks[0], zeroed=True, like=lambda x: x)
+    ones = tc.jit(lambda x: kernel(x))
+    assert ones(x).tolist() == [1, 0, 0]
+    blocks[0] = 2
+    assert ones(x).tolist() == [1, 1, 0]
+
+
+def test_it_is_pickled_by_its_name():
+    assert pickle.loads(pickle.dumps(axpy)) is axpy
+
+
+@pytest.mark.parametrize("phase", ["canonicalise", "decompose"])
+def test_a_rule_for_its_own_plain_code_ends_where_there_is_no_source(phase):
+    rule = tc.rewrite(lambda x: x * x, marked, phase=phase)
+    with tc.options(suggesters=[rule]):
+        assert "marked" not in tc.source(lambda x: x * x, X, target="wgsl")
+
+
+HEADER = """
+    #include <stdlib.h>
+    #define K %d  // as a product's extent is called
+    typedef struct pair { float scale, shift; } pair;
+    enum { SHIFT = K + 1 };
+    static const pair table[1] = {{K, SHIFT}};
+    double cbrt(double);
+    static inline float apply(float x) { return table[0].scale * x + table[0].shift * cbrt(abs(-1)); }
+"""
+
+
+def test_headers_that_define_the_same_names_are_saved_in_one_file(tmp_path):
+    first, second = (
+        tc.custom_kernel(like=lambda x: x, header=HEADER % k, **elementwise("out[i] = apply(x[i]) - K;"))
+        for k in (2, 3)
+    )
+    x, out = np.arange(400, dtype=np.float32).reshape(20, 20) % 7, np.zeros((20, 20), np.float32)
+    tc.compile(lambda x: first(x) @ second(x), x, target="c").save(tmp_path, "both")
+    flags = ["-march=native", "-Wall", "-Werror", "-shared", "-fPIC"]
+    subprocess.run(["cc", *flags, "program.c", "-lm", "-o", "both.so"], cwd=tmp_path, check=True)
+    assert ctypes.CDLL(tmp_path / "both.so").both_run(*(ctypes.c_void_p(y.ctypes.data) for y in (x, out))) == 0
+    assert out.tolist() == ((2 * x + 1) @ (3 * x + 1)).tolist()
+
+
+def test_a_function_that_is_declared_and_not_defined_is_named():
+    kernel = tc.custom_kernel(lambda x: x, c="out[0] = absent(x[0]);", header="float absent(float);", name="linked")
+    with pytest.raises(tc.CompileError, match="linked does not compile: the source uses absent"):
+        kernel(tc.asarray(X, device="cpu")).numpy()
