@@ -30,6 +30,8 @@ MOST_OPERATIONS = 400
 MOST_SCALARS = 48
 _SIZES = {"reduce": 12, "scan": 12, "sort": 12, "gather": 4}
 """The operations that these count for, with their loops and checks."""
+_LOGIC, _LOGIC_SIZE = ("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_invert"), 1 / 3
+"""Any function of three words' bits is one instruction, on a GPU as under AVX-512."""
 _ROUND_TRIP = 4 * LOAD
 """What writing an element to memory, or reading it back from there, is worth in instructions."""
 _SMALL = 1 << 16
@@ -460,10 +462,14 @@ def _cost(node: Node) -> int:
 
 
 def _operations(group: Group) -> int:
+    return math.ceil(sum(map(_size, group.computed)))
+
+
+def _size(node: Node) -> float:
     """A function of complex numbers counts for its cost, since no routine holds it: it is written out each time."""
-    return sum(
-        OPS[x.op].cost if x.kind == "map" and x.dtype.kind == "c" else _SIZES.get(x.kind, 1) for x in group.computed
-    )
+    if node.kind != "map":
+        return _SIZES.get(node.kind, 1)
+    return OPS[node.op].cost if node.dtype.kind == "c" else _LOGIC_SIZE if node.op in _LOGIC else 1
 
 
 def _why_no_stage(kind: str, readers: list[Group]) -> str:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tensorc.ir import graph
+from tensorc.ir.builders import beneath_reshapes
 from tensorc.ir.dtypes import INDEX
 from tensorc.ir.graph import Graph, Node
 from tensorc.ir.iteration import by_elements
@@ -35,6 +36,8 @@ _MOST_SCRATCH = 1 << 22
 _LEAST_TASK = 1 << 17
 """The bytes of a chain that repay waking a thread."""
 _MOST_CHAIN_THREADS = 512
+_DEAR_LAUNCH = 16
+"""A loop must have so many times the work of a map to repay its launches, as on a CPU each starts a thread."""
 _SELDOM = 32
 """One wide instruction in so many, such as that of a float64 total, does not halve the lanes of all the others."""
 _LONG_BRANCH = 400
@@ -105,8 +108,9 @@ def _objection(node: Node, device: DeviceCapabilities) -> str | None:
         if terms > _MOST_TERMS:
             return "its matrix products are large enough for the whole device"
     tiled = sum(x.size * x.args[0].shape[2] for x in products if min(x.shape[1:]) >= _FEW_ROWS)
-    step = round(work(loop.results, lambda _: 4).instructions - _SAVED_BY_TILES[device.gpu] * tiled)
-    if rows < device.units and step > _MOST_WORK[device.gpu] * max(rows // (8 if device.gpu else 2), 1):
+    step = round(work(loop.results, _steps).instructions - _SAVED_BY_TILES[device.gpu] * tiled)
+    launches = 1 + (0 if device.gpu else _stored(node))
+    if rows < device.units and step > _MOST_WORK[device.gpu] * launches * max(rows // (8 if device.gpu else 2), 1):
         return f"about {step} instructions in one step are too many for each of {rows} rows"
     return None
 
@@ -114,6 +118,17 @@ def _objection(node: Node, device: DeviceCapabilities) -> str | None:
 def _operations(node: Node) -> int:
     """With those of the loops within it."""
     return sum(map(_operations, walk(node.attr.results))) if node.kind == "loop" else int(node.kind != "view")
+
+
+def _stored(node: Node) -> int:
+    """The values that a loop's step asks to have stored, each of which would be a launch."""
+    return sum(_stored(x) if x.kind == "loop" else x.op == "materialise" for x in walk(node.attr.results))
+
+
+def _steps(inner: Node) -> float:
+    """A guess, for a loop within another. Rows that the device could share are taken to fill their states in pieces."""
+    results = map(beneath_reshapes, inner.attr.results) if math.prod(inner.attr.batch) > 1 else ()
+    return max([4, *(x.size / max(x.args[2].size, 1) / _DEAR_LAUNCH for x in results if x.kind == "scatter")])
 
 
 def _schedules(kernel: Kernel, device: DeviceCapabilities) -> Iterator[dict[str, Any]]:

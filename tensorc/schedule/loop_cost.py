@@ -41,8 +41,11 @@ def varying(repeat: Repeat, known: Collection[Array]) -> set[Array]:
 def _varying_results(call: Call, found: set[Array]) -> list[Array]:
     kernel = call.kernel
     own = {array for array, given in zip(kernel.arrays, call.arrays) if given in found}
-    if kernel.repeat or not own:
-        return call.written * bool(own)
+    if not own:
+        return []
+    if inner := kernel.repeat:
+        states = varying(inner, [x.array for x in (*inner.captures, *inner.states) if x.whole in own])
+        return [call.arrays[kernel.arrays.index(x.whole)] for x in inner.states if x.array in states]
 
     def differs(x: Expr) -> bool:
         return x.op == "pick" or (x.op == "load" and x.attr[0] in own)

@@ -1,5 +1,6 @@
 """Every schedule that is accepted is right, and no kernel is unrolled past its budget."""
 
+import functools
 import re
 
 import numpy as np
@@ -140,3 +141,27 @@ def test_a_float64_total_does_not_halve_the_lanes_of_a_loop():
     assert "f64x16" in tc.compile(tc.vmap(walk), keys, target="c:amx").source
     totals = tc.vmap(walk)(keys)[1]
     np.testing.assert_allclose(totals[:2], [walk(key)[1] for key in keys[:2]], rtol=1e-3)
+
+
+def test_lanes_share_the_counter_of_a_loop_within_theirs():
+    def powers(x):
+        def step(i, total):
+            return total + tc.fori_loop(0, tc.take(lengths, i), lambda _, y: tc.sin(y) * x, total)
+
+        return tc.fori_loop(0, 3, step, x)
+
+    lengths, xs = tc.asarray([2, 0, 3], device="cpu"), np.linspace(0, 1, 40, dtype=np.float32)
+    expected = xs
+    for length in lengths.tolist():
+        expected = expected + functools.reduce(lambda y, _: np.sin(y) * xs, range(length), expected)
+    found = tc.vmap(powers)(tc.asarray(xs, device="cpu"))
+    source = tc.compile(found, target="c:amx").source
+    assert "f32x16" in source and "i32x16 active" not in source
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_long_bitwise_logic_stays_in_one_kernel():
+    x = y = tc.asarray(np.arange(4096, dtype=np.uint32))
+    for shifted in [x >> 1, x << 3, x >> 5] * 80:
+        x, y = y ^ (x & shifted), x
+    assert len(tc.compile(x, target="cuda:sm_90").kernels) == 1

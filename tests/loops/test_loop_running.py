@@ -121,6 +121,17 @@ def test_a_large_state_replays_and_says_why():
     assert "replays its launches" in program.explain()
 
 
+def test_rows_that_fill_large_states_piece_by_piece_get_the_whole_device():
+    def swept(row):
+        return tc.fori_loop(1, len(row), lambda i, x: assigned(x, i, tc.sin(x @ x)), row)
+
+    def explained(length):
+        x = tc.fori_loop(0, 9, lambda _, x: tc.roll(tc.vmap(swept)(x), 1, 0), tc.asarray(np.ones((32, length))))
+        return tc.compile(x, target="cuda:sm_90").explain()
+
+    assert "replays its launches" in explained(2000) and "replays its launches" not in explained(20)
+
+
 def test_a_large_elementwise_loop_is_one_kernel(device):
     x = tc.asarray(np.resize(ROW, (300, 7000)))
     y, cost = counted(lambda: tc.fori_loop(0, 3, lambda i, y: y * 0.5 + x[0] + i, x))
