@@ -14,9 +14,12 @@ _SLICES, _LONGEST_SLICE = 12, 0.25
 _MOST_SWEEPS = 2**50
 
 
-def within(deadline: float, most: int | None, run: R, advanced: Callable[[R, int, int], R], bar: Bar) -> R:
+def within(
+    deadline: float, most: int | None, run: R, advanced: Callable[[R, int, int], R], fit: Callable[[int], R], bar: Bar
+) -> R:
     """`advanced(run, planned, last)` goes on to the sweep `last` of a schedule of `planned`, and waits for that.
 
+    `fit(sweeps)` gives the run to start from, once it is known about how many there is time for.
     The plan is made again after each slice, from the pace so far, so that it ends on time though the pace changes.
     Compiling counts, but never takes more than half the time from the sweeps.
     """
@@ -24,6 +27,7 @@ def within(deadline: float, most: int | None, run: R, advanced: Callable[[R, int
     advanced(run, 1, 1)
     deadline = max(deadline, time.monotonic() + seconds / 2)
     pace = _trial(run, advanced, min(seconds * _TRIAL_SHARE, _LONGEST_TRIAL), most)
+    run = fit(min(int((deadline - time.monotonic()) * pace), most))
     done, planned, began = 0, most, time.monotonic()
     slice_seconds = min((deadline - began) / _SLICES, _LONGEST_SLICE)
     try:

@@ -85,6 +85,7 @@ def anneal(
 
     With `seconds`, the schedule is laid over as many sweeps as fit in that time, but no more than `sweeps`. The clock
     then has a say in the result, which a seed does not repeat. `run.best_states` are the best that any sweep left.
+    Given neither `sweeps` nor `schedule`, short trials choose how hot to start, and whether to reheat many times.
     """
     began, budget = time.monotonic(), None if seconds is None else _budget(seconds, stop)
     snapshot, method = Snapshot(model, initial, device), checks.choice("method", method, METHODS)
@@ -95,7 +96,8 @@ def anneal(
     settings = Settings("anneal", temperatures, method=method, planned=planned, **shared)
     run = starting.started(snapshot, settings, replicas, initial)
     if budget is not None and planned:
-        return starting.driven_until(run, snapshot, began + budget, None if sweeps is None else planned, progress)
+        most, rehearses = None if sweeps is None else planned, sweeps is None and schedule is None
+        return starting.driven_until(run, snapshot, began + budget, most, progress, rehearses)
     last = planned if stop is None else min(checks.count("stop", stop), planned)
     return starting.driven(run, snapshot, last, progress)
 

@@ -9,8 +9,9 @@ import numpy as np
 
 import tensorc as tc
 
-from . import budget, chains, checks, driving
+from . import budget, chains, checks, driving, rehearsal
 from .chains import Chain, Conditions, Held
+from .checks import Array
 from .events import Gillespie, events
 from .model import Snapshot, gains
 from .noise import Rule
@@ -50,15 +51,31 @@ def driven(run: Run, snapshot: Snapshot, last: Any, progress: bool | None) -> Ru
     return _driven(run, snapshot, run._settings, last, bar)
 
 
-def driven_until(run: Run, snapshot: Snapshot, deadline: float, most: int | None, progress: bool | None) -> Run:
-    """A run of `anneal` whose schedule ends at a time on the monotonic clock, or after `most` sweeps."""
+def driven_until(
+    run: Run, snapshot: Snapshot, deadline: float, most: int | None, progress: bool | None, rehearses: bool
+) -> Run:
+    """A run of `anneal` whose schedule ends at a time on the monotonic clock, or after `most` sweeps.
+
+    If it `rehearses`, its schedule is fitted to the time first.
+    """
     if driving.driver.get() is not driving.drive:
         raise ValueError("a run that processes share cannot take seconds=, as their clocks differ; pass sweeps=")
+    temperatures, states = run._settings.temperatures[0], run._held["states"]
 
     def advanced(run: Run, planned: int, last: int) -> Run:
         return _driven(run, snapshot, dataclasses.replace(run._settings, planned=planned), last, None, waits=True)
 
-    return budget.within(deadline, most, run, advanced, Bar("anneal", 0, 1, run._held["states"], progress))
+    def under(schedule: Array) -> Run:
+        return Run(dataclasses.replace(run._settings, temperatures=schedule[None]), run._held, 0, [], snapshot)
+
+    def lowest(schedule: Array, sweeps: int) -> Array:
+        return advanced(under(schedule), sweeps, sweeps)._held["lowest"].numpy()
+
+    def fit(sweeps: int) -> Run:
+        return under(rehearsal.fitted(temperatures, sweeps, len(states), lowest)) if rehearses else run
+
+    first = under(rehearsal.whole(temperatures)) if rehearses else run
+    return budget.within(deadline, most, first, advanced, fit, Bar("anneal", 0, 1, states, progress))
 
 
 def _driven(run: Run, snapshot: Snapshot, settings: Settings, last: Any, bar: Bar | None, waits: bool = False) -> Run:

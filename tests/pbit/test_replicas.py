@@ -11,7 +11,7 @@ from pbit_oracles import CHANCE, Case, case, fit
 
 import tensorc as tc
 from tensorc import pbit
-from tensorc.pbit import budget
+from tensorc.pbit import budget, rehearsal
 
 STARTS = {
     "sample": lambda model, T, **more: pbit.sample(model, T, 2, **more),
@@ -96,7 +96,8 @@ def test_a_budget_ends_on_time_though_the_pace_changes(monkeypatch):
         return last
 
     monkeypatch.setattr(budget, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
-    sweeps = budget.within(60, None, 0, advanced, types.SimpleNamespace(show=lambda *_: None, erase=lambda: None))
+    bar = types.SimpleNamespace(show=lambda *_: None, erase=lambda: None)
+    sweeps = budget.within(60, None, 0, advanced, lambda _: 0, bar)
     assert now[0] == pytest.approx(60, rel=0.01) and sweeps == pytest.approx(18_000 + 40_000 / 3, rel=0.02)
     shares = list(itertools.dropwhile(lambda share: share == 1, shares))
     assert shares[-1] == 1 and np.diff(shares).min() > 0 and np.diff(shares).max() < 0.03
@@ -107,3 +108,23 @@ def test_sweeps_that_fit_a_budget_are_the_plain_run(reference):
     timed, plain = (pbit.anneal(model, 3, record=1, seed=0, **more) for more in ({"seconds": 1000}, {}))
     np.testing.assert_array_equal(timed.history.energies, plain.history.energies)
     assert pbit.anneal(model, seconds=1e-9, seed=0).sweeps >= 1
+
+
+@pytest.mark.parametrize(("best_start", "start"), [(9, 9), (7, 7), (1, 5)])
+def test_a_rehearsal_starts_as_cold_as_gains(best_start, start):
+    def lowest(schedule, sweeps):
+        return np.arange(8.0) + abs(schedule[0] - best_start)
+
+    schedule = rehearsal.fitted(np.linspace(9, 1, 101), 10**6, 8, lowest)
+    assert schedule[[0, -1]] == pytest.approx([start, 1]) and (np.diff(schedule) < 0).all()
+
+
+def test_replicas_that_agree_are_reheated_and_keep_their_best(reference, monkeypatch):
+    def within(deadline, most, run, advanced, fit, bar):
+        return advanced(fit(5 * 48), 40, 40)
+
+    monkeypatch.setattr(rehearsal, "_FEWEST_SWEEPS", 1)
+    monkeypatch.setattr(budget, "within", within)
+    run = pbit.anneal(pbit.Model([[0, 1], [1, 0]], h=0.5), seconds=1, replicas=8, seed=0)
+    assert (np.diff(run._settings.temperatures) > 0).sum() == 96
+    assert run.best_energies.tolist() == [-2] * 8 and run.best_states.tolist() == [[1, 1]] * 8
