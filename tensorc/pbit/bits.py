@@ -64,11 +64,13 @@ def added(*columns: Sequence[tc.Tensor]) -> list[tc.Tensor]:
 
 
 def chosen(number: Sequence[tc.Tensor], options: Sequence[tc.Tensor]) -> tc.Tensor:
-    """In each lane, the bit of `options[number]`."""
-    for digit in number:
-        pairs = [where(digit, odd, even) for even, odd in zip(options[::2], options[1::2])]
-        options = [*pairs, *options[2 * len(pairs) :]]
-    return options[0]
+    """In each lane, the bit of `options[number]`.
+
+    The lowest digit chooses last. It may be the same in every sweep, and all that it alone chose would then be stored.
+    """
+    if len(options) == 1:
+        return options[0]
+    return where(number[0], chosen(number[1:], options[1::2]), chosen(number[1:], options[::2]))
 
 
 class Chances:

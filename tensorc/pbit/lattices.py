@@ -44,11 +44,15 @@ class Unpacked(NamedTuple):
             numbers = self.board.rows[:, 0] * 2 + part
             keys = tc.vmap(tc.random.fold_in, (None, 0))(noise.key, numbers)
             words = tc.vmap(lambda key: tc.random.bits(key, int(self.board.width)))(keys)
-            return tc.materialize(words) if self.board.is_small else tc.asarray(words)
+            return tc.materialize(words) if self.board.is_small and self.board.is_checkered else tc.asarray(words)
 
         def update(turn: Turn) -> tc.Tensor:
-            fields = sum(self._terms(turn.neighbours, turn.part), sites.h[turn.part])
-            flips = noise.flips(turn.spins * fields, drawn(turn.part))
+            """Colours that lie in one part share its thresholds, of which each takes its own."""
+            alignments = turn.spins * sum(self._terms(turn.neighbours, turn.part), sites.h[turn.part])
+            if self.board.is_checkered:
+                flips = noise.flips(alignments, drawn(turn.part))
+            else:
+                flips = alignments < tc.materialize(noise.thresholds(drawn(0)))
             return tc.where(turn.movable(sites.free) & flips, -turn.spins, turn.spins)
 
         spins = self.board.swept(spins, update)
@@ -113,12 +117,15 @@ class Packed(NamedTuple):
         board, chances = self.board, bits.Chances(noise.chances(self._alignments(sites.h[0])))
         columns = tc.arange(spins[0].shape[1], dtype=tc.uint32)
 
+        def drawn(colour: Any, *blocks: int) -> list[tc.Tensor]:
+            stream = tc.asarray(_STREAM + colour).astype(tc.uint32)
+            return [
+                word for block in blocks for word in tc.random.philox(noise.key, columns, board.rows, stream, block)
+            ]
+
         def update(turn: Turn) -> tc.Tensor:
-            stream = tc.asarray(_STREAM + turn.colour).astype(tc.uint32)
-            blocks = (
-                tc.random.philox(noise.key, columns, board.rows, stream, k) for k in range(bits.RANDOM_WORDS // 4)
-            )
-            random = [word for block in blocks for word in block]
+            """Colours that lie in one part share its leading words, of which each takes its own lanes."""
+            random = [*drawn(turn.part, 0, 1), *drawn(turn.colour, 2)]
             return turn.spins ^ chances.drawn(self._case(turn), turn.movable(sites.free), random)
 
         spins = board.swept(spins, update)

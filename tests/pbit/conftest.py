@@ -1,6 +1,13 @@
 import pytest
 
 import tensorc as tc
+from tensorc.pbit import sweeps
+
+
+@pytest.fixture(autouse=True)
+def small_stencils(monkeypatch):
+    """Lattices that can be enumerated are swept as large ones are."""
+    monkeypatch.setattr(sweeps, "_FEWEST_SITES", 0)
 
 
 @pytest.fixture(params=["cpu", "cuda"])

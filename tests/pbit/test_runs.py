@@ -12,7 +12,7 @@ from pbit_oracles import Case, case, lattice_matrix
 
 import tensorc as tc
 from tensorc import pbit
-from tensorc.pbit import progress, storage, sweeps
+from tensorc.pbit import coloured, progress, storage
 
 FIXTURE = Path(__file__).with_name("version1.run")
 BEST = ("best_states", "best_energies")
@@ -78,7 +78,7 @@ def test_a_drawn_seed_repeats_the_run():
 def test_the_width_of_a_chunk_changes_nothing(monkeypatch):
     runs = []
     for width in (4, 12, 64):
-        monkeypatch.setattr(sweeps, "chunk_width", lambda *_, width=width: width)
+        monkeypatch.setattr(coloured, "chunk_width", lambda *_, width=width: width)
         runs.append(pbit.sample(pbit.Model(lattice_matrix((3, 7))), 3.0, 3, replicas=4, seed=0, device="reference"))
         assert_same(runs[0], runs[-1])
 
