@@ -11,6 +11,7 @@ from .workloads import (
     Shape,
     arrays,
     attention,
+    cliffs,
     derivatives,
     fourier,
     gpt2,
@@ -28,6 +29,8 @@ from .workloads.spins import INSTANCES
 KEPT = "+kept"
 """Ends the name of a peer in a process where glibc keeps its pages."""
 GRAPHS = "torch.compile+graphs"
+OWN = ("forward", "plain")
+"""The peers that are tensorc itself, on a lighter job."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,16 @@ def _rows(workloads: str, dtype: str, *sizes: Shape, **details: Any) -> list[Cas
 def _quasim(baseline: str, *sizes: Shape) -> list[Case]:
     rows = _rows("generate contract quasim_fused", "complex128", (8, 256), (32, 2048), *sizes, baseline=baseline)
     return [*rows, Case("columnar_sum", "float64", (50, 10_000), baseline="numpy")]
+
+
+def _cliffs(on_gpu: bool) -> list[Case]:
+    lattices = [(4096, 4096, 1), (1001, 1001, 1), (100, 100, 1), (101, 101, 1), (10, 10, 100), (5, 5, 400)]
+    return [
+        *_rows("temper dense_temper", "int8", (512, 32), baseline="plain", aim=0.67),
+        Case("large_graph", "int8", (20_000, 64), baseline="plain", aim=0.67),
+        *_rows("lattice", "int8", *lattices, baseline="plain"),
+        *_rows("open_glass normal_glass", "int8", (4096, 4096, 1) if on_gpu else (100, 100, 2), baseline="plain"),
+    ]
 
 
 def _programs(on_gpu: bool) -> list[Case]:
@@ -181,6 +194,7 @@ CPU = [
     Case("gillespie", "float32", (1000,), baseline="numba"),
     Case("ising", "int8", (256, 256), baseline="numba"),
     *_rows("anneal", "int8", *INSTANCES, baseline="dwave"),
+    *_cliffs(on_gpu=False),
     Case("call", "float32", (16,), baseline="jax.jit"),
     Case("ten_lazy_ops", "float32", (16,), baseline="numpy"),
     Case("import", "", (1,), baseline="numpy"),
@@ -229,6 +243,7 @@ CUDA = [
     Case("gillespie", "float32", (10_000,), baseline="jax.jit"),
     Case("sparse_events", "float32", (100_000,), baseline="jax.jit"),
     Case("ising", "int8", (4096, 4096), baseline="jax.jit"),
+    *_cliffs(on_gpu=True),
     Case("call", "float32", (16,), baseline="torch.compile"),
     Case("ten_lazy_ops", "float32", (16,), baseline="torch"),
     Case("chain", "float32", (2**20,), cold=True, baseline="torch.compile"),
@@ -249,6 +264,7 @@ GROUPS = {
     "sorting": tuple(sorting.WORKLOADS),
     "quasim": tuple(quasim.WORKLOADS),
     "spins": ("propensities", "gillespie", "sparse_events", "ising", "anneal"),
+    "cliffs": tuple(cliffs.PAIRS),
     "overheads": _OVERHEADS,
     "cold": ("cold_chain", "cold_encoder"),
 }

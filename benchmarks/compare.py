@@ -10,13 +10,13 @@ from pathlib import Path
 
 from . import report, timing
 from .arena import Arena
-from .cases import Case
+from .cases import GROUPS, Case
 from .results import Row, Run
 
 ALLOWED = 0.05
 CHECKOUT = Path(__file__).parents[1]
 _PARTS = ("tensorc", "renderers", "suggesters", "pyproject.toml")
-_LEFT_OUT = ("import", "anneal")
+_LEFT_OUT = ("import", "anneal", *GROUPS["cliffs"])
 _FIGURES = " {:>17} {:>17} {:>8} {:>11}  {}"
 
 

@@ -328,7 +328,8 @@ PAGES_KEPT = {
     name + KEPT: _keeping_pages(PEERS[name]) for name in ("numpy", "jax.jit", "torch", "torch.compile", "numba")
 }
 """tinygrad's captured functions keep their buffers as it is."""
-CONTENDERS = {"tensorc": Tensorc, "before": Tensorc, "forward": Forward, **PEERS, **PAGES_KEPT, GRAPHS: TorchGraphs}
+_OURS = {"tensorc": Tensorc, "before": Tensorc, "plain": Tensorc, "forward": Forward}
+CONTENDERS = {**_OURS, **PEERS, **PAGES_KEPT, GRAPHS: TorchGraphs}
 """`before` is another revision's tensorc."""
 
 

@@ -101,7 +101,8 @@ def section(run: Run) -> str:
 
 def _by_group(run: Run) -> dict[str, list[tuple[float, str]]]:
     """The ratios against other libraries, from the least, each with its workload."""
-    ratios = sorted((ratio, row.case.name) for row in run.rows if row.fastest != "forward" and (ratio := row.ratio()))
+    rows = [row for row in run.rows if row.fastest not in cases.OWN]
+    ratios = sorted((ratio, row.case.name) for row in rows if (ratio := row.ratio()))
     groups = {group: [x for x in ratios if x[1] in names] for group, names in cases.GROUPS.items()}
     return {group: members for group, members in groups.items() if members}
 

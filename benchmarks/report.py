@@ -21,7 +21,8 @@ The limit is tensorc's share of the measured bandwidth or FLOP/s, whichever bind
 The first call includes compiling, with only the earlier rows' kernels cached; a cold_ row starts with none.
 The peak is the memory that a warm call of tensorc takes beyond its inputs. The JSON has both for the peers too,
 but they compile on one thread, and on a CPU side by side: only a cold_ row compares compile times.
-The peer "forward" is tensorc's own forward pass: 0.25x means that the value and gradient take 4 times as long."""
+The peer "forward" is tensorc's own forward pass: 0.25x means that the value and gradient take 4 times as long.
+The peer "plain" is tensorc on a plainer job, which the row's note names. Both times are for 10^9 updates."""
 SAMPLING = """\
 Samplers must agree in the mean of a statistic. A run's time includes its start, and not the making of its model.
 In "anneal" each anneals 64 replicas by its own schedule. tensorc's sweeps rise by 9% at a time, until two counts in

@@ -18,13 +18,14 @@ from .cases import Case
 from .contenders import CONTENDERS, Contender
 from .data import WrongAnswerError
 from .results import Cell, Row
-from .workloads import spins
+from .workloads import cliffs, spins
 
 SEEDS = 12
 ERRORS = 4.5
 """How many standard errors apart two means may lie."""
 PEER_SWEEPS = 1000
 ANNEALING_ROUNDS = 3
+_PAIR_SECONDS, _PAIR_ROUNDS = 0.2, 5
 _RUNG = 2 ** (1 / 8)
 
 
@@ -96,6 +97,28 @@ def anneal(case: Case, device: str, tiny: bool, instances: Path | None) -> Row:
     difference = compare_means(found, wanted, may_exceed=True)
     note = f"{problem.name}: {sweeps:,} sweeps beside the peer's {peer_sweeps:,}; mean cut {_means(found, wanted)}"
     return Row(case, {"tensorc": Cell(list(seconds)), "dwave": Cell(list(peer_seconds), difference)}, note)
+
+
+def pair(case: Case, device: str, tiny: bool, instances: Path | None) -> Row:
+    """tensorc beside itself on a plainer job. The times are for a billion updates."""
+    tensorc = CONTENDERS["tensorc"](device)
+    jobs = dict(zip(("tensorc", "plain"), cliffs.PAIRS[case.workload](*case.size, instances)))
+
+    def timed(job: cliffs.Job, sweeps: int) -> float:
+        start = time.perf_counter()
+        job.run(sweeps, seed=0, progress=False, device=device)
+        tensorc.synchronize()
+        return time.perf_counter() - start
+
+    def length(job: cliffs.Job) -> int:
+        timed(job, 1)
+        return 1 if tiny else next(4**power for power in range(3, 32) if timed(job, 4**power) > _PAIR_SECONDS / 2)
+
+    lengths, cells = {name: length(job) for name, job in jobs.items()}, {name: Cell() for name in jobs}
+    for _, (name, job) in itertools.product(range(1 if tiny else _PAIR_ROUNDS), jobs.items()):
+        cells[name].seconds.append(timed(job, lengths[name]) / (lengths[name] * job.spins) * 1e9)
+    each = [f"{job.name} {1 / cells[name].median:.3g}" for name, job in jobs.items()]
+    return Row(case, cells, f"{' and '.join(each)} updates a nanosecond")
 
 
 def fewest_sweeps(mean_cut: Callable[[int], float], wanted: float, peer_sweeps: int) -> int:

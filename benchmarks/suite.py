@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import cold, contenders, limits, report, sampling
 from .arena import PATIENCE, Arena
-from .cases import GRAPHS, KEPT, RECORDED, Case, is_gpu
+from .cases import GRAPHS, GROUPS, KEPT, OWN, RECORDED, Case, is_gpu
 from .results import Cell, Row, Run
 from .worker import describe
 from .workloads import WORKLOADS
@@ -28,7 +28,7 @@ def suitable(case: Case, device: str) -> list[str]:
 
 def peers_of(case: Case, device: str, allowed: Sequence[str]) -> list[str]:
     """Where none is to be had, NumPy stands in so that the answer is checked. It has no samplers."""
-    names = [name for name in suitable(case, device) if name in (*allowed, "forward")]
+    names = [name for name in suitable(case, device) if name in (*allowed, *OWN)]
     is_sampler = case.workload in (*sampling.CHAINS, "anneal")
     return names or ([] if is_sampler else ["numpy"])
 
@@ -47,8 +47,10 @@ def measure(case: Case, peers: Sequence[str], arena: Arena, instances: Path | No
             return cold.measure(case, peers, arena)
         if case.workload == "import":
             return cold.measure_import(case, arena.tiny)
+        settings = case, arena.device, arena.tiny, instances
+        if case.workload in GROUPS["cliffs"]:
+            return arena.worker("tensorc").call(sampling.pair, *settings)
         if case.workload == "anneal":
-            settings = case, arena.device, arena.tiny, instances
             return arena.worker("tensorc").call(sampling.anneal, *settings, patience=PATIENCE["anneal"])
         row = arena.measure(case, peers)
     except Exception as error:

@@ -20,14 +20,14 @@ from tensorc.runtime.autotune.validate import disagreement
 from tensorc.runtime.debug import quantity
 
 from . import data, machine, sampling, timing
-from .cases import Case
+from .cases import GROUPS, Case
 from .contenders import Tensorc
 from .worker import Worker, describe
 from .workloads import WORKLOADS
 
 TARGET = 1.15
-_LEFT_OUT = ("call", "ten_lazy_ops", "import", "anneal")
-"""Three time Python and no kernel, and the last is a search for a number of sweeps."""
+_LEFT_OUT = ("call", "ten_lazy_ops", "import", "anneal", *GROUPS["cliffs"])
+"""Three time Python and no kernel, and the samplers' rows search for a number of sweeps."""
 _ROW = "{:16} {:20} {:>10} {:>10} {:>7} {:>10}"
 
 

@@ -11,7 +11,7 @@ import pytest
 from control.same_source import assert_same
 
 import tensorc as tc
-from benchmarks import cases, compare, contenders, results, seat, suite
+from benchmarks import cases, compare, contenders, results, sampling, seat, suite
 from benchmarks.__main__ import main
 from benchmarks.arena import Arena
 from benchmarks.cases import Case
@@ -50,6 +50,13 @@ def test_jax_agrees_on_the_scans_and_on_the_spin_rows_of_a_gpu():
             case = Case(case.workload, case.dtype, (3, 9)) if case.name in ("bk_core", "recurrence") else case
             row = suite.measure(case, ["jax.jit"], arena)
             assert row.ratio("jax.jit"), row
+
+
+@pytest.mark.parametrize("name", cases.GROUPS["cliffs"])
+def test_a_cliff_is_measured_beside_a_plainer_job(name):
+    size = next(case.size for case in cases.CPU if case.name == name)
+    row = sampling.pair(Case(name, "int8", (*(8,) * (len(size) - 1), 2)), "reference", True, None)
+    assert row.ratio("plain") and "updates a nanosecond" in row.note
 
 
 def test_numpy_stands_in_for_a_missing_peer(tmp_path, monkeypatch, capsys):
