@@ -35,11 +35,19 @@ def generate(rank: int, dimension: int, batches: int = 1) -> tc.Tensor:
     dimension, batches = operator.index(dimension), operator.index(batches)
     if dimension < 0 or batches < 0:
         raise ValueError(f"generate: dimension and batches cannot be negative, and they are {dimension} and {batches}")
+    ramps: tc.Tensor = (_cached_ramps if type(rank) is int else _ramps)(rank, dimension, batches)
+    return ramps
+
+
+def _ramps(rank: int, dimension: int, batches: int) -> tc.Tensor:
     if dimension <= 1:
         return tc.zeros((batches, dimension), dtype=tc.complex128)
     steps = (tc.arange(batches).astype(tc.float64) + (rank + 1)) / (dimension - 1)
     values = steps[:, None] * tc.arange(dimension).astype(tc.float64)
     return tc.complex(values, 0.0 - values)
+
+
+_cached_ramps = tc.cache_graph(_ramps)
 
 
 def contract(tensors: Any) -> tc.Tensor:
