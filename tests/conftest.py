@@ -1,6 +1,7 @@
 """What every test shares: a private kernel cache, the verifier after each pass, and the devices that are present."""
 
 import functools
+import importlib.util
 import os
 import shutil
 import signal
@@ -36,6 +37,8 @@ def pytest_configure(config):
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # or PoCL compiles each kernel twice
     if os.environ.get("TENSORC_TEST_SEEDS", "1") == "1":  # outside the long mode; optimising is most of PoCL's time
         os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
+    if importlib.util.find_spec("triton"):  # PyTorch imports it, which crashes once WebGPU has loaded Mesa's drivers
+        importlib.import_module("triton")
     if not hasattr(config, "workerinput"):
         os.environ["TENSORC_CACHE_DIR"] = config.stash[_OWN_CACHE] = tempfile.mkdtemp(prefix="tensorc-tests-")
     if config.getoption("--cuda-driver") == "pycuda":
