@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import pbit
+from .. import host, pbit
 from ..files import write_atomically
 from ..pbit.checks import Array
 from ..pbit.reading import FORMATS, Instance, read_instance
@@ -52,7 +52,7 @@ def _replicas(arguments: argparse.Namespace) -> int:
     if arguments.replicas is not None or arguments.seconds is None:
         return _REPLICAS if arguments.replicas is None else int(arguments.replicas)
     device = started(arguments.device).capabilities
-    return int(device.units * (1 if device.gpu else max(device.vector_bytes // 4, 1)))
+    return int(device.units if device.gpu else host.cores() * max(device.vector_bytes // 4, 1))
 
 
 def _require_place(output: Path, file: Path) -> None:

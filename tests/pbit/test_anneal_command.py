@@ -2,6 +2,7 @@
 
 import pytest
 
+from tensorc import host
 from tensorc.cli import main
 
 RING = "5 5\n1 2 3\n2 3 3\n3 4 0.5\n4 5 3\n5 1 3\n"
@@ -39,6 +40,14 @@ def test_a_qubos_solution_has_the_files_labels(anneal, tmp_path):
 def test_a_time_budget_takes_no_more_sweeps_than_are_given(anneal):
     printed = anneal(RING, "--seconds", "1000", "--replicas", "8", "--sweeps", "3")[1]
     assert printed.startswith("best cut: 12\n") and "of 8 replicas in 3 sweeps" in printed
+
+
+def test_a_time_budget_has_replicas_for_the_cores_that_there_are(anneal, monkeypatch):
+    def replicas(cores):
+        monkeypatch.setattr(host, "cores", lambda: cores)
+        return int(anneal(RING, "--seconds", "1000", "--sweeps", "1")[1].partition(" replicas")[0].split()[-1])
+
+    assert replicas(3) == 3 * replicas(1)
 
 
 def test_the_format_can_be_given(anneal):
