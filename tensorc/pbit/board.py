@@ -23,9 +23,12 @@ from .checks import Array, Device
 from .couplings import Lattice
 from .tensors import Parts, send
 
-_CACHED = 1 << 15
+_CACHED, _CACHED_MASKED = 32_768, 3072
+"""In elements. Words that are updated under masks hold their random bits in the cache too."""
 _SHORTEST_ROW = {True: 512, False: 128}
 """In sites, where they are packed and where they are not."""
+_SHORTEST_MASKED_ROW = 2048
+"""Of packed sites in one part, each of whose colours pays for the ends of the rows."""
 
 
 class Shift(NamedTuple):
@@ -68,7 +71,8 @@ class Board(NamedTuple):
     @property
     def is_small(self) -> bool:
         """Whether it stays in a cache, where a copy costs little, and the length of the source matters more."""
-        return len(self.rows) * self.colours[0].size <= _CACHED
+        is_short_and_masked = len(self.shifts) <= 6 and self.is_packed and not self.is_checkered
+        return len(self.rows) * self.colours[0].size <= (_CACHED_MASKED if is_short_and_masked else _CACHED)
 
     def swept(self, spins: Parts, update: Callable[[Turn], tc.Tensor]) -> Parts:
         """`update` gives the part that holds a colour after its turn."""
@@ -166,7 +170,8 @@ def board(lattice: Lattice, is_packed: bool, device: Device) -> Board:
     if is_checkered:
         sides[-1] //= 2
         colours[-1] = np.zeros(sides[-1], np.int8)
-    first = int(math.prod(sides[1:]) >= _SHORTEST_ROW[is_packed])
+    shortest = _SHORTEST_MASKED_ROW if is_packed and not is_checkered else _SHORTEST_ROW[is_packed]
+    first = int(math.prod(sides[1:]) >= shortest)
     inner, row_colours = sides[first:], colours[0] if first else np.zeros(1, np.int8)
     width, shifts = math.prod(inner), [Shift(True, 1), Shift(True, -1)] * first
 

@@ -72,7 +72,8 @@ def assert_descends_as_its_matrix(shape, bonds, periodic):
     ids=str,
 )
 def test_a_cold_sweep_is_a_descent(shape, bonds, periodic, monkeypatch):
-    monkeypatch.setattr(board, "_CACHED", 100)
+    for name, size in {"_CACHED": 100, "_CACHED_MASKED": 50, "_SHORTEST_MASKED_ROW": 512}.items():
+        monkeypatch.setattr(board, name, size)
     with tc.options(device="reference"):
         assert_descends_as_its_matrix(shape, bonds, periodic)
 
