@@ -13,6 +13,7 @@ from . import registry
 from .ir.graph import Graph
 from .ir.nest import Kernel
 from .ir.target import DeviceCapabilities
+from .scoped import scoped
 
 _CHOICES = {"math": ("exact", "fast"), "search": ("greedy", "beam")}
 _BY_THE_BATCH = frozenset(("contraction", "tensor_core"))
@@ -99,22 +100,17 @@ def options(**settings: Any) -> Iterator[Options]:
         if name in ("tune", "batch_invariant") and not isinstance(value, bool):
             raise TypeError(f"{name} is True or False, not {value!r}")
     _check_passes(settings)
-    with _changed(**settings):
-        yield current()
+    with _changed(**settings) as changed:
+        yield changed
 
 
-def without(name: str) -> contextlib.AbstractContextManager[None]:
+def without(name: str) -> contextlib.AbstractContextManager[Options]:
     """Disable a pass for a block, whether or not there is one of that name."""
     return _changed(disable=current().disable | {name})
 
 
-@contextlib.contextmanager
-def _changed(**settings: Any) -> Iterator[None]:
-    token = _current.set(dataclasses.replace(current(), **settings))
-    try:
-        yield
-    finally:
-        _current.reset(token)
+def _changed(**settings: Any) -> contextlib.AbstractContextManager[Options]:
+    return scoped(_current, dataclasses.replace(current(), **settings))
 
 
 def _check_passes(settings: dict[str, Any]) -> None:

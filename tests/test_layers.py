@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 LIBRARIES = ("linalg", "fft", "nn", "bk", "quasim", "pbit", "einops", "distributed", "torch")
 LAYERS = [
-    "errors plugins files host",
+    "errors plugins files host scoped",
     "ir",
     "mathlib registry",
     "settings",

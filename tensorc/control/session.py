@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import types
-from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
 from ..ir.graph import Node, Origin
 from ..ir.walk import walk
+from ..scoped import scoped
 from ..tensor.checks import BeyondTrace
 from ..tensor.context import NoValue
 
@@ -68,13 +68,8 @@ class Session:
 current: ContextVar[Session | None] = ContextVar("tensorc_session", default=None)
 
 
-@contextlib.contextmanager
-def capturing(session: Session | None) -> Iterator[None]:
-    token = current.set(session)
-    try:
-        yield
-    finally:
-        current.reset(token)
+def capturing(session: Session | None) -> contextlib.AbstractContextManager[Session | None]:
+    return scoped(current, session)
 
 
 def origin_of(site: Site) -> Origin:

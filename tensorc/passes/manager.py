@@ -19,6 +19,7 @@ from ..ir.partition import Partition
 from ..ir.target import Target
 from ..ir.verify import verify_graph
 from ..registry import Suggester, Suggestion
+from ..scoped import scoped
 from ..settings import Options
 from . import invariance, nearby
 
@@ -59,15 +60,6 @@ def is_asked_once() -> bool:
     return (asked := _asked.get()) is not None and asked[0].once
 
 
-@contextlib.contextmanager
-def _holding(variable: ContextVar[Any], value: Any) -> Iterator[Any]:
-    token = variable.set(value)
-    try:
-        yield value
-    finally:
-        variable.reset(token)
-
-
 class PassManager:
     def __init__(self, target: Target, options: Options, decisions: list[Decision] | None = None) -> None:
         self.target, self.options = target, options
@@ -76,7 +68,7 @@ class PassManager:
 
     def continued(self) -> contextlib.AbstractContextManager[Any]:
         """The plans that are made in this block go on from its decisions."""
-        return _holding(_earlier, tuple(dataclasses.replace(each, change=None) for each in self.decisions))
+        return scoped(_earlier, tuple(dataclasses.replace(each, change=None) for each in self.decisions))
 
     def silences(self) -> Iterator[Decision]:
         """A note for each pass of the user's that has left no decision, and each that an option has ruled out."""
@@ -118,7 +110,7 @@ class PassManager:
         was_taken = is_watched and any(x.taken and x.suggester == suggester.name for x in self.decisions)
         if was_taken and suggester.once:
             return subject, False
-        with _holding(_asked, (suggester, [])) as (_, remarks):
+        with scoped(_asked, (suggester, list[str]())) as (_, remarks):
             changed = self._take_first(phase, suggester, subject)
         for text in () if was_taken else remarks:
             self._note(suggester, text)
@@ -202,7 +194,7 @@ def running(suggester: Suggester) -> contextlib.AbstractContextManager[None]:
 @contextlib.contextmanager
 def _running_untrusted(suggester: Suggester) -> Iterator[None]:
     """It may compute with tensors itself. Those are planned without it, or there would be no end."""
-    with settings.without(suggester.name), _holding(_earlier, ()), blaming(f"the suggester {suggester.name!r}"):
+    with settings.without(suggester.name), scoped(_earlier, ()), blaming(f"the suggester {suggester.name!r}"):
         yield
 
 

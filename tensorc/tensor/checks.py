@@ -21,6 +21,7 @@ from ..ir.dtypes import int32, int64
 from ..ir.graph import Node, Origin
 from ..ir.walk import walk
 from ..runtime.device import Buffer, Device
+from ..scoped import scoped
 from . import context, intervals
 from .cells import Cell
 from .errstate import raising
@@ -114,14 +115,9 @@ _collecting: ContextVar[Checks | None] = ContextVar("tensorc_checks", default=No
 _mask: ContextVar[Node | None] = ContextVar("tensorc_checked_elements", default=None)
 
 
-@contextlib.contextmanager
-def only_where(mask: Node) -> Iterator[None]:
+def only_where(mask: Node) -> contextlib.AbstractContextManager[Node]:
     """The elementwise operations of this block have no errors where the bools of `mask` are false."""
-    token = _mask.set(mask)
-    try:
-        yield
-    finally:
-        _mask.reset(token)
+    return scoped(_mask, mask)
 
 
 def masked(fails: Node) -> Node:
@@ -131,14 +127,9 @@ def masked(fails: Node) -> Node:
     return all_of(views.broadcast(mask, shape), views.broadcast(fails, shape))
 
 
-@contextlib.contextmanager
-def collecting() -> Iterator[Checks]:
+def collecting() -> contextlib.AbstractContextManager[Checks]:
     """Gather the checks of a block. They are forgotten unless their code is given to `report`."""
-    token = _collecting.set(checks := Checks())
-    try:
-        yield checks
-    finally:
-        _collecting.reset(token)
+    return scoped(_collecting, Checks())
 
 
 @contextlib.contextmanager

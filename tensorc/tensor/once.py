@@ -15,6 +15,7 @@ from ..ir.walk import walk
 from ..planning import segments
 from ..runtime.device import Array, Buffer, Device
 from ..runtime.execute import execute
+from ..scoped import scoped
 
 _stored: dict[Device, weakref.WeakKeyDictionary[Node, list[Node]]] = collections.defaultdict(weakref.WeakKeyDictionary)
 """The results of those that have run, and of the loops that hold callbacks, while any tensor still leads to them."""
@@ -65,8 +66,5 @@ def _execute(outputs: Sequence[Node], device: Device) -> list[Buffer]:
         own = dataclasses.replace(call, turn=places[call.turn], function=_Placed(places[call.turn]))
         return graph.external(own, node.args[0], node.args[1:])
 
-    token = _functions.set([calls[turn] for turn in places])
-    try:
+    with scoped(_functions, [calls[turn] for turn in places]):
         return execute(external.rewritten(outputs, placed), device)
-    finally:
-        _functions.reset(token)

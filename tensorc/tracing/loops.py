@@ -17,6 +17,7 @@ from ..ir.iteration import build_loop, trimmed
 from ..ir.walk import walk
 from ..ops.conversion import asarray, cast, require_room
 from ..ops.operands import MixedDevices, common_device
+from ..scoped import scoped
 from ..tensor import context, intervals
 from ..tensor.checks import PASSED, Checks, Error, collecting, report
 from ..tensor.numbers import TracedNumber, argument_node
@@ -216,8 +217,7 @@ class _Loop:
 
         Numbers have no device, and Python's no dtype. If the body turns out to give them one, it is traced again.
         """
-        token = context.in_loop_body.set(True)
-        try:
+        with scoped(context.in_loop_body, True):
             while True:
                 try:
                     with traced_once(f"the body of {self.name}", self._functions, self.device) as checks:
@@ -230,8 +230,6 @@ class _Loop:
                     if self._is_placed:
                         raise
                     self.device, self._is_placed = next(x for x in mixed.devices if x is not self.device), True
-        finally:
-            context.in_loop_body.reset(token)
 
     def _finish_trace(self, checks: Checks, condition: Callable[[Any], Any] | None) -> None:
         for kind, state, initial, result in zip(self._types, self.states, self.initial, self.results):

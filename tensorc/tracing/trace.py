@@ -12,6 +12,7 @@ from ..ir.graph import Node
 from ..ops.operands import tensors
 from ..runtime.device import Device
 from ..runtime.devices import REFERENCE
+from ..scoped import scoped
 from ..tensor import context
 from ..tensor.cells import Cell
 from ..tensor.checks import PASSED, Checks, collecting
@@ -36,12 +37,9 @@ def _refuse_write(cell: Cell) -> None:
 @contextlib.contextmanager
 def tracing(device: Device, on_outer_write: Callable[[Cell], None] = _refuse_write) -> Iterator[Checks]:
     """In this block new tensors go to `device`, no graph is computed for being deep, and checks are only collected."""
-    token = context.tracing.set(scope := context.Scope(on_outer_write))
-    try:
-        with settings.options(device=device), collecting() as scope.checks:
-            yield scope.checks
-    finally:
-        context.tracing.reset(token)
+    scope = context.Scope(on_outer_write)
+    with scoped(context.tracing, scope), settings.options(device=device), collecting() as scope.checks:
+        yield scope.checks
 
 
 def trace(function: Callable[..., Any], parameters: Sequence[Node], device: Device = REFERENCE) -> Trace:

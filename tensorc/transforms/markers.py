@@ -18,6 +18,7 @@ from ..ir import graph
 from ..ir.batching import RULES, Batch
 from ..ir.builders import built_since
 from ..ir.graph import Node
+from ..scoped import scoped
 from ..tensor import context
 from .nodes import Cotangents, zeros_for
 
@@ -70,12 +71,8 @@ class Forward:
 
 @contextlib.contextmanager
 def _under(modes: tuple[Mode, ...], is_backward: bool = False) -> Iterator[None]:
-    token, other = _modes.set(modes), _in_backward.set(is_backward or _in_backward.get())
-    try:
+    with scoped(_modes, modes), scoped(_in_backward, is_backward or _in_backward.get()):
         yield
-    finally:
-        _modes.reset(token)
-        _in_backward.reset(other)
 
 
 def differentiating(mode: Mode) -> contextlib.AbstractContextManager[None]:
