@@ -15,6 +15,7 @@ import tensorc as tc
 
 from ..ops.dispatch import strong
 from ..ops.ragged import functions as ragged
+from ..ops.ragged.array import is_traced
 from ..ops.ufuncs import Ufunc
 from ..tensor import context
 from ..tensor.tensor import Tensor
@@ -132,7 +133,7 @@ def _replacements() -> dict[Any, Callable[..., Any]]:
 
 
 def _pythons(function: Any, /, *args: Any, **keywords: Any) -> Any:
-    is_ours = function in numbers.TAKE_ITEMS or any(map(numbers.is_traced, args))
+    is_ours = function in numbers.TAKE_ITEMS or any(map(is_traced, args))
     is_ours |= function in (isinstance, type) and bool(args) and type(args[0]) is Tensor
     return (_replacements()[function] if is_ours else function)(*args, **keywords)
 
@@ -162,7 +163,7 @@ class _Table:
     def __getitem__(self, key: Any) -> Any:
         items, parts = self._items, key if type(key) is tuple else (key,)
         parts = tuple(y for x in parts for y in ((x.start, x.stop, x.step) if type(x) is slice else (x,)))
-        if not any(map(numbers.is_traced, parts)):
+        if not any(map(is_traced, parts)):
             return items[key]
         if type(items) is np.ndarray:
             is_numeric = items.dtype.kind in "biufc"  # the view is read-only, since a write would miss the array

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ..ops.ragged.array import Ragged
+from ..ops.ragged.array import Ragged, is_traced
 from ..runtime.devices import resolve
 from ..tensor import context
 from ..tensor.checks import checking
@@ -19,7 +19,6 @@ from .branches import branch, truth
 from .calls import callee, indexed
 from .conditions import negated
 from .loops import Loop
-from .numbers import is_traced
 from .session import Session, current
 from .values import Unsure
 

@@ -13,9 +13,10 @@ import tensorc as tc
 from ..ir import graph
 from ..ir.builders import all_of, compare
 from ..ir.dtypes import float64, int64
+from ..ops.ragged.array import is_traced
 from ..tensor.checks import checking
 from ..tensor.tensor import Tensor
-from .numbers import as_float, as_python, as_whole, is_traced
+from .numbers import as_float, as_python, as_whole
 
 
 def _math(name: str, function: Callable[..., Tensor], has_pole: bool, *given: Any) -> Any:

@@ -18,7 +18,7 @@ from ..ir.dtypes import float64, int64, uint64
 from ..ops import mixed_integers, python_numbers
 from ..ops.conversion import cast
 from ..ops.ragged import functions as ragged
-from ..ops.ragged.array import Ragged
+from ..ops.ragged.array import Ragged, is_traced
 from ..tensor.checks import checking
 from ..tensor.promotion import promote, type_of
 from ..tensor.tensor import Tensor
@@ -28,10 +28,6 @@ from .conditions import selected
 _FEW = 8
 """Elements that Python's own `sum` or `max` may go through."""
 _KINDS = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
-
-
-def is_traced(x: Any) -> bool:
-    return type(x) is Ragged or (type(x) is Tensor and x._is_traced())
 
 
 def as_python(x: Any) -> Any:

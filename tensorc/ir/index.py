@@ -146,6 +146,16 @@ def bounded(value: Expr, size: int) -> Expr:
     return ZERO if size == 1 and value.op == "constant" else raw("bounded", (value,), INDEX, size, (0, size - 1))
 
 
+@functools.lru_cache(4096)
+def dense_strides(shape: Shape) -> tuple[int, ...]:
+    """Of a row-major array, in elements. An axis of size 1 has the stride 0."""
+    strides, step = [], 1
+    for size in reversed(shape):
+        strides.append(step * (size != 1))
+        step *= size
+    return tuple(reversed(strides))
+
+
 def flatten(index: Sequence[Expr], shape: Shape) -> Expr:
     """The row-major position of `index`."""
     return combine((x, math.prod(shape[axis + 1 :])) for axis, x in enumerate(index))

@@ -7,11 +7,11 @@ import sys
 from typing import Any
 
 from ..ir.dtypes import DType
-from ..ir.index import Shape
+from ..ir.index import Shape, dense_strides
 from ..runtime.device import Buffer
 from ..runtime.devices import resolve
 from ..runtime.eager import kernels
-from ..runtime.eager.kernels import Strided, dense_strides
+from ..runtime.eager.kernels import Strided
 from .advice import SMALL
 from .cells import Cell, in_place
 from .evaluation import compute, writable_buffer

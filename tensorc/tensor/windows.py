@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from ..ir import graph, index, updates, views
 from ..ir.dtypes import DType, int64
 from ..ir.graph import Node
-from ..ir.index import Index, Shape
+from ..ir.index import Index, Shape, dense_strides
 from ..ir.scalar import Expr
 
 _ORIGIN = np.zeros(1, np.uint8)
@@ -41,7 +41,7 @@ class Window(NamedTuple):
     @property
     def is_dense(self) -> bool:
         """Whether it is C-contiguous."""
-        return self.size <= 1 or (not self.part and (not self.size or self.strides == _dense_strides(self.shape)))
+        return self.size <= 1 or (not self.part and (not self.size or self.strides == dense_strides(self.shape)))
 
     @property
     def flat(self) -> Expr:
@@ -109,18 +109,14 @@ class Window(NamedTuple):
 
 @functools.lru_cache(1024)
 def whole(shape: Shape, dtype: DType) -> Window:
-    return Window(shape, _dense_strides(shape), dtype)
-
-
-def _dense_strides(shape: Shape) -> tuple[int, ...]:
-    return tuple([0 if size == 1 else math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape)])
+    return Window(shape, dense_strides(shape), dtype)
 
 
 @functools.lru_cache(4096)
 def _reshaped_strides(old: Shape, strides: tuple[int, ...], new: Shape) -> tuple[int, ...] | None:
     """Axes that continue each other join into runs, and each new axis must lie within one run."""
     if 0 in new:
-        return _dense_strides(new)
+        return dense_strides(new)
     runs: list[tuple[int, int]] = []
     for size, stride in zip(old, strides):
         if size > 1 and runs and runs[-1][1] == size * stride:

@@ -13,7 +13,7 @@ from ..tensor import context
 from ..tensor.numbers import TracedNumber
 from ..tensor.tensor import Tensor
 from .bytecode import names_in
-from .state import MISSING, Slot
+from .state import MISSING, Slot, closure_slots
 
 
 class _Variable:
@@ -64,14 +64,10 @@ def _original(x: Any) -> Any:
     return x
 
 
-def _cells(function: types.FunctionType) -> list[Slot]:
-    return [Slot(cell, None, name) for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ())]
-
-
 def _named_by(function: types.FunctionType) -> list[_Variable]:
     scope, names = function.__globals__, names_in(function.__code__)
     own = [Slot(scope, name, name) for name in sorted(names.variables) if name in scope or name in names.assigned]
-    found = [_variables.setdefault(slot, _Variable(slot)) for slot in (*_cells(function), *own)]
+    found = [_variables.setdefault(slot, _Variable(slot)) for slot in (*closure_slots(function), *own)]
     for variable in found:
         variable.is_live |= variable.slot.label in names.assigned | _assigned_cells(function.__code__)
     return found
@@ -86,7 +82,7 @@ def _assigned_cells(code: types.CodeType) -> frozenset[str]:
 
 def _called_with(function: types.FunctionType, values: dict[Slot, Any], args: Sequence[Any]) -> Any:
     """Call a copy that has these values, so that no other code sees them."""
-    cells = tuple(types.CellType(values[slot]) if slot in values else slot.holder for slot in _cells(function))
+    cells = tuple(types.CellType(values[slot]) if slot in values else slot.holder for slot in closure_slots(function))
     shared = function.__globals__
     own = {slot.key: value for slot, value in values.items() if slot.holder is shared}
     scope = shared | own if own else shared

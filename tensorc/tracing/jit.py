@@ -134,7 +134,7 @@ class _Jitted:
         with self._lock:
             proven = self._lifted
             for variant in missed:
-                if variant.holds is not None and not variant.holds():
+                if variant.is_stale():
                     self._lift(variant.environment.stale_slots())
             flat, inputs, variant = self._trace_somehow(args, keywords, proven)
         try:
@@ -212,9 +212,7 @@ class _Jitted:
                 raise _NeedsArrays from error
             raise
         variant = Variant(traced, environment, inputs, bool(session.captured))
-        if (
-            variant.holds is not None and not variant.holds()
-        ):  # NumPy has written to an array, which no call would repeat
+        if variant.is_stale():  # NumPy has written to an array, which no call would repeat
             self._lift(environment.stale_slots())
         else:
             is_bare = not (self._lifted or self._pinned) and LEAVES.issuperset(map(type, (*args, *keywords.values())))
@@ -247,10 +245,8 @@ class _Jitted:
         return {id(x): x for x in (*flat.objects, *flat.leaves) if id(x) in environment.reached or stays(x)}
 
     def _keep_sparse_on_host(self, flat: Flat) -> bool:
-        before, self._pins_sparse = (
-            self._pins_sparse,
-            self._pins_sparse or any(map(scipy_sparse.is_sparse, flat.objects)),
-        )
+        before = self._pins_sparse
+        self._pins_sparse |= any(map(scipy_sparse.is_sparse, flat.objects))
         return self._pins_sparse != before
 
     def _left_out(self, objects: list[Any], environment: Environment) -> dict[type, dict[str, str]]:
@@ -288,7 +284,7 @@ class _Jitted:
                 self._cache.pop(self._by_identity.pop(0), None)
                 for x in list(self._pinned)[: -4 * _MAX_BY_IDENTITY]:
                     del self._pinned[x]
-        others = [x for x in self._cache.get(key, ()) if x.holds is None or x.holds()]
+        others = [x for x in self._cache.get(key, ()) if not x.is_stale()]
         self._cache[key] = (variant, *others[: _MAX_VARIANTS - 1])
 
 

@@ -27,7 +27,7 @@ from .arguments import Unread, is_array, is_number
 from .bytecode import names_in
 from .containers import Author, Kind, kind_of
 from .generators import is_generator
-from .state import MISSING, Memory, Slot, attributes, contents
+from .state import MISSING, Memory, Slot, attributes, closure_slots, contents
 
 _ATOMS = frozenset((int, float, complex, bool, str, bytes, type(None), range, Unread, TracedNumber))
 _REFLECTION = frozenset(
@@ -244,7 +244,7 @@ class Reach:
     def _enter_function(self, function: types.FunctionType, label: str) -> None:
         code, scope = function.__code__, function.__globals__
         author = containers.author(code.co_filename)
-        cells = [Slot(cell, None, name) for name, cell in zip(code.co_freevars, function.__closure__ or ())]
+        cells = closure_slots(function)
         if author is Author.PLATFORM:
             held = [*(slot.get() for slot in cells), *vars(function).get("registry", {}).values()]
             self._waiting += [(label, part, None) for x in held for part in _callables(x)]

@@ -50,6 +50,10 @@ class Slot:
             Edit((self.key,) * is_gone, (self.key,) * (not is_gone)).apply(self.holder, [value])
 
 
+def closure_slots(function: types.FunctionType) -> list[Slot]:
+    return [Slot(cell, None, name) for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ())]
+
+
 def attributes(holder: Any) -> dict[str, Any]:
     """Those of its own: of an object, a class, a module, or this thread's of a `threading.local`."""
     has_dict = isinstance(holder, (type, types.ModuleType, threading.local))

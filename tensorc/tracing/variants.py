@@ -71,6 +71,10 @@ class Variant:
         self.is_direct = is_plain and self.suits_any and not (self.errors or self.steps or inputs.numbers)
         """A call needs only its arguments' buffers."""
 
+    def is_stale(self) -> bool:
+        """Whether something that the function read from outside itself has changed."""
+        return self.holds is not None and not self.holds()
+
     def suits(self, inputs: Inputs, objects: list[Any]) -> bool:
         """Whether the arguments share no more with each other, or with the outside, than the traced ones."""
         given = [*inputs.leaves, *objects]

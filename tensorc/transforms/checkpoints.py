@@ -11,13 +11,12 @@ from ..ir import graph
 from ..ir.builders import after, token
 from ..ir.graph import Node
 from ..ir.walk import walk
-from ..tensor import context
 from ..tensor.tensor import Tensor
 from ..tracing import pytree
 from . import markers
 from .backward import Rule, backpropagate
 from .gathers import is_sparse
-from .nodes import Cotangents, is_inexact
+from .nodes import Cotangents, is_inexact, like
 from .operands import name_of
 
 Code = Callable[..., Any]
@@ -64,7 +63,7 @@ def _marked(results: Sequence[Node], first: int) -> Node:
         return is_outside and node.kind not in ("constant", "iota") and not hasattr(node.attr, "results")
 
     inputs = list(filter(is_input, walk(results, stop=is_input)))
-    slots = {x: context.placeholder(x.shape, x.dtype) for x in inputs}
+    slots = {x: like(x) for x in inputs}
     return markers.mark(markers.Forward(graph.replace(results, slots), tuple(slots.values())), [*results, *inputs])
 
 
@@ -75,7 +74,7 @@ def checkpoint_cotangents(
     forward: markers.Forward = node.attr
     inputs, wanted, ready = forward.split(node.args)[1], forward.split(wanted)[1], token(cotangents)
     late = {slot: after(ready, x) for slot, x in zip(forward.inputs, inputs)}
-    leaves = {x: context.placeholder(x.shape, x.dtype) for x, is_wanted in zip(forward.inputs, wanted) if is_wanted}
+    leaves = {x: like(x) for x, is_wanted in zip(forward.inputs, wanted) if is_wanted}
     results = graph.replace(forward.results, late | leaves)
     pulled = backpropagate(zip(results, cotangents), list(leaves.values()), rules)
     parts = {slot: x for slot, x in zip(leaves, pulled) if x is not None}

@@ -22,7 +22,7 @@ from ..tracing import pytree
 from ..tracing.trace import tracing
 from . import markers, printing
 from .gradients import positions
-from .nodes import closed_over, cotangent_dtype
+from .nodes import closed_over, cotangent_dtype, like
 from .operands import as_cotangent, as_tensor, name_of
 
 Code = Callable[..., Any]
@@ -89,7 +89,7 @@ class custom_vjp:
             if not isinstance(leaf, kinds):
                 return leaf
             node = asarray(leaf, device=device).node
-            placeholder = context.placeholder(node.shape, node.dtype)
+            placeholder = like(node)
             values[placeholder] = node
             return Tensor(placeholder, device, weak=type(leaf) is Tensor and leaf._is_weak)
 
@@ -113,7 +113,7 @@ class custom_vjp:
         if not results:
             return returned[0], markers.substitute(effects, values)
         residuals = closed_over(seeds, list(pulled.values()))
-        slots = [context.placeholder(x.shape, x.dtype) for x in residuals]
+        slots = [like(x) for x in residuals]
         inputs = graph.replace(list(pulled.values()), dict(zip(residuals, slots)))
         backward = markers.Backward(self._name, tuple(seeds), inputs, tuple(slots))
         marker = markers.mark(backward, [*results, *pulled, *closed_over(list(values), results), *residuals])

@@ -18,7 +18,6 @@ from ..ir import graph
 from ..ir.graph import Node
 from ..ops.operands import common_device, integers
 from ..runtime.device import Device
-from ..tensor import context
 from ..tensor.cells import Cell
 from ..tensor.checks import Checks, report
 from ..tensor.errstate import raising
@@ -31,7 +30,7 @@ from .backward import backpropagate
 from .capacity import growing
 from .float_errors import checked_backpropagate
 from .loops import with_shared_steps
-from .nodes import cotangent_dtype, exchanged, is_inexact, zeros_for
+from .nodes import cotangent_dtype, exchanged, is_inexact, like, zeros_for
 from .operands import as_cotangent, as_results, as_tensor, name_of, objects_unchanged
 
 Code = Callable[..., Any]
@@ -117,7 +116,7 @@ class Trace:
                 f"{what} has dtype {node.dtype}, and only floats and complex numbers have gradients; "
                 "write 1.0 for 1, cast it, or do not differentiate with respect to it"
             )
-        placeholder = context.placeholder(node.shape, node.dtype)
+        placeholder = like(node)
         self.values[placeholder] = node
         return Tensor(placeholder, self.device)
 

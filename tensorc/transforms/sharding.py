@@ -26,6 +26,7 @@ from ..tensor import context
 from ..tensor.checks import PASSED, report
 from ..tensor.tensor import Tensor
 from ..tracing.trace import tracing
+from .nodes import computed_from
 
 _NAMES = {
     "update": "an assignment",
@@ -207,9 +208,6 @@ _shards = functools.lru_cache(16)(_Shards)
 
 def _explained(outputs: Sequence[Node], node: Node, cause: str) -> str:
     """A node that is one step of an operation has no line, and takes that of the first to use it."""
-    users = {node}
-    for x in walk(outputs):
-        if not users.isdisjoint(x.args):
-            users.add(x)
+    users = computed_from([node], outputs)
     origin = next((x.origin for x in sorted(users, key=lambda x: x.depth) if x.origin), None)
     return f"{_NAMES.get(node.kind, node.op)}{f' at {origin.file}:{origin.line}' if origin else ''} {cause}"

@@ -19,6 +19,7 @@ from ..tracing import pytree
 from ..tracing.once import traced_once
 from . import markers, printing
 from .capacity import growing
+from .nodes import like
 from .operands import as_results, as_tensor, name_of, objects_unchanged
 
 
@@ -60,7 +61,7 @@ def vmap(function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> C
                 raise TraceError(f"{label} assigns into its row, which is a copy, and returns nothing; return the row")
             leaves, structure = pytree.flatten(returned)
             results = [as_tensor(f"{label}: a result", leaf, device) for leaf in leaves]
-            stand_ins = {row: context.placeholder(rows.shape, rows.dtype) for row, rows in values.items()}
+            stand_ins = {row: like(rows) for row, rows in values.items()}
             code = checks.code() if size else PASSED
             logs = printing.logged(checks) if size else []
             batch = Batch(size, stand_ins, [*(x.node for x in results), *logs, code])

@@ -12,14 +12,14 @@ import numpy as np
 from ...ir import graph
 from ...ir.dtypes import DType, as_dtype, bool_, int64
 from ...ir.graph import Function, Node, Reduction
-from ...ir.index import Shape
+from ...ir.index import Shape, dense_strides
 from ...ir.views import Labels
 from ...lowering.strided import Form, Operation
 from ...runtime.constants import PLAIN_EXPONENTS
 from ...runtime.device import Device
 from ...runtime.devices import resolve
 from ...runtime.eager import kernels, operations
-from ...runtime.eager.kernels import POSITIONS, Strided, StridedKernel, dense_strides
+from ...runtime.eager.kernels import POSITIONS, Strided, StridedKernel
 from ...runtime.eager.operations import arguments
 from ...tensor import eager
 from ...tensor.advice import SMALL

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from ...ir.dtypes import DType, bool_, int64, uint64
-from ...ir.index import Shape
+from ...ir.index import Shape, dense_strides
 from ...runtime.device import Device
 from ...runtime.eager import kernels, operations
-from ...runtime.eager.kernels import POSITIONS, Strided, StridedKernel, dense_strides
+from ...runtime.eager.kernels import POSITIONS, Strided, StridedKernel
 from ...tensor import eager
 from ...tensor.advice import SMALL
 from ...tensor.cells import Cell, in_place

@@ -318,3 +318,7 @@ def any_of(mask: Node) -> Node:
     while mask.shape:
         mask = graph.reduce_with("bitwise_or", "any", mask, (len(mask.shape) - 1,), False)
     return graph.cast(mask, bool_)
+
+
+def is_traced(x: Any) -> bool:
+    return type(x) is Ragged or (type(x) is Tensor and x._is_traced())

@@ -21,7 +21,21 @@ from ...tensor.windows import Window
 from .. import assignment, indexing, keys
 from ..conversion import asarray, computed, is_scalar
 from . import positions
-from .array import Extent, Extents, Place, Ragged, any_of, bound_of, common, extents_of, fitted, made, mask_of, size_of
+from .array import (
+    Extent,
+    Extents,
+    Place,
+    Ragged,
+    any_of,
+    bound_of,
+    common,
+    extents_of,
+    fitted,
+    is_traced,
+    made,
+    mask_of,
+    size_of,
+)
 
 Array = Tensor | Ragged
 
@@ -104,23 +118,19 @@ def _is_mask(part: Any) -> bool:
     return _is_array(part) and part.dtype.kind == "b"
 
 
-def _is_traced(part: Any) -> bool:
-    return type(part) is Ragged or (type(part) is Tensor and part._is_traced())
-
-
 def _is_moving(part: Any) -> bool:
-    return type(part) is slice and any(map(_is_traced, (part.start, part.stop, part.step)))
+    return type(part) is slice and any(map(is_traced, (part.start, part.stop, part.step)))
 
 
 def _needs_this(x: Array, parts: Sequence[Any]) -> bool:
-    if type(x) is Ragged or any(type(y) is Ragged or _is_moving(y) or (_is_mask(y) and _is_traced(y)) for y in parts):
+    if type(x) is Ragged or any(type(y) is Ragged or _is_moving(y) or (_is_mask(y) and is_traced(y)) for y in parts):
         return True
     return not any(map(_is_array, parts)) and (context.is_captured() or _is_proved(x, parts))
 
 
 def _is_proved(x: Tensor, parts: Sequence[Any]) -> bool:
     """Whether a basic index has counters of loops in it, whose bounds keep it in range, so that it needs no check."""
-    if not context.in_loop_body.get() or not any(map(_is_traced, parts)):
+    if not context.in_loop_body.get() or not any(map(is_traced, parts)):
         return False
     data = [(positions.as_linear(y), x.shape[axis]) for y, axis in _spelt_out(x.ndim, parts) if type(y) is Tensor]
     return all(at.least() >= 0 and at.greatest() < size for at, size in data)

@@ -12,14 +12,14 @@ import numpy as np
 from ...ir import graph, index
 from ...ir.dtypes import DType, int64
 from ...ir.graph import Node
-from ...ir.index import Index, Shape
+from ...ir.index import Index, Shape, dense_strides
 from ...ir.scalar import Expr
 from ...lowering.strided import Form, Operation
 from ..constants import pinned_uses
 from ..device import Buffer
 from ..kernel_device import KernelDevice
 from . import kernels, operations
-from .kernels import POSITIONS, Strided, dense_strides
+from .kernels import POSITIONS, Strided
 
 _LONGEST_FLOAT_SCAN = 4096
 """A planned scan compensates its sums, which a longer one needs."""

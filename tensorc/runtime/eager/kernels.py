@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...ir.dtypes import as_dtype, int32, int64
-from ...ir.index import Shape
+from ...ir.index import Shape, dense_strides
 from ...lowering.strided import Operation
 from ..counters import totals
 from ..device import Buffer
@@ -94,15 +94,6 @@ class StridedKernel:
 @functools.cache
 def kernel(device: Any, operation: Operation) -> StridedKernel:
     return StridedKernel(device, operation)
-
-
-@functools.lru_cache(4096)
-def dense_strides(shape: Shape) -> tuple[int, ...]:
-    strides, step = [], 1
-    for size in reversed(shape):
-        strides.append(step * (size != 1))
-        step *= size
-    return tuple(reversed(strides))
 
 
 @functools.cache
