@@ -14,7 +14,7 @@ from tensorc.registry import Renderer
 from tensorc.runtime.device import Device
 
 from ..handwritten import CWrapper
-from .device import CpuDevice, count
+from .device import CpuDevice
 from .narrow import NarrowPrinter
 from .printer import CPrinter
 from .simd import SimdPrinter
@@ -39,7 +39,7 @@ class CRenderer(Renderer):
         return TilePrinter(procedure.index_dtype, vector_bytes, kernel.schedule.instruction).launch(procedure)
 
     def device_count(self) -> int:
-        return count()
+        return 1
 
     def open(self, number: int) -> Device:
         return CpuDevice(number)

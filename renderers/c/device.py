@@ -35,10 +35,6 @@ _POOLED_COPY_BYTES = 1 << 17  # from here up, malloc may map new pages for each 
 _MAX_THREADS = 1024
 
 
-def count() -> int:
-    return 1
-
-
 class CpuDevice(KernelDevice):
     dlpack_device = dlpack.HOST
     runs_eagerly = True

@@ -1,4 +1,4 @@
-"""The user's C compiler: from source to a shared library, and from that into this process."""
+"""The user's C compiler: from source to a shared library."""
 
 from __future__ import annotations
 

@@ -199,18 +199,17 @@ class _Rounds:
         for array in self._arrays:
             self._promote(array)
         self._substitute(self._same)
-        used = set(self._nodes())
         for array, writes in self._writes.items():
-            met = [*(x.access for x in writes), *(x for read, x in self._reads[array].items())]
+            met = [*(x.access for x in writes), *self._reads[array].values()]
             for place, write in enumerate(writes):
                 if not all(self._test.is_clear_of(write.access, x) for x in met[: place + 1] + met[len(writes) :]):
                     raise _Serial
         self._substitute(self._arrays)
         self._substitute({x: runs for x in self._nodes() if (runs := as_two_runs(x, self._step))})
-        sums = self._accumulations(used)
+        sums = self._accumulations()
         if self._count is not None:
             self._begin_loops_if(graph.elementwise("below", self._step, self._count))
-            sums = self._accumulations(used)
+            sums = self._accumulations()
         return self._batched(sums)
 
     def _begin_loops_if(self, condition: Node) -> None:
@@ -224,7 +223,7 @@ class _Rounds:
                 done[node].origin = node.origin
         self._substitute({x: done[x] for x in nodes if x.kind == "loop" and done[x] is not x})
 
-    def _accumulations(self, used: set[Node]) -> dict[Node, Accumulation]:
+    def _accumulations(self) -> dict[Node, Accumulation]:
         """Of the variables that rounds read. Nothing but its own accumulation may read one."""
         nodes, found = self._nodes(), {}
         for state, _, result in self._variables.values():

@@ -27,7 +27,7 @@ def packable(kernel: Kernel) -> dict[Expr, Expr]:
     loads = (x for x in kernel.usual_exprs if x.op == "load" and x.args[1] is TRUE and not x.attr[0].written)
     gathered = {x: var for x in loads for var in lanes if index.stride(x.args[0], var) not in (None, 0, 1, -1)}
     found = gathered | ({} if kernel.schedule.across else _widened(kernel, lanes))
-    return {x: var for x, var in found.items() if _follows_loops(load_of(x), kernel) and _repays(x, var, kernel)}
+    return {x: var for x, var in found.items() if _follows_loops(load_of(x), kernel) and _repays(x, kernel)}
 
 
 def load_of(x: Expr) -> Expr:
@@ -47,7 +47,7 @@ def _follows_loops(x: Expr, kernel: Kernel) -> bool:
     return x.free.isdisjoint(kernel.scalars) and all(y.op not in ("bounded", "load", "pick") for y in walk(x.args))
 
 
-def _repays(x: Expr, across: Expr, kernel: Kernel) -> bool:
+def _repays(x: Expr, kernel: Kernel) -> bool:
     """Whether many rows read it, or it can be transposed a square at a time."""
     if not kernel.schedule.across:
         return trips(x.free) <= _MOST_ELEMENTS and trips(set(kernel.axes) - x.free) >= REUSE

@@ -73,7 +73,7 @@ class Tracer:
                 nesting = pytree.unflatten(structure, [getattr(leaf, "dtype", leaf) for leaf in leaves])
                 raise TypeError(f"{label} changes the structure: it returns {nesting!r} where {gives} is needed")
             if gives:
-                leaves = in_order_of(gives.structure, pytree.unflatten(structure, leaves))
+                leaves = _in_order_of(gives.structure, pytree.unflatten(structure, leaves))
             wanted = gives.dtypes if gives else [None] * len(leaves)
             results = [asarray(x, dtype if isinstance(x, NUMBERS) else None).node for x, dtype in zip(leaves, wanted)]
         for result, dtype in zip(results, wanted):
@@ -138,7 +138,7 @@ def _same_nesting(one: pytree.Structure, other: pytree.Structure) -> bool:
     return parts.keys() == wanted.keys() and all(_same_nesting(parts[key], wanted[key]) for key in parts)
 
 
-def in_order_of(structure: pytree.Structure, tree: Any) -> list[Any]:
+def _in_order_of(structure: pytree.Structure, tree: Any) -> list[Any]:
     """The leaves of a pytree that is like `structure`, in the order that it has them."""
     if structure is None:
         return [tree]

@@ -22,9 +22,9 @@ def unchanged(*dtypes: DType) -> Function:
     return Function(arguments(*dtypes), arguments(*dtypes))
 
 
-def _joining(op: str, dtype: DType) -> Function:
+def _sum_of_two(dtype: DType) -> Function:
     pair = arguments(dtype, dtype)
-    return Function(pair, (apply(op, *pair),))
+    return Function(pair, (apply("add", *pair),))
 
 
 @functools.cache
@@ -49,7 +49,7 @@ def dot(first: DType, second: DType, dtype: DType, folded: int) -> Operation:
     """Sums of products over so many axes, in `dtype`."""
     factors = arguments(first, second)
     terms = Function(factors, (apply("multiply", *(graph.cast(x, dtype) for x in factors)),))
-    return Operation("dot", Form.REDUCE, terms, _joining("add", dtype), (graph.constant(0, dtype),), folded)
+    return Operation("dot", Form.REDUCE, terms, _sum_of_two(dtype), (graph.constant(0, dtype),), folded)
 
 
 def _is_below(position: Node, size: Node) -> Node:
@@ -76,7 +76,7 @@ def scatter(dtype: DType, adds: bool) -> Operation:
     row, column, rows, columns, update = parameters = arguments(int64, int64, int64, int64, dtype)
     at = apply("add", apply("multiply", row, columns), column)
     function = Function(parameters, (at, _is_below(row, rows), update))
-    combine = _joining("add", dtype) if adds else None
+    combine = _sum_of_two(dtype) if adds else None
     return Operation("scatter", Form.SCATTER, function, combine, positions=frozenset((1, 2, 3)))
 
 
