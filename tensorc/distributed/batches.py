@@ -12,7 +12,7 @@ import numpy as np
 import tensorc as tc
 
 from ..transforms.sharding import Sharded
-from . import devices, nests, rows, sums, world
+from . import devices, pytrees, rows, sums, world
 
 InAxes = int | None | Sequence[int | None]
 _WIDER = {
@@ -46,10 +46,10 @@ def split(function: Callable[..., Any], in_axes: InAxes = 0) -> Callable[..., An
         with world.call(), devices.working(_device_of((args, keywords))) as device:
             batch = _Batch(label, in_axes, args, keywords, device)
             taken, kept = rows.worked(batch.length)
-            sharded, nest = batch.traced(function, adds=False)
+            sharded, tree = batch.traced(function, adds=False)
             results = [x[:kept] for x in sharded.computed(taken, batch.parts(taken))]
             sharded.check_whole(batch.parts)
-            return rows.gathered(batch.purpose(sharded), nests.refilled(nest, results))
+            return rows.gathered(batch.purpose(sharded), pytrees.refilled(tree, results))
 
     return gathering
 
@@ -78,7 +78,7 @@ def total(function: Callable[..., Any], in_axes: InAxes = 0, *, parts: int = 16)
         with world.call(), devices.working(_device_of((args, keywords))) as device:
             batch = _Batch(label, in_axes, args, keywords, device)
             count = max(min(int(parts), batch.length), 1)
-            sharded, nest = batch.traced(function, adds=True)
+            sharded, tree = batch.traced(function, adds=True)
 
             def terms(part: int) -> sums.Terms:
                 taken = rows.piece(batch.length, count, part)
@@ -88,10 +88,10 @@ def total(function: Callable[..., Any], in_axes: InAxes = 0, *, parts: int = 16)
             model = terms(first)
             sharded.check_whole(batch.parts)
             own = sums.own_subtrees(count, lambda part: _widened(model if part == first else terms(part)))
-            with world.together(f"{batch.purpose(sharded)} in {count} parts, with {nests.described(model)}"):
+            with world.together(f"{batch.purpose(sharded)} in {count} parts, with {pytrees.described(model)}"):
                 totals = sums.summed(count, own, _widened(model))
             results = sharded.finished([x.astype(y.dtype) for x, y in zip(totals, model)])
-            return nests.refilled(nest, tc.realize(results))
+            return pytrees.refilled(tree, tc.realize(results))
 
     return adding
 
@@ -129,7 +129,7 @@ class _Batch:
             raise ValueError(f"{self.label}: the shape {x.shape} has no axis {axis}; to share it, put None in in_axes")
         return int(x.shape[axis])
 
-    def _placed(self, nest: Any, axis: int | None = None, taken: slice = slice(None)) -> Any:
+    def _placed(self, tree: Any, axis: int | None = None, taken: slice = slice(None)) -> Any:
         def placed(x: Any) -> Any:
             if axis is not None and _is_array(x):
                 before = (slice(None),) * (axis % len(x.shape))
@@ -139,7 +139,7 @@ class _Batch:
             return tc.realize(tc.realize(tc.asarray(x, device=self.device)).copy())
 
         try:
-            return nests.mapped(placed, nest)
+            return pytrees.mapped(placed, tree)
         except tc.TraceError:
             raise tc.TraceError(
                 f"{self.label} sends values between processes, so it cannot be traced; put tc.jit, tc.grad or tc.vmap "
@@ -156,23 +156,23 @@ class _Batch:
         return f"{self.label} on {self.length} rows, with the values {values:08x}"
 
     def traced(self, function: Callable[..., Any], adds: bool) -> tuple[Sharded, Any]:
-        """The function on the whole batch, and how it nests its results."""
+        """The function on the whole batch, and the structure of its results."""
         returned = []
 
         def call(batched: list[tc.Tensor]) -> list[tc.Tensor]:
             remaining = iter(batched)
             args = [
-                arg if axis is None else nests.mapped(lambda x: next(remaining) if _is_array(x) else x, arg)
+                arg if axis is None else pytrees.mapped(lambda x: next(remaining) if _is_array(x) else x, arg)
                 for arg, axis in zip(self.args, self.axes)
             ]
-            given = [(x, x.node) for x in nests.leaves((args, self.keywords)) if isinstance(x, tc.Tensor)]
-            returned.append(nests.mapped(tc.asarray, function(*args, **self.keywords)))
+            given = [(x, x.node) for x in pytrees.leaves((args, self.keywords)) if isinstance(x, tc.Tensor)]
+            returned.append(pytrees.mapped(tc.asarray, function(*args, **self.keywords)))
             if any(x.node is not node for x, node in given):
                 raise ValueError(
                     f"{self.label}: the function writes into an argument, of which each rank has its own part or "
                     "copy; write into x.copy(), and return that"
                 )
-            return nests.leaves(returned)
+            return pytrees.leaves(returned)
 
         forms = [(tuple(x.shape), first.dtype, axis % first.ndim) for (x, axis), first in zip(self.split, self.samples)]
         return Sharded(self.label, call, forms, self.device, adds), returned[0]
@@ -189,21 +189,21 @@ def _is_array(x: Any) -> bool:
     return isinstance(x, (tc.Tensor, np.ndarray)) or (hasattr(x, "__getitem__") and bool(getattr(x, "shape", ())))
 
 
-def _has_row_of_numbers(nest: Any) -> bool:
-    if not isinstance(nest, (dict, list, tuple)):
-        return isinstance(nest, range)
-    if type(nest) in (list, tuple) and nest and all(isinstance(x, (numbers.Number, np.bool_)) for x in nest):
+def _has_row_of_numbers(tree: Any) -> bool:
+    if not isinstance(tree, (dict, list, tuple)):
+        return isinstance(tree, range)
+    if type(tree) in (list, tuple) and tree and all(isinstance(x, (numbers.Number, np.bool_)) for x in tree):
         return True
-    return any(map(_has_row_of_numbers, nest.values() if isinstance(nest, dict) else nest))
+    return any(map(_has_row_of_numbers, tree.values() if isinstance(tree, dict) else tree))
 
 
-def _arrays(nest: Any) -> list[Any]:
-    return list(filter(_is_array, nests.leaves(nest)))
+def _arrays(tree: Any) -> list[Any]:
+    return list(filter(_is_array, pytrees.leaves(tree)))
 
 
-def _device_of(nest: Any) -> Any:
-    return devices.like(next((x.device for x in nests.leaves(nest) if isinstance(x, tc.Tensor)), None))
+def _device_of(tree: Any) -> Any:
+    return devices.like(next((x.device for x in pytrees.leaves(tree) if isinstance(x, tc.Tensor)), None))
 
 
-def _widened(nest: Any) -> sums.Terms:
-    return [x.astype(_WIDER[x.dtype.name]) if x.dtype.name in _WIDER else x for x in nests.leaves(nest)]
+def _widened(tree: Any) -> sums.Terms:
+    return [x.astype(_WIDER[x.dtype.name]) if x.dtype.name in _WIDER else x for x in pytrees.leaves(tree)]

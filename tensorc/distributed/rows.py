@@ -8,7 +8,7 @@ import numpy as np
 
 import tensorc as tc
 
-from . import messages, nests, world
+from . import messages, pytrees, world
 
 
 def share(rows: int) -> slice:
@@ -43,13 +43,13 @@ def worked(rows: int) -> tuple[slice, int]:
 
 
 def gather(rows: Any) -> Any:
-    """All ranks' tensors or arrays, joined along the first axis in the order of the ranks. They may be in a nest.
+    """All ranks' tensors or arrays, joined along the first axis in the order of the ranks. They may be in a pytree.
 
     Every rank gets the whole, on the device that its own part was on.
     """
     with world.call():
-        tensors = nests.mapped(tc.asarray, rows)
-        if any(not x.ndim for x in nests.leaves(tensors)):
+        tensors = pytrees.mapped(tc.asarray, rows)
+        if any(not x.ndim for x in pytrees.leaves(tensors)):
             raise ValueError(
                 "gather joins along the first axis, and a 0-d value has none; "
                 "pass tc.asarray(x)[None], or for a list of numbers, tc.asarray(x)"
@@ -59,11 +59,11 @@ def gather(rows: Any) -> Any:
 
 
 def gathered(purpose: str, tensors: Any) -> Any:
-    own = nests.leaves(tensors)
+    own = pytrees.leaves(tensors)
     tc.realize(own)
     if world.size() == 1:
         return tensors
     arrays = list(map(np.asarray, own))
-    with world.together(f"{purpose}, with {nests.described(tensors, 1)}"):
+    with world.together(f"{purpose}, with {pytrees.described(tensors, 1)}"):
         arrays = list(map(messages.joined, arrays))
-    return nests.refilled(tensors, (tc.asarray(x, like.dtype, device=like.device) for x, like in zip(arrays, own)))
+    return pytrees.refilled(tensors, (tc.asarray(x, like.dtype, device=like.device) for x, like in zip(arrays, own)))

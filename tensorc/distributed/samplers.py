@@ -21,7 +21,7 @@ from ..pbit.model import Snapshot
 from ..pbit.pages import Page, joined, paged
 from ..pbit.progress import Bar
 from ..pbit.run import identity
-from . import devices, messages, nests, rows, world
+from . import devices, messages, pytrees, rows, world
 from .rungs import Rungs
 from .slabs import Slab, has_slabs
 
@@ -103,7 +103,7 @@ def _digest(chain: Chain, held: Held) -> str:
     own: Any = chain
     conditions = own.conditions.clamp, own.conditions.gains.astype(tc.float32)
     settings = own._replace(sweeper=None, conditions=conditions) if isinstance(chain, Sweeping) else conditions
-    return digest(*map(np.atleast_1d, map(np.asarray, nests.leaves((settings, held["states"])))))[:8]
+    return digest(*map(np.atleast_1d, map(np.asarray, pytrees.leaves((settings, held["states"])))))[:8]
 
 
 def _in_step(part: Slab | Rungs, first: int, last: int, every: Any, bar: Bar | None) -> tuple[Held, list[Page]]:

@@ -16,7 +16,7 @@ import tensorc as tc
 from ..pbit.chains import Annealing, Chain, Held, Sampling, Search, sites_of
 from ..pbit.lattices import Packed, Unpacked
 from ..pbit.tensors import Parts, Sites
-from . import messages, nests, rows, world
+from . import messages, pytrees, rows, world
 
 _MOST_SWEEPS = 32
 _CPU_THINNESS, _GPU_THINNESS = 32, 8
@@ -46,8 +46,10 @@ class Slab:
         self.stride, self.depth = (1, colours + 1) if self.is_annealing else (sweeps, colours * sweeps)
         with_halo = np.arange(own.start - self.depth, own.stop + self.depth) % height
 
-        def cut(nest: Any, taken: Any) -> Any:
-            return nests.mapped(lambda x: tc.realize(x[taken]) if getattr(x, "shape", ())[:1] == (height,) else x, nest)
+        def cut(tree: Any, taken: Any) -> Any:
+            return pytrees.mapped(
+                lambda x: tc.realize(x[taken]) if getattr(x, "shape", ())[:1] == (height,) else x, tree
+            )
 
         state, sites = _unpacked(chain, held)
         self.state, self.sites = cut(state, own), cut(sites, with_halo)
@@ -73,7 +75,7 @@ class Slab:
         return held
 
     def _gathered(self) -> Any:
-        return nests.mapped(lambda x: self._joined(x) if x.ndim else x, self.state)
+        return pytrees.mapped(lambda x: self._joined(x) if x.ndim else x, self.state)
 
     def _joined(self, own: tc.Tensor) -> tc.Tensor:
         return tc.asarray(messages.joined(np.asarray(own)[: 0 if self.is_idle else None]), device=self.key.device)

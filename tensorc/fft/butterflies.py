@@ -23,8 +23,8 @@ def butterfly(x: tc.Tensor) -> tc.Tensor:
         return tc.stack(_written_out(tc.unstack(x, axis=1)), axis=1)
     first, second = _FACTORS[radix]
     head, *rest = _written_out(tc.unstack(x.reshape(batch, first, second, columns), axis=1))
-    turned = [y * _constants(np.arange(second) * k, radix, x)[:, None] for k, y in enumerate(rest, 1)]
-    halfway = tc.stack([head, *turned], axis=2)
+    twiddled = [y * _constants(np.arange(second) * k, radix, x)[:, None] for k, y in enumerate(rest, 1)]
+    halfway = tc.stack([head, *twiddled], axis=2)
     return tc.stack(_written_out(tc.unstack(halfway, axis=1)), axis=1).reshape(x.shape)
 
 

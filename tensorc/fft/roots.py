@@ -20,8 +20,8 @@ def roots(steps: NDArray[np.int64], n: int, dtype: tc.DType) -> NDArray[Any]:
     wide = np.float64 if dtype is tc.complex64 else np.longdouble
     quarters = (8 * steps + n) // (2 * n)
     angles = (quarters * n - 4 * steps).astype(wide) * (2 * np.arctan(wide(1)) / n)
-    turned: NDArray[Any] = (np.cos(angles) + 1j * np.sin(angles)).astype(dtype.dtype) * _QUARTER_TURNS[quarters % 4]
-    return turned
+    rotated: NDArray[Any] = (np.cos(angles) + 1j * np.sin(angles)).astype(dtype.dtype) * _QUARTER_TURNS[quarters % 4]
+    return rotated
 
 
 @functools.lru_cache(TABLES)

@@ -122,7 +122,7 @@ def _compute_in_place(
         if any(cell.node not in (node, None) for cell, node in nodes.items()):  # another thread was first
             return None
         loop = loop or hot_loops.loop_of(donors)
-        _take_over(nodes, donors)
+        _donate(nodes, donors)
         if not donors:
             return None
         outputs = list(dict.fromkeys(nodes.values()))
@@ -140,7 +140,7 @@ def _compute_in_place(
     return [results[node] for node in nodes.values()]
 
 
-def _take_over(nodes: dict[Cell, Node], donors: list[Node]) -> None:
+def _donate(nodes: dict[Cell, Node], donors: list[Node]) -> None:
     """Move the cells to fresh buffers over the donors' memory, and leave in `donors` those that had no other holder."""
     donors[:] = [x for x in donors if _is_only_input(x, nodes)]
     with interrupts.deferred():

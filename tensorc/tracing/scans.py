@@ -67,12 +67,12 @@ def associative_scan(
     joined = tracer.trace("combine", combine, [element, element], element)
     if apply is None:
         state, step = element, joined
-        jump: Traced | None = joined
+        advancing: Traced | None = joined
     else:
         state = _state_layout(init, element, promote(*given.dtypes))
-        step, jump = _steps(tracer, apply, lift, advance, (state, given), lifted, joined)
+        step, advancing = _steps(tracer, apply, lift, advance, (state, given), lifted, joined)
     initial = [] if init is None else _starts(name, init, state, shape, (axis,), device)
-    operator = AssociativeOperator(*map(tracer.function, (lifted, joined, jump))) if jump else None
+    operator = AssociativeOperator(*map(tracer.function, (lifted, joined, advancing))) if advancing else None
     scan = Scan("scan", axis, bool(reverse), len(operands), init is not None, tracer.function(step), operator)
     given_nodes = [*operands, *initial, *tracer.captures]
     results = _results(build_scan(scan, given_nodes), state, device)

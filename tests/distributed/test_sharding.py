@@ -7,7 +7,7 @@ import pytest
 
 import tensorc as tc
 from tensorc import distributed
-from tensorc.distributed import nests, rows
+from tensorc.distributed import pytrees, rows
 
 RNG = np.random.default_rng(0)
 N = 6
@@ -87,7 +87,7 @@ PER_ROW = {
 
 
 def assert_close(found, expected):
-    for got, wanted in zip(nests.leaves(found), nests.leaves(expected), strict=True):
+    for got, wanted in zip(pytrees.leaves(found), pytrees.leaves(expected), strict=True):
         np.testing.assert_allclose(got, tc.asarray(wanted).numpy(), rtol=1e-9, atol=1e-12, strict=True)
 
 
