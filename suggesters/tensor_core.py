@@ -38,9 +38,8 @@ class TensorCore(Suggester):
     """Multiply a product's tiles with the best matrix instruction that the target has for its dtype and layout.
 
     These instructions sum exact products in float32, as a contraction may, those of int8 in int32, or those of
-    float64 in float64. float32
-    operands never take them: they would be rounded. A large product's operands are first copied, if that lets the
-    copy engine read them.
+    float64 in float64. float32 operands never take them: they would be rounded. A large product's operands are
+    first copied, if that lets the copy engine read them.
     """
 
     name = "tensor_core"

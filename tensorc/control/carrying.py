@@ -18,6 +18,7 @@ from ..tensor.checks import PASSED
 from ..tensor.linear import active
 from ..tracing import containers, pytree
 from ..tracing.state import Slot
+from ..transforms.nodes import like
 from . import aliases, regions
 from .conditions import NEVER, also, either, selected
 from .values import Layout, Leaf, Mismatch, Snapshot
@@ -76,7 +77,7 @@ class Carried:
     def _trace(self, round_: Round) -> None:
         self._initial = {slot: x.nodes(self._entries[slot], self._device) for slot, x in self._layouts.items()}
         self.step, call = round_()
-        self._states = {slot: [_like(x) for x in nodes] for slot, nodes in self._initial.items()}
+        self._states = {slot: [like(x) for x in nodes] for slot, nodes in self._initial.items()}
         given, self._stand_ins = dict[Slot, Any](), dict[Part, Cell]()
         for slot, layout in self._layouts.items():
             for place, (state, start) in enumerate(zip(self._states[slot], self._initial[slot])):
@@ -148,11 +149,8 @@ class Carried:
             for place, (state, start, result) in enumerate(zip(self._states[slot], self._initial[slot], results)):
                 if not _is_counter(state):
                     continue
-                (low, high), first, assumed = (
-                    intervals.interval(result),
-                    intervals.interval(start),
-                    self._ranges[slot, place],
-                )
+                (low, high), first = intervals.interval(result), intervals.interval(start)
+                assumed = self._ranges[slot, place]
                 hull = min(low, first[0]), max(high, first[1])
                 drift = max(-low - _SMALL, high - _SMALL, 0) * min(bound or _LONGEST, _LONGEST)
                 if max(map(abs, hull)) < _NARROW and active(start, result, but=[self.step]) is ALWAYS:
@@ -218,10 +216,6 @@ class Carried:
             x.leaves[place] if x.leaves else Leaf(None) for x in (self._entries[slot], self.outcome.values[slot])
         )
         return first, last
-
-
-def _like(node: Node) -> Node:
-    return context.placeholder(node.shape, node.dtype)
 
 
 def _is_counter(state: Node) -> bool:

@@ -23,6 +23,7 @@ from ..tensor import context
 from ..tensor.checks import PASSED
 from ..tensor.linear import linear, number
 from ..transforms import markers
+from ..transforms.nodes import derived_from
 from .accumulation import Accumulation, accumulation
 from .carrying import State
 from .conditions import either, selected
@@ -56,14 +57,6 @@ def as_axis(step: Node, count: Node | None, bound: int, states: Sequence[State],
         return None
 
 
-def _derived(leaves: set[Node], nodes: Sequence[Node]) -> set[Node]:
-    found = set(leaves)
-    for node in nodes:
-        if not found.isdisjoint(node.args):
-            found.add(node)
-    return found
-
-
 class _Rounds:
     def __init__(self, step: Node, count: Node | None, bound: int, states: Sequence[State], code: Node) -> None:
         self._step, self._count, self._bound, self._states = step, count, bound, states
@@ -74,14 +67,14 @@ class _Rounds:
         """The reads of promoted elements, and their variables."""
         self._count_on()
         nodes = self._nodes()
-        changing = _derived(
+        changing = derived_from(
             {step, *(x.placeholder for x in self._variables.values() if x.result is not x.placeholder)}, nodes
         )
         self._test, self._changing = Dependence(step, bound, changing), changing
         self._reads: dict[Node, dict[Node, Access]] = collections.defaultdict(dict)
         self._promoted: dict[Node, list[tuple[_Write, Node]]] = collections.defaultdict(list)
         self._forward(nodes)
-        changing |= _derived(changing, self._nodes())
+        changing |= derived_from(changing, self._nodes())
 
     def _nodes(self) -> list[Node]:
         written = [y for each in self._writes.values() for x in each for y in (*x[:2], *x.positions)]
@@ -227,7 +220,7 @@ class _Rounds:
         """Of the variables that rounds read. Nothing but its own accumulation may read one."""
         nodes, found = self._nodes(), {}
         for state, _, result in self._variables.values():
-            derived = _derived({state}, nodes)
+            derived = derived_from({state}, nodes)
             if result in derived:
                 if (each := accumulation(state, result, derived)) is None:
                     raise _Serial

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from ..ir import graph, views
 from ..ir.builders import built_since
@@ -86,9 +86,14 @@ def replaced(nodes: Cotangents, values: Mapping[Node, Node]) -> list[Node | None
     return [x and next(done) for x in nodes]
 
 
-def computed_from(leaves: Iterable[Node], roots: Iterable[Node]) -> set[Node]:
+def computed_from(leaves: Collection[Node], roots: Iterable[Node]) -> set[Node]:
+    return derived_from(leaves, built_since(leaves, roots))
+
+
+def derived_from(leaves: Iterable[Node], nodes: Iterable[Node]) -> set[Node]:
+    """The `leaves`, and those of `nodes` that are computed from them. Arguments come before their readers."""
     found = set(leaves)
-    for node in built_since(found, roots):
+    for node in nodes:
         if not found.isdisjoint(node.args):
             found.add(node)
     return found
