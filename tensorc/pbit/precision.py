@@ -15,6 +15,8 @@ _UNNOTICED, _TOLERATED = 2.0**-8, 2.0**-3
 """A field's rounding error as a share of the temperature: above these, float64 is taken and is needed."""
 _QUENCHED = 16
 """A falling schedule seeks a minimum and no distribution, and ends about so far below the costs that it resolves."""
+_SPARE_BITS = 4
+"""An energy is summed from halves of fields, and from up to eight fields at once, before it is widened."""
 
 
 def largest_field(J: Couplings, h: Array) -> float:
@@ -31,7 +33,7 @@ def field_dtype(
     """float32, unless its rounding would show at the lowest temperature."""
     error, temperature = largest * 2.0**-24, temperatures.min()
     scale = temperature * (_QUENCHED if is_annealing and temperature < temperatures.max() else 1)
-    if error <= _UNNOTICED * scale or _is_exact(J, h):
+    if error <= _UNNOTICED * scale or _is_exact(J, h, 24 - _SPARE_BITS * (widest is tc.float64)):
         return tc.float32
     if widest is tc.float32 and error > _TOLERATED * scale:
         raise ValueError(
@@ -42,10 +44,10 @@ def field_dtype(
     return widest
 
 
-def _is_exact(J: Couplings, h: Array) -> bool:
-    """Whether all terms are multiples of a power of two, and no sum of them is more than 2^24 times that."""
+def _is_exact(J: Couplings, h: Array, bits: int) -> bool:
+    """Whether all terms are multiples of a power of two, and no sum of them is more than 2^bits times that."""
     bound = abs(h).max() + math.sqrt(J.n * J.squares.max())
-    unit = 2.0 ** (math.frexp(bound)[1] - 24)
+    unit = 2.0 ** (math.frexp(bound)[1] - bits)
     return not np.fmod(h, unit).any() and J.kept(
         ("in units of", unit), lambda: not any(np.fmod(band, unit).any() for band in J.magnitudes())
     )
