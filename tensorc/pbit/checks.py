@@ -22,11 +22,15 @@ _valid: weakref.WeakSet[Any] = weakref.WeakSet()
 """The contents of tensors that are known to hold spins, so that using them again waits for no device."""
 
 
+def unmasked(name: str, values: Any, filling: str = "...") -> Array:
+    if isinstance(values, np.ndarray) and hasattr(values, "mask"):
+        raise ValueError(f"{name} is a masked array, and the mask would be lost; pass array.filled({filling})")
+    return np.asarray(values)
+
+
 def real_array(name: str, values: Any) -> Array:
     """Finite real numbers, in float32 if they came so and otherwise in float64. It may be the caller's own array."""
-    if isinstance(values, np.ndarray) and hasattr(values, "mask"):
-        raise ValueError(f"{name} is a masked array, and the mask would be lost; pass array.filled(0)")
-    array = np.asarray(values)
+    array = unmasked(name, values, "0")
     if not np.can_cast(array.dtype, np.longdouble):
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
     if array.dtype.kind in "iu":
@@ -77,7 +81,7 @@ def choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
 
 
 def temperatures(values: Any) -> Array:
-    array = np.asarray(values)
+    array = unmasked("the temperature", values)
     if not np.can_cast(array.dtype, np.longdouble):
         raise ValueError(f"a temperature must be a positive number, not {values!r}")
     if not (array > 0).all():
@@ -154,7 +158,7 @@ def trust(states: tc.Tensor) -> tc.Tensor:
 
 
 def host_spins(name: str, states: Any) -> Array:
-    array = np.asarray(states)
+    array = unmasked(name, states)
     if not np.can_cast(array.dtype, np.longdouble):
         raise ValueError(f"{name} must be -1 or +1, not {array.dtype}")
     is_wrong = abs(array) != 1

@@ -13,12 +13,14 @@ from .model import Snapshot
 
 
 def clamps(model: Snapshot, clamp: Any) -> Array:
-    """A spin for each site that is held and 0 for the others, in a row for each replica or one for all."""
+    """A spin for each site that is held and 0 for the others, with a first axis if it was given for replicas."""
     if isinstance(clamp, Mapping):
         return _by_site(model.n, clamp)
     if isinstance(clamp, Sequence) and clamp and all(isinstance(own, Mapping) for own in clamp):
-        clamp = np.concatenate([_by_site(model.n, own) for own in clamp])
-    given = np.asarray(clamp)
+        clamp = [_by_site(model.n, own) for own in clamp]
+        if any(own.ndim > 1 for own in clamp):
+            raise ValueError("clamp is a list with a dict for each replica, so each must give a site one spin")
+    given = checks.unmasked("clamp", clamp, "0")
     states = checks.per_site(given, model.shape)
     if states is None or given.dtype.kind not in "iuf":
         raise ValueError(
@@ -26,7 +28,7 @@ def clamps(model: Snapshot, clamp: Any) -> Array:
             f"each replica, not {given.dtype} of shape {given.shape}"
         )
     checks.host_spins("clamp's spins", given[given != 0])
-    return np.atleast_2d(states).astype(np.int8)
+    return states.astype(np.int8)
 
 
 def _by_site(n: int, clamp: Mapping[Any, Any]) -> Array:
@@ -37,7 +39,7 @@ def _by_site(n: int, clamp: Mapping[Any, Any]) -> Array:
         if others or len(shape) > 1 or not shape[0]:
             raise ValueError(f"clamp gives a site one spin, or one for each replica, not shapes of {sorted(shapes)}")
         spins = [np.broadcast_to(spin, shape) for spin in spins]
-    held = np.atleast_2d(checks.host_spins("clamp's spins", spins).T)
-    states = np.zeros((len(held), n), np.int8)
-    states[:, sites] = held
+    held = checks.host_spins("clamp's spins", spins).T
+    states = np.zeros((*held.shape[:-1], n), np.int8)
+    states[..., sites] = held
     return states

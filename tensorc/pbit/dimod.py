@@ -70,7 +70,7 @@ class PBitSampler(dimod.Sampler, dimod.Initialized):  # type: ignore[misc]
         self.remove_unknown_kwargs(**unknown)
         labels, initial, seed = list(bqm.variables), None, checks.seed(seed)
         schedule = _schedule(beta_range, beta_schedule, beta_schedule_type, num_sweeps)
-        if initial_states is not None:
+        if initial_states is not None or initial_states_generator != "random":
             parsed = self.parse_initial_states(bqm, initial_states, initial_states_generator, num_reads, seed % 2**32)
             given, num_reads = parsed.initial_states, parsed.num_reads
             initial = given.record.sample[:, [given.variables.index(label) for label in labels]]

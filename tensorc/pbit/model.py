@@ -73,7 +73,9 @@ class Model:
         if not sides:
             raise ValueError("a lattice needs at least one side")
         _size(math.prod(sides))
-        return cls.__new__(cls)._start(bonds.lattice(sides, J, periodic), h, 0.0, sides)
+        tensors = [x for x in (J if isinstance(J, list | tuple) else [J]) if isinstance(x, tc.Tensor)]
+        device = tensors[0].device.name if tensors else None
+        return cls.__new__(cls)._start(bonds.lattice(sides, J, periodic), h, 0.0, sides, device)
 
     @classmethod
     def from_qubo(cls, Q: Any, maximize: bool = False) -> Model:
@@ -217,6 +219,7 @@ class Snapshot:
         self._fields, self.J, self.offset = model._seen, model._couplings, model.offset
         self.n, self.shape = model.n, model.shape
         self.h, self.replica_fields = self._fields.values, self._fields.rows
+        self.has_replica_axis = model._h.ndim > 1
         if device is None and isinstance(states, tc.Tensor):
             self.device = states.device
         else:
@@ -243,7 +246,8 @@ class Snapshot:
     def rows(self, name: str, states: Any) -> tuple[tc.Tensor, tuple[int, ...]]:
         """The states as rows, and the shape that they came in without the spins' axes."""
         spins = checks.spins(name, states, self.device)
-        for shape in ((self.n,), self.shape):
+        forms = (self.n,), self.shape  # a lattice of sides (1, n) fits both
+        for shape in forms[::-1] if spins.ndim > len(self.shape) else forms:
             if spins.shape[-len(shape) :] == shape:
                 return _shaped(spins, (spins.size // self.n, self.n)), spins.shape[: -len(shape)]
         raise ValueError(f"{name} must end in an axis of the model's {self.n} spins, and the shape is {spins.shape}")

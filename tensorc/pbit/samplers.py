@@ -5,6 +5,8 @@ from __future__ import annotations
 import time
 from typing import Any
 
+import numpy as np
+
 import tensorc as tc
 
 from . import checks, starting
@@ -125,8 +127,10 @@ def temper(
     `clamp` has a row for each. See `sample` for the other arguments.
     """
     snapshot, method = Snapshot(model, initial, device), checks.choice("method", method, METHODS)
+    rungs, clamp = checks.row_each("temperatures", temperatures), None if clamp is None else clamps(snapshot, clamp)
+    is_one = replicas is None and not snapshot.has_replica_axis and max(np.ndim(temperatures), np.ndim(clamp)) < 2
     shared = _shared(snapshot, rule, seed, first_replica, clamp, _interval(record))
-    settings = Settings("temper", checks.row_each("temperatures", temperatures), method=method, **shared)
+    settings = Settings("temper", rungs, method=method, one_ladder=is_one, **shared)
     last = checks.count("sweeps", sweeps)
     return starting.driven(starting.started(snapshot, settings, replicas, initial), snapshot, last, progress)
 
@@ -198,7 +202,7 @@ def _shared(snapshot: Snapshot, rule: str, seed: Any, first_replica: int, clamp:
         "rule": checks.choice("rule", rule, tuple(RULES)),
         "seed": checks.seed(seed),
         "first_replica": checks.count("first_replica", first_replica),
-        "clamp": None if clamp is None else clamps(snapshot, clamp),
+        "clamp": None if clamp is None else np.atleast_2d(clamps(snapshot, clamp)),
         "record": record,
     }
 

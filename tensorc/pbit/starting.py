@@ -37,7 +37,7 @@ def started(snapshot: Snapshot, settings: Settings, replicas: Any, initial: Any,
     if replicas is None and max(rows.values()) == 1:
         has_axis = len(batch) >= len(shape)
         replicas = batch[0] if has_axis else 1
-        settings = dataclasses.replace(settings, one_ladder=len(shape) > 1 and not has_axis)
+        settings = dataclasses.replace(settings, one_ladder=settings.one_ladder and not has_axis)
     wanted = (checks.replica_count(replicas, rows), *shape[:-1])
     if len(batch) > len(wanted) or any(given not in (1, size) for given, size in zip(batch[::-1], wanted[::-1])):
         raise ValueError(f"initial has the shape {initial.shape}, and the run's states have {(*wanted, snapshot.n)}")

@@ -90,6 +90,8 @@ def test_bad_parameters():
         ({"beta_range": (1, 2), "beta_schedule": [1]}, "not both"),
         ({"beta_range": (0, 2), "beta_schedule_type": "geometric"}, "cannot hold 0"),
         ({"beta_schedule_type": "custom"}, "go together"),
+        ({"initial_states_generator": "none", "num_reads": 2}, "insufficient number of initial states"),
+        ({"initial_states_generator": "repeat"}, "unknown value for 'initial_states_generator'"),
     ]:
         with pytest.raises(ValueError, match=cause):
             PBitSampler().sample(problem("SPIN"), **options)

@@ -110,6 +110,20 @@ def test_the_ways_to_give_bonds_agree():
     assert pbit.Model.lattice((3, 4), (1, 10)).energy(tc.ones(12, device="reference")) == -132
 
 
+def test_states_may_have_the_shape_of_a_lattice_of_one_row():
+    model, states = pbit.Model.lattice((1, 4)), np.array([[[1, 1, 1, 1]], [[1, -1, 1, -1]]])
+    with tc.options(device="reference"):
+        assert model.energy(states).tolist() == [-4, 4] and model.energy(states[0]).tolist() == [-4]
+        for run in (pbit.sample(model, 1, 0, initial=states), pbit.temper(model, [1, 2], 0, initial=states)):
+            np.testing.assert_array_equal(run.states, states[:, 0])
+
+
+def test_bonds_that_are_tensors_choose_the_device():
+    bonds = tc.ones((2, 3, 4), device="reference")
+    for J in (bonds, [2, bonds[0]]):
+        assert pbit.sample(pbit.Model.lattice((3, 4), J), 1, 0).states.device == bonds.device
+
+
 def test_sites_sweeps_and_replicas_have_bits_of_their_own():
     model = pbit.Model.lattice((4, 1024), 0.0, h=0.3)
     first = pbit.sample(model, 1.0, 1, replicas=16, seed=0, device="reference")

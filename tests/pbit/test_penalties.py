@@ -73,6 +73,17 @@ def test_every_sampler_feels_the_cost(form):
             assert np.mean(run.states.numpy()[:, :2].max(axis=1) > 0) == pytest.approx(occupied, abs=0.04)
 
 
+def test_whole_numbers_near_the_limit_of_float32_keep_their_energies():
+    """Swaps and best states go by these. Each field fits in float32, and a sum of several does not."""
+    sites, h = np.arange(16), np.resize([15_000_001, 15_000_001, 0, 15_000_001], 16)
+    model = pbit.Model.from_edges(16, sites, (sites + 1) % 16, 1.0, h)
+    options = {"schedule": [9], "replicas": 64, "seed": 0, "device": "reference"}
+    runs = [pbit.anneal(model, sweeps, **options) for sweeps in range(5)]
+    states = np.array([run.states for run in runs])
+    energies = -np.sum(states * (h + np.roll(states, 1, -1)), axis=-1)
+    np.testing.assert_array_equal(runs[-1].best_energies, energies.min(axis=0))
+
+
 def test_a_device_without_float64_refuses_what_it_would_round(monkeypatch):
     monkeypatch.setattr(models, "widest_float", lambda device: tc.float32)
     with pytest.raises(ValueError, match="no float64, and float32 would round"):
@@ -88,6 +99,8 @@ def test_a_device_without_float64_refuses_what_it_would_round(monkeypatch):
         (lambda: pbit.Model.lattice(2, h=[2**53 + 1, 0]), "float64 would round"),
         (lambda: pbit.anneal(pbit.Model.lattice(4, 1e-50), device="reference"), "rescale the model"),
         (lambda: pbit.Model.lattice(2, h=np.ma.array([1, 2], mask=[0, 1])), "the mask would be lost"),
+        (lambda: pbit.sample(pbit.Model.lattice(2), 1, clamp=np.ma.array([1, 1], mask=[0, 1])), "clamp is a masked"),
+        (lambda: pbit.sample(pbit.Model.lattice(2), 1, clamp=[{0: [1, -1]}, {}]), "each must give a site one spin"),
         (lambda: pbit.Model.lattice(4).edges()[2].fill(0), "read-only"),
     ],
 )

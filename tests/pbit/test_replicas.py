@@ -66,6 +66,17 @@ def test_each_replica_draws_from_its_own_distribution(fast_device):
         assert fit(states[own::2], weights / weights.sum()) > CHANCE
 
 
+def test_a_batch_of_one_ladder_keeps_its_axis(reference):
+    model = case("dense").model
+    for run in (
+        pbit.temper(model, [[1, 2]], 0),
+        pbit.temper(with_h(model, np.ones((1, 8))), [1, 2], 0),
+        *(pbit.temper(model, [1, 2], 0, clamp=clamp) for clamp in ([{0: 1}], {0: [1]}, np.ones((1, 8)))),
+    ):
+        assert run.states.shape == (1, 2, 8)
+    assert pbit.temper(model, [1, 2], 0, clamp={0: 1}).states.shape == (2, 8)
+
+
 def test_energies_and_rates_take_each_replicas_fields(reference):
     exact, rng = case("dense"), np.random.default_rng(0)
     h, states, T = rng.normal(size=(3, 8)), rng.choice([-1, 1], (3, 2, 8)), [1, 2, 3]
