@@ -242,12 +242,22 @@ def _decoded(content: bytes, device: Device) -> Run:
     for name in arrays.keys() & {"held.states", "held.best"}:
         arrays[name] = storage.unpacked(arrays[name], header["model"]["n"])
 
-    def group(prefix: str) -> Held:
-        named = {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
-        return {name: tc.asarray(x, device=device) for name, x in named.items()}
+    def group(prefix: str) -> dict[str, Array]:
+        return {name.removeprefix(prefix): x for name, x in arrays.items() if name.startswith(prefix)}
 
     temperatures, clamp = arrays["settings.temperatures"], arrays.get("settings.clamp")
     settings, logs = Settings(temperatures=temperatures, clamp=clamp, **header["settings"]), group("logs.")
-    energies = {name: tc.asarray(arrays[name], device=device) for name in arrays.keys() & {"energies", "best_energies"}}
-    source = _Saved(header["model"], energies)
-    return Run(settings, group("held."), header["position"], paged(logs), source)
+    energies = {name: arrays[name] for name in arrays.keys() & {"energies", "best_energies"}}
+    source = _Saved(header["model"], _moved(energies, started(device)))
+    return Run(settings, _moved(group("held."), started(device)), header["position"], paged(logs), source)
+
+
+@np.errstate(over="ignore")  # a frozen replica's clock may be past what float32 holds
+def _moved(arrays: dict[str, Array], device: Device) -> Held:
+    """In the floats of a device, which may be wider or narrower than those of the one that saved them."""
+    wide = np.dtype(widest_float(device).name)
+    moved = {name: x.astype(wide) if x.dtype == np.float64 or name == "lowest" else x for name, x in arrays.items()}
+    if "clock" in arrays and moved["clock"].dtype != arrays["clock"].dtype:
+        clock = moved["clock"]
+        moved["lag"] = np.subtract(arrays["clock"], clock, out=np.zeros_like(clock), where=np.isfinite(clock))
+    return {name: tc.asarray(x, device=device) for name, x in moved.items()}

@@ -104,6 +104,24 @@ def test_samplers_draw_from_boltzmanns_distribution(sampler, name):
     assert fit(states, exact.boltzmann(1.5)) > CHANCE > fit(states, exact.boltzmann(3))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("first", "second"), [("reference", "webgpu"), ("webgpu", "reference")])
+def test_a_saved_run_moves_between_float64_and_float32(first, second, tmp_path):
+    def moved(run):
+        run.save(tmp_path / "run")
+        return pbit.load(tmp_path / "run", device=second)
+
+    model = case("dense").model
+    got = pbit.resume(model, moved(pbit.anneal(model, 6, stop=3, seed=0, device=first)), 3)
+    wanted = pbit.anneal(model, 6, seed=0, device="reference")
+    np.testing.assert_array_equal(got.best_states, wanted.best_states)
+    np.testing.assert_allclose(got.best_energies, wanted.best_energies, rtol=1e-6)
+    got = pbit.resume(model, moved(pbit.gillespie(model, 1.5, 3, seed=0, device=first)), steps=3)
+    wanted = pbit.gillespie(model, 1.5, 6, seed=0, device="reference")
+    np.testing.assert_array_equal(got.states, wanted.states)
+    np.testing.assert_allclose(got.times, wanted.times, rtol=1e-6)
+
+
 @pytest.mark.parametrize("name", MODELS[: 1 + (FACTOR > 1)])
 def test_gillespies_clock_keeps_time_in_float32(name):
     """With the same draws, it takes the same events as in float64. A plain sum would be several times as far off."""
