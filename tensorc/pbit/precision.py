@@ -53,6 +53,17 @@ def _is_exact(J: Couplings, h: Array, bits: int) -> bool:
     )
 
 
+def require_true_swaps(J: Couplings, h: Array, temperatures: Array) -> None:
+    """Without float64 an energy is a float32 too, in which large fields drown the differences that decide a swap."""
+    error = abs(h).reshape(len(h), -1).mean(axis=1).max() * J.n * 2.0**-24
+    step = abs(np.diff(1 / np.maximum(temperatures, 1 / LARGEST))).max(initial=0)
+    if error * step > _TOLERATED and not _is_exact(J, h, 23 - J.n.bit_length()):
+        raise ValueError(
+            f"this device has no float64, and float32 would round energies by {error:.3g}, which makes the swaps "
+            'between these temperatures wrong; lower the largest fields, use clamp= to hold spins, or pass device="cpu"'
+        )
+
+
 def require_kept_costs(costs: Array, sums: Array) -> None:
     """A QUBO's diagonal is added to its rows, whose magnitudes have these sums, and even float64 may lose it there."""
     is_lost = (costs != 0) & (abs(costs) < sums * 2.0**-46)

@@ -9,7 +9,7 @@ import numpy as np
 
 import tensorc as tc
 
-from . import budget, chains, checks, driving, rehearsal
+from . import budget, chains, checks, driving, precision, rehearsal
 from .chains import Chain, Conditions, Held
 from .checks import Array
 from .events import Gillespie, events
@@ -114,6 +114,8 @@ def _chain(snapshot: Snapshot, settings: Settings, timed: bool) -> Chain:
         snapshot.field_dtype(settings.temperatures, sampler == "anneal"),
         gains(settings.temperatures, settings.rule),
     )
+    if sampler == "temper" and snapshot.wide is tc.float32:
+        precision.require_true_swaps(snapshot.J, snapshot.replica_fields, settings.temperatures)
     conditions = Conditions(
         snapshot.fields(dtype),
         None if settings.clamp is None else send(settings.clamp, np.int8, device),

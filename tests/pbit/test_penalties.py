@@ -88,6 +88,9 @@ def test_a_device_without_float64_refuses_what_it_would_round(monkeypatch):
     monkeypatch.setattr(models, "widest_float", lambda device: tc.float32)
     with pytest.raises(ValueError, match="no float64, and float32 would round"):
         pbit.anneal(pbit.Model.from_qubo(path(20, 1e9)), 2, device="reference")
+    with pytest.raises(ValueError, match="float32 would round energies"):
+        pbit.temper(pbit.Model.lattice(100, h=np.resize([1e6, 0], 100)), [1, 2], 0, device="reference")
+    assert pbit.temper(pbit.Model.lattice(4, h=3.0), [1e-20, 1], 0, device="reference").sweeps == 0
     assert pbit.sample(pbit.Model.lattice(4, h=3.0), 1e-20, 2, device="reference").states.tolist() == [[1] * 4]
 
 
