@@ -11,7 +11,7 @@ from typing import Any
 
 from tensorc.ir import index
 from tensorc.ir.nest import Kernel
-from tensorc.ir.schedule import Schedule
+from tensorc.ir.schedule import CPU_K_TILE, Schedule
 from tensorc.ir.target import DeviceCapabilities, Target
 from tensorc.ir.tiles import has_tiles, shared_bytes, tiled
 from tensorc.lowering.gpu_tiles import blocks, transposed_loads
@@ -21,8 +21,6 @@ from tensorc.schedule.in_loop import SURE_GAIN
 from tensorc.schedule.product_cost import register_words
 from tensorc.schedule.team_tiles import is_worth_tiling, team_tile
 
-_K_TILE = 256
-"""The k that a CPU packs at once. It sets how a product's sums are grouped."""
 _NARROW_TILE = 48
 """With fewer columns, a CPU's tall tile does little with each row of `a` that it packs. A square one packs less."""
 _GPU_TILES = (
@@ -186,11 +184,11 @@ def _swept_cpu_tile(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any
     product = tiled(kernel).products[0]
     (batches, m, n, k), lanes = product.shape, device.vector_bytes // max(product.total[0].dtype.itemsize, 4)
     columns, rows = _cpu_registers(m, lanes, product.dtype.parts, device)
-    height, width = (2 * _SWEPT_ROWS, 2 * _SWEPT_COLUMNS) if k > _K_TILE else (_SWEPT_ROWS, _SWEPT_COLUMNS)
+    height, width = (2 * _SWEPT_ROWS, 2 * _SWEPT_COLUMNS) if k > CPU_K_TILE else (_SWEPT_ROWS, _SWEPT_COLUMNS)
     height = min(height, max(_CARRIED_SUMS // max(sum(x.shape[2] for x in tiled(kernel).carried), 1), rows))
     down = max(math.ceil(m / height), min(math.ceil(_LEAST_TASKS / batches), math.ceil(m / 32)))
     unit = math.lcm(columns, lanes)
-    tile = rows * math.ceil(m / down / rows), unit * math.ceil(min(width, n) / unit), _K_TILE
+    tile = rows * math.ceil(m / down / rows), unit * math.ceil(min(width, n) / unit), CPU_K_TILE
     return {"tile": tile, "registers": (rows, columns), "lanes": lanes, "unroll": 1, "across": True, "staged": True}
 
 
@@ -199,14 +197,14 @@ def _cpu_tile(kernel: Kernel, device: DeviceCapabilities) -> dict[str, Any]:
     product = tiled(kernel).products[0]
     (batches, m, n, k), parts = product.shape, product.dtype.parts
     rows, columns = _cpu_registers(n, kernel.schedule.lanes, parts, device)
-    widest = device.vector_bytes * 8192 // (_K_TILE * parts * product.total[0].dtype.itemsize)
+    widest = device.vector_bytes * 8192 // (CPU_K_TILE * parts * product.total[0].dtype.itemsize)
     across = math.ceil(n / widest)
     tasks = min(2 * device.units, math.ceil(batches * m * n * k / 2**22))
     down = max(math.ceil(m / 528), min(math.ceil(tasks / (batches * across)), m // 192))
     across = max(across, min(math.ceil(tasks / (batches * down)), math.ceil(n / (2 * columns))))
     while across > 1 and n / across < min(_NARROW_TILE, m / down / 2):
         down, across = 2 * down, math.ceil(across / 2)
-    tile = rows * math.ceil(m / down / rows), columns * math.ceil(n / across / columns), _K_TILE
+    tile = rows * math.ceil(m / down / rows), columns * math.ceil(n / across / columns), CPU_K_TILE
     return {"tile": tile, "registers": (rows, columns), "staged": True}
 
 

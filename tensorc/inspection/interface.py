@@ -90,7 +90,7 @@ def of_tensors(results: Any) -> Interface:
     graph, device = Graph(tuple(dict.fromkeys(x.node for x in leaves))), common_device("compile", leaves)
     values = _own_values(graph, device)
     inputs = sorted((node for node in values if node.kind == "input"), key=lambda node: node.serial)
-    outputs = _ports("out", pytree.paths(structure), [x.node for x in leaves], "result")
+    outputs = _result_ports(pytree.paths(structure), [x.node for x in leaves])
     names = {port.node: port.name for port in outputs} | _held(graph, values)
     return Interface("program", graph, device, _numbered("in", inputs, names), outputs, values, names=names)
 
@@ -142,7 +142,7 @@ def of_call(function: Callable[..., Any], args: tuple[Any, ...], keywords: dict[
     written = [inputs[place] for place in traced.written]
     changed = zip(_names("new", [x.label for x in written]), written, traced.written.values())
     ports = [Port(name, port.label, traced.outputs[output]) for name, port, output in changed]
-    returned_ports = _ports("out", list(results), list(results.values()), "result")
+    returned_ports = _result_ports(list(results), list(results.values()))
     own_values = _own_values(graph, traced.device)
     labelled = {port.node: port.name for port in (*ports, *returned_ports)} | {x.node: x.label for x in inputs}
     by_name = {name: labels[place] for place, own in zip(numbers, parts) for name in own}
@@ -242,8 +242,8 @@ def _names(prefix: str, labels: Sequence[str]) -> list[str]:
     return distinct(f"{prefix}_{identifier(label)}".rstrip("_") for label in labels)
 
 
-def _ports(prefix: str, paths: Sequence[str], nodes: Sequence[Node], whole: str) -> list[Port]:
-    return [Port(name, whole + path, node) for name, path, node in zip(_names(prefix, paths), paths, nodes)]
+def _result_ports(paths: Sequence[str], nodes: Sequence[Node]) -> list[Port]:
+    return [Port(name, f"result{path}", node) for name, path, node in zip(_names("out", paths), paths, nodes)]
 
 
 def _numbered(prefix: str, nodes: Sequence[Node], labels: Mapping[Node, str] = {}) -> list[Port]:

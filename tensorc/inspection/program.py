@@ -115,7 +115,7 @@ class Program:
 
 
 def compile(*tensors: Any, target: str | None = None, **keywords: Any) -> Program:
-    """Plan and render the kernels behind these tensors, or nests of them. Nothing is built or run.
+    """Plan and render the kernels behind these tensors, or pytrees of them. Nothing is built or run.
 
     `compile(function, *args, **keywords)` is the program of a function, jitted or not, for those arguments.
     `target` is "c", "c:amx", "opencl", "wgsl" or "cuda:sm_NN", and needs no such device. By default it is that of the

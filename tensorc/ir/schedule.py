@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+CPU_K_TILE = 256
+"""The k that a CPU packs at once. It sets how a product's sums are grouped."""
+
 
 @dataclass(frozen=True)
 class Schedule:

@@ -32,10 +32,6 @@ class DeviceCapabilities:
     max_buffers: int = 48
     """Buffers that one kernel may take."""
     float64: bool = True
-    subnormals: bool = True
-    """float32 keeps them. Otherwise they may be flushed to zero."""
-    exact_division: bool = True
-    """The device's own float32 division and square root are correctly rounded."""
     half_precision: bool = False
     """The hardware computes in float16. Every device can store it."""
     compute_capability: tuple[int, int] | None = None
@@ -43,6 +39,10 @@ class DeviceCapabilities:
     matrix_instructions: tuple[MatrixInstruction, ...] = ()
     """The best first."""
     features: frozenset[str] = frozenset()
+    subnormals: bool = True
+    """float32 keeps them. Otherwise they may be flushed to zero."""
+    exact_division: bool = True
+    """The device's own float32 division and square root are correctly rounded."""
 
     def matrix_instruction(self, name: str, dtype: DType) -> MatrixInstruction | None:
         return next((each for each in self.matrix_instructions if (each.name, each.dtype) == (name, dtype)), None)

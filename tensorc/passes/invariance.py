@@ -17,7 +17,7 @@ from ..ir.builders import expand, size_node
 from ..ir.graph import Function, Graph, Node, Reduction, Scan, elementwise
 from ..ir.nest import Kernel
 from ..ir.partition import SHORT, reduced_length
-from ..ir.schedule import Schedule
+from ..ir.schedule import CPU_K_TILE, Schedule
 from ..ir.target import DeviceCapabilities
 from ..ir.walk import walk
 from .scan_parts import in_parts
@@ -28,8 +28,8 @@ _COLUMNS = 32
 """A row is folded in a multiple of so many interleaved runs, so that neighbouring threads read adjacent memory."""
 _CPU_SCAN = 4096
 """The longest scan that one lane takes whole, unless it is a sum, which would drift."""
-_PART, _K_TILE = 2048, 256
-"""The most terms that one product adds up, and that a CPU adds in one chain."""
+_PART = 2048
+"""The most terms that one product adds up."""
 _LEAST_SIDE = 5
 """Of a product that is worth tiling. It changes the speed alone."""
 _HARMLESS = ("lanes", "unroll", "threads", "grain", "tile", "registers", "staged", "pipeline")
@@ -64,14 +64,14 @@ def regroups(kernel: Kernel, device: DeviceCapabilities) -> bool:
     if not any(x.attr.dtype.kind in "fc" for x in kernel.dots):
         return False
     plain = Schedule(**{name: getattr(schedule, name) for name in _HARMLESS})
-    return schedule != plain or not schedule.tile or not (device.gpu or schedule.tile[2] == _K_TILE)
+    return schedule != plain or not schedule.tile or not (device.gpu or schedule.tile[2] == CPU_K_TILE)
 
 
 def plainly_tiled(kernel: Kernel, device: DeviceCapabilities) -> Kernel:
     """For a product to which no pass has offered a schedule that keeps its order."""
     if device.gpu:
         return kernel.scheduled(tile=(32, 32, 16), registers=(4, 4), threads=64, lanes=4, staged=True)
-    return kernel.scheduled(tile=(32, 32, _K_TILE), registers=(4, 4), lanes=4, staged=True)
+    return kernel.scheduled(tile=(32, 32, CPU_K_TILE), registers=(4, 4), lanes=4, staged=True)
 
 
 def _rounds(function: Function) -> bool:
@@ -134,9 +134,9 @@ def _product(node: Node, device: DeviceCapabilities) -> Node:
     if device.units > 1 and min(node.shape[1:]) >= _LEAST_SIDE and a.shape[2] > 1:
         of_part = functools.partial(graph.contract, in_order=True)
     else:
-        of_part = functools.partial(_chains, k_tile=_PART if device.gpu else _K_TILE)
+        of_part = functools.partial(_chains, k_tile=_PART if device.gpu else CPU_K_TILE)
     parts = math.ceil(a.shape[2] / _PART)
-    total = _sum(of_part(*_cut(a, b, _K_TILE * math.ceil(a.shape[2] / parts / _K_TILE))), node.shape)
+    total = _sum(of_part(*_cut(a, b, CPU_K_TILE * math.ceil(a.shape[2] / parts / CPU_K_TILE))), node.shape)
     return elementwise("add", total, graph.constant(0, node.dtype))  # a tile's padding may add a zero too
 
 
