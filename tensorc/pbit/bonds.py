@@ -55,5 +55,5 @@ def _along(shape: tuple[int, ...], axis: int, given: Any, is_periodic: bool) -> 
         raise ValueError(f"a lattice's J along axis {axis} is one number or of shape {allowed}, not {bonds.shape}")
     used = bonds[tuple(map(slice, inner))] if bonds.ndim else bonds
     if not used.size or used.min() == used.max():
-        return np.asarray(used.flat[0] + 0.0 if used.size else 0.0, np.float64)
+        return np.asarray(used.flat[0] if used.size else 0.0, np.float64)
     return np.pad(used + 0.0, [(0, side - length) for side, length in zip(shape, inner)])

@@ -16,6 +16,7 @@ MODELS = {
     "even": lambda: pbit.Model.lattice((4, 6)),
     "odd": lambda: pbit.Model.lattice((3, 5), -0.5, h=np.arange(15) / 16),
     "wide": lambda: pbit.Model.lattice((128, 128), h=0.125),
+    "uncoupled": lambda: pbit.Model.lattice((4, 4), -0.0, h=0.5),
 }
 
 
